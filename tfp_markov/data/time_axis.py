@@ -1,0 +1,197 @@
+"""How the user's times become numbers and step lengths, and back."""
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tfp_markov.data.times import (
+    DAY,
+    SHORTEST_DAY,
+    as_index,
+    continued,
+    format_time,
+    in_zone,
+    is_numeric,
+    is_weekdays_only,
+    tick,
+    usual_step,
+    weekday_steps,
+)
+from tfp_markov.errors import InputError
+
+YEAR = 365.25 * DAY
+SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": DAY, "week": 7 * DAY, "month": YEAR / 12, "year": YEAR}
+WEEKDAYS = {"week": 5, "month": 21, "year": 252}
+CLOCKS = ("calendar", "trading")
+
+
+def _singular(unit: str) -> str:
+    """The name in `SECONDS` for a unit in any case or number. Other labels stay as they are."""
+    name = unit.strip().lower().removesuffix("s")
+    return name if name in SECONDS else unit
+
+
+def _unit_seconds(unit: str | None) -> float:
+    if unit is None or unit not in SECONDS:
+        raise InputError(f"Dates and durations need a unit of time, but `unit` is {unit!r}. Use {', '.join(SECONDS)}.")
+    return SECONDS[unit]
+
+
+@dataclass(frozen=True)
+class TimeAxis:
+    """An origin, a unit and a clock. Without an origin, times are plain numbers and the unit is only a label."""
+
+    origin: pd.Timestamp | None = None
+    unit: str | None = None
+    clock: str = "calendar"
+
+    def __post_init__(self) -> None:
+        if self.unit is not None:
+            object.__setattr__(self, "unit", _singular(str(self.unit)))
+        if self.clock not in CLOCKS:
+            raise InputError(f"`clock` must be 'calendar' or 'trading', not {self.clock!r}.")
+        if self.dated:
+            _unit_seconds(self.unit)
+        elif self.clock == "trading":
+            raise InputError("The trading clock needs dates, but the times are numbers. Leave `clock` out.")
+
+    @classmethod
+    def infer(
+        cls, times: Any, unit: str | None = None, clock: str | None = None, series: np.ndarray | None = None
+    ) -> "TimeAxis":
+        """The axis for `times`, sorted within each of `series`. A unit or clock that is given is kept."""
+        index = as_index(times)
+        if is_numeric(index):
+            return cls(None, unit, clock or "calendar")
+        step = usual_step(index, series) * tick(index)
+        unit = unit or ("year" if step >= DAY - 3600 else "day")  # daylight saving shortens a day by an hour
+        if isinstance(index, pd.TimedeltaIndex):
+            return cls(None, unit, clock or "calendar")
+        if clock is None:
+            daily = SHORTEST_DAY <= step < 1.5 * DAY
+            clock = "trading" if daily and is_weekdays_only(index, series) else "calendar"
+        return cls(index[index.asi8.argmin()], unit, clock)
+
+    @property
+    def dated(self) -> bool:
+        return self.origin is not None
+
+    def index(self, times: Any) -> pd.Index:
+        """Times in any form as an index of numbers, durations, or datetimes in the origin's zone."""
+        index = as_index(times)
+        if self.origin is not None and isinstance(index, pd.DatetimeIndex):
+            return in_zone(index, self.origin.tz)
+        return index
+
+    def numbers(self, times: Any) -> np.ndarray:
+        """Calendar time in units since the origin. Numbers pass as they are."""
+        index = self._placed(times)
+        if is_numeric(index):
+            return index.to_numpy(np.float64)
+        start = 0
+        if self.origin is not None:
+            if tick(self.origin) < tick(index) and self.origin.as_unit(index.unit) != self.origin:
+                index = index.as_unit(self.origin.unit)
+            start = int(self.origin.as_unit(index.unit).asm8.view(np.int64))
+        # Subtract integers where they cannot overflow, so that times close together stay apart.
+        wide = len(index) and max(int(index.asi8.max()) - start, start - int(index.asi8.min())) >= 2**63
+        numbers = np.subtract(index.asi8, float(start) if wide else start, out=np.empty(len(index)))
+        numbers /= self._ticks_per_unit(index)
+        return numbers
+
+    def times(self, numbers: Any) -> pd.Index:
+        """The inverse of `numbers`."""
+        numbers = np.atleast_1d(np.asarray(numbers, np.float64))
+        if self.origin is None:
+            return pd.Index(numbers)
+        microseconds = numbers * (_unit_seconds(self.unit) * 1e6)
+        # After some years a float no longer holds microseconds, and midnight would come back as 23:59:59.999999.
+        microseconds = np.where(np.abs(microseconds) < 1e14, microseconds.round(), microseconds.round(-3))
+        return self.origin + pd.TimedeltaIndex(microseconds.astype("timedelta64[us]"))
+
+    def lengths(self, times: Any) -> np.ndarray:
+        """The `(n - 1,)` lengths of the steps between consecutive times, in units on the clock."""
+        index = self._placed(times)
+        if is_numeric(index):
+            return np.diff(index.to_numpy()).astype(np.float64, copy=False)
+        if self.clock == "trading" and isinstance(index, pd.DatetimeIndex):
+            return weekday_steps(index) / WEEKDAYS.get(str(self.unit), _unit_seconds(self.unit) / DAY)
+        return np.diff(index.asi8) / self._ticks_per_unit(index)
+
+    def following(self, times: Any, steps: int) -> pd.Index:
+        """The next `steps` times after the observed `times`, in their rhythm."""
+        index = self._placed(times)
+        if not index.is_monotonic_increasing:
+            index = index.sort_values()
+        return continued(index, steps, weekdays=self.clock == "trading").rename(index.name)
+
+    def label(self, number: float, resolution: float | None = None) -> str:
+        """A time for a sentence, as precise as a typical step of `resolution` units calls for."""
+        if self.origin is None:
+            digits = np.log10(abs(number) / resolution) + 2 if resolution and number else 4
+            return f"{number:.{int(np.clip(max(digits, np.log10(abs(number) + 1) + 1), 4, 15))}g}"
+        time = self.times(number)[0]
+        seconds = resolution * _unit_seconds(self.unit) if resolution else DAY
+        if seconds >= DAY / 2:
+            return time.date().isoformat()
+        return format_time(time, "minutes" if seconds >= 59 else "seconds" if seconds >= 0.99 else "microseconds")
+
+    def duration(self, length: float) -> str:
+        """A length of calendar time for a sentence, such as "7 days"."""
+        unit = self.unit
+        if self.dated:
+            seconds = length * _unit_seconds(unit)
+            fitting = [name for name in ("minute", "hour", "day", "year") if abs(seconds) >= 0.995 * SECONDS[name]]
+            unit = fitting[-1] if fitting else "second"
+            length = seconds / SECONDS[unit]
+        number = f"{float(f'{length:.3g}'):g}"
+        if unit is None:
+            return number
+        return f"{number} {unit}{'s' if unit in SECONDS and number != '1' else ''}"
+
+    def length(self, value: Any) -> float:
+        """A length of calendar time in units, from a number or a duration such as "7D", "1 year" or "week"."""
+        if isinstance(value, int | float | np.number) and not isinstance(value, np.timedelta64):
+            return float(value)
+        words = re.fullmatch(r"\s*(\d+\.?\d*|\.\d+)?\s*([A-Za-z]*)\s*", value) if isinstance(value, str) else None
+        if words and words[1] and not words[2]:
+            return float(words[1])
+        if words and _singular(words[2]) in SECONDS:
+            seconds = float(words[1] or 1) * SECONDS[_singular(words[2])]
+        else:
+            try:
+                seconds = pd.Timedelta(value) / pd.Timedelta(seconds=1)
+            except (TypeError, ValueError):
+                raise InputError(f"{value!r} is no length of time. Give a number, or say '7 days' or 'year'.") from None
+        if self.unit not in SECONDS:
+            raise InputError(f"The times are plain numbers, so {value!r} has no length. Give a number, or set `unit`.")
+        return seconds / _unit_seconds(self.unit)
+
+    def get_config(self) -> dict[str, Any]:
+        config = {"origin": None, "zone": None, "unit": self.unit, "clock": self.clock}
+        if self.origin is not None:
+            # A zone without a name is saved as the offset that the ISO form carries.
+            config.update(origin=self.origin.isoformat(), zone=getattr(self.origin.tz, "key", None))
+        return config
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> "TimeAxis":
+        origin = None if config["origin"] is None else pd.Timestamp(config["origin"])
+        if origin is not None and config["zone"]:
+            origin = origin.tz_convert(config["zone"])
+        return cls(origin, config["unit"], config["clock"])
+
+    def _placed(self, times: Any) -> pd.Index:
+        """`index`, refusing times that have no place on this axis."""
+        index = self.index(times)
+        if isinstance(index, pd.DatetimeIndex) and not self.dated:
+            raise InputError("These times are dates, but the model's times are plain numbers. Give numbers.")
+        if index.hasnans:
+            raise InputError(f"The time at position {index.isna().argmax()} is missing. Remove it.")
+        return index
+
+    def _ticks_per_unit(self, index: pd.Index) -> float:
+        return _unit_seconds(self.unit) * round(1 / tick(index))

@@ -1,0 +1,142 @@
+"""Times as a pandas index: converting to one, finding its rhythm, and continuing it."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tfp_markov.errors import InputError
+
+DAY = 86400
+SHORTEST_DAY = 0.75 * DAY  # daily stamps move with daylight saving and early closes
+LONGEST_HOLIDAY = 2  # weekdays in a row
+STEP_SAMPLE = 20_000
+
+
+def as_index(times: Any) -> pd.Index:
+    """Numbers, datetimes or durations, from any container. It may share memory with `times`."""
+    if isinstance(times, pd.DataFrame) and times.shape[1] == 1:
+        times = times.iloc[:, 0]
+    if not isinstance(times, pd.Index | pd.Series | range | pd.api.extensions.ExtensionArray):
+        try:
+            times = np.atleast_1d(times)
+        except ValueError:
+            raise InputError("The times are nested lists. Give one time for each row.") from None
+        if times.shape[1:] not in ((), (1,)):
+            raise InputError(f"The times have shape {times.shape}. Give one time for each row, shape (n,).")
+        times = times.reshape(-1)
+    if isinstance(times, pd.MultiIndex):
+        raise InputError("The index has several levels. Pass the time level as `t` and the series level as `id`.")
+    index = pd.Index(times, copy=False)
+    if isinstance(index, pd.CategoricalIndex) or isinstance(index.dtype, pd.ArrowDtype):
+        index = index.astype(object)
+    if index.dtype == object:
+        index = index.infer_objects()
+    if isinstance(index, pd.PeriodIndex):
+        return index.to_timestamp()
+    if isinstance(index, pd.DatetimeIndex | pd.TimedeltaIndex):
+        return index
+    if index.dtype.kind in "iuf":
+        exact = index.dtype.kind in "iu" and not index.hasnans
+        return index.astype(np.int64 if exact else np.float64, copy=False)
+    if index.dtype.kind != "O":
+        raise InputError(f"Times must be numbers or dates, not {index.dtype}.")
+    return _parse(index)
+
+
+def _parse(index: pd.Index) -> pd.Index:
+    try:
+        return pd.DatetimeIndex(pd.to_datetime(index, format="ISO8601"))
+    except ValueError as error:
+        raise InputError(f"The times cannot be read: {error}") from None
+
+
+def is_numeric(index: pd.Index) -> bool:
+    return index.dtype.kind in "if"
+
+
+def tick(times: Any) -> float:
+    """The seconds in one count of the integers behind datetimes or durations."""
+    return {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}[times.unit]
+
+
+def in_zone(index: pd.DatetimeIndex, zone: Any) -> pd.DatetimeIndex:
+    """The times in `zone`. Where either side has no zone, the time on the wall is kept."""
+    if zone is None:
+        return index if index.tz is None else index.tz_localize(None)
+    if index.tz is not None:
+        return index.tz_convert(zone)
+    # An hour that daylight saving repeats is the earlier one when it first appears.
+    return index.tz_localize(zone, ambiguous=~index.duplicated(), nonexistent="shift_forward")
+
+
+def format_time(time: pd.Timestamp, precision: str = "auto") -> str:
+    return time.tz_localize(None).isoformat(" ", precision)
+
+
+def usual_step(index: pd.Index, series: np.ndarray | None = None) -> Any:
+    """The median positive step within a series, in the index's own numbers or ticks; 0 if there is none."""
+    values = index.to_numpy() if is_numeric(index) else index.asi8
+    count = max(len(values) - 1, 0)
+    # A random sample is enough for a median, and a stride could fall in with the week.
+    sample = np.random.default_rng(0).integers(count, size=STEP_SAMPLE) if count > STEP_SAMPLE else np.arange(count)
+    steps = values[sample + 1] - values[sample]
+    steps = steps[(steps > 0) & (True if series is None else series[sample + 1] == series[sample])]
+    if len(steps) == 0:  # the times nearly all tie
+        steps = np.diff(np.unique(values))
+    return np.quantile(steps, 0.5, method="lower") if len(steps) else 0
+
+
+def _dates(index: pd.DatetimeIndex) -> np.ndarray:
+    return in_zone(index, None).to_numpy().astype("datetime64[D]")
+
+
+def is_weekdays_only(index: pd.DatetimeIndex, series: np.ndarray | None) -> bool:
+    """Whether daily times pass over a weekend, and none falls on one."""
+    days = _dates(index).view(np.int64) + 3  # 1970-01-01 was a Thursday, so these count from a Monday
+    if (days % 7 >= 5).any():
+        return False
+    within = True if series is None else series[1:] == series[:-1]
+    return bool(((np.diff(days // 7) > 0) & within).any())
+
+
+def weekday_steps(index: pd.DatetimeIndex) -> np.ndarray:
+    """The trading days between consecutive times. A step within a day counts as the part of a day that passed."""
+    dates = _dates(index)
+    weekdays = np.busday_count(dates[:-1], dates[1:])
+    seconds = np.diff(index.asi8) * tick(index)
+    return np.where(seconds < SHORTEST_DAY, seconds / DAY, np.where(weekdays > LONGEST_HOLIDAY + 1, weekdays, 1))
+
+
+def continued(index: pd.Index, steps: int, weekdays: bool) -> pd.Index:
+    """The `steps` times that would come after the sorted `index`."""
+    ahead = np.arange(1, steps + 1)
+    step = usual_step(index)
+    if is_numeric(index):
+        return pd.Index(index[-1] + ahead * (step or 1))
+    step = pd.Timedelta(int(step), index.unit) if step else pd.Timedelta(days=1)
+    if isinstance(index, pd.TimedeltaIndex) or step.total_seconds() < SHORTEST_DAY:
+        return index[-1] + pd.TimedeltaIndex(ahead * step.to_timedelta64())
+    wall = in_zone(index[-STEP_SAMPLE:], None)
+    last, days = wall[-1], round(step.total_seconds() / DAY)
+    if weekdays and days == 1:
+        dates = np.busday_offset(last.date(), ahead, roll="backward")
+        times = pd.DatetimeIndex(dates) + (last - last.normalize())
+    elif (month := _monthly_offset(wall, days)) is not None:
+        times = pd.DatetimeIndex([last + month * int(count) for count in ahead])
+    else:
+        whole_days = abs(step.total_seconds() - days * DAY) <= 3600 and index.tz is not None
+        times = last + pd.TimedeltaIndex(ahead * (pd.Timedelta(days=days) if whole_days else step).to_timedelta64())
+    return in_zone(times.as_unit(index.unit), index.tz)
+
+
+def _monthly_offset(index: pd.DatetimeIndex, days: int) -> pd.DateOffset | None:
+    """The whole months between times that keep one place in the month, if they do."""
+    months = round(days / 30.44)
+    if months == 0 or abs(days - 30.44 * months) > 4:
+        return None
+    recent = index[-24:]
+    for offset in (pd.offsets.MonthEnd, pd.offsets.MonthBegin, pd.offsets.BMonthEnd, pd.offsets.BMonthBegin):
+        if all(offset().is_on_offset(time) for time in recent):
+            return offset(months)
+    return pd.DateOffset(months=months) if recent.day.nunique() == 1 else None
