@@ -9,7 +9,9 @@ import pandas as pd
 
 from tfp_markov.errors import InputError
 
-TIME_NAME = re.compile(r"t|(observation[ _]?)?(date|time|date[ _]?time|time[ _]?stamp|year)s?", re.IGNORECASE)
+TIME_NAME = re.compile(
+    r"(?i)(t|(observation[ _]?)?(dates?|datum|times?|date[ _]?time|time[ _]?stamp|year))( ?[(\[].*)?"
+)
 
 
 def as_columns(

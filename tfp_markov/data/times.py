@@ -5,6 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tfp_markov.data.dates import counted_dates, parse_dates
+from tfp_markov.data.numbers import parse_numbers, without_missing
 from tfp_markov.errors import InputError
 
 DAY = 86400
@@ -41,14 +43,15 @@ def as_index(times: Any) -> pd.Index:
         return index.astype(np.int64 if exact else np.float64, copy=False)
     if index.dtype.kind != "O":
         raise InputError(f"Times must be numbers or dates, not {index.dtype}.")
-    return _parse(index)
+    return _parse(pd.Series(index, name=index.name or "The time")).rename(index.name)
 
 
-def _parse(index: pd.Index) -> pd.Index:
-    try:
-        return pd.DatetimeIndex(pd.to_datetime(index, format="ISO8601"))
-    except ValueError as error:
-        raise InputError(f"The times cannot be read: {error}") from None
+def _parse(cells: pd.Series) -> pd.Index:
+    text = without_missing(cells)
+    numbers = pd.to_numeric(text.dropna().head(100), errors="coerce")
+    if numbers.notna().mean() < 0.5:
+        return parse_dates(text, "in row {}".format)
+    return counted_dates(parse_numbers(text, "in row {}".format), text, "in row {}".format, None)
 
 
 def is_numeric(index: pd.Index) -> bool:
