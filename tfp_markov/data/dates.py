@@ -18,7 +18,8 @@ YEAR_LAST = r"^(\d\d?)[-./] ?(\d\d?)[-./] ?(\d{4}|\d\d)\b,?"
 CLOCK = r"\d+:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm])?"
 # The start of a cell that names a day, a month or a quarter, after an optional weekday.
 DATE = (
-    r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?:\d{4}[-/]\d\d?(?:\D|$)|\d{4}\.\d\d?\.\d\d?(?:\D|$)|\d{8}[t ]\d"
+    r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?:\d{4}[-/]\d\d?(?:\D|$)|\d{4}\.\d\d?\.\d\d?(?:\D|$)"
+    r"|\d{8}[t ]\d"
     rf"|\d{{4}}[- ]?[qm]\d|q\d[- ]\d{{4}}|\d\d?[-./] ?\d\d?[-./] ?(?:\d{{4}}|\d\d)\b|\d\d?/\d{{4}}$|\d{{4}}[- ]{MONTH}"
     rf"|\d\d?(?:st|nd|rd|th|\.)?[-/ ]?{MONTH},?[-/ ]?\d\d|{MONTH}[-/ ]+(?:\d{{4}}|\d\d?[a-z]*[-/, ].*\d\d))"
 )
@@ -74,7 +75,11 @@ def _parse_text(cells: pd.Series, where: Where, dayfirst: bool | None) -> pd.Dat
         text = _with_century(text, cells, where)
     if (plain := cast(text, pa.timestamp("us"))) is not None:
         return pd.DatetimeIndex(plain.to_pandas())
-    text = text.str.replace(r"^(\d{4})[- ]?M(\d)", r"\1-\2", regex=True).str.replace(r" (Q\d)$", r"\1", regex=True)
+    text = text.str.replace(r"(?i)^(\d{4})[- ]?M(\d)", r"\1-\2", regex=True)
+    if text.str.contains(r"(?i)Q\d").any():
+        for quarter in range(1, 5):
+            spellings = rf"(?i)^(?:(\d{{4}})[- ]?Q{quarter}|Q{quarter}[- ](\d{{4}}))$"
+            text = text.str.replace(spellings, rf"\1\2-{3 * quarter - 2:02}", regex=True)
     times = _to_datetime(text, "ISO8601")
     for exact in (True, False):  # one format for all is fast; dateutil then takes the rest one by one
         left = text.where(times.isna())
@@ -141,7 +146,7 @@ def counted_dates(numbers: np.ndarray, cells: pd.Series, where: Where, date_form
                 if dates.notna().mean() > 0.9:
                     complaint = "which is no date as the other rows are. Correct it, or set `date_format` to 'number'."
                     refuse(dates.isna() & ~np.isnan(numbers), cells, where, complaint)
-        if re.search(r"(?i)(\b|_)dat(e|um)", str(cells.name)) and low > 10_000 and high < 80_000:
+        if re.search(r"(?i)(\b|_)dat(e|um)|stamp|^column \d", str(cells.name)) and low > 10_000 and high < 80_000:
             complaint = "which may be a spreadsheet's count of days. Set `date_format` to 'excel' or 'number'."
             refuse(~np.isnan(numbers), cells, where, complaint)
     return pd.Index(numbers)

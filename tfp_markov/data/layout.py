@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tfp_markov.data.columns import TIME_NAME
 from tfp_markov.data.dates import CLOCK, DATE
-from tfp_markov.data.numbers import SPACES, SYMBOLS
+from tfp_markov.data.numbers import MISSING, SPACES, SYMBOLS
 from tfp_markov.errors import InputError
 
 Row = tuple[int, list[str]]  # a line number and its trimmed cells
@@ -16,6 +16,7 @@ is_date = re.compile(DATE).match
 is_number = re.compile(
     rf"[-+−(]?{SYMBOLS}? ?[-−]?[.,]?\d[\d.,{SPACES}]*([eE][-+]?\d+)?{SYMBOLS}?\)?|{CLOCK}|\d+[-./ ]+[^\W\d]+[-./ ]+\d+"
 ).fullmatch
+is_spreadsheet_error = re.compile(r"#N/A|#[A-Z/0]+[!?]").fullmatch
 
 
 def is_datum(cell: str) -> bool:
@@ -28,7 +29,7 @@ def _filled(cells: list[str]) -> int:
 
 
 def _is_comment(cells: list[str]) -> bool:
-    return bool(cells) and cells[0].startswith(("#", "//", "```"))
+    return bool(cells) and cells[0].startswith(("#", "//", "```")) and not is_spreadsheet_error(cells[0])
 
 
 @dataclass
@@ -49,8 +50,8 @@ class Layout:
         """Whether a row that is no data row was meant as one, so that skipping it would lose a value."""
         key = cells[self.key] if len(cells) > self.key else ""
         others = cells[: self.key] + cells[self.key + 1 :]
-        meant = re.match(r"\W*\d|\w{1,3}\W*\d", key) and any(map(is_datum, others))
-        return bool(meant) and not _is_comment(cells)
+        meant = key in MISSING or re.search(r"(?i)\d|^#|^-?inf(inity)?$", key)
+        return bool(meant) and any(map(is_datum, others)) and not _is_comment(cells)
 
     def body(self, rows: Iterable[Row]) -> Iterator[Row]:
         """The table's rows at full width, without blank rows, comments, repeated headers and the footer."""
@@ -65,9 +66,8 @@ class Layout:
                         raise _too_wide(number, row, width)
                     yield number, row[:width] + [""] * (width - len(row))
                 doubtful.clear()
-            elif any(cells) and not _is_comment(cells):
-                if not all(cell in names for cell, names in zip(cells, self.names) if cell):
-                    doubtful.append((line, cells))
+            elif not _is_comment(cells) and not all(cell in names for cell, names in zip(cells, self.names) if cell):
+                doubtful.append((line, cells))
 
 
 def _too_wide(line: int, cells: list[str], width: int) -> InputError:
@@ -101,43 +101,34 @@ def find_layout(head: list[Row]) -> Layout | None:
         if named and all(cells != earlier for _, earlier in head[:start]):
             start = flags.index(True, position)
             break
-    while start > 1 and (layout.is_damaged(cells := head[start - 1][1]) or _lacks_time(cells, layout.key)):
+    while start > 1 and layout.is_damaged(head[start - 1][1]) and _filled(head[start - 2][1]) > 1:
         start -= 1
     layout.first_line = head[start][0]
     layout.names = _names(head[:start], [row for row, flag in zip(head[start:], flags[start:]) if flag], layout.key)
     return layout
 
 
-def _lacks_time(cells: list[str], key: int) -> bool:
-    """Whether a row holds values but no time. Whole numbers alone may be names: pandas writes ",0,1"."""
-    return len(cells) > key and not cells[key] and any(is_number(cell) and not cell.isdigit() for cell in cells)
-
-
 def _names(above: list[Row], data: list[Row], key: int) -> tuple[list[str], ...]:
+    """Each column's name in the likeliest header, then what the other rows above the data say in that column."""
     width = sorted(_filled(cells) for _, cells in data)[len(data) // 2]
-    headers: list[list[str]] = []
-    for _, cells in reversed(above):
-        if any(cells) and not _is_comment(cells):
-            headers.insert(0, cells)
-        elif headers:
-            break
+    headers = [cells for _, cells in above if any(cells) and not _is_comment(cells)]
     if above and _is_comment(last := above[-1][1]) and not headers:  # numpy.savetxt writes its header as a comment
         cells = [cell for cell in (last[0].lstrip("#/` "), *last[1:]) if cell]
         headers = [cells] if len(cells) == width else []
     if headers and max(map(len, headers)) < width:
-        if len(headers[-1]) == width - 1 and [cells[0] for _, cells in data[:2]] == ["1", "2"]:
-            headers = [["", *headers[-1]]]  # R's write.table gives the row numbers no header
-        elif len(headers[-1]) > 1:
+        if len(headers[-1]) > 1:
             raise _too_wide(*data[0], len(headers[-1]))
-        else:
-            headers = []  # a title
+        headers = []  # a title
 
-    def merit(cells: list[str]) -> tuple[bool, int]:
+    def merit(position: int) -> tuple[bool, int, int]:
+        """A header names the time and most other columns. Of equals it is the last, or the first with no time name."""
+        cells = headers[position]
         full = _filled(cells) >= width and all(cells[1:width])
-        timed = len(cells) > key and bool(TIME_NAME.fullmatch(cells[key]))
-        return full and timed, sum(bool(cell) and not is_datum(cell) for cell in cells[1:]) + full
+        time = cells[key] if len(cells) > key else ""
+        count = sum(bool(cell) and not is_datum(cell) for cell in cells[1:]) + full
+        return full and bool(TIME_NAME.fullmatch(time)), count, position if time else 2 * len(headers) - position
 
-    header = max(headers, key=merit, default=[])
+    header = headers[max(range(len(headers)), key=merit)] if headers else []
     width = max(width, _filled(header)) if len(header) >= width else max(_filled(cells) for _, cells in data)
     names = []
     for position in range(width):

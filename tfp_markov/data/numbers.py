@@ -37,7 +37,8 @@ SPACES = " \u00a0\u202f\u2009'’"  # what may stand between thousands besides a
 
 def _spelling(decimal: str, thousands: str) -> str:
     grouped = rf"[1-9]\d{{0,2}}(?:[{thousands}{SPACES}]\d{{2,3}})*[{thousands}{SPACES}]\d{{3}}"
-    return rf"[-+]?(?:(?:\d+|{grouped})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?"
+    spelling = rf"[-+]?(?:(?:\d+|{grouped})(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?"
+    return spelling.replace(r"\d", "[0-9]")  # Arrow converts no other digits
 
 
 SPELLINGS = {".": _spelling(".", ","), ",": _spelling(",", ".")}
@@ -80,6 +81,7 @@ def parse_numbers(cells: pd.Series, where: Where, decimal: str | None = None, li
         return plain.to_numpy(zero_copy_only=False)
     present = cells.notna()
     text = cells.str.replace("−", "-").str.replace(r"^\((.*)\)$", r"-\1", regex=True)
+    text = text.str.replace(r"^(.*\d)-$", r"-\1", regex=True)  # accounts write (5) or 5- for -5
     symbols = cells.str.replace(f"[^{SYMBOLS[1:]}", "", regex=True)[present]
     marked = symbols[symbols != ""]
     if len(marked) and marked.nunique() == 1 and (marked.iloc[0] != "%" or len(marked) == len(symbols)):

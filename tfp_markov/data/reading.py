@@ -78,10 +78,15 @@ def read_csv(
     time_at = select.named(_listed(time), "time") or select.time(taken, bool(values_at))
     values_at = values_at or select.values(taken + time_at)
 
+    used = time_at + values_at + id_at
+    if twice := [select.labels[position] for position in used if used.count(position) > 1]:
+        raise InputError(f"The column {twice[0]!r} is named twice among `time`, `values` and `id`. Name it once.")
+
     x = cells.frame(values_at)
     ids = cells.labels(id_at) if id_at else None
     times = cells.times(time_at, dayfirst, date_format)
-    named_zone = re.search(rf"[(\[]({'|'.join(HEADER_ZONES)})(/[A-Z]+)?[)\]]", times.name)
+    header = " ".join(cells.table.names[time_at[0]]).upper()
+    named_zone = re.search(rf"[(\[（]({'|'.join(HEADER_ZONES)})(/[A-Z]+)?[)\]）]", header)
     zone = timezone or (named_zone and HEADER_ZONES[named_zone[1]])
     if zone and isinstance(times, pd.DatetimeIndex):
         placed = localized(times, zone, ids)
@@ -139,7 +144,7 @@ class _Cells:
         if kinds == ["date"] and not pd.api.types.is_string_dtype(column):
             return as_index(column).rename(name)
         spelled = "%" in (date_format or "")
-        numeric = self.selection.samples[positions[0]].str.contains(r"^[^A-Za-df-z:]*$").mean() >= 0.5
+        numeric = self.selection.samples[positions[0]].str.contains(r"[A-DF-Za-df-z:/]").mean() <= 0.5
         if kinds in (["number"], ["counter"]) and numeric and not spelled:
             times = counted_dates(self.numbers(positions[0]), column.rename(name), where, date_format)
             whole = times.dtype.kind == "f" and times.max() >= 2**53  # as epoch nanoseconds, which floats would round

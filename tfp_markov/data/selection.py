@@ -71,9 +71,9 @@ class Selection:
         column, sample = self.table.columns[position], self.samples[position]
         if column.dtype.kind in "mM" or isinstance(column.dtype, pd.PeriodDtype):
             return "date"
-        if position == 0 and _plain(self.table.names[0][0]) in ROW_NUMBER_NAMES:
-            whole = sample.str.fullmatch(r"\d+").all()
-            if whole and len(sample) and int(sample.iloc[0]) <= 1 and self._ordered(0):
+        if _plain(self.table.names[position][0]) in ROW_NUMBER_NAMES and any(names[0] for names in self.table.names):
+            whole = len(sample) and sample.str.fullmatch(r"\d+(?:\.0+)?").all()
+            if whole and float(sample.iloc[0]) <= 1 and self._ordered(position):
                 return "counter"
         # Anything that starts like a number counts, so that a damaged column is reported and not passed over.
         for kind, pattern in (("date", DATE), ("clock", f"^{CLOCK}$"), ("number", r"^[^\w]{0,3}\d")):

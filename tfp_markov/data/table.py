@@ -46,6 +46,7 @@ def read_table(path: Path, separator: str | None, encoding: str | None, sheet: s
     suffix = path.suffix.lower()
     if suffix in (".xls", ".ods", ".xlsb"):
         raise InputError(f"{path.name} is a kind of workbook that cannot be read. Save it as .xlsx or .csv.")
+    table: Table | None
     try:
         _check_size(path, path.stat().st_size, MAX_BYTES)
         if suffix in (".parquet", ".pq"):
@@ -86,10 +87,11 @@ def _decode(path: Path, encoding: str | None) -> str:
             content += block
             _check_size(path, len(content), MAX_BYTES)
     allowed = [encoding] if encoding else ENCODINGS
-    match = charset_normalizer.from_bytes(content, cp_isolation=allowed, threshold=10, language_threshold=2).best()
-    if match is None:
+    # Tables are too unlike prose for the library's own ranking, and nearly any bytes are valid Windows-1252.
+    matches = charset_normalizer.from_bytes(content, cp_isolation=allowed, threshold=10, preemptive_behaviour=False)
+    if not matches:
         raise InputError(f"{path.name} is not text in {' or '.join(allowed)}. Set `encoding`, or save it as UTF-8.")
-    return str(match).removeprefix("\ufeff")
+    return str(min(matches, key=lambda match: match.encoding == "cp1252")).removeprefix("\ufeff")
 
 
 def _rows(content: bytes, separator: str, strict: bool = True) -> Iterator[Row]:
@@ -143,20 +145,21 @@ def _read_text(text: str, separator: str | None) -> Table | None:
 
 
 def _read_regular(content: bytes, separator: str, layout: Layout) -> Table | None:
-    """The table at Arrow's speed, or None unless every line from its start is one full row of data."""
+    """The table at Arrow's speed, or None unless every line from its start to its footer is one full row of data."""
     if separator == " " or (b'"' in content and f'{separator} "'.encode() in content):
         return None
+    end = _footer_start(content, separator, layout)
     names = [str(position) for position in range(len(layout.names))]
     try:
         cells = pyarrow.csv.read_csv(
-            pa.BufferReader(content),
+            pa.BufferReader(memoryview(content)[:end]),
             pyarrow.csv.ReadOptions(skip_rows=layout.first_line - 1, column_names=names),
             pyarrow.csv.ParseOptions(delimiter=separator),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False),
         )
     except pa.ArrowInvalid:
         return None
-    lines = range(layout.first_line, content.count(b"\n") + 2)
+    lines = range(layout.first_line, content.count(b"\n", 0, end) + 2)
     if len(lines) != len(cells):
         return None
     columns = [column.to_pandas() for column in cells.columns]
@@ -165,6 +168,18 @@ def _read_regular(content: bytes, separator: str, layout: Layout) -> Table | Non
     if odd or not layout.is_data([column.iloc[-1].strip() for column in columns]):
         return None
     return Table(columns, layout.names, lines)
+
+
+def _footer_start(content: bytes, separator: str, layout: Layout) -> int:
+    end = len(content)
+    for _ in range(HEAD):
+        start = content.rfind(b"\n", 0, end)
+        line = content[start + 1 : end]
+        _, cells = next(_rows(line, separator, strict=False), (0, []))
+        if start < 0 or b"\r" in line[:-1] or line.count(b'"') % 2 or layout.is_data(cells) or layout.is_damaged(cells):
+            break
+        end = start
+    return end
 
 
 def _collect(rows: Iterator[Row], layout: Layout) -> Table:

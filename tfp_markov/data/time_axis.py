@@ -16,7 +16,7 @@ from tfp_markov.data.times import (
     in_zone,
     is_numeric,
     is_weekdays_only,
-    tick,
+    tick_seconds,
     usual_step,
     weekday_steps,
 )
@@ -66,7 +66,7 @@ class TimeAxis:
         index = as_index(times)
         if is_numeric(index):
             return cls(None, unit, clock or "calendar")
-        step = usual_step(index, series) * tick(index)
+        step = usual_step(index, series) * tick_seconds(index)
         unit = unit or ("year" if step >= DAY - 3600 else "day")  # daylight saving shortens a day by an hour
         if isinstance(index, pd.TimedeltaIndex):
             return cls(None, unit, clock or "calendar")
@@ -82,6 +82,8 @@ class TimeAxis:
     def index(self, times: Any) -> pd.Index:
         """Times in any form as an index of numbers, durations, or datetimes in the origin's zone."""
         index = as_index(times)
+        if self.dated and is_numeric(index) and not hasattr(times, "dtype") and np.asarray(times).dtype.kind == "U":
+            index = as_index([f"{year}-01" if re.fullmatch(r"\d{4}", year) else year for year in np.ravel(times)])
         if self.origin is not None and isinstance(index, pd.DatetimeIndex):
             return in_zone(index, self.origin.tz)
         return index
@@ -92,8 +94,8 @@ class TimeAxis:
         if is_numeric(index):
             return index.to_numpy(np.float64)
         start = 0
-        if self.origin is not None:
-            if tick(self.origin) < tick(index) and self.origin.as_unit(index.unit) != self.origin:
+        if self.origin is not None and isinstance(index, pd.DatetimeIndex):
+            if tick_seconds(self.origin) < tick_seconds(index) and self.origin.as_unit(index.unit) != self.origin:
                 index = index.as_unit(self.origin.unit)
             start = int(self.origin.as_unit(index.unit).asm8.view(np.int64))
         # Subtract integers where they cannot overflow, so that times close together stay apart.
@@ -147,6 +149,7 @@ class TimeAxis:
             fitting = [name for name in ("minute", "hour", "day", "year") if abs(seconds) >= 0.995 * SECONDS[name]]
             unit = fitting[-1] if fitting else "second"
             length = seconds / SECONDS[unit]
+            length = 1 if abs(length - 1) <= 0.005 else length  # 365 days are a year too
         number = f"{float(f'{length:.3g}'):g}"
         if unit is None:
             return number
@@ -194,4 +197,4 @@ class TimeAxis:
         return index
 
     def _ticks_per_unit(self, index: pd.Index) -> float:
-        return _unit_seconds(self.unit) * round(1 / tick(index))
+        return _unit_seconds(self.unit) * round(1 / tick_seconds(index))

@@ -58,7 +58,12 @@ def is_numeric(index: pd.Index) -> bool:
     return index.dtype.kind in "if"
 
 
-def tick(times: Any) -> float:
+def ticks(index: pd.Index) -> np.ndarray:
+    """The numbers themselves, or the integers behind datetimes (in UTC) or durations."""
+    return index.to_numpy() if is_numeric(index) else index.asi8
+
+
+def tick_seconds(times: Any) -> float:
     """The seconds in one count of the integers behind datetimes or durations."""
     return {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}[times.unit]
 
@@ -79,7 +84,7 @@ def format_time(time: pd.Timestamp, precision: str = "auto") -> str:
 
 def usual_step(index: pd.Index, series: np.ndarray | None = None) -> Any:
     """The median positive step within a series, in the index's own numbers or ticks; 0 if there is none."""
-    values = index.to_numpy() if is_numeric(index) else index.asi8
+    values = ticks(index)
     count = max(len(values) - 1, 0)
     # A random sample is enough for a median, and a stride could fall in with the week.
     sample = np.random.default_rng(0).integers(count, size=STEP_SAMPLE) if count > STEP_SAMPLE else np.arange(count)
@@ -107,7 +112,7 @@ def weekday_steps(index: pd.DatetimeIndex) -> np.ndarray:
     """The trading days between consecutive times. A step within a day counts as the part of a day that passed."""
     dates = _dates(index)
     weekdays = np.busday_count(dates[:-1], dates[1:])
-    seconds = np.diff(index.asi8) * tick(index)
+    seconds = np.diff(index.asi8) * tick_seconds(index)
     return np.where(seconds < SHORTEST_DAY, seconds / DAY, np.where(weekdays > LONGEST_HOLIDAY + 1, weekdays, 1))
 
 
@@ -118,18 +123,18 @@ def continued(index: pd.Index, steps: int, weekdays: bool) -> pd.Index:
     if is_numeric(index):
         return pd.Index(index[-1] + ahead * (step or 1))
     step = pd.Timedelta(int(step), index.unit) if step else pd.Timedelta(days=1)
-    if isinstance(index, pd.TimedeltaIndex) or step.total_seconds() < SHORTEST_DAY:
+    days = round(step.total_seconds() / DAY)
+    if isinstance(index, pd.TimedeltaIndex) or days == 0 or abs(step.total_seconds() - days * DAY) > 3600:
         return index[-1] + pd.TimedeltaIndex(ahead * step.to_timedelta64())
-    wall = in_zone(index[-STEP_SAMPLE:], None)
-    last, days = wall[-1], round(step.total_seconds() / DAY)
+    wall = in_zone(index[-STEP_SAMPLE:], None)  # whole days keep the time of day through daylight saving
+    last = wall[-1]
     if weekdays and days == 1:
         dates = np.busday_offset(last.date(), ahead, roll="backward")
         times = pd.DatetimeIndex(dates) + (last - last.normalize())
     elif (month := _monthly_offset(wall, days)) is not None:
         times = pd.DatetimeIndex([last + month * int(count) for count in ahead])
     else:
-        whole_days = abs(step.total_seconds() - days * DAY) <= 3600 and index.tz is not None
-        times = last + pd.TimedeltaIndex(ahead * (pd.Timedelta(days=days) if whole_days else step).to_timedelta64())
+        times = last + pd.TimedeltaIndex(ahead * (pd.Timedelta(days=days) if index.tz else step).to_timedelta64())
     return in_zone(times.as_unit(index.unit), index.tz)
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from tfp_markov.data.columns import as_columns, obvious_time
 from tfp_markov.data.time_axis import TimeAxis
-from tfp_markov.data.times import as_index, format_time, in_zone, is_numeric
+from tfp_markov.data.times import as_index, format_time, in_zone, ticks
 from tfp_markov.errors import InputError
 
 
@@ -41,7 +41,7 @@ class Trajectory:
     ) -> None:
         index = as_index(t)
         self.time_name = "time" if index.name is None else str(index.name)
-        self.index = index.rename(self.time_name)
+        self.index = index = index.rename(self.time_name)
         self._row_word = "row" if lines is None else "line"
         self._rows: range | np.ndarray = range(len(index)) if lines is None else lines
         self.series, self.ids = _series_codes(id, len(index))
@@ -56,8 +56,8 @@ class Trajectory:
         self.dropped = len(index) - len(self)
         self._check_kept_rows()
         self._sort()
-        if not isinstance(self.index, pd.RangeIndex) and np.may_share_memory(self.index.values, index.values):
-            self.index = self.index.copy(deep=True)
+        if self.index is index and not isinstance(index, pd.RangeIndex):  # no row moved, so nothing was copied yet
+            self.index = index.copy(deep=True)
         self._place(TimeAxis.infer(self.index, unit, clock, self.series))
 
     @property
@@ -133,11 +133,9 @@ class Trajectory:
 
     def to_arrays(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """A JSON-safe description and numeric arrays, from which `from_arrays` builds the trajectory again."""
-        times = self.index.values  # in UTC, if they have a zone
         config = {name: getattr(self, name) for name in _SAVED}
-        config.update(axis=self.axis.get_config(), time_dtype=times.dtype.name)
-        times = times if is_numeric(self.index) else times.view(np.int64)
-        arrays = {"times": times, "x": self.x, "covariates": self.covariates}
+        config.update(axis=self.axis.get_config(), time_dtype=self.index.dtype.base.name)
+        arrays = {"times": ticks(self.index), "x": self.x, "covariates": self.covariates}
         if isinstance(self._rows, range):
             config["rows"] = [self._rows.start, self._rows.stop, self._rows.step]
         else:
@@ -203,7 +201,7 @@ class Trajectory:
             raise InputError(f"{names[column]} {complaint.format(self.where(row))}")
 
     def _sort(self) -> None:
-        times = self.index.to_numpy() if is_numeric(self.index) else self.index.asi8
+        times = ticks(self.index)
         backward = times[1:] < times[:-1]
         if self.series is None:
             if backward.any():
