@@ -75,6 +75,7 @@ def test_date_spellings(read, spelling):
         ("date,x\n43831.5,1", {"date_format": "excel"}, ["2020-01-01 12:00"]),
         ("t,x\n1577836800,1", {"date_format": "unix"}, ["2020-01-01"]),
         ("Date,Time,x\n2020-01-01,9:30,1", {}, ["2020-01-01 09:30"]),
+        ("t,x\n31.01.2020 23:00,1\n31.01.2020 24:00,2", {}, ["2020-01-31 23:00", "2020-02-01"]),
         ("Year,Month,x\n2020,2,1", {"time": ["year", "month"]}, ["2020-02-01"]),
         ("t,x\n2020-03-29 01:00+01:00,1\n2020-03-29 03:00+02:00,1", {}, ["2020-03-29 00:00Z", "2020-03-29 01:00Z"]),
         ("t,x\n2020-03-27 00:00+01:00,1\n2020-03-30 00:00+02:00,1", {}, ["2020-03-27", "2020-03-30"]),
@@ -140,6 +141,12 @@ def test_columns_that_need_no_names(read):
         assert (list(data.t), list(data.x)) == ([2.4, 2.6], [0, -1])
 
 
+def test_names_from_several_header_rows(read):
+    data = read("Price,Close,Open\nTicker,A,A\nDate,,\n2020-01-02,1,2", time="price", values="close")
+    assert (data.time_name, data.columns) == ("Date", ["Close"])
+    assert read("Price,Close,Close\nTicker,A,B\nDate,,\n2020-01-02,1,2", values="close b").x == [2]
+
+
 def test_series_covariates_and_missing_marks(read):
     text = "t,Track Id,x,y,z\n1,NA,1,-999.0,5\n1,007,2,3,6\n0,NA,gap,gap,7\n"
     data = read(text, id="trackid", values=["x", "y"], covariates="z", missing=["-999", "gap"])
@@ -190,6 +197,10 @@ def test_numbers(read, text, options, value):
         ("t,x\n2020-03-29 02:30,1", {"timezone": "Mars"}, "no time zone"),
         ("t,x\n1,2", {"encoding": "nonsense"}, "`encoding`"),
         ("t,x\n２,1\n３,4", {}, "line 2.*not a number"),
+        ("Date,a\n2020-01-02,1\n\nDate,b\n2020-01-02,100", {}, "line 4"),
+        ("x\n1,5\n2,5", {}, "line 2 has 2 cells"),
+        ("time,x\n23:30,1\n00:30,2\n01:30,3", {}, "line 3.*midnight"),
+        ("t,x\n2020-01-03 10:00+99:99,2", {}, "cannot be read"),
         ("t,x\n", {}, "no rows"),
         ("", {}, "no rows"),
     ],

@@ -23,18 +23,23 @@ DATE = (
     rf"|\d{{4}}[- ]?[qm]\d|q\d[- ]\d{{4}}|\d\d?[-./] ?\d\d?[-./] ?(?:\d{{4}}|\d\d)\b|\d\d?/\d{{4}}$|\d{{4}}[- ]{MONTH}"
     rf"|\d\d?(?:st|nd|rd|th|\.)?[-/ ]?{MONTH},?[-/ ]?\d\d|{MONTH}[-/ ]+(?:\d{{4}}|\d\d?[a-z]*[-/, ].*\d\d))"
 )
-OFFSET = r"(?:Z|UTC|GMT|(?:UTC|GMT)?[-+]\d\d(?::?\d\d)?)"
+OFFSET = r"(?:Z|UTC|GMT|(?:UTC|GMT)?[-+][01]\d(?::?[0-5]\d)?)"
+END_OF_DAY = r"[ T]24:00(?::00)?$"
 COUNTS = {"excel": ("D", "1899-12-30"), "unix": ("s", "unix"), "unix-ms": ("ms", "unix")}
+
+
+def plain_dates(cells: pd.Series) -> pd.DatetimeIndex | None:
+    """Datetimes if every cell is in ISO form without a zone, which is the fast case."""
+    plain = cast(cells, pa.timestamp("us"))
+    return None if plain is None else pd.DatetimeIndex(plain.to_pandas())
 
 
 def parse_dates(
     cells: pd.Series, where: Where, dayfirst: bool | None = None, date_format: str | None = None
 ) -> pd.DatetimeIndex | pd.TimedeltaIndex:
     """Datetimes from trimmed text, or durations if it holds only times of day. An interval counts as its start."""
-    if date_format is None:
-        for kind in (pa.timestamp("us"), pa.timestamp("ns")):
-            if (plain := cast(cells, kind)) is not None:
-                return pd.DatetimeIndex(plain.to_pandas())
+    if date_format is None and (plain := plain_dates(cells)) is not None:
+        return plain
     first = cells.dropna().head(100)
     if date_format is None and first.str.fullmatch(CLOCK).all():
         times = _parse_text("2000-01-01 " + cells, where, None) - pd.Timestamp("2000-01-01")
@@ -73,8 +78,11 @@ def _parse_text(cells: pd.Series, where: Where, dayfirst: bool | None) -> pd.Dat
             dayfirst = _is_day_first(text.where(year_last), where)
         text = text.str.replace(YEAR_LAST, r"\3-\2-\1" if dayfirst else r"\3-\1-\2", regex=True)
         text = _with_century(text, cells, where)
-    if (plain := cast(text, pa.timestamp("us"))) is not None:
-        return pd.DatetimeIndex(plain.to_pandas())
+    if (plain := plain_dates(text)) is not None:
+        return plain
+    if (midnight := text.str.contains(END_OF_DAY)).any():
+        start = _parse_text(text.str.replace(END_OF_DAY, " 00:00", regex=True), where, dayfirst)
+        return start + pd.to_timedelta(midnight.to_numpy(int), "D")
     text = text.str.replace(r"(?i)^(\d{4})[- ]?M(\d)", r"\1-\2", regex=True)
     if text.str.contains(r"(?i)Q\d").any():
         for quarter in range(1, 5):

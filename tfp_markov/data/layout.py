@@ -96,6 +96,8 @@ def find_layout(head: list[Row]) -> Layout | None:
     start = flags.index(True)
     # "Exported,2024-01-31" above the table looks like data. Only a full row of names below it shows that it is not.
     for position, (_, cells) in enumerate(head[start : start + 30], start):
+        if flags[position] and any(map(is_number, cells[: layout.key] + cells[layout.key + 1 :])):
+            break
         below = next((row for (_, row), flag in zip(head[position:], flags[position:]) if flag), None)
         named = below and not flags[position] and len(cells) > layout.key and TIME_NAME.fullmatch(cells[layout.key])
         if named and all(cells != earlier for _, earlier in head[:start]):
@@ -116,7 +118,7 @@ def _names(above: list[Row], data: list[Row], key: int) -> tuple[list[str], ...]
         cells = [cell for cell in (last[0].lstrip("#/` "), *last[1:]) if cell]
         headers = [cells] if len(cells) == width else []
     if headers and max(map(len, headers)) < width:
-        if len(headers[-1]) > 1:
+        if len(headers[-1]) > 1 or (headers[-1] is above[-1][1] and " " not in headers[-1][0]):
             raise _too_wide(*data[0], len(headers[-1]))
         headers = []  # a title
 
@@ -125,7 +127,7 @@ def _names(above: list[Row], data: list[Row], key: int) -> tuple[list[str], ...]
         cells = headers[position]
         full = _filled(cells) >= width and all(cells[1:width])
         time = cells[key] if len(cells) > key else ""
-        count = sum(bool(cell) and not is_datum(cell) for cell in cells[1:]) + full
+        count = len({cell for cell in cells[1:] if cell and not is_datum(cell)}) + full
         return full and bool(TIME_NAME.fullmatch(time)), count, position if time else 2 * len(headers) - position
 
     header = headers[max(range(len(headers)), key=merit)] if headers else []

@@ -8,9 +8,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from tfp_markov.data.dates import COUNTS, counted_dates, localized, parse_dates
-from tfp_markov.data.numbers import decimal_marks, parse_numbers, refuse, without_missing
+from tfp_markov.data.dates import COUNTS, counted_dates, localized, parse_dates, plain_dates
+from tfp_markov.data.numbers import cast, decimal_marks, parse_numbers, refuse, without_missing
 from tfp_markov.data.selection import Selection
 from tfp_markov.data.table import Table, read_table
 from tfp_markov.data.times import as_index
@@ -96,6 +97,11 @@ def read_csv(
         times = placed
     elif timezone:
         raise InputError(f"`timezone` needs dates, but {times.name} holds none. Set `date_format`, or leave it out.")
+    if isinstance(times, pd.TimedeltaIndex) and ids is None:
+        steps = times.to_series().diff() / pd.Timedelta(hours=1)
+        if (steps < -12).any() and not steps.between(-12, 0, inclusive="left").any():
+            complaint = "so the clock seems to pass midnight. Set `time` to a column of dates and this one."
+            refuse(steps < -12, cells.text(time_at[0]), cells.table.where, complaint)
     known = cells.frame(covariates_at) if covariates_at else None
     return Trajectory(times, x, ids, known, unit, clock, lines=cells.table.lines)
 
@@ -121,6 +127,8 @@ class _Cells:
         column = self.table.columns[position]
         if column.dtype.kind in "biuf":
             return column.to_numpy(np.float64, na_value=np.nan)
+        if (self.decimal or self.likely) == "." and (plain := cast(column, pa.float64())) is not None:
+            return plain.to_numpy(zero_copy_only=False)  # a clean column needs no trimming
         likely = self.likely
         if not likely and self.table.separator != ";" and not column.str.contains(",", regex=False).any():
             likely = "."
@@ -143,6 +151,8 @@ class _Cells:
         column, where = self.table.columns[positions[0]], self.table.where
         if kinds == ["date"] and not pd.api.types.is_string_dtype(column):
             return as_index(column).rename(name)
+        if kinds == ["date"] and not date_format and not self.missing and (plain := plain_dates(column)) is not None:
+            return plain.rename(name)
         spelled = "%" in (date_format or "")
         numeric = self.selection.samples[positions[0]].str.contains(r"[A-DF-Za-df-z:/]").mean() <= 0.5
         if kinds in (["number"], ["counter"]) and numeric and not spelled:

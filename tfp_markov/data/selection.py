@@ -1,7 +1,9 @@
 """Which columns of a table hold the time and the values."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
@@ -17,7 +19,7 @@ ROW_NUMBER_NAMES = ("", "unnamed:0", "rownames", "index", "row", "no", "#")
 
 
 def _plain(name: str) -> str:
-    return re.sub(r"[\s_]+", "", name).casefold()
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
 class Selection:
@@ -54,7 +56,10 @@ class Selection:
         return found
 
     def _find(self, name: str, option: str) -> int:
-        everything = [[*names, f"column {position + 1}"] for position, names in enumerate(self.table.names)]
+        everything = [
+            [*names, *map("".join, permutations(names[:4], 2)), f"column {position + 1}"]  # "Close AAPL" spans two rows
+            for position, names in enumerate(self.table.names)
+        ]
         for found in (
             [position for position, label in enumerate(self.labels) if label == name],
             [position for position, label in enumerate(self.labels) if _plain(label) == _plain(name)],
