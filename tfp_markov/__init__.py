@@ -1,5 +1,7 @@
 """Time-dependent parameters of Markov models, estimated from observed trajectories."""
 
-from tfp_markov.data import Trajectory, read_csv
-
-__all__ = ["Trajectory", "read_csv"]
+from .curves import Constant, Linear, Varying
+from .data import Trajectory, read_csv
+from .errors import FitError, FitWarning, InputError
+from .models import SDE, BlackScholes, BrownianMotion, MarkovModel, OrnsteinUhlenbeck, Regression, ThresholdDiffusion
+from .parameters import Interval, Positive, Real

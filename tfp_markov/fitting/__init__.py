@@ -1,0 +1,1 @@
+"""The estimators. docs/method.md explains the default one."""

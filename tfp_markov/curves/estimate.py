@@ -1,0 +1,160 @@
+"""What a fit learned about one component of a parameter: its posterior on the unconstrained scale."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+from scipy.linalg import solve_banded
+from scipy.special import ndtri
+
+from ..parameters import Array, Tensor, interpolate
+from .terms import Term, all_features
+
+_CHUNK = 1 << 16
+
+
+def _empty(*shape: int) -> Any:
+    return field(default_factory=lambda: np.zeros(shape))
+
+
+@dataclass(eq=False)
+class Jump:
+    """The uncertain position of a jump of `size`: `passed` is the probability that it lies before each of `times`."""
+
+    size: float
+    times: Array
+    passed: Array
+
+    def probability(self, t: Array) -> Array:
+        return np.interp(t, self.times, self.passed, left=0.0, right=1.0)
+
+
+@dataclass(eq=False)
+class Finding:
+    """One thing that the fit found in a curve, with times on the model's axis.
+
+    `kind` is "step", "ramp", "kink", "cusp", "bump", "decay", "rise", "trend" or "cycle". `time` lies between `earliest`
+    and `latest` with 95% probability; for a cycle all three are periods. `before` and `after` are unconstrained
+    values: on both sides of a change, the base and the peak of a burst, or the trough and the crest of a cycle.
+    """
+
+    kind: str
+    time: float
+    earliest: float
+    latest: float
+    width: float
+    before: float
+    after: float
+
+
+@dataclass(eq=False)
+class Estimate:
+    """A table over time, plus `terms` with their `weights`, plus an offset for each series.
+
+    The table's error is `factor` (knots, rank) times standard Normal numbers, plus a Gauss-Markov chain with
+    `rough_sd` and `rough_correlation` from knot to knot, plus the positions of the `jumps`. The weights' error is
+    `weight_factor` times the same numbers. The first `shared` of those are common to all estimates of a model.
+    """
+
+    knots: Array
+    values: Array
+    factor: Array
+    shared: int = 0
+    rough_sd: Array = _empty(0)
+    rough_correlation: Array = _empty(0)
+    jumps: list[Jump] = field(default_factory=list)
+    terms: list[Term] = field(default_factory=list)
+    weights: Array = _empty(0)
+    weight_factor: Array = _empty(0, 0)
+    offsets: Array = _empty(0)
+    offset_sd: Array = _empty(0)
+    # The standard deviation of the offsets from series to series.
+    spread: float = 0.0
+    # The effective number of weights, and the p-value of the hypothesis that the curve is constant.
+    effective_weights: float = 1.0
+    p_constant: float | None = None
+    findings: list[Finding] = field(default_factory=list)
+
+    @classmethod
+    def constant(cls, value: float, factor: Array | None = None) -> "Estimate":
+        """A flat curve. `factor` is its row of the factor that all constants share."""
+        factor = np.zeros(0) if factor is None else factor
+        return cls(np.array([0.0, 1.0]), np.full(2, value), np.stack([factor, factor]), shared=len(factor))
+
+    def value(self, t: Tensor, covariates: Tensor = None, series: Tensor = None) -> Tensor:
+        """The curve at times `t` (..., steps). Covariates default to their means; series -1 has no offset."""
+        if np.ptp(self.values) == 0:
+            value = tf.fill(tf.shape(t), self.values[0])
+        else:
+            value = interpolate(tf.constant(self.knots), tf.constant(self.values[:, None]), t)[..., 0]
+        if self.terms:
+            if covariates is not None:
+                width = covariates.shape[-1]
+                covariates = tf.reshape(tf.broadcast_to(covariates, tf.concat([tf.shape(t), [width]], 0)), [-1, width])
+            features = all_features(self.terms, tf.reshape(t, [-1]), covariates)
+            value += tf.reshape(tf.linalg.matvec(features, self.weights), tf.shape(t))
+        if len(self.offsets) and series is not None:
+            value += tf.gather(np.append(0.0, self.offsets), series + 1)
+        return value
+
+    def sd(self, t: Array, covariates: Array | None = None) -> Array:
+        """The posterior standard deviation at times `t`, apart from the positions of jumps."""
+        variance = np.square(self.factor).sum(axis=1) + (self.rough_sd**2 if len(self.rough_sd) else 0.0)
+        variance = np.interp(t, self.knots, variance)
+        if self.terms:
+            cross, among = self.factor @ self.weight_factor.T, self.weight_factor @ self.weight_factor.T
+            for start in range(0, len(t), _CHUNK):
+                rows = slice(start, start + _CHUNK)
+                features = self._features(t[rows], None if covariates is None else covariates[rows])
+                variance[rows] += (features * (2 * self._at(cross, t[rows]) + features @ among)).sum(axis=1)
+        return np.sqrt(np.maximum(variance, 0.0))
+
+    def reach(self, t: Array, level: float, simultaneous: bool = False) -> tuple[Array, Array]:
+        """How far the band reaches below and above the curve."""
+        tail = (1 - level) / 2
+        sd = self.sd(t)
+        below = sd * (self._simultaneous_quantile(t, level) if simultaneous else -ndtri(tail))
+        above = below.copy()
+        for jump in self.jumps:
+            # Near a jump the curve is on one level or the other, and the band holds each that is likely enough.
+            near = np.flatnonzero((t >= jump.times[0]) & (t <= jump.times[-1]))
+            passed = jump.probability(t[near])
+            doubt = tail / len(self.jumps) / 2 if simultaneous else tail
+            sides = np.stack([-passed * (passed < 1 - doubt), (1 - passed) * (passed > doubt)]) * jump.size
+            below[near] -= np.minimum(sides.min(axis=0), 0.0)
+            above[near] += np.maximum(sides.max(axis=0), 0.0)
+        return below, above
+
+    def deviations(self, t: Array, shared: Array, random: np.random.Generator, jumps: bool = True) -> Array:
+        """Draws (times, draws) of the true curve minus the estimate. `shared` is (at least `self.shared`, draws)."""
+        count = shared.shape[1]
+        noise = np.vstack([shared[: self.shared], random.standard_normal((self.factor.shape[1] - self.shared, count))])
+        table = self.factor @ noise
+        if len(self.rough_sd):
+            shocks = random.standard_normal(table.shape)
+            shocks[1:] *= np.sqrt(1 - self.rough_correlation**2)[:, None]
+            recursion = np.stack([np.ones(len(table)), np.append(-self.rough_correlation, 0.0)])
+            table += self.rough_sd[:, None] * solve_banded((1, 0), recursion, shocks)
+        result = self._at(table, t)
+        if self.terms:
+            result += self._features(t, None) @ (self.weight_factor @ noise)
+        for jump in self.jumps if jumps else []:
+            passed = jump.probability(t)[:, None]
+            result += jump.size * ((random.random(count) < passed) - passed)
+        return result
+
+    def _simultaneous_quantile(self, t: Array, level: float) -> float:
+        """The multiple of the standard deviation that holds a whole drawn curve with probability `level`."""
+        inside = self.knots[(self.knots > t.min()) & (self.knots < t.max())]
+        times = t if len(t) <= 2048 else np.concatenate([inside, np.quantile(t, np.linspace(0, 1, 1024))])
+        random = np.random.default_rng(0)
+        draws = self.deviations(times, random.standard_normal((self.shared, 2000)), random, jumps=False)
+        largest = (np.abs(draws) / np.maximum(self.sd(times), 1e-300)[:, None]).max(axis=0)
+        return max(float(np.quantile(largest, level)), float(ndtri((1 + level) / 2)))
+
+    def _features(self, t: Array, covariates: Array | None) -> Array:
+        return all_features(self.terms, tf.constant(t), None if covariates is None else tf.constant(covariates)).numpy()
+
+    def _at(self, table: Array, t: Array) -> Array:
+        return interpolate(tf.constant(self.knots), tf.constant(table), tf.constant(t)).numpy()

@@ -1,0 +1,37 @@
+"""Turns what a user passes for a parameter into a curve."""
+
+from typing import Any
+
+import keras
+import numpy as np
+
+from ..errors import InputError
+from ..parameters import Constraint
+from .base import Curve
+from .given import Fixed, Known
+from .learned import Varying
+
+
+def as_curve(argument: Any, parameter: str, constraint: Constraint) -> Curve:
+    """A new curve for `parameter`. A curve that is passed in is copied, so that it can serve several models."""
+    if argument is None:
+        argument = Varying if constraint.default is None else constraint.default
+    curve: Curve
+    if isinstance(argument, type) and issubclass(argument, Curve):
+        curve = argument()
+    elif isinstance(argument, Curve):
+        curve = argument.copy()
+    elif isinstance(argument, keras.layers.Layer):
+        raise InputError(f"To learn {parameter} with a network, pass {parameter}=Varying(network=...).")
+    elif callable(argument):
+        curve = Known(argument)
+    elif np.asarray(argument).dtype.kind in "iuf":
+        curve = Fixed(argument)
+        if curve.fixed.ndim == 0:
+            constraint.components(curve.fixed[None], 2, parameter)
+    else:
+        raise InputError(
+            f"{parameter} must be a number, a function of time, Constant(), Linear() or Varying(), not {argument!r}."
+        )
+    curve.parameter, curve.constraint = parameter, constraint
+    return curve

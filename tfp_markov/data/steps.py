@@ -1,0 +1,88 @@
+"""A trajectory cut into the transitions that a model scores."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..errors import InputError
+from .trajectory import Trajectory
+
+
+class Steps(NamedTuple):
+    """A batch of transitions, as arrays or tensors with one row each. What does not apply is None.
+
+    `t` is the start on the calendar, `dt` the length on the clock and `span` the length on the calendar.
+    `x` is the state before and `y` the state after; `history` holds the last states, newest first.
+    `first` marks the first step of each series.
+    """
+
+    t: Any
+    dt: Any
+    span: Any = None
+    x: Any = None
+    y: Any = None
+    history: Any = None
+    covariates: Any = None
+    series: Any = None
+    first: Any = None
+
+    @property
+    def size(self) -> int:
+        return len(self.t)
+
+    def map(self, function: Callable[[Any], Any]) -> "Steps":
+        return Steps._make(None if field is None else function(field) for field in self)
+
+    def take(self, rows: Any) -> "Steps":
+        return self.map(lambda field: field[rows])
+
+    def chunks(self, size: int) -> Iterator["Steps"]:
+        return (self.take(slice(start, start + size)) for start in range(0, self.size, size))
+
+    def time(self, fraction: Any) -> Any:
+        """The calendar time at a fraction of each step."""
+        return self.t if fraction is None else self.t + fraction * (self.dt if self.span is None else self.span)
+
+
+def target_rows(data: Trajectory, order: int) -> Any:
+    """The rows of `data` that have `order` earlier rows in their series, as a slice where that is possible."""
+    if data.series is None or order == 0:
+        return slice(order, None)
+    return order + np.flatnonzero(data.series[order:] == data.series[:-order])
+
+
+def make_steps(data: Trajectory, order: int = 1) -> Steps:
+    """The transitions of `data` for a model that looks `order` states back. None crosses to another series."""
+    covariates = data.covariates if data.covariate_names else None
+    if order == 0:
+        return Steps(data.t, np.broadcast_to(0.0, len(data)), y=data.x, covariates=covariates, series=data.series)
+    targets = target_rows(data, order)
+
+    def back(lag: int) -> Any:
+        return slice(order - lag, max(len(data) - lag, 0)) if isinstance(targets, slice) else targets - lag
+
+    t = data.t[back(1)]
+    if not len(t):
+        raise InputError(f"A transition needs {order + 1} observations in one series. Supply more data.")
+    dt = data.axis.lengths(data.index)[back(1)]
+    if not dt.min() > 0:
+        row = int(np.arange(len(data))[targets][np.argmin(dt > 0)])
+        raise InputError(
+            f"Two observations share one time: {data.where(row - 1)} and {data.where(row)}.\n"
+            "Keep one of them, give each series its own id, or use Regression, which allows repeated times."
+        )
+    series = None if data.series is None else data.series[targets]
+    first = np.zeros(len(t), bool) if series is None else np.diff(series, prepend=-1) != 0
+    first[0] = True
+    return Steps(
+        t,
+        dt,
+        span=data.t[targets] - t if data.clock == "trading" else None,
+        x=data.x[back(1)],
+        y=data.x[targets],
+        history=np.stack([data.x[back(lag)] for lag in range(1, order + 1)], 1) if order > 1 else None,
+        covariates=None if covariates is None else covariates[back(1)],
+        series=series,
+        first=first,
+    )

@@ -1,0 +1,92 @@
+"""The search for one varying curve: a few hypotheses, each averaged over smoothness, weighed by evidence."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..parameters import Array
+from .hypothesis import Hypothesis, Link, Local
+from .problem import Side, Solution
+from .warp import learn_warp
+
+# A hypothesis this far behind the best in log evidence is dropped.
+_BEHIND = 4.0
+
+
+@dataclass(eq=False)
+class Candidate:
+    """One curve in the average, with its `share`."""
+
+    share: float
+    hypothesis: Hypothesis
+    solution: Solution
+
+    @property
+    def values(self) -> Array:
+        return self.hypothesis.link.values(self.solution.curve)
+
+
+class CurveFit:
+    """The state of the search for the curve in `slot`. Its `hypotheses` are in order of merit."""
+
+    def __init__(self, slot: int, positive: bool) -> None:
+        self.slot, self.positive = slot, positive
+        self.hypotheses = [Hypothesis()]
+        self.candidates: list[Candidate] = []
+        self.weights = 0.0
+
+    @property
+    def best(self) -> Hypothesis:
+        return self.hypotheses[0]
+
+    def search(self, local: Local, effort: str) -> None:
+        """Effort is "pilot", "grow", "explore" (other links and warps), "revise" or "settle"."""
+        side = local.side.essential(local.information)
+        if effort == "explore":
+            self._explore(local, side)
+        else:
+            for hypothesis in self.hypotheses:
+                hypothesis.search(local, side, effort)
+        self.hypotheses.sort(key=lambda hypothesis: -hypothesis.merit)
+        self.hypotheses = [h for h in self.hypotheses if h.merit >= self.best.merit - _BEHIND]
+
+    def solve(self, local: Local, settings: int) -> tuple[Array, Array]:
+        """The averaged curve and the step of the side, from so many `settings` of the smoothness in all."""
+        shares = np.exp([hypothesis.merit - self.best.merit for hypothesis in self.hypotheses])
+        self.candidates = []
+        for hypothesis, share in zip(self.hypotheses, shares / shares.sum()):
+            problem = hypothesis.problem(local, local.side)
+            state = hypothesis.state
+            if problem.smoother is not state.smoother:
+                state = hypothesis.state = problem.assess(hypothesis.units)
+            for part, setting in state.representatives(max(round(settings * share), 1)):
+                self.candidates.append(
+                    Candidate(share * part, hypothesis, Solution(problem, hypothesis.units, setting))
+                )
+        self.weights = sum(c.share * (c.solution.setting.weights + c.solution.own) for c in self.candidates)
+        values = sum(c.share * c.values for c in self.candidates)
+        return np.asarray(values), np.asarray(
+            sum(c.share * c.solution.weights[c.solution.own :] for c in self.candidates)
+        )
+
+    def _explore(self, local: Local, side: Side) -> None:
+        plain = self.best
+        problem = plain.search(local, side, "settle")
+        shaped = plain.units or plain.state.best.weights > 1.5
+        if self.positive and shaped and np.ptp(local.values) > 0.25:
+            link = Link(float(local.values.min() - np.log(4)))
+            scale = np.exp(np.interp([unit.position for unit in plain.units], local.grid.u, local.values) - link.knee)
+            additive = Hypothesis(link, None, tuple(replace(u, size=u.size * s) for u, s in zip(plain.units, scale)))
+            additive_problem = additive.search(local, side, "grow")
+            self.hypotheses.append(additive)
+            if additive.merit > plain.merit:
+                plain, problem = additive, additive_problem
+        # Units may stand in for what a warp would explain better, so the warp is learned without those that can.
+        sharp = tuple(unit for unit in plain.units if unit.jump)
+        state = plain.state if sharp == plain.units else problem.assess(sharp)
+        if state.merit > plain.state.merit - 15 - 3 * len(plain.units) and (warp := learn_warp(problem, state)):
+            warped = Hypothesis(plain.link, warp, sharp)
+            warped.search(local, side, "settle")
+            if warped.merit > plain.merit - _BEHIND and plain.units:
+                warped.search(local, side, "grow")
+            self.hypotheses.append(warped)

@@ -1,0 +1,122 @@
+"""Finds cycles in the periodogram of a curve's scores, taken at the data's own resolution."""
+
+from dataclasses import replace
+
+import numpy as np
+import scipy.fft
+
+from ..curves.terms import Cycle
+from ..parameters import Array
+from .grid import Grid
+
+MOST_HARMONICS = 32
+_MOST_BINS = 1 << 20
+_FEWEST_TURNS = 2.8
+
+
+class Periodogram:
+    """Collects one curve's scores in even bins of time, about a step long."""
+
+    def __init__(self, grid: Grid, usual_step: float) -> None:
+        self.grid = grid
+        self.width = max(usual_step, grid.length / _MOST_BINS)
+        self.scores = np.zeros(int(grid.length / self.width + 0.5) + 1)
+        self.fastest = grid.length / self.width / 2
+
+    def add(self, times: Array, scores: Array) -> None:
+        bins = ((times - self.grid.edges[0]) * (1 / self.width) + 0.5).astype(np.intp)
+        first = bins.min()
+        sums = np.bincount(bins - first, scores)
+        self.scores[first : first + len(sums)] += sums
+
+    def finish(self, information: float) -> None:
+        """Takes the transform. `power` then has mean 1 where there is only noise."""
+        size = len(self.scores)
+        padded = scipy.fft.next_fast_len(size * (8 if size <= 1 << 12 else 4 if size <= 1 << 16 else 2), real=True)
+        transform = scipy.fft.rfft((self.scores / np.sqrt(information)).astype(np.float32), padded)
+        self.power = np.square(transform.real) + np.square(transform.imag)
+        self.turns_per_bin = self.grid.length / self.width / padded
+        # The background is the median over bands that widen with the frequency; a rough curve raises it.
+        lowest = max(int(1.5 / self.turns_per_bin), 1)
+        ends = [lowest]
+        while ends[-1] < len(self.power):
+            ends.append(int(max(1.6 * ends[-1], ends[-1] + 9 / self.turns_per_bin)))
+        bands = [self.power[low:high][:: 1 + (high - low) // 500] for low, high in zip(ends, ends[1:])] or [np.ones(1)]
+        self.levels = np.maximum([np.median(band) / np.log(2) for band in bands], 1.0)
+        self.middles = np.sqrt(np.multiply(ends[:-1], ends[1:])) * self.turns_per_bin if len(ends) > 1 else np.ones(1)
+        self.ends = np.array(ends)
+
+    def contrast(self, turns: Array) -> Array:
+        """The power over its background, at frequencies in turns over the whole span."""
+        bins = np.minimum(np.round(turns / self.turns_per_bin).astype(int), len(self.power) - 1)
+        background = np.exp(np.interp(np.log(turns), np.log(self.middles), np.log(self.levels)))
+        return np.where(turns <= self.fastest * 1.001, self.power[bins] / background, 0.0)
+
+    def peak(self, taken: Array) -> float | None:
+        """The frequency of the most promising new cycle, away from those `taken`."""
+        power = self.power.copy()
+        power[: int(_FEWEST_TURNS / self.turns_per_bin)] = 0
+        for turns in taken:
+            power[max(int((turns - 0.7) / self.turns_per_bin), 0) : int((turns + 0.7) / self.turns_per_bin) + 1] = 0
+        best = np.array([low + power[low:high].argmax() for low, high in zip(self.ends, self.ends[1:])], int)
+        best = best[power[best] > cycle_cost(best * self.turns_per_bin) + 4]
+        if not len(best):
+            return None
+        turns = best * self.turns_per_bin
+        contrast = self.contrast(turns)
+        # Among few slow frequencies the background is uncertain, so the evidence gets to decide more of them.
+        promising = contrast > np.minimum(np.log(turns) + 2.5, 20) + 2.0 * (turns > 60)
+        if not promising.any():
+            return None
+        chosen = best[promising][np.argmax((np.log(power[best]) + np.log(contrast))[promising])]
+        around = np.log(self.power[np.minimum([chosen - 1, chosen, chosen + 1], len(power) - 1)] + 1e-30)
+        bend = around[0] - 2 * around[1] + around[2]
+        frequency = (
+            chosen + (np.clip((around[0] - around[2]) / (2 * bend), -1, 1) if bend < 0 else 0)
+        ) * self.turns_per_bin
+        for divisor in (4, 3, 2):
+            if frequency / divisor > _FEWEST_TURNS and self.contrast(np.array([frequency / divisor]))[0] > 10:
+                return float(frequency / divisor)
+        return float(frequency)
+
+    def harmonics(self, turns: float, present: Array, taken: Array, at_least: int) -> Array:
+        """The harmonics of a cycle that are worth weights: those `present`, and more as far as the power lasts."""
+        orders = np.arange(1, MOST_HARMONICS + 1)
+        orders = orders[orders * turns <= max(self.fastest * 1.001, turns)]
+        orders = orders[(np.abs(orders[:, None] * turns - taken) > 0.5).all(axis=1)]
+        fresh = orders[orders > present.max(initial=0)]
+        if not len(fresh):
+            return present
+        plain = self.power[np.minimum(np.round(fresh * turns / self.turns_per_bin).astype(int), len(self.power) - 1)]
+        worth = np.cumsum(np.minimum(np.sqrt(plain * self.contrast(fresh * turns)), 30) - 2.2)
+        count = int(worth.argmax()) + 1 if worth.max() > (3 if len(present) else 0) else 0
+        count += count // 2
+        return np.concatenate([present, fresh[: max(count, at_least - len(present))]]).astype(int)
+
+
+def cycle_cost(turns: Array | float) -> Array:
+    """Minus the log prior odds of a cycle of about this frequency, where frequencies are log-uniform."""
+    return np.log(np.maximum(turns, 1.0)) + 3.5
+
+
+def with_harmonics(cycle: Cycle, weights: Array, harmonics: Array, variance: float) -> tuple[Cycle, Array]:
+    """The cycle and its weights with more harmonics, which start at zero with this prior variance."""
+    old, more = len(cycle.harmonics), len(harmonics) - len(cycle.harmonics)
+
+    def widened(values: Array, fill: float) -> Array:
+        return np.insert(values, [old] * more + [2 * old] * more, fill)
+
+    shape = None if cycle.shape is None else widened(cycle.shape, 0.0)
+    return replace(cycle, harmonics=harmonics, shape=shape, variances=widened(cycle.variances, variance)), widened(
+        weights, 0.0
+    )
+
+
+def retimed(cycle: Cycle, weights: Array, length: float) -> tuple[Cycle, Array]:
+    """The cycle with what was learned about its period taken in, and the derivative for the next correction."""
+    count = 2 * len(cycle.harmonics)
+    half_turn = 0.5 * cycle.period / length
+    stretch = 0.0 if cycle.shape is None else float(np.clip(weights[-1], -half_turn, half_turn))
+    variances = np.append(cycle.variances[:count], half_turn**2)
+    moved = replace(cycle, period=cycle.period / (1 + stretch), shape=weights[:count].copy(), variances=variances)
+    return moved, np.append(weights[:count], 0.0)

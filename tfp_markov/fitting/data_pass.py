@@ -1,0 +1,354 @@
+"""The data pass: all the work of a fit that grows with the number of steps."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from .. import transitions
+from ..curves import Fixed, Known, Learned, Linear, Varying
+from ..curves.terms import Line, Term
+from ..data.steps import Steps
+from ..parameters import Array, Tensor
+from . import kernel
+from .grid import Grid, cell_counts, pool
+from .point import Point, Slot, Sums
+from .source import Source, blur_repeats, repeats, stale_runs
+
+# Below this many steps, they are coarse enough for a learned curve's change within one to matter.
+_COARSE = 2000
+_MOST_CACHED_FEATURES = 1 << 26
+NO_CLIP = 1e300
+
+
+@dataclass(eq=False)
+class Chunk:
+    """Steps with their tensors. `times` are where the parameters are read: at each step's start or middle."""
+
+    number: int
+    steps: Steps
+    times: Array
+    tensors: dict[str, Tensor]
+    grid: Grid | None = None
+    features: dict[Any, Tensor] = field(default_factory=dict)
+
+
+class Rows:
+    """A chunk's results step by step."""
+
+    def __init__(self, rows: dict[str, Any]) -> None:
+        self.rows = rows
+
+    def score(self, slot: int) -> Tensor:
+        return self.rows["score"][slot]
+
+    def information(self, slot: int, other: int) -> Tensor | None:
+        if "diagonal" in self.rows:
+            return self.rows["diagonal"][slot] if slot == other else None
+        return self.rows["information"].get(f"{min(slot, other)},{max(slot, other)}")
+
+    def __getitem__(self, name: str) -> Array:
+        return np.asarray(self.rows[name])
+
+
+class DataPass:
+    """Scores a model's learned parameters on a source of steps, and sums the results onto a grid."""
+
+    def __init__(self, model: Any, source: Source, plan: kernel.Plan | None = None) -> None:
+        self.model, self.source = model, source
+        self.curves = dict(model.parameter_curves)
+        self.learned = {name: curve for name, curve in self.curves.items() if isinstance(curve, Learned)}
+        self.slots = [Slot(curve, k) for curve in self.learned.values() for k in range(len(curve.labels))]
+        self.plan = plan or self._plan()
+        self.anchor = 0.5 if self.plan.traits.integrates else None
+        self.clip, self.floor = NO_CLIP, 0.0
+        self.epsilon = np.full(len(self.slots), 1e-7)
+        self.passes = 0
+        states = source.sample(256).y
+        # Counts and categories repeat by nature.
+        self.continuous = bool(self.plan.traits.has_scale or (states % 1 > 0).any())
+        # The first time, last time and number of steps of each stale stretch, by chunk.
+        self.stale: dict[int, list[tuple[float, float, int]]] = {}
+        self._traced: dict[kernel.Plan, Callable[..., Any]] = {}
+        self._excluded: dict[int, Array] = {}
+        self._chunks: dict[int, Chunk] = {}
+        self.grid = self.regrid(np.zeros(0))
+
+    def on_sample(self, count: int) -> "DataPass":
+        """The same pass over a share of the steps."""
+        if self.source.size <= 2 * count:
+            return self
+        if self.source.whole:
+            steps = next(iter(self.source)).take(slice(count))
+        else:
+            stride = self.source.size // count
+            parts = [chunk.steps.take(slice(None, None, stride)).map(np.array) for chunk in self.chunks()]
+            steps = Steps._make(None if field[0] is None else np.concatenate(field) for field in zip(*parts))
+        sampled = DataPass(self.model, Source(steps, self.source.whole), self.plan)
+        sampled._traced = self._traced
+        return sampled
+
+    def regrid(self, cuts: Array) -> Grid:
+        """Divides time at `cuts`. Cells with no step in them are merged into the next."""
+        cuts = np.unique(cuts)
+        counts, sums, low, high = np.zeros(len(cuts) + 1, int), np.zeros(len(cuts) + 1), np.inf, -np.inf
+        origin = None
+        for chunk in self.chunks():
+            times = chunk.times if not self.source.whole else np.sort(chunk.times)
+            origin = times[0] if origin is None else origin
+            own = cell_counts(times, cuts)
+            sums[own > 0] += np.add.reduceat(times - origin, (np.cumsum(own) - own)[own > 0])
+            counts, low, high = counts + own, min(low, times[0]), max(high, times[-1])
+        filled = np.flatnonzero(counts)
+        edges = np.concatenate([[low], cuts[filled[:-1]], [high]])
+        self.grid = Grid(edges, origin + sums[filled] / counts[filled], counts[filled])
+        return self.grid
+
+    def exclude(self, chunk: Chunk, rows: Array) -> None:
+        """Leaves rows of a chunk out of later passes. Call `regrid` afterwards."""
+        excluded = self._excluded.get(chunk.number, np.zeros(0, int))
+        original = np.delete(np.arange(chunk.steps.size + len(excluded)), excluded)
+        self._excluded[chunk.number] = np.union1d(excluded, original[rows])
+        self._chunks.pop(chunk.number, None)
+
+    def chunks(self) -> Iterator[Chunk]:
+        for number, steps in enumerate(self.source):
+            chunk = self._chunks.get(number) or self._load(number, steps)
+            if self.source.resident:
+                self._chunks[number] = chunk
+            if chunk.steps.size:
+                yield chunk
+
+    def revisit(self, point: Point, visit: Callable[[Chunk, Rows], None]) -> None:
+        """Shows each chunk's results, step by step, to `visit`."""
+        for chunk, outputs in self.evaluate(point, self.chunks()):
+            visit(chunk, Rows(outputs["rows"]))
+
+    def run(self, point: Point) -> Sums:
+        """One pass."""
+        self.passes += 1
+        totals: dict[str, Array] = {}
+        for chunk, outputs in self.evaluate(point, self.chunks()):
+            rows = Rows(outputs["rows"])
+            for name, value in (outputs["sums"] | self._side_sums(point, chunk, rows)).items():
+                totals[name] = totals.get(name, 0.0) + np.asarray(value)
+        sums = self._collect(point, totals)
+        if self.model.has_memory and sums.is_finite:
+            per_step = np.diag(sums.total) / self.source.size
+            self.epsilon = np.where(per_step > 0, 1e-6 / np.sqrt(np.maximum(per_step, 1e-300)), self.epsilon)
+            bounded = [slot.curve.constraint.bounded for slot in self.slots]
+            self.epsilon = np.where(bounded, 1e-6, self.epsilon)
+        return sums
+
+    def calibrate(self, point: Point, sums: Sums) -> Sums:
+        """Turns squared scores into information, for a distribution that has no rule for it.
+
+        They are pooled over neighbours, and scaled to the curvature that differences of the scores show: far from
+        the optimum, or under heavy tails, squared scores are much larger than that.
+        """
+        if self.plan.traits.has_information or not sums.is_finite:
+            return sums
+        counts, rows = self.grid.counts, max(100.0, self.source.size / 100)
+        pooled = np.maximum(pool(sums.information, counts, rows), 1e-300)
+        if sums.pairs is None:
+            return replace(sums, information=pooled)
+        ratio = np.ones_like(pooled)
+        for slot, typical in enumerate(np.median(pooled / counts, axis=1)):
+            step = np.zeros(len(point.values) + len(point.weights))
+            step[slot] = min(0.03 / np.sqrt(typical), 0.1 if self.slots[slot].curve.constraint.bounded else np.inf)
+            curvature = (sums.score[slot] - self.run(point.moved(step)).score[slot]) / step[slot]
+            if np.isfinite(curvature).all() and curvature.sum() > 0:
+                overall = curvature.sum() / pooled[slot].sum()
+                ratio[slot] = np.clip(pool(curvature, counts, rows) / pooled[slot], min(overall, 1) / 8, 3)
+        root = np.sqrt(ratio)
+        pairs = pool(sums.pairs, counts, rows) * root * root[:, None]
+        overall_root = np.sqrt((pooled * ratio).sum(axis=1) / pooled.sum(axis=1))[point.owners]
+        # Each cell's information was replaced, so its link to the weights is rescaled to keep the whole definite.
+        rescaled = np.sqrt(pooled * ratio / np.maximum(sums.information, 1e-300))
+        return replace(
+            sums,
+            information=pooled * ratio,
+            pairs=pairs,
+            total=pairs.sum(axis=2),
+            feature_gram=sums.feature_gram * np.outer(overall_root, overall_root),
+            feature_cross=sums.feature_cross * rescaled[..., None] * overall_root,
+        )
+
+    def evaluate(self, point: Point, chunks: Any) -> Iterator[tuple[Chunk, dict[str, Any]]]:
+        """The kernel's outputs for each of `chunks`."""
+        shared = self._shared_inputs(point)
+        for chunk in chunks:
+            inputs = shared | self._chunk_inputs(point, chunk)
+            if self.plan not in self._traced:
+                self._traced[self.plan] = kernel.traced(self.model, self.plan, inputs)
+            yield chunk, self._traced[self.plan](inputs)
+
+    def _plan(self) -> kernel.Plan:
+        sample = self.source.sample(2000)
+        traits = kernel.inspect(self.model, sample)
+        known = [curve for curve in self.curves.values() if isinstance(curve, Known)]
+        sampled, pieces = [curve.parameter for curve in known], 1
+        if traits.integrates:
+            pieces = transitions.count_pieces(known, sample, self.source.size)
+            within = [
+                name
+                for name, curve in self.learned.items()
+                if self.source.size <= _COARSE
+                and (isinstance(curve, Linear) or traits.reads_times and not curve.is_flat)
+            ]
+            sampled, pieces = sampled + within, max(pieces, 16 if within else 1)
+        return kernel.Plan(kernel.signature(self.model, sample), traits, pieces, tuple(sampled))
+
+    def _load(self, number: int, steps: Steps) -> Chunk:
+        if self.continuous:
+            steps = self._without_repeats(number, steps)
+        if steps.series is not None and not self.source.whole:
+            steps = steps.take(np.argsort(steps.time(self.anchor), kind="stable"))
+        if number in self._excluded:
+            steps = steps.take(np.delete(np.arange(steps.size), self._excluded[number]))
+        times = steps.time(self.anchor)
+        tensors = {name: tf.constant(value) for name, value in steps._asdict().items() if value is not None}
+        for name, curve in self.curves.items():
+            if isinstance(curve, Known):
+                fractions = self.plan.fractions if self.anchor else np.zeros(1)
+                tensors["samples:" + name] = curve.value(steps.time(fractions[:, None]))
+        return Chunk(number, steps, times, tensors)
+
+    def _without_repeats(self, number: int, steps: Steps) -> Steps:
+        repeated = repeats(steps)
+        if not repeated.any():
+            return steps
+        runs = stale_runs(repeated) if steps.x is not None and not self.source.whole else []
+        ends = [(steps.t[start], steps.take(slice(end - 1, end)).time(1.0)[0], end - start) for start, end in runs]
+        self.stale[number] = [(float(start), float(end), count) for start, end, count in ends]
+        # Constants keep their exact maximum likelihood wherever that exists.
+        varies = any(isinstance(curve, Varying) for curve in self.learned.values())
+        if varies or not self.plan.traits.normal and repeated.mean() > 0.5:
+            steps = blur_repeats(steps, repeated)
+        kept = np.ones(steps.size, bool)
+        for start, end in runs:
+            kept[start:end] = False
+        if kept.sum() < 3 and self.source.size == steps.size:
+            self.stale[number] = []
+            return steps
+        return steps.take(kept) if runs else steps
+
+    def _slots_of(self, name: str) -> list[int]:
+        return [number for number, slot in enumerate(self.slots) if slot.curve.parameter == name]
+
+    def _shared_inputs(self, point: Point) -> dict[str, Tensor]:
+        inputs = {"clip": np.float64(self.clip), "floor": np.float64(self.floor), "epsilon": self.epsilon}
+        for name, curve in self.curves.items():
+            if isinstance(curve, Fixed):
+                inputs["fixed:" + name] = curve.components
+            elif name in self.learned:
+                values = point.values[self._slots_of(name)]
+                inputs["level:" + name] = values.T
+                inputs["extra:" + name] = np.zeros((1, len(values)))
+                if not curve.is_flat:
+                    inputs["slope:" + name] = self.grid.slopes(values).T
+        return {name: tf.constant(value) for name, value in inputs.items()}
+
+    def _chunk_inputs(self, point: Point, chunk: Chunk) -> dict[str, Tensor]:
+        if chunk.grid is not self.grid:
+            cuts = self.grid.edges[1:-1]
+            if self.source.whole:
+                cell = np.searchsorted(cuts, chunk.times, "right").astype(np.int32)
+                nodes = self.grid.nodes[cell]
+            else:
+                counts = cell_counts(chunk.times, cuts)
+                cell = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
+                nodes = np.repeat(self.grid.nodes, counts)
+            chunk.tensors |= {"cell": tf.constant(cell), "offset": tf.constant(chunk.times - nodes)}
+            chunk.grid = self.grid
+        inputs = dict(chunk.tensors)
+        extras: dict[int, Tensor] = {}
+        for (slot, term), columns in zip(point.terms, point.columns):
+            if columns.start == columns.stop:
+                continue
+            extra = tf.linalg.matvec(self._features(chunk, term, point), point.weights[columns])
+            extras[slot] = extras[slot] + extra if slot in extras else extra
+        for slot in np.flatnonzero(point.offsets.any(axis=1)):
+            extras[slot] = extras.get(slot, 0.0) + tf.gather(point.offsets[slot], chunk.tensors["series"])
+        for name in self.learned:
+            slots = self._slots_of(name)
+            if any(slot in extras for slot in slots):
+                columns = [extras[slot] if slot in extras else tf.zeros_like(inputs["t"]) for slot in slots]
+                inputs["extra:" + name] = tf.stack(columns, axis=1)
+            if name in self.plan.sampled:
+                inputs["samples:" + name] = tf.constant(np.stack([self._across(point, s, chunk) for s in slots], -1))
+        return inputs
+
+    def _across(self, point: Point, slot: int, chunk: Chunk) -> Array:
+        """How a learned curve changes across each step, as (fractions, steps)."""
+        times = chunk.steps.time(self.plan.fractions[:, None])
+        change = np.interp(times, self.grid.nodes, point.values[slot])
+        change -= np.interp(chunk.times, self.grid.nodes, point.values[slot])
+        for (owner, term), columns in zip(point.terms, point.columns):
+            if owner == slot and isinstance(term, Line):
+                change += point.weights[columns] * (times - chunk.times) / term.scale
+        return change
+
+    def _features(self, chunk: Chunk, term: Term, point: Point) -> Tensor:
+        if term.identity not in chunk.features:
+            current = {term.identity for _, term in point.terms}
+            keep = self.source.size * len(point.weights) <= _MOST_CACHED_FEATURES
+            chunk.features = {key: value for key, value in chunk.features.items() if key in current}
+            span = chunk.tensors.get("span", chunk.tensors["dt"]) if self.anchor else None
+            chunk.features[term.identity] = term.features(
+                tf.constant(chunk.times), chunk.tensors.get("covariates"), span
+            )
+            if not keep:
+                for other in self._chunks.values():
+                    other.features = other.features if other is chunk else {}
+        return chunk.features[term.identity]
+
+    def _side_sums(self, point: Point, chunk: Chunk, rows: Rows) -> dict[str, Array]:
+        """The sums for the weights of terms and for the offsets of series."""
+        sums, slots, count = {}, len(self.slots), len(point.weights)
+        cell = chunk.tensors["cell"]
+        if count:
+            score, gram = np.zeros(count), np.zeros((count, count))
+            cross = np.zeros((slots, len(self.grid), count))
+            features = [self._features(chunk, term, point) for _, term in point.terms]
+            for (owner, _), columns, own in zip(point.terms, point.columns, features):
+                score[columns] = tf.linalg.matvec(own, rows.score(owner), transpose_a=True)
+                for slot in range(slots):
+                    if (information := rows.information(slot, owner)) is None:
+                        continue
+                    weighted = own * information[:, None]
+                    cross[slot, :, columns] = tf.math.unsorted_segment_sum(weighted, cell, len(self.grid))
+                    for (other_owner, _), other_columns, other in zip(point.terms, point.columns, features):
+                        if other_owner == slot:
+                            gram[other_columns, columns] = tf.matmul(other, weighted, transpose_a=True)
+            sums |= {"feature_score": score, "feature_gram": gram, "feature_cross": cross}
+        if point.offsets.size:
+            by_series = np.zeros((2, *point.offsets.shape))
+            for slot in (slot for slot in range(slots) if self.slots[slot].curve.random_effect):
+                for k, values in enumerate([rows.score(slot), rows.information(slot, slot)]):
+                    by_series[k, slot] = tf.math.unsorted_segment_sum(
+                        values, chunk.tensors["series"], by_series.shape[2]
+                    )
+            sums["by_series"] = by_series
+        return sums
+
+    def _collect(self, point: Point, totals: dict[str, Array]) -> Sums:
+        pairs = totals.get("pairs")
+        information = totals["information"] if pairs is None else np.einsum("ppc->pc", pairs)
+        by_series = totals.get("by_series", np.zeros((2, *point.offsets.shape)))
+        return Sums(
+            log_prob=float(totals["log_prob"]),
+            far=bool(totals["far"]),
+            score=totals["score"],
+            information=information,
+            total=totals["total"] if pairs is None else pairs.sum(axis=2),
+            pairs=pairs,
+            squares=totals["squares"],
+            feature_score=totals.get("feature_score", np.zeros(0)),
+            feature_gram=totals.get("feature_gram", np.zeros((0, 0))),
+            feature_cross=totals.get("feature_cross", np.zeros((*information.shape, 0))),
+            series_score=by_series[0],
+            series_information=by_series[1],
+        )

@@ -1,0 +1,169 @@
+"""Steps of the estimator: every curve solves its small problem in turn, and a data pass checks the result."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..curves import Varying
+from ..curves.terms import Cycle
+from ..parameters import Array, Positive
+from . import cycles, shrinkage
+from .curve_fit import CurveFit
+from .data_pass import DataPass
+from .jumps import Located
+from .levels import invert
+from .point import Attached, Point, Sums
+from .quadratic import Quadratic
+
+
+class Descent:
+    """The present `point` of a fit, the `sums` there, and the search for each varying curve."""
+
+    def __init__(self, data: DataPass, point: Point, sums: Sums) -> None:
+        self.data, self.point, self.sums = data, point, sums
+        slots, traits = data.slots, data.plan.traits
+        self.varying = np.array([isinstance(slot.curve, Varying) for slot in slots])
+        positive = [isinstance(slot.curve.constraint, Positive) for slot in slots]
+        self.is_scale = np.array([p and slot.curve.parameter in traits.scale for p, slot in zip(positive, slots)])
+        self.fits = [CurveFit(int(slot), positive[slot]) for slot in np.flatnonzero(self.varying)]
+        self.spreads: dict[int, tuple[Array, float]] = {}
+        self.leverage = np.zeros((len(slots), 1))
+        # The model under which the curves took their final shapes, once only their levels still move.
+        self.shaped: Quadratic | None = None
+
+    def measure(self, point: Point) -> None:
+        self.point, self.sums = point, self.data.calibrate(point, self.data.run(point))
+
+    def quadratic(self) -> Quadratic:
+        quadratic = Quadratic(self.data.grid, self.data.slots, self.varying, self.point, self.sums)
+        quadratic.score += self.leverage
+        return quadratic
+
+    def regrid(self, cuts: Array, jumps: list[Located] | None = None) -> None:
+        """Moves to a grid with these cuts, and measures there."""
+        old = self.data.grid
+        new = self.data.regrid(cuts)
+
+        def carried(rows: Array) -> Array:
+            return np.array([np.interp(new.nodes, old.nodes, row) for row in rows])
+
+        values = carried(self.point.values)
+        for jump in jumps or []:
+            jump.carry(old, new, values)
+        self.leverage = carried(self.leverage / old.counts) * new.counts
+        self.measure(replace(self.point, values=values))
+
+    def step(self, effort: str) -> float:
+        """Moves to the optimum of the quadratic model. Returns the squared length of the move per effective weight."""
+        quadratic = self.quadratic()
+        coupling = np.abs(self.sums.correlation - np.eye(len(self.varying)))[np.ix_(self.varying, self.varying)]
+        settings = 1 if effort == "pilot" else 12 if len(self.fits) < 20 else 4
+        for sweep in range(1 + 2 * (coupling.max(initial=0) > 0.5)):
+            for fit in self.fits:
+                members = quadratic.members(fit.slot)
+                local = quadratic.local(fit.slot, quadratic.side(fit.slot, members))
+                if not sweep:
+                    fit.search(local, effort)
+                if self._tune_terms(quadratic, fit, members, local):
+                    local = quadratic.local(fit.slot, quadratic.side(fit.slot, members))
+                values, side_step = fit.solve(local, settings)
+                quadratic.move_curve(fit.slot, values - local.values)
+                quadratic.move_side(members, side_step)
+        if not self.fits or self.sums.pairs is None and len(self.point.weights):
+            members = quadratic.members(None)
+            side = quadratic.side(None, members)
+            quadratic.move_side(members, invert(side.gram) @ side.score)
+        expected, length = quadratic.expected()
+        target, offset_length = self._with_offsets(quadratic.point)
+        self._search_line(self._limited(target, effort == "pilot"), expected, length)
+        self._note_leverage()
+        weights = len(self.varying) + len(self.point.weights) + sum(fit.weights for fit in self.fits)
+        return (length / self.sums.dispersion.mean() + offset_length) / weights
+
+    def _tune_terms(self, quadratic: Quadratic, fit: CurveFit, members: Array, local: Any) -> bool:
+        point = quadratic.point
+        own = [n for n, (slot, term) in enumerate(point.terms) if slot == fit.slot and term.orders.any()]
+        if not own:
+            return False
+        fit.solve(local, 1)
+        solution = fit.candidates[0].solution
+        for number in own:
+            columns = np.arange(len(point.weights))[point.columns[number]]
+            rows = solution.own + np.flatnonzero(np.isin(members, len(self.varying) + columns))
+            root, weights = solution.root[rows], point.weights[columns]
+            term = shrinkage.tune(
+                point.terms[number].term, weights + solution.weights[rows], local.dispersion * root @ root.T
+            )
+            point = point.with_term(number, Attached(fit.slot, term), weights)
+        quadratic.point = point
+        return True
+
+    def _with_offsets(self, point: Point) -> tuple[Point, float]:
+        length = 0.0
+        for number, slot in enumerate(self.data.slots if point.offsets.size else []):
+            if slot.curve.random_effect:
+                score, information = self.sums.series_score[number], self.sums.series_information[number]
+                score = score - information * score.sum() / information.sum()
+                scale = self.sums.dispersion[number]
+                offsets, sd, spread = shrinkage.random_effects(
+                    point.offsets[number], score / scale, information / scale
+                )
+                change = offsets - point.offsets[number]
+                if slot.curve.constraint.bounded:
+                    change = np.clip(change, -1, 1)
+                # The level has had its own step, so together they leave the weighted mean where that put it.
+                mean = information @ change / information.sum()
+                point.offsets[number] += change
+                point.values[number] -= mean
+                self.spreads[number] = sd, spread
+                length += information @ (change - mean) ** 2 / scale
+        return point, length
+
+    def _limited(self, target: Point, early: bool) -> Point:
+        """The target with bounded parameters kept to moves that the quadratic model can be trusted for."""
+        change = target.values - self.point.values
+        if early and not target.terms:
+            # For a log scale, this turns the scoring step into the exact one.
+            change[self.is_scale] = np.log(np.maximum(1 + 2 * change[self.is_scale], 0.1)) / 2
+        bounded = [slot.curve.constraint.bounded for slot in self.data.slots]
+        change[bounded] = np.clip(change[bounded], -1.5, 1.5)
+        return replace(target, values=self.point.values + change)
+
+    def _search_line(self, target: Point, expected: float, length: float) -> None:
+        """Halves the step while the likelihood falls far short of the model. It may fall: the prior pulls too."""
+        start, sums = self.point, self.sums
+        slope = expected + length / 2
+        for share in 0.5 ** np.arange(12):
+            trial = start.towards(target, share)
+            trial_sums = self.data.run(trial := self._retimed(trial))
+            promised = min(share * slope - share**2 * length / 2, 0.0)
+            if (
+                trial_sums.is_finite
+                and trial_sums.log_prob - sums.log_prob > 1.5 * promised - 0.2 * share**2 * length - 3
+            ):
+                self.point, self.sums = trial, self.data.calibrate(trial, trial_sums)
+                return
+
+    def _retimed(self, point: Point) -> Point:
+        for number, ((slot, term), columns) in enumerate(zip(point.terms, point.columns)):
+            weights = point.weights[columns]
+            if isinstance(term, Cycle) and term.shape is not None:
+                stale = np.linalg.norm(term.shape - weights[:-1]) > 0.15 * np.linalg.norm(weights[:-1])
+                if stale or abs(weights[-1]) * term.harmonics.max() > 0.05 * np.sqrt(term.variances[-1]):
+                    term, weights = cycles.retimed(term, weights, self.data.grid.length)
+                    point = point.with_term(number, Attached(slot, term), weights)
+        return point
+
+    def _note_leverage(self) -> None:
+        """A fitted mean absorbs some noise. As in restricted likelihood, its scale gets that back."""
+        slots, traits = self.data.slots, self.data.plan.traits
+        self.leverage = np.zeros_like(self.sums.score)
+        for fit in self.fits:
+            slot = slots[fit.slot]
+            if slot.curve.parameter not in traits.location or not fit.candidates:
+                continue
+            partners = [n for n in np.flatnonzero(self.is_scale) if slots[n].component == slot.component]
+            if len(partners) == 1:
+                solution = max(fit.candidates, key=lambda candidate: candidate.share).solution
+                self.leverage[partners[0]] += np.minimum(solution.leverage(), 0.9 * self.data.grid.counts)

@@ -1,0 +1,266 @@
+"""The default estimator, stage by stage: constants, a rough pilot, cycles, grown units, and the final average."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from ..curves import Varying
+from ..curves.terms import Cycle, Line
+from ..errors import FitError, InputError
+from . import jumps, levels, shrinkage
+from .data_pass import NO_CLIP, Chunk, DataPass, Rows
+from .descent import Descent
+from .grid import BASE_CELLS, even_cuts
+from .kernel import OUTLIER
+from .point import Attached, Point
+from .publish import publish
+from .report import FitReport
+from .seasons import MOST_CYCLES, Seasons
+from .source import Source
+from .units import WIDTHLESS
+
+# While the shape of a curve is learned, a residual counts for at most 4 standard deviations.
+_CLIP = 16.0
+_MOST_CELLS = 8192
+_MOST_ROUNDS = 25
+_threads = ThreadpoolController()
+
+
+class Estimator:
+    """One fit of a model's learned parameters. Iterate over it to advance; each item is the loss so far."""
+
+    def __init__(self, model: Any, source: Source) -> None:
+        self.model, self.source = model, source
+        self.data = DataPass(model, source)
+        self.sample = source.sample(16384)
+        self.outliers: list[tuple[float, float]] = []
+        self.descent: Descent
+        self.seasons: Seasons | None = None
+
+    def __iter__(self) -> Iterator[float]:
+        stages = self._stages()
+        while True:
+            # The matrices are small, and more threads would only compete with TensorFlow's.
+            with _threads.limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
+                if next(stages, None) is None:
+                    return
+            yield -self.descent.sums.log_prob / self.data.grid.counts.sum()
+
+    def publish(self) -> FitReport:
+        """Writes the present estimates into the model's curves."""
+        with _threads.limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
+            report = publish(self.descent, self.seasons)
+        report.outliers = sorted(self.outliers)
+        report.stale = sorted(run for runs in self.data.stale.values() for run in runs)
+        return report
+
+    def _stages(self) -> Iterator[bool]:
+        slots = self.data.slots
+        varies = any(isinstance(slot.curve, Varying) for slot in slots)
+        grouped = any(slot.curve.random_effect for slot in slots)
+        self._fit_constants(exactly=not varies and not grouped)
+        if varies:
+            yield from self._fit_curves()
+        elif grouped:
+            yield from self._settle()
+        if varies or grouped:
+            self._fit_levels()
+        yield True
+
+    def _fit_constants(self, exactly: bool) -> None:
+        data, grid = self.data, self.data.grid
+        terms = [
+            Attached(number, term)
+            for number, slot in enumerate(data.slots)
+            for term in shrinkage.requested_terms(
+                slot.curve, self.model, self.sample, float(grid.nodes[0]), grid.length
+            )
+        ]
+        self.later_terms = [attached for attached in terms if not isinstance(attached.term, Line)]
+        lines = tuple(attached for attached in terms if isinstance(attached.term, Line))
+        if grid.edges[0] == grid.edges[-1] and (lines or any(isinstance(slot.curve, Varying) for slot in data.slots)):
+            raise InputError("All steps start at one time, so nothing can vary in time. Use Constant(), or more data.")
+        grouped = any(slot.curve.random_effect for slot in data.slots)
+        if grouped and len(self.model.ids or ()) < 2:
+            raise InputError("A random effect needs several series. Pass id= when you build or read the data.")
+        offsets = np.zeros((len(data.slots), len(self.model.ids) if grouped else 0))
+        point = Point(np.zeros((len(data.slots), 1)), lines, np.zeros(len(lines)), offsets)
+
+        few = data.on_sample(4096)
+        if data.plan.traits.crosses_zero:
+            sample = self.sample
+            self.spread = np.var(sample.y) if sample.x is None else np.mean((sample.y - sample.x) ** 2 / sample.dt)
+            few.floor = self.spread
+        point = levels.start(few, point, self.model.guess(self.sample))
+        tolerance = 1e-9 * max(1.0, self.source.size / 10) if exactly else 1e-2
+        try:
+            for floor in few.floor * np.array([1, 0.1, 0.01, 1e-4] if exactly else [1]) if few.floor else []:
+                few.floor = floor
+                point, sums = levels.maximise(few, point, 1e-2)
+            data.floor = few.floor = 0.0 if exactly else few.floor
+            point, sums = levels.maximise(few, point, tolerance if few is data else 1e-2)
+            if few is not data and (exactly or not self._has_curves()):
+                point, sums = levels.maximise(data, point, tolerance)
+        except FitError:
+            raise self._impossible_step(point) from None
+        self._check_noise(sums.log_prob / (few if sums.score.size and not exactly else data).grid.counts.sum())
+        self.descent = Descent(data, point, data.calibrate(point, sums) if exactly else sums)
+
+    def _has_curves(self) -> bool:
+        return any(isinstance(slot.curve, Varying) for slot in self.data.slots)
+
+    def _fit_curves(self) -> Iterator[bool]:
+        descent, data = self.descent, self.data
+        data.clip = _CLIP
+        for attached in self.later_terms:
+            if not isinstance(attached.term, Cycle):
+                descent.point = descent.point.with_term(len(descent.point.terms), attached)
+        times = np.sort(self.sample.time(data.anchor))
+        descent.regrid(even_cuts(times, BASE_CELLS))
+        if not descent.sums.is_finite:
+            raise self._impossible_step(descent.point)
+        yield from self._pilot()
+
+        self.seasons = seasons = Seasons(descent, self._usual_step())
+        for attached in self.later_terms:
+            if isinstance(attached.term, Cycle):
+                descent.point = descent.point.with_term(len(descent.point.terms), attached)
+        for _ in range(MOST_CYCLES + 2):
+            if not seasons.search("pilot"):
+                break
+            yield from self._pilot()
+
+        self._refine_for_roughness(times)
+        descent.step("grow")
+        yield True
+        if self._has_units():
+            for _ in range(3):
+                descent.step("grow" if self._refine_for_units() else "revise")
+                if not self._refine_for_units(check_only=True):
+                    break
+            while seasons.prune():
+                descent.step("grow")
+            if seasons.search("settle"):
+                descent.step("revise")
+                descent.step("revise")
+            if self._locate_jumps():
+                descent.step("grow")
+            yield True
+        if self._set_outliers_aside():
+            descent.step("revise")
+        moved = descent.step("explore")
+        if self._locate_jumps():
+            moved = np.inf
+        if moved > 0.3:
+            yield from self._settle()
+
+    def _pilot(self) -> Iterator[bool]:
+        """Rough curves, which are cheap and can follow anything, bring the fit near its optimum."""
+        descent, data = self.descent, self.data
+        for _ in range(_MOST_ROUNDS * (3 if data.floor else 1)):
+            moved = descent.step("pilot")
+            yield True
+            if data.floor > 1e-3 * getattr(self, "spread", 0):
+                if moved < 3:
+                    data.floor /= 3
+                    descent.measure(descent.point)
+            elif moved < 3:
+                return
+
+    def _settle(self) -> Iterator[bool]:
+        if not self.descent.fits:
+            self.descent.measure(self.descent.point)
+        for _ in range(_MOST_ROUNDS):
+            if self.descent.step("settle") < (0.3 if self.descent.fits else 1e-3):
+                return
+            yield True
+
+    def _fit_levels(self) -> None:
+        """With the shapes held, levels and constants get their maximum likelihood from unclipped residuals."""
+        descent = self.descent
+        self.data.clip = NO_CLIP
+        point, sums = levels.maximise(self.data, descent.point, 0.05, pull=descent.leverage.sum(axis=1))
+        descent.shaped = descent.quadratic()
+        descent.point, descent.sums = point, self.data.calibrate(point, sums)
+        self._check_noise(sums.log_prob / self.data.grid.counts.sum())
+
+    def _has_units(self) -> bool:
+        return any(unit.kind != "trend" for fit in self.descent.fits for unit in fit.best.units)
+
+    def _usual_step(self) -> float:
+        steps = next(iter(self.source))
+        gaps = np.diff(steps.t)
+        gaps = gaps[gaps > 0] if (gaps > 0).any() else np.diff(self.data.grid.nodes)
+        usual = float(np.median(gaps))
+        # Uneven times resolve more than their usual step suggests, and bins of that length would blur it.
+        return usual if np.mean(np.abs(gaps / usual - 1) < 0.01) > 0.5 else usual / 2
+
+    def _refine_for_roughness(self, times: Any) -> None:
+        descent = self.descent
+        while (cells := len(self.data.grid)) < min(_MOST_CELLS / 2, len(times) / 1.5):
+            if max(fit.weights for fit in descent.fits) < cells / 4:
+                return
+            descent.regrid(even_cuts(times, min(4 * cells, _MOST_CELLS)))
+            if len(self.data.grid) == cells:
+                return
+            descent.step("pilot")
+
+    def _refine_for_units(self, check_only: bool = False) -> bool:
+        """Divides the cells under units that are too narrow for them."""
+        grid, cuts = self.data.grid, []
+        for unit in (unit for fit in self.descent.fits for unit in fit.best.units if unit.kind not in WIDTHLESS):
+            cell = grid.cell(unit.position)
+            if unit.width < 2 * grid.widths[cell] and grid.counts[cell] > 6:
+                cuts.append(grid.time(unit.position + min(unit.width, grid.widths[cell]) * np.linspace(-4, 4, 33)))
+        if cuts and not check_only:
+            self.descent.regrid(np.concatenate([grid.edges[1:-1], *cuts]))
+        return bool(cuts)
+
+    def _locate_jumps(self) -> bool:
+        descent = self.descent
+        found = [jump for fit in descent.fits for jump in jumps.locate(self.data, descent.point, descent.sums, fit)]
+        if found:
+            descent.regrid(np.concatenate([self.data.grid.edges[1:-1], *(jump.cuts for jump in found)]), found)
+        return bool(found)
+
+    def _set_outliers_aside(self) -> bool:
+        descent, data = self.descent, self.data
+        if self.source.whole or descent.sums.far == 0:
+            return False
+        found: list[tuple[Chunk, Any]] = []
+
+        def visit(chunk: Chunk, rows: Rows) -> None:
+            far = np.flatnonzero(rows["squared_residuals"] > OUTLIER**2)
+            found.append((chunk, far))
+            self.outliers += zip(
+                chunk.steps.take(far).time(1.0).tolist(), np.sqrt(rows["squared_residuals"][far]).tolist()
+            )
+
+        data.revisit(descent.point, visit)
+        for chunk, far in found:
+            if len(far):
+                data.exclude(chunk, far)
+        descent.regrid(data.grid.edges[1:-1])
+        return True
+
+    def _check_noise(self, log_prob: float) -> None:
+        resolution = 8 * np.spacing(np.nanmax(np.abs(self.sample.y), axis=0))
+        if self.data.continuous and log_prob > -np.log(resolution).sum():
+            raise FitError(
+                f"{type(self.model).__name__} follows the values exactly, so there is no noise to estimate. "
+                "Use more data, or fix more of the parameters."
+            )
+
+    def _impossible_step(self, point: Point) -> FitError:
+        """An error that names the first step with no finite likelihood."""
+        name = type(self.model).__name__
+        point = replace(point, values=np.broadcast_to(point.values[:, :1], (len(point.values), len(self.data.grid))))
+        for chunk, outputs in self.data.evaluate(point, self.data.chunks()):
+            rows = outputs["rows"]
+            bad = np.flatnonzero(~np.isfinite(rows["log_prob"] + np.sum(rows["score"], axis=0)))
+            if len(bad):
+                return FitError(self.model.explain_impossible(chunk.steps.take(bad[:1])))
+        return FitError(f"{name} has no finite likelihood on these data. Check the values, or try another model.")

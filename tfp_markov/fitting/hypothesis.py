@@ -1,0 +1,100 @@
+"""One way of describing a curve: the scale on which its parts add up, a warp of time, and its grown units."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.special import expit
+
+from ..parameters import Array
+from .grid import Grid
+from .growth import Growth
+from .problem import Assessment, Problem, Side
+from .smooth import Smoother
+from .units import Unit
+from .warp import Warp
+
+# A smoother serves until some cell's information has changed by this factor's logarithm.
+_DRIFT = 0.2
+
+
+@dataclass(eq=False)
+class Local:
+    """What a data pass says about one curve, given everything else: all per cell but the dispersion."""
+
+    grid: Grid
+    values: Array
+    score: Array
+    information: Array
+    dispersion: float
+    side: Side
+
+
+@dataclass(frozen=True)
+class Link:
+    """From the scale on which parts add up to the unconstrained one. Without a `knee` they are the same.
+
+    With one, the parts of a positive parameter add up in the parameter itself, not in its logarithm. Below
+    exp(knee) this gives way to the logarithm again, so that the parameter stays positive.
+    """
+
+    knee: float | None = None
+
+    def latent(self, values: Array) -> Array:
+        if self.knee is None:
+            return values
+        scaled = np.exp(np.clip(values - self.knee, -30, 30))
+        return scaled + np.log(-np.expm1(-scaled))
+
+    def values(self, latent: Array) -> Array:
+        return latent if self.knee is None else self.knee + np.log(np.logaddexp(0, np.maximum(latent, -30)))
+
+    def slope(self, latent: Array) -> Array:
+        if self.knee is None:
+            return np.ones_like(latent)
+        latent = np.maximum(latent, -30)
+        return expit(latent) / np.logaddexp(0, latent)
+
+
+@dataclass(eq=False)
+class Hypothesis:
+    """`state` and `merit` (the evidence less all costs) are those of the last call to `search`."""
+
+    link: Link = Link()
+    warp: Warp | None = None
+    units: tuple[Unit, ...] = ()
+    merit: float = 0.0
+    state: Assessment = field(default=None)  # type: ignore[arg-type]
+    _smoother: tuple[Grid, Smoother] | None = None
+
+    def problem(self, local: Local, side: Side) -> Problem:
+        latent = self.link.latent(local.values)
+        slope = self.link.slope(latent)
+        information, score = local.information * slope**2, local.score * slope
+        smoother = self._smoother[1] if self._smoother and self._smoother[0] is local.grid else None
+        if smoother is None or np.abs(np.log(information / smoother.information)).max() > _DRIFT:
+            u = local.grid.u if self.warp is None else self.warp(local.grid.u)
+            smoother = Smoother(u, information, latent + score / information)
+            self._smoother = local.grid, smoother
+        cross = side.cross * (slope * np.sqrt(smoother.information / information))[:, None]
+        return Problem(local.grid, smoother, latent, score, local.dispersion, Side(cross, side.gram, side.score))
+
+    def search(self, local: Local, side: Side, effort: str) -> Problem:
+        """Reassesses the units; with effort "revise" also moves and prunes them, and with "grow" adds more."""
+        problem = self.problem(local, side)
+        if effort == "pilot":
+            self.state = problem.assess(self.units, rough_only=True)
+            return problem
+        growth = Growth(problem, self.units)
+        if effort in ("revise", "grow"):
+            growth.revise()
+        if effort == "grow":
+            growth.grow()
+        self.state, self.units = growth.state, growth.state.units
+        # The level's prior is flat on the unconstrained scale, whatever the link.
+        jacobian = np.log(problem.information.sum() / local.information.sum()) / 2
+        self.merit = Growth.merit(self.state) + jacobian - (self.warp.cost if self.warp else 0.0)
+        return problem
+
+    def forget(self) -> None:
+        """Drops the smoother, whose range of amplitudes came from a curve that has since changed much."""
+        self._smoother = None

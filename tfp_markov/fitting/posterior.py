@@ -1,0 +1,220 @@
+"""Turns the search for a curve into an estimate: its band, its course beyond the data, and what was found in it."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.special import chdtrc
+
+from ..curves.estimate import Estimate, Finding, Jump
+from ..parameters import Array
+from .curve_fit import Candidate, CurveFit
+from .grid import Grid
+from .growth import alternatives
+from .hypothesis import Hypothesis, Local
+from .problem import Solution, inverse_root
+from .units import Unit
+
+# Distances beyond the data, in spans of the data, at which the table goes on.
+_BEYOND = np.geomspace(1e-5, 30, 48)
+_LASTING = ("step", "ramp", "bend", "kink", "trend")
+
+
+def estimate_curve(fit: CurveFit, local: Local, shared: int, whole_steps: bool) -> tuple[Estimate, Array]:
+    """The curve's table, and the factor of the side's error in the same columns. The last `shared` of the side lead.
+
+    `whole_steps` says that a step saw the curve all along its length, not only at its start.
+    """
+    grid, values = local.grid, local.values.copy()
+    candidates = []
+    for candidate in fit.candidates:
+        problem = candidate.hypothesis.problem(local, local.side)
+        candidates.append(
+            replace(candidate, solution=Solution(problem, candidate.solution.units, candidate.solution.setting))
+        )
+    mean = sum(c.share * c.values for c in candidates)
+    errors = [_error(c) for c in candidates]
+    variance = sum(c.share * (np.square(f).sum(axis=1) + sd**2) for c, (f, sd, _) in zip(candidates, errors))
+
+    # One candidate lends the correlations: a supple one, which errs towards wider simultaneous bands.
+    order = np.argsort([c.solution.setting.weights for c in candidates])
+    chosen = order[min(np.searchsorted(np.cumsum([candidates[i].share for i in order]), 0.75), len(order) - 1)]
+    solution, (factor, rough_sd, rough_correlation) = candidates[chosen].solution, errors[chosen]
+    sides = len(local.side.score)
+    own, by_side = factor[:, : factor.shape[1] - sides], factor[:, factor.shape[1] - sides :]
+    own_variance = np.square(own).sum(axis=1) + rough_sd**2
+    stretch = np.sqrt(np.maximum(variance - np.square(by_side).sum(axis=1), own_variance / 4) / own_variance)
+    disagreement = [np.sqrt(c.share) * (c.values - mean) for c in candidates]
+
+    findings: list[Finding] = []
+    for hypothesis in fit.hypotheses:
+        mine = [c for c in candidates if c.hypothesis is hypothesis]
+        share, typical = sum(c.share for c in mine), max(mine, key=lambda c: c.share)
+        if share > 0.1:
+            shift, columns = _average_units(typical)
+            values += share * shift
+            disagreement += list(np.sqrt(share) * columns.T)
+        if hypothesis is fit.best:
+            findings = [_finding(unit, typical, grid) for unit in typical.solution.units]
+            leading = typical
+
+    rotation = np.roll(np.arange(sides), shared)
+    factor = np.column_stack([by_side[:, rotation], own * stretch[:, None], _principal(np.array(disagreement).T)])
+    side_factor = np.zeros((sides, factor.shape[1]))
+    side_factor[:, :sides] = np.sqrt(local.dispersion) * solution.root[solution.own :, solution.own :][:, rotation]
+    estimate = Estimate(grid.nodes, values, factor, shared, rough_sd * stretch, rough_correlation)
+    estimate.findings = sorted(findings, key=lambda finding: finding.time)
+    estimate.jumps = [
+        replace(unit.jump, size=f.after - f.before) for unit, f in zip(leading.solution.units, findings) if unit.jump
+    ]
+    estimate.effective_weights = fit.weights
+    if whole_steps and estimate.jumps:
+        estimate = _hold_over_steps(estimate, grid)
+    return _extend(estimate, leading, local), side_factor
+
+
+def _error(candidate: Candidate) -> tuple[Array, Array, Array]:
+    """The factor, and the rough chain's standard deviation and correlation, on the unconstrained scale."""
+    solution, setting = candidate.solution, candidate.solution.setting
+    scale = candidate.hypothesis.link.slope(solution.curve) * np.sqrt(solution.problem.dispersion)
+    sd, correlation = setting.chain() if setting.chain else (np.zeros(len(scale)), np.zeros(len(scale) - 1))
+    return np.hstack([setting.factor, solution.directions @ solution.root]) * scale[:, None], sd * scale, correlation
+
+
+def _principal(columns: Array, most: int = 24) -> Array:
+    """Fewer columns with nearly the same outer product."""
+    if columns.shape[1] <= most:
+        return columns
+    return columns @ np.linalg.eigh(columns.T @ columns)[1][:, -most:]
+
+
+def _average_units(candidate: Candidate) -> tuple[Array, Array]:
+    """The change from averaging each unit over its kind, position and width, and a factor of the variance it adds."""
+    solution = candidate.solution
+    problem, units = solution.problem, solution.units
+    shift, columns = np.zeros(len(problem.grid)), [np.zeros((len(problem.grid), 0))]
+    for number, unit in enumerate(units):
+        if unit.kind == "trend":
+            continue
+        rest = Solution(problem, units[:number] + units[number + 1 :], solution.setting)
+        options = alternatives(unit, rest)
+        log_masses = np.concatenate([option.log_masses for option in options])
+        shapes = np.concatenate([option.shapes * option.weights[:, None] for option in options])
+        likely = np.argsort(-log_masses)[:40]
+        masses = np.exp(log_masses[likely] - log_masses.max())
+        masses /= masses.sum()
+        mean = masses @ shapes[likely]
+        present = problem.column(unit)
+        present = present * rest.gains(present[None])[1]
+        spread = _principal((shapes[likely] - mean).T * np.sqrt(masses), 5)
+        left = rest.leftover(np.column_stack([mean - present, spread]))
+        shift += left[:, 0]
+        columns.append(left[:, 1:])
+    link = candidate.hypothesis.link
+    change = link.values(solution.curve + shift) - candidate.values
+    return change, np.hstack(columns) * link.slope(solution.curve)[:, None]
+
+
+def _finding(unit: Unit, candidate: Candidate, grid: Grid) -> Finding:
+    solution = candidate.solution
+    weight, column = solution.weights[1 + solution.units.index(unit)], unit.column(grid)
+    without = np.interp(unit.position, grid.u, solution.curve - weight * column)
+    if unit.kind == "trend":
+        levels = solution.curve[[0, -1]]
+    elif unit.kind == "kink":
+        end = -1 if unit.width > 0 else 0
+        levels = np.array([without, solution.curve[end]])[:: 1 if end else -1]
+    else:
+        levels = without + weight * np.array([1.0, 0.0] if unit.kind == "rise" else [0.0, 1.0])
+    if unit.jump:
+        times = np.interp([0.5, 0.025, 0.975], unit.jump.passed, unit.jump.times)
+    else:
+        times = grid.time(np.clip(unit.position + 2 * unit.spread[0] * np.array([0, -1, 1]), 0, 1))
+    before, after = candidate.hypothesis.link.values(levels)
+    kind = "ramp" if unit.kind == "bend" else unit.kind
+    width = unit.width * grid.length if kind != "step" else 0.0
+    return Finding(kind, float(times[0]), float(times[1]), float(times[2]), width, float(before), float(after))
+
+
+def _with_rows(estimate: Estimate, rows: Array, knots: Array) -> Estimate:
+    """The table with its rows repeated as `rows` says, at new knots."""
+    correlation = np.where(np.diff(rows) > 0, np.append(estimate.rough_correlation, 1.0)[rows[:-1]], 1.0)
+    tables = {name: getattr(estimate, name)[rows] for name in ("values", "factor", "rough_sd")}
+    return replace(estimate, knots=knots, rough_correlation=correlation, **tables)
+
+
+def _hold_over_steps(estimate: Estimate, grid: Grid) -> Estimate:
+    """Around a jump, makes the curve keep each step's value from that step's start to its end."""
+    near = np.any([(grid.nodes >= jump.times[0]) & (grid.nodes <= jump.times[-1]) for jump in estimate.jumps], axis=0)
+    near &= grid.counts <= 2 * grid.counts[near].min(initial=grid.counts.max())
+    near[[0, -1]] = False
+    rows = np.repeat(np.arange(len(grid)), 1 + near)
+    knots, first = grid.nodes[rows], np.flatnonzero(np.diff(rows) == 0)
+    gaps = np.diff(grid.nodes)
+    knots[first] = grid.edges[:-1][near] - 1e-3 * gaps[near[1:]]
+    knots[first + 1] = grid.edges[1:][near] - 2e-3 * gaps[near[:-1]]
+    if (np.diff(knots) <= 0).any():
+        return estimate
+    held = _with_rows(estimate, rows, knots)
+    held.jumps = []
+    for jump in estimate.jumps:
+        passed = jump.probability(grid.nodes)[rows]
+        window = slice(max(np.searchsorted(passed, 0, "right") - 1, 0), np.searchsorted(passed, 1) + 1)
+        held.jumps.append(Jump(jump.size, knots[window], passed[window]))
+    return held
+
+
+def _extend(estimate: Estimate, candidate: Candidate, local: Local) -> Estimate:
+    """Continues the table on both sides. Lasting changes stay, the rest reverts, and the band widens."""
+    grid, solution, link = local.grid, candidate.solution, candidate.hypothesis.link
+    share, setting = grid.widths / grid.widths.sum(), solution.setting
+    lasting = np.zeros(len(grid))
+    for unit, weight in zip(solution.units, solution.weights[1:]):
+        lasting += weight * unit.column(grid) if unit.kind in _LASTING else 0.0
+    settled = link.values(lasting + share @ (solution.curve - lasting))
+    passing = candidate.values - settled
+    passing_variance = share @ (passing**2 + estimate.rough_sd.mean() ** 2)
+    lasting_variance = share @ (settled - share @ settled) ** 2 + local.dispersion / local.information.sum()
+    # The time over which the passing part forgets, from how fast the prior lets it move.
+    rate = setting.variance * local.dispersion * share @ link.slope(solution.curve) ** 2 / setting.length
+    memory = passing_variance / rate if setting.chain and rate > 0 else min(setting.length, 2 / (1 + setting.weights))
+    memory = float(np.clip(memory, 1e-4, 1.0))
+    extra = np.sqrt(-passing_variance * np.expm1(-2 * _BEYOND / memory) - lasting_variance * 2 * np.expm1(-2 * _BEYOND))
+
+    count, size = len(_BEYOND), len(estimate.knots)
+    distances = grid.length * _BEYOND + np.abs(np.spacing(grid.edges[-1])) * np.arange(1, count + 1) * 4
+    knots = np.concatenate([grid.edges[0] - distances[::-1], estimate.knots, grid.edges[-1] + distances])
+    extended = _with_rows(estimate, np.clip(np.arange(-count, size + count), 0, size - 1), knots)
+    slopes = grid.slopes(local.values)
+    for end, rows in ((0, slice(count - 1, None, -1)), (-1, slice(-count, None))):
+        to_edge = slopes[end] * (grid.edges[end] - grid.nodes[end])
+        extended.values[rows] += to_edge + passing[end] * np.expm1(-_BEYOND / memory)
+        sd = np.append(estimate.rough_sd[end], np.hypot(estimate.rough_sd[end], extra))
+        kept = np.exp(-np.diff(_BEYOND, prepend=0) / memory) * passing_variance + lasting_variance
+        extended.rough_sd[rows] = sd[1:]
+        extended.rough_correlation[rows] = sd[:-1] / sd[1:] * kept / (passing_variance + lasting_variance)
+    return extended
+
+
+def p_constant(local: Local, best: Hypothesis, flat_merit: float) -> float:
+    """The p-value of "this curve is constant in time".
+
+    Nine tenths of the test's level go to Neyman's smooth tests of 1, 2, 4, ... cosines, joined by the Cauchy rule
+    of Liu and Xie (2020). The rest goes to the evidence for grown units, whose reciprocal bounds a p-value.
+    """
+    information = local.information
+    position = (np.cumsum(information) - information / 2) / information.sum()
+    count = int(np.clip(min(len(position) / 3, local.grid.counts.sum() / 10), 1, 64))
+    basis = np.cos(np.pi * np.outer(position, np.arange(count + 1))) * np.sqrt(information)[:, None]
+    centred = local.values - information @ local.values / information.sum()
+    response = (local.score + information * centred) / np.sqrt(information * local.dispersion)
+    side = local.side.essential(information)
+    overlap = (basis / np.sqrt(information)[:, None]).T @ side.cross
+    shifted = side.score + centred @ side.cross
+    gram = basis.T @ basis - overlap @ overlap.T
+    scores = basis.T @ response - overlap @ shifted / np.sqrt(local.dispersion)
+    statistics = np.cumsum(np.square(scores @ inverse_root(gram))[1:])
+    sizes = 2 ** np.arange(int(np.log2(count)) + 1)
+    p_values = np.clip(chdtrc(sizes, statistics[sizes - 1]), 1e-300, 1 - 1e-3)
+    smooth = np.arctan2(1, np.mean(1 / np.tan(np.pi * p_values))) / np.pi
+    grown = any(unit.kind != "trend" for unit in best.units)
+    return float(min(smooth / 0.9, np.exp(min(flat_merit - best.merit, 0)) * 10 if grown else 1.0, 1.0))

@@ -1,0 +1,224 @@
+"""The small problem: a weighted linear model for one curve, whose size does not depend on the data's.
+
+Near the current curve, the log-likelihood is (bᵀ f - fᵀ W f / 2) / dispersion, with W the information per cell.
+The curve f is a level, plus grown units, plus a smooth part. Side columns are everything else that is learned with it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg.lapack import dtrtri
+
+from ..parameters import Array
+from .grid import Grid
+from .smooth import TIERS, Family, Setting, Smoother
+from .units import Unit
+
+# Beyond this many effective weights, only a rough curve can follow the data.
+_ONLY_ROUGH = 300
+
+
+@dataclass(eq=False)
+class Side:
+    """Other unknowns, as steps from where they stand: their information with each cell and each other, and score."""
+
+    cross: Array
+    gram: Array
+    score: Array
+
+    def select(self, kept: Array) -> "Side":
+        return Side(self.cross[:, kept], self.gram[np.ix_(kept, kept)], self.score[kept])
+
+    def essential(self, information: Array) -> "Side":
+        """The few combinations that a slow change of the curve could be mistaken for."""
+        if not len(self.score):
+            return self
+        whiten = inverse_root(self.gram)
+        cross = self.cross @ whiten
+        starts = np.unique(np.linspace(0, len(information), 96, endpoint=False).astype(int))
+        coarse = np.add.reduceat(cross, starts) / np.sqrt(np.add.reduceat(information, starts))[:, None]
+        overlap, directions = np.linalg.eigh(coarse.T @ coarse)
+        directions = directions[:, overlap > 0.1][:, -8:]
+        return Side(cross @ directions, np.eye(directions.shape[1]), self.score @ whiten @ directions)
+
+
+def cholesky(matrices: Array) -> Array:
+    """Cholesky factors, with just enough added to the diagonal where rounding has cost definiteness."""
+    for jitter in (0.0, 1e-10, 1e-7, 1e-4, 1e-2, 1.0):
+        try:
+            diagonal = np.abs(np.diagonal(matrices, axis1=-2, axis2=-1))[..., None] + 1e-300
+            return np.linalg.cholesky(matrices + jitter * diagonal * np.eye(matrices.shape[-1]) if jitter else matrices)
+        except np.linalg.LinAlgError:
+            continue
+    values, vectors = np.linalg.eigh(matrices)
+    values = np.maximum(np.abs(values), 1e-12 * np.abs(values).max(axis=-1, keepdims=True) + 1e-300)
+    return np.linalg.cholesky(vectors * values[..., None, :] @ np.swapaxes(vectors, -1, -2))
+
+
+def inverse_root(matrix: Array) -> Array:
+    """The upper triangular R with R Rᵀ = matrix⁻¹."""
+    return dtrtri(cholesky(matrix), lower=1)[0].T if len(matrix) else matrix
+
+
+@dataclass(eq=False)
+class Assessment:
+    """The evidence for a set of units, and how probable each setting of the smoothness then is."""
+
+    units: tuple[Unit, ...]
+    evidence: float
+    smoother: Smoother
+    families: list[Family]
+    probabilities: Array
+
+    @property
+    def merit(self) -> float:
+        return self.evidence - sum(unit.cost for unit in self.units)
+
+    @cached_property
+    def weights(self) -> Array:
+        return np.concatenate([family.weights for family in self.families])
+
+    def setting(self, number: int) -> Setting:
+        for family in self.families:
+            if number < len(family.baseline):
+                break
+            number -= len(family.baseline)
+        return family.setting(number)
+
+    @cached_property
+    def best(self) -> Setting:
+        return self.setting(int(self.probabilities.argmax()))
+
+    def representatives(self, count: int) -> list[tuple[float, Setting]]:
+        """Settings at even quantiles of wiggliness, stiffest first, with their shares."""
+        order = np.argsort(self.weights)
+        ranks = np.searchsorted(np.cumsum(self.probabilities[order]), (np.arange(count) + 0.5) / count)
+        return [
+            (times / count, self.setting(order[rank])) for rank, times in zip(*np.unique(ranks, return_counts=True))
+        ]
+
+
+class Problem:
+    """One curve's quadratic model around `current`, whose `score` per cell is given."""
+
+    def __init__(
+        self, grid: Grid, smoother: Smoother, current: Array, score: Array, dispersion: float, side: Side
+    ) -> None:
+        self.grid, self.smoother, self.dispersion, self.side = grid, smoother, dispersion, side
+        self.information = information = smoother.information
+        # Without its mean, a curve far from zero keeps its precision.
+        self.centre = information @ current / information.sum()
+        centred = current - self.centre
+        self.linear = score + information * centred
+        self.side_linear = side.score + centred @ side.cross
+        self._at_current = self.linear @ centred - information @ centred**2 / 2
+        self._columns: dict[Unit, Array] = {}
+
+    def column(self, unit: Unit) -> Array:
+        if unit not in self._columns:
+            self._columns[unit] = unit.column(self.grid)
+        return self._columns[unit]
+
+    def system(self, units: Sequence[Unit]) -> tuple[Array, Array, Array]:
+        """The level's and the units' columns; the information of all unknowns and of b with each cell; their Gram."""
+        shapes = np.stack([np.ones(len(self.grid)), *map(self.column, units)], axis=1)
+        own = shapes.shape[1]
+        weighted = np.column_stack([shapes * self.information[:, None], self.side.cross, self.linear])
+        gram = np.zeros((weighted.shape[1],) * 2)
+        gram[:own] = shapes.T @ weighted
+        gram[own:, :own] = gram[:own, own:].T
+        gram[own:-1, own:-1] = self.side.gram
+        gram[own:-1, -1] = gram[-1, own:-1] = self.side_linear
+        gram[range(1, own), range(1, own)] += [self.dispersion / unit.size**2 for unit in units]
+        return shapes, weighted, gram
+
+    def assess(self, units: Sequence[Unit], rough_only: bool = False) -> Assessment:
+        """The log evidence, relative to the log-likelihood of the current curve, summed over all smoothness."""
+        _, weighted, gram = self.system(units)
+        log_prior = sum(np.log(self.dispersion / unit.size**2) for unit in units) / 2
+
+        def evidences(families: list[Family]) -> Array:
+            reduced = gram - np.concatenate([family.reduce(weighted) for family in families])
+            # With a huge last entry the factor exists, and its last row solves for b along the way.
+            explained = -reduced[:, -1, -1]
+            reduced[:, -1, -1] = 1e250
+            factor = cholesky(reduced)
+            explained += np.square(factor[:, -1, :-1]).sum(axis=1)
+            volume = np.log(np.diagonal(factor, axis1=1, axis2=2)[:, :-1]).sum(axis=1)
+            baseline = np.concatenate([family.baseline for family in families])
+            return baseline + (explained / 2 - self._at_current) / self.dispersion - volume + log_prior
+
+        smoother = self.smoother
+        survey = smoother.survey
+        best = int(evidences([survey]).argmax())
+        families: list[Family] = [smoother.flat, smoother.rough(survey.roughness[best])]
+        weights = survey.weights[best]
+        if not rough_only and (weights < _ONLY_ROUGH or weights > 0.6 * len(self.grid)):
+            needed = [n for n, tier in enumerate(TIERS) if weights >= tier.needed_from]
+            families += [smoother.tier(number) for number in needed]
+        log_evidences = evidences(families)
+        probabilities = np.exp(log_evidences - log_evidences.max())
+        total = probabilities.sum()
+        return Assessment(
+            tuple(units), float(log_evidences.max() + np.log(total)), smoother, families, probabilities / total
+        )
+
+
+class Solution:
+    """The posterior under one setting of the smoothness. Unknowns are ordered: level, units, side."""
+
+    def __init__(self, problem: Problem, units: Sequence[Unit], setting: Setting) -> None:
+        self.problem, self.units, self.setting = problem, tuple(units), setting
+        shapes, weighted, gram = problem.system(units)
+        self.own = shapes.shape[1]
+        smoothed = setting.solve(weighted)
+        reduced = gram - weighted.T @ smoothed
+        self.root = inverse_root(reduced[:-1, :-1])
+        self.weights = self.root @ (self.root.T @ reduced[:-1, -1])
+        # How the curve moves with each unknown, once the smooth part has adapted.
+        self.directions = -smoothed[:, :-1]
+        self.directions[:, : self.own] += shapes
+        self.smooth = smoothed[:, -1] - smoothed[:, :-1] @ self.weights
+        self.curve = problem.centre + self.smooth + shapes @ self.weights[: self.own]
+        self._unexplained = weighted[:, :-1] - problem.information[:, None] * smoothed[:, :-1]
+
+    @cached_property
+    def residual(self) -> Array:
+        """The score per cell that the solution leaves."""
+        problem = self.problem
+        fitted = problem.information * (self.curve - problem.centre) + problem.side.cross @ self.weights[self.own :]
+        return problem.linear - fitted
+
+    @cached_property
+    def _projector(self) -> Array:
+        return self._unexplained @ self.root
+
+    def gains(self, candidates: Array) -> tuple[Array, Array, Array]:
+        """For candidate units (candidates, cells): the evidence that each would add, its weight, and its information.
+
+        Each is judged under a prior as wide as its own weight, or its standard error if that is larger.
+        """
+        weighted = candidates * self.problem.information
+        plain = np.einsum("ij,ij->i", weighted, candidates)
+        information = plain - self.setting.quadratic(weighted.T) - np.square(candidates @ self._projector).sum(axis=1)
+        information = np.maximum(information, 1e-9 * plain + 1e-300)
+        score = candidates @ self.residual
+        return prior_gain(score**2 / information / self.problem.dispersion), score / information, information
+
+    def leverage(self) -> Array:
+        """Each cell's share of the effective number of weights."""
+        variance = np.square(np.hstack([self.setting.factor, self.directions @ self.root])).sum(axis=1)
+        return self.problem.information * (variance + (self.setting.chain()[0] ** 2 if self.setting.chain else 0.0))
+
+    def leftover(self, shapes: Array) -> Array:
+        """What remains of `shapes` (cells, count) once the rest of the model has adapted to them."""
+        adapted = self.setting.solve(shapes * self.problem.information[:, None])
+        return shapes - adapted - self.directions @ (self.root @ (self._projector.T @ shapes))
+
+
+def prior_gain(squared_z: Array) -> Array:
+    """The log Bayes factor of one weight with this squared z-score, under a Normal prior as wide as its estimate."""
+    width = np.maximum(squared_z, 4.0)
+    return (squared_z * width / (1 + width) - np.log1p(width)) / 2

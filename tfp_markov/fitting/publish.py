@@ -1,0 +1,130 @@
+"""Writes where a fit stands into the model's curves, with the uncertainty of everything that was learned."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..curves.estimate import Estimate, Finding
+from ..curves.terms import Cycle
+from ..errors import FitError
+from ..parameters import Array
+from . import cycles
+from .descent import Descent
+from .posterior import estimate_curve, p_constant
+from .problem import inverse_root
+from .report import FitReport
+from .seasons import Seasons
+
+# With this much information added, the standard deviation of a bounded level is at most 10.
+_LEAST_INFORMATION = 0.01
+
+
+def publish(descent: Descent, seasons: Seasons | None) -> FitReport:
+    data, point = descent.data, descent.point
+    slots, steps = data.slots, int(data.grid.counts.sum())
+    quadratic = descent.shaped or descent.quadratic()
+    dispersion = quadratic.sums.dispersion
+    owners = np.append(np.arange(len(slots)), point.owners)
+    shared = int((~descent.varying).sum())
+    weights = {fit.slot: fit.weights for fit in descent.fits if fit.candidates}
+    estimates: dict[int, Estimate] = {}
+    complexity = len(slots) * np.log(steps) / 2
+
+    # Constants and lines get their error from the joint information, with each curve's level left free.
+    members = quadratic.members(None)
+    side = quadratic.side(None, members, _LEAST_INFORMATION)
+    if shared:
+        side = quadratic.with_wiggles(None, members, side, weights)
+    root = inverse_root(side.gram)[-len(members) :]
+    root = np.roll(root, shared, axis=1) * np.sqrt(dispersion[owners[members]])[:, None]
+    rows = dict(zip(members, root))
+
+    for fit in (fit for fit in descent.fits if fit.candidates):
+        slot, members = fit.slot, quadratic.members(fit.slot)
+        side = quadratic.side(slot, members, _LEAST_INFORMATION)
+        plain = quadratic.local(slot, quadratic.side(slot, members))
+        local = quadratic.local(slot, quadratic.with_wiggles(slot, members, side, weights))
+        # The side has already moved as far as it should, so only its uncertainty enters.
+        local.side.score[:] = 0.0
+        estimate, side_factor = estimate_curve(fit, local, shared, data.anchor is not None)
+        estimate.values += point.values[slot].mean() - local.values.mean()
+        estimate.weight_factor = side_factor[-len(members) :][owners[members] == slot] if len(members) else side_factor
+        problem = fit.best.problem(plain, plain.side.essential(plain.information))
+        state = problem.assess(fit.best.units)
+        flat = problem.assess((), rough_only=True)
+        flat_merit = flat.evidence + np.log(flat.probabilities[0] + 1e-300)
+        merit = fit.best.merit - fit.best.state.evidence + state.evidence
+        estimate.p_constant = p_constant(plain, replace(fit.best, merit=merit), flat_merit)
+        if seasons and seasons.gains[slot] > 0:
+            estimate.p_constant = min(estimate.p_constant, float(10 * np.exp(-seasons.gains[slot])))
+        complexity += max(-merit - np.log(plain.information.sum()) / 2, 0.0) * plain.dispersion
+        estimates[slot] = estimate
+
+    for number in range(len(slots)):
+        if number not in estimates:
+            own = [rows[len(slots) + column] for column in np.flatnonzero(point.owners == number)]
+            width = shared if not own and not descent.varying[number] else root.shape[1]
+            estimates[number] = Estimate.constant(float(point.values[number, 0]), rows[number][:width])
+            estimates[number].shared = shared
+            estimates[number].weight_factor = np.reshape(own, (len(own), width))
+        complexity += _add_terms(estimates[number], descent, number, steps)
+        if number in descent.spreads:
+            complexity += _add_offsets(estimates[number], point.offsets[number], *descent.spreads[number])
+
+    for estimate, slot in zip((estimates[number] for number in range(len(slots))), slots):
+        if not all(np.isfinite(part).all() for part in (estimate.values, estimate.factor, estimate.weights)):
+            raise FitError(f"The data do not determine {slot.name}. Give it a fixed value, or try a simpler model.")
+    for curve in data.learned.values():
+        curve.estimates = tuple(estimates[number] for number, slot in enumerate(slots) if slot.curve is curve)
+    effective = sum(estimate.effective_weights for estimate in estimates.values())
+    return FitReport(steps, descent.sums.log_prob, float(effective), float(complexity))
+
+
+def _add_terms(estimate: Estimate, descent: Descent, slot: int, steps: int) -> float:
+    """Gives the estimate its terms and the findings about its cycles. Returns their cost in log evidence."""
+    point, length = descent.point, descent.data.grid.length
+    errors = np.square(estimate.weight_factor).sum(axis=1)
+    cost, parts = 0.0, [np.zeros(0)]
+    for (owner, term), columns in zip(point.terms, point.columns):
+        if owner != slot or not len(term.variances):
+            continue
+        weights = point.weights[columns]
+        error = errors[sum(map(len, parts)) :][: len(weights)]
+        free = (term.orders == 0) | (term.variances > 1e20)
+        share = np.where(free, 0.0, np.minimum(error / term.variances, 1.0))
+        estimate.effective_weights += float((1 - share).sum())
+        cost += (weights**2 / term.variances - np.log(share + 1e-300))[~free].sum() / 2 + free.sum() * np.log(steps) / 2
+        if isinstance(term, Cycle):
+            spread = 0.0
+            if term.shape is not None:
+                term, weights = cycles.retimed(term, weights, length)
+                spread = 2 * np.sqrt(error[-1]) * term.period
+            season = term.features(term.centre + term.period * np.linspace(0, 1, 200)).numpy() @ weights
+            level = float(np.median(point.values[slot]))
+            period = term.period
+            low, high = level + season.min(), level + season.max()
+            estimate.findings.append(Finding("cycle", period, period - spread, period + spread, 0.0, low, high))
+        if (
+            estimate.p_constant is not None
+            and (fitted := term.orders > 0).any()
+            and isinstance(term, Cycle)
+            and term.shape is None
+        ):
+            rows = estimate.weight_factor[sum(map(len, parts)) :][: len(weights)][fitted]
+            gain = (
+                np.sum(np.square(weights[fitted] @ inverse_root(rows @ rows.T))) / 2 + np.log(share + 1e-300).sum() / 2
+            )
+            estimate.p_constant = min(estimate.p_constant, float(10 * np.exp(-gain)))
+        estimate.terms.append(term)
+        parts.append(weights)
+    estimate.weights = np.concatenate(parts)
+    return float(cost)
+
+
+def _add_offsets(estimate: Estimate, offsets: Array, sd: Array, spread: float) -> float:
+    estimate.offsets, estimate.offset_sd, estimate.spread = offsets.copy(), sd, spread
+    # The shared curve is the mean of a population, of which the series are a sample.
+    estimate.factor = np.column_stack([estimate.factor, np.full(len(estimate.knots), spread / np.sqrt(len(offsets)))])
+    estimate.weight_factor = np.column_stack([estimate.weight_factor, np.zeros(len(estimate.weight_factor))])
+    estimate.effective_weights += float(np.sum(1 - (sd / spread) ** 2))
+    return float(np.sum((offsets / spread) ** 2 / 2 - np.log(sd / spread)))

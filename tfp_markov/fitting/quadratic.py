@@ -1,0 +1,109 @@
+"""The quadratic model of one data pass, in which the curves take turns to move before the next pass."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from ..parameters import Array
+from .grid import Grid
+from .hypothesis import Local
+from .levels import constraint_priors
+from .point import Point, Slot, Sums
+from .problem import Side
+
+# Added to the information of a bounded level, so that one the data hardly determine takes short steps.
+DAMPING = 2.0
+# A curve is solved together with at most this many levels of other varying curves.
+_MOST_NEIGHBOURS = 10
+
+
+class Quadratic:
+    """Holds a `point` that moves, and the score that the model predicts there."""
+
+    def __init__(self, grid: Grid, slots: list[Slot], varying: Array, point: Point, sums: Sums) -> None:
+        self.grid, self.slots, self.varying, self.sums, self.origin = grid, slots, varying, sums, point
+        self.point = replace(point, values=point.values.copy(), offsets=point.offsets.copy())
+        self.score, self.feature_score = sums.score.copy(), sums.feature_score.copy()
+        self.bounded = np.array([slot.curve.constraint.bounded for slot in slots])
+
+    def move_curve(self, slot: int, change: Array) -> None:
+        self.point.values[slot] += change
+        self.score -= self.sums.coupling(slot) * change
+        self.feature_score -= change @ self.sums.feature_cross[slot]
+
+    def move_side(self, members: Array, step: Array) -> None:
+        """Moves levels and weights, numbered in that order."""
+        slots = len(self.slots)
+        for slot, change in zip(members[members < slots], step[members < slots]):
+            self.move_curve(slot, np.full(len(self.grid), change))
+        weights = np.zeros(len(self.point.weights))
+        weights[members[members >= slots] - slots] = step[members >= slots]
+        if len(weights):
+            self.score -= self.sums.feature_cross @ weights
+            self.feature_score -= self.sums.feature_gram @ weights
+            self.point = replace(self.point, weights=self.point.weights + weights)
+
+    def members(self, slot: int | None) -> Array:
+        """What is solved together with a curve: weights, the levels of other curves, and last the constants."""
+        others = np.flatnonzero(self.varying & (np.arange(len(self.slots)) != slot))
+        if slot is not None and len(others) > _MOST_NEIGHBOURS:
+            others = others[np.argsort(-np.abs(self.sums.correlation[slot, others]))[:_MOST_NEIGHBOURS]]
+        weights = np.arange(len(self.point.weights))
+        if slot is not None and self.sums.pairs is None:
+            weights = weights[self.point.owners == slot]
+        return np.concatenate([len(self.slots) + weights, others, np.flatnonzero(~self.varying)])
+
+    def side(self, slot: int | None, members: Array, damping: float = DAMPING) -> Side:
+        """`members` under their priors, and their information with the cells of `slot`."""
+        point, sums = self.point, self.sums
+        centre, precision = constraint_priors(self.slots)
+        precision = np.concatenate([precision, sums.dispersion[point.owners] / point.variances])
+        distance = np.concatenate([point.values.mean(axis=1) - centre, point.weights])
+        score = np.concatenate([self.score.sum(axis=1), self.feature_score]) - precision * distance
+        ridge = np.concatenate([np.where(self.bounded, damping, 1e-300), np.zeros(len(point.weights))])
+        gram = sums.joint_information[np.ix_(members, members)] + np.diag((precision + ridge)[members])
+        if slot is None:
+            return Side(np.zeros((len(self.grid), len(members))), gram, score[members])
+        return Side(np.hstack([sums.coupling(slot).T, sums.feature_cross[slot]])[:, members], gram, score[members])
+
+    def local(self, slot: int, side: Side) -> Local:
+        information = self.sums.information[slot]
+        least = 1e-9 * np.median(information / self.grid.counts) + 1e-12 * information.mean() + 1e-290
+        dispersion = float(self.sums.dispersion[slot])
+        values, score = self.point.values[slot].copy(), self.score[slot].copy()
+        return Local(self.grid, values, score, np.maximum(information, least), dispersion, side)
+
+    def with_wiggles(self, slot: int | None, members: Array, side: Side, weights: dict[int, float]) -> Side:
+        """The side with, in front, as many free cosines for each coupled curve as that has effective `weights`.
+
+        They stand in for the other curves' uncertainty when the band of `slot`, or of the constants, is worked out.
+        """
+        sums, share = self.sums, (np.cumsum(self.grid.counts) - self.grid.counts / 2) / self.grid.counts.sum()
+        diagonal = np.diag(sums.total)
+        subjects = np.flatnonzero(~self.varying) if slot is None else [slot]
+        overlaps = [np.abs(sums.coupling(p)).sum(axis=1) / np.sqrt(diagonal * diagonal[p] + 1e-300) for p in subjects]
+        overlap = np.max(overlaps, axis=0)
+        coupled = [other for other in weights if other != slot and other in members and overlap[other] > 0.15]
+        sizes = {other: int(min(round(weights[other]) - 1, 120 / len(coupled), len(share) / 4)) for other in coupled}
+        bases = {
+            other: np.cos(np.pi * np.outer(share, np.arange(1, size + 1))) for other, size in sizes.items() if size > 0
+        }
+        if not bases:
+            return side
+        couplings = {other: sums.coupling(other) for other in bases}
+        among = np.block([[bases[p].T * couplings[p][q] @ bases[q] for q in bases] for p in bases])
+        between = np.vstack([bases[p].T @ self.side(p, members).cross for p in bases])
+        # A learned weight is held by its prior as well, by about a third of its information.
+        among += block_diag(*(0.3 * bases[p].T * couplings[p][p] @ bases[p] for p in bases))
+        cross = np.hstack([*(couplings[p][slot or 0][:, None] * basis for p, basis in bases.items()), side.cross])
+        return Side(
+            cross, np.block([[among, between], [between.T, side.gram]]), np.append(np.zeros(len(among)), side.score)
+        )
+
+    def expected(self) -> tuple[float, float]:
+        """The gain in log-likelihood that the model predicts from the moves so far, and their squared length."""
+        change, weights = self.point.values - self.origin.values, self.point.weights - self.origin.weights
+        before = np.vdot(self.sums.score, change) + self.sums.feature_score @ weights
+        after = np.vdot(self.score, change) + self.feature_score @ weights
+        return float(before + after) / 2, float(before - after)

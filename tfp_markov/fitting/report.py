@@ -1,0 +1,28 @@
+"""What a fit says about itself."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass
+class FitReport:
+    """`log_likelihood` is that of the `steps` used, in the data's own units. `complexity` is what their fit cost in
+    log evidence: the Laplace approximation for curves, and half the log of the number of steps for each level.
+
+    `stale` lists stretches that were left out as (first time, last time, steps). `outliers` lists single steps that
+    were left out as (time, size in standard deviations).
+    """
+
+    steps: int
+    log_likelihood: float
+    effective_weights: float
+    complexity: float
+    stale: list[tuple[float, float, int]] = field(default_factory=list)
+    outliers: list[tuple[float, float]] = field(default_factory=list)
+
+    @property
+    def evidence(self) -> float:
+        return self.log_likelihood - self.complexity
+
+    @property
+    def aic(self) -> float:
+        return 2 * (self.effective_weights - self.log_likelihood)

@@ -1,0 +1,166 @@
+"""Decides which cycles each varying curve has, and how many harmonics each needs."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ..curves.terms import Cycle
+from ..parameters import Array
+from . import cycles
+from .curve_fit import CurveFit
+from .cycles import Periodogram
+from .data_pass import Chunk, Rows
+from .descent import Descent
+from .point import Attached
+from .problem import Solution, prior_gain
+
+MOST_CYCLES = 5
+
+
+class Seasons:
+    """The search for cycles in one fit. `gains` holds the evidence that each slot's cycles brought."""
+
+    def __init__(self, descent: Descent, usual_step: float) -> None:
+        self.descent, self.usual_step = descent, usual_step
+        self.gains = np.zeros(len(descent.varying))
+        self.rejected: dict[int, list[float]] = {fit.slot: [] for fit in descent.fits}
+
+    def search(self, effort: str) -> bool:
+        """Adds the most promising cycle and missing harmonics to each curve. Returns whether anything was added."""
+        descent, grid = self.descent, self.descent.data.grid
+        periodograms = self._periodograms()
+        before, trials, extended = descent.point, [], False
+        point = before
+        for fit, periodogram in zip(descent.fits, periodograms):
+            variance = self._variance(fit)
+            taken = np.zeros(0)
+            own = [n for n, (slot, term) in enumerate(point.terms) if slot == fit.slot and isinstance(term, Cycle)]
+            for number in own:
+                term, weights = point.terms[number].term, point.weights[point.columns[number]]
+                assert isinstance(term, Cycle)
+                turns = grid.length / term.period
+                others = self._frequencies(point.terms, fit.slot, but=number)
+                harmonics = periodogram.harmonics(turns, term.harmonics, others, 3 if term.shape is None else 0)
+                if len(harmonics) > len(term.harmonics):
+                    wider, weights = cycles.with_harmonics(term, weights, harmonics, variance)
+                    point, extended = point.with_term(number, Attached(fit.slot, wider), weights), True
+            taken = self._frequencies(point.terms, fit.slot)
+            if len(own) < MOST_CYCLES and (found := periodogram.peak(np.append(taken, self.rejected[fit.slot]))):
+                harmonics = periodogram.harmonics(found, np.zeros(0, int), taken, 1)
+                if len(harmonics):
+                    variances = np.full(2 * len(harmonics), variance)
+                    cycle = Cycle(grid.length / found, float(grid.time(0.5)), harmonics, variances=variances)
+                    trials.append((fit, len(point.terms), found))
+                    point = point.with_term(len(point.terms), Attached(fit.slot, cycle))
+        if point is before:
+            return False
+        sums = descent.sums
+        descent.measure(point)
+        for fit, number, found in reversed(trials):
+            gain = self._gain(fit, number, effort) - cycles.cycle_cost(found)
+            if gain > 0:
+                self.gains[fit.slot] += gain
+                term = point.terms[number].term
+                assert isinstance(term, Cycle)
+                learned, weights = cycles.retimed(term, np.zeros(len(term.variances)), grid.length)
+                point, extended = point.with_term(number, Attached(fit.slot, learned), weights), True
+            else:
+                self.rejected[fit.slot].append(found)
+                point = point.with_term(number, None)
+        if not extended:
+            descent.point, descent.sums = before, sums
+            return False
+        if trials:
+            descent.measure(point)
+        for fit in descent.fits:
+            for hypothesis in fit.hypotheses:
+                hypothesis.forget()
+        return True
+
+    def prune(self) -> bool:
+        """Drops found cycles that no longer pay, now that units have grown. Returns whether any went."""
+        descent, point = self.descent, self.descent.point
+        for fit in descent.fits:
+            for number, (slot, term) in enumerate(point.terms):
+                if slot == fit.slot and isinstance(term, Cycle) and term.shape is not None:
+                    turns = descent.data.grid.length / term.period
+                    if turns < 100 and self._gain(fit, number, "settle") < cycles.cycle_cost(turns):
+                        self.rejected[slot].append(turns)
+                        self.drop(number)
+                        return True
+        return False
+
+    def drop(self, number: int) -> None:
+        """Removes a cycle, leaving its values at the nodes in the curve."""
+        descent, point = self.descent, self.descent.point
+        slot, term = point.terms[number]
+        values = point.values.copy()
+        values[slot] += term.features(descent.data.grid.nodes).numpy() @ point.weights[point.columns[number]]
+        self.gains[slot] = 0.0
+        descent.measure(replace(point, values=values).with_term(number, None))
+        for fit in descent.fits:
+            for hypothesis in fit.hypotheses:
+                hypothesis.forget()
+
+    def _frequencies(self, terms: tuple[Attached, ...], slot: int, but: int = -1) -> Array:
+        length = self.descent.data.grid.length
+        own = [term for n, (owner, term) in enumerate(terms) if owner == slot and n != but]
+        return np.concatenate([np.zeros(0), *(t.harmonics * length / t.period for t in own if isinstance(t, Cycle))])
+
+    def _variance(self, fit: CurveFit) -> float:
+        """A prior variance for new weights that is wide but proper, until it is tuned."""
+        descent = self.descent
+        per_step = descent.sums.total[fit.slot, fit.slot] / descent.data.grid.counts.sum()
+        return float(descent.sums.dispersion[fit.slot] / max(per_step, 1e-290) + descent.point.values[fit.slot].var())
+
+    def _periodograms(self) -> list[Periodogram]:
+        descent, grid = self.descent, self.descent.data.grid
+        periodograms = [Periodogram(grid, self.usual_step) for _ in descent.fits]
+        # A supple smooth part may have absorbed a cycle, so it is put back into the scores.
+        absorbed = [self._absorbed(fit) for fit in descent.fits]
+
+        def visit(chunk: Chunk, rows: Rows) -> None:
+            cell = chunk.tensors["cell"].numpy()
+            for fit, periodogram, smooth in zip(descent.fits, periodograms, absorbed):
+                scores = np.asarray(rows.information(fit.slot, fit.slot)) * smooth[cell] + np.asarray(
+                    rows.score(fit.slot)
+                )
+                periodogram.add(chunk.times, scores)
+
+        descent.data.revisit(descent.point, visit)
+        for fit, periodogram in zip(descent.fits, periodograms):
+            periodogram.finish(max(descent.sums.squares[fit.slot], descent.sums.total[fit.slot, fit.slot], 1e-290))
+        return periodograms
+
+    def _absorbed(self, fit: CurveFit) -> Array:
+        grid, values = self.descent.data.grid, self.descent.point.values[fit.slot]
+        root = np.sqrt(self.descent.sums.information[fit.slot])
+        stiff = np.column_stack(
+            [np.polynomial.legendre.legvander(2 * grid.u - 1, 2), *(u.column(grid) for u in fit.best.units)]
+        )
+        centred = values - values.mean()
+        return centred - stiff @ np.linalg.lstsq(stiff * root[:, None], centred * root)[0]
+
+    def _gain(self, fit: CurveFit, number: int, effort: str) -> float:
+        """The evidence that cycle `number` adds, with the smoothness tuned again with it and without it."""
+        quadratic = self.descent.quadratic()
+        point, slots = quadratic.point, len(quadratic.slots)
+        columns = np.arange(len(point.weights))[point.columns[number]]
+        quadratic.move_side(slots + columns, -point.weights[columns])
+        members = quadratic.members(fit.slot)
+        term = point.terms[number].term
+        members = members[~np.isin(members, slots + columns[term.orders == 0])]
+        side, mine = quadratic.side(fit.slot, members), np.isin(members, slots + columns)
+        local, hypothesis = quadratic.local(fit.slot, side), fit.best
+        rough_only = effort == "pilot" and self.descent.data.grid.length / term.period > 40  # type: ignore[attr-defined]
+        without = hypothesis.problem(local, side.select(~mine)).assess(hypothesis.units, rough_only)
+        problem = hypothesis.problem(local, side)
+        state = problem.assess(hypothesis.units, rough_only)
+        # The evidence under the present wide prior is converted to one under priors as wide as the weights.
+        solution = Solution(problem, hypothesis.units, state.best)
+        rows = solution.own + np.flatnonzero(mine)
+        errors = np.square(solution.root[rows]).sum(axis=1)
+        squared_z = solution.weights[rows] ** 2 / errors / local.dispersion
+        pairs = np.add(*np.split(squared_z, 2)) / 2
+        retuned = 2 * np.maximum(prior_gain(pairs), np.where(np.arange(len(pairs)) > 0, -0.2, -np.inf)).sum()
+        return float(state.evidence - without.evidence - (squared_z + np.log(errors)).sum() / 2 + retuned)

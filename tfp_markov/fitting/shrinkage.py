@@ -1,0 +1,108 @@
+"""Terms that the user asks for, and the priors of all terms and random effects, tuned by evidence."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..curves import Linear, Varying
+from ..curves.terms import Cycle, Effect, Line, Term
+from ..data.steps import Steps
+from ..errors import InputError
+from ..parameters import Array
+from .levels import invert
+
+_EFFECT_WEIGHTS = 20
+_WIDE = 1e30
+
+
+def requested_terms(curve: Any, model: Any, sample: Steps, centre: float, length: float) -> list[Term]:
+    """The line, seasons and covariate effects that a curve's settings call for."""
+    if isinstance(curve, Linear):
+        return [Line(centre, length, variances=np.array([np.inf]))]
+    if not isinstance(curve, Varying):
+        return []
+    terms: list[Term] = []
+    for period in sorted({model.axis.length(period) for period in curve.periods}):
+        terms.append(Cycle(period, centre, np.zeros(0, int), variances=np.zeros(0)))
+    for name in curve.inputs:
+        if name not in model.covariate_names:
+            raise InputError(
+                f"{curve.parameter} takes the covariate {name!r}, but the data have {model.covariate_names or 'none'}. "
+                "Pass it as covariates= when you build or read the data."
+            )
+        column = model.covariate_names.index(name)
+        terms.append(_effect(name, column, sample.covariates[:, column]))
+    return terms
+
+
+def _effect(name: str, column: int, values: Array) -> Effect:
+    """Cosines of a blend of the covariate and its rank, so that a skewed covariate is resolved where its data are."""
+    distinct = np.unique(values)
+    if len(distinct) < 2:
+        raise InputError(f"The covariate {name} is always {distinct[0]:g}, so it has no effect to learn. Leave it out.")
+    shares = np.linspace(0, 1, 129)
+    knots = (
+        distinct
+        if len(distinct) <= 256
+        else np.union1d(np.quantile(values, shares), np.linspace(*distinct[[0, -1]], 129))
+    )
+    ranks = np.interp(knots, distinct, np.linspace(0, 1, len(distinct)))
+    # Smoothing the ranks keeps their sampling noise out of the effect.
+    scaled = (knots - knots[0]) / (knots[-1] - knots[0])
+    coarse = np.interp(scaled, np.interp(shares[::16], ranks, scaled), shares[::16])
+    position = 0.1 + 0.8 * (0.7 * scaled + 0.3 * coarse)
+    table = np.cos(np.pi * np.outer(position, np.arange(2, min(_EFFECT_WEIGHTS, 2 * len(distinct) - 2) + 1)))
+    mean = float(values.mean())
+    table -= np.array([np.interp(mean, knots, part) for part in table.T])
+    return Effect(column, mean, knots, table, variances=np.full(table.shape[1] + 1, _WIDE))
+
+
+def tune(term: Term, weights: Array, covariance: Array) -> Term:
+    """The term with the prior under which its data are most probable, given its posterior under the present one.
+
+    Variances fall with a power of the order; each order may then depart from that law as far as its own data say.
+    """
+    orders = term.orders
+    tuned = orders > 0
+    if not tuned.any():
+        return term
+    precision = invert(covariance[np.ix_(tuned, tuned)])
+    score, information = precision @ weights[tuned], precision - np.diag(1 / term.variances[tuned])
+    values, vectors = np.linalg.eigh(information)
+    information = vectors * np.maximum(values, 1e-9 * np.diag(precision).min()) @ vectors.T
+    orders = orders[tuned] / orders[tuned].min()
+    noise = 1 / np.median(np.diag(information))
+    largest = max(1e2 * np.max(np.square(score / np.diag(information))), noise)
+    laws = [orders**-power for power in (1.0, 2.0, 4.0, 7.0)] + [
+        np.exp(-rate * (orders**2 - 1)) for rate in (0.03, 0.15, 0.6)
+    ]
+    candidates = np.array([a * np.maximum(law, 1e-14) for law in laws for a in np.geomspace(noise / 20, largest, 14)])
+    root = np.sqrt(candidates)
+    matrices = root[:, :, None] * information * root[:, None, :] + np.eye(len(score))
+    solved = np.linalg.solve(matrices, (root * score)[..., None])[..., 0]
+    best = np.argmax((solved * root * score).sum(axis=1) - np.linalg.slogdet(matrices)[1])
+    second_moments = candidates[best] * (solved[best] ** 2 + np.diag(np.linalg.inv(matrices[best])))
+    same = orders[:, None] == orders
+    variances = term.variances.copy()
+    variances[tuned] = (2 * candidates[best] + same @ second_moments) / (2 + same.sum(axis=1))
+    # The floor keeps the weights' own information recoverable from their posterior at the next turn.
+    variances[tuned] = np.maximum(variances[tuned], 1e-4 * noise)
+    return replace(term, variances=variances)
+
+
+def random_effects(offsets: Array, score: Array, information: Array) -> tuple[Array, Array, float]:
+    """Each series' offset and its standard deviation, and their spread, by restricted maximum likelihood."""
+    seen = information > 0
+    response, noise = offsets[seen] + score[seen] / information[seen], 1 / information[seen]
+    spreads = np.geomspace(1e-3 * noise.min(), 10 * max(response.var(), noise.min()), 200)[:, None]
+    precision = 1 / (spreads + noise)
+    means = precision @ response / precision.sum(axis=1)
+    deviance = (precision * (response - means[:, None]) ** 2 - np.log(precision)).sum(axis=1) + np.log(
+        precision.sum(axis=1)
+    )
+    best = int(deviance.argmin())
+    spread, shrink = float(spreads[best, 0]), spreads[best] * precision[best]
+    estimates, sd = np.zeros(len(offsets)), np.full(len(offsets), np.sqrt(spread))
+    estimates[seen], sd[seen] = shrink * (response - means[best]), np.sqrt(shrink * noise)
+    return estimates, sd, float(np.sqrt(spread))

@@ -1,0 +1,228 @@
+"""What a model declares about its parameters, and the values that its equations read."""
+
+from collections.abc import Callable
+from typing import Any, Literal
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from .data.steps import Steps
+from .errors import InputError
+
+Tensor = Any
+Array = NDArray[Any]
+Source = Callable[[str, Tensor], Tensor]
+# A number of pieces, or a function that works it out when a transition asks for them.
+Count = int | Callable[[], int]
+Shape = Literal["scalar", "vector", "pairs", "matrix"]
+
+
+class Constraint:
+    """The range of a parameter, as a map from the unconstrained numbers that are learned.
+
+    `default` is the curve used when the caller gives none: a curve class, a number, or None for `Varying`.
+    `shape` says whether there is one value, one per coordinate, one per pair of coordinates or a matrix of them.
+    """
+
+    description = "finite"
+    elementwise = True
+    # Whether the unconstrained scale is a logarithm or the like, on which 1 is a large step whatever the data.
+    bounded = True
+    # Mean and standard deviation of a Normal prior, for a constant whose likelihood may have no maximum.
+    prior: tuple[float, float] | None = None
+
+    def __init__(self, default: Any = None, shape: Shape = "scalar") -> None:
+        self.default = default
+        self.shape = shape
+
+    def forward(self, unconstrained: Tensor) -> Tensor:
+        """Constrained values. The last axis holds the components."""
+        return unconstrained
+
+    def inverse(self, value: Array) -> Array:
+        return value
+
+    def allows(self, value: Array) -> Array:
+        """Where a value that the user gives is valid. The edges of the range are."""
+        return np.isfinite(value)
+
+    def labels(self, columns: list[str]) -> list[str]:
+        """The suffix of each component's name, such as "[a,b]"."""
+        if self.shape == "pairs":
+            return [f"[{a},{b}]" for i, b in enumerate(columns) for a in columns[:i]]
+        if self.shape == "scalar" or len(columns) == 1:
+            return [""]
+        if self.shape == "vector":
+            return [f"[{a}]" for a in columns]
+        return [f"[{a},{b}]" for a in columns for b in columns]
+
+    def components(self, given: Array, dimension: int, name: str, t: Array | None = None) -> Array:
+        """Checks values that the user gave, one per row of `given`, and returns them as (rows, components)."""
+        count = len(self.labels([""] * dimension))
+        if self.shape == "pairs" and given.shape[1:] == (dimension, dimension):
+            given = given[:, *np.tril_indices(dimension, -1)]
+        given = given.reshape(len(given), -1)
+        if count and given.shape[1] not in (1, count):
+            raise InputError(f"{name} has {count} component(s) for this data, but {given.shape[1]} were given.")
+        given = np.broadcast_to(given if count else given[:, :0], (len(given), count))
+        valid = self.allows(given)
+        if not valid.all():
+            row, column = np.argwhere(~valid)[0]
+            place = "" if t is None else f" at time {t[row]:g}"
+            raise InputError(f"{name} must be {self.description}, but it is {given[row, column]:g}{place}.")
+        return given
+
+
+class Real(Constraint):
+    """Any real number."""
+
+    bounded = False
+
+
+class Positive(Constraint):
+    """A positive number, learned as its logarithm."""
+
+    description = "positive"
+
+    def forward(self, unconstrained: Tensor) -> Tensor:
+        return tf.exp(unconstrained)
+
+    def inverse(self, value: Array) -> Array:
+        return np.log(value)
+
+    def allows(self, value: Array) -> Array:
+        return np.isfinite(value) & (value >= 0)
+
+
+class Interval(Constraint):
+    """A number between `low` and `high`, learned as a logit."""
+
+    def __init__(self, low: float, high: float, default: Any = None, shape: Shape = "scalar") -> None:
+        if not -np.inf < low < high < np.inf:
+            raise InputError(f"Interval needs finite ends with low < high, but got {low} and {high}.")
+        super().__init__(default, shape)
+        self.low, self.high = float(low), float(high)
+        self.description = f"between {low:g} and {high:g}"
+
+    def forward(self, unconstrained: Tensor) -> Tensor:
+        return self.low + (self.high - self.low) * tf.sigmoid(unconstrained)
+
+    def inverse(self, value: Array) -> Array:
+        return np.log(value - self.low) - np.log(self.high - value)
+
+    def allows(self, value: Array) -> Array:
+        return (value >= self.low) & (value <= self.high)
+
+
+class DegreesOfFreedom(Constraint):
+    """The degrees of freedom of Student-t noise: above 2, so that a standard deviation exists."""
+
+    description = "above 2"
+    prior = (2.0, 3.0)
+
+    def forward(self, unconstrained: Tensor) -> Tensor:
+        return 2.0 + tf.exp(unconstrained)
+
+    def inverse(self, value: Array) -> Array:
+        return np.log(value - 2.0)
+
+    def allows(self, value: Array) -> Array:
+        return np.isfinite(value) & (value > 2)
+
+
+class Correlation(Constraint):
+    """The correlation of each pair of coordinates, in the order (0,1), (0,2), (1,2), (0,3) and so on.
+
+    What is learned are the canonical partial correlations (Lewandowski, Kurowicka and Joe, 2009). Any values
+    of those between -1 and 1 give a positive definite matrix.
+    """
+
+    description = "between -1 and 1, and form a positive definite matrix"
+    elementwise = False
+
+    def __init__(self, default: Any = None) -> None:
+        super().__init__(default, "pairs")
+
+    def forward(self, unconstrained: Tensor) -> Tensor:
+        partial = tf.tanh(unconstrained)
+        if partial.shape[-1] < 2:
+            return partial
+        below = _lower_triangle(partial)
+        size = below.shape[-1]
+        remaining = tf.exp(0.5 * tf.cumsum(tf.math.log1p(-(below**2)), axis=-1, exclusive=True))
+        factor = (below + np.eye(size)) * remaining
+        matrix = tf.matmul(factor, factor, transpose_b=True)
+        flat = tf.reshape(matrix, tf.concat([tf.shape(partial)[:-1], [size * size]], 0))
+        return tf.gather(flat, np.ravel_multi_index(np.tril_indices(size, -1), (size, size)), axis=-1)
+
+    def inverse(self, value: Array) -> Array:
+        factor = np.linalg.cholesky(self.matrix(tf.constant(value)).numpy())
+        remaining = np.sqrt(np.maximum(1 - np.cumsum(factor**2, axis=-1) + factor**2, 1e-300))
+        return np.arctanh((factor / remaining)[..., *np.tril_indices(factor.shape[-1], -1)])
+
+    def allows(self, value: Array) -> Array:
+        inside = np.abs(value) < 1
+        if value.shape[-1] < 2 or not inside.all():
+            return inside
+        return inside & (np.linalg.eigvalsh(self.matrix(tf.constant(value)).numpy())[..., :1] > 0)
+
+    @staticmethod
+    def matrix(pairs: Tensor) -> Tensor:
+        """The full matrices (..., d, d) of the correlations (..., pairs)."""
+        below = _lower_triangle(pairs)
+        return below + tf.linalg.matrix_transpose(below) + np.eye(below.shape[-1])
+
+
+def _lower_triangle(pairs: Tensor) -> Tensor:
+    size = round(0.5 + np.sqrt(0.25 + 2 * pairs.shape[-1]))
+    position = np.zeros((size, size), np.int32)
+    position[np.tril_indices(size, -1)] = np.arange(1, pairs.shape[-1] + 1)
+    return tf.gather(tf.pad(pairs, [[0, 0]] * (pairs.shape.rank - 1) + [[1, 0]]), position, axis=-1)
+
+
+def interpolate(knots: Tensor, values: Tensor, at: Tensor) -> Tensor:
+    """The piecewise-linear function through `values` (knots, k), flat beyond its ends: shape (*at.shape, k)."""
+    flat = tf.clip_by_value(tf.reshape(at, [-1]), knots[0], knots[-1])
+    left = tf.searchsorted(knots[1:-1], flat, side="right")
+    slopes = (values[1:] - values[:-1]) / (knots[1:] - knots[:-1])[:, None]
+    result = tf.gather(values, left) + tf.gather(slopes, left) * (flat - tf.gather(knots, left))[:, None]
+    return tf.reshape(result, tf.concat([tf.shape(at), [values.shape[-1]]], 0))
+
+
+class Values:
+    """The parameters of a batch of steps, by name: `p.sigma` is sigma at each step's start.
+
+    `source(name, fraction)` gives a parameter at a fraction of each step, with shape (..., steps, components).
+    For one-dimensional data a single component loses that last axis.
+    """
+
+    def __init__(self, source: Source, step: Steps, count: Count = 1, fraction: Tensor = None) -> None:
+        self._source, self._step, self._count, self._fraction = source, step, count, fraction
+        self._flat = step.t.shape.rank == 1
+
+    def __getattr__(self, name: str) -> Tensor:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        value = self._source(name, self._fraction)
+        if self._flat and value.shape[-1] == 1:
+            value = tf.squeeze(value, -1)
+        setattr(self, name, value)
+        return value
+
+    def __getitem__(self, name: str) -> Tensor:
+        return getattr(self, name)
+
+    def at(self, u: Tensor) -> "Values":
+        """The parameters at times `u` between `step.t` and `step.t + step.dt`. Leading axes of `u` are kept."""
+        fraction = tf.math.divide_no_nan(u - self._step.t, self._step.dt)
+        return Values(self._source, self._step, self._count, fraction if self._flat else fraction[..., 0])
+
+    def pieces(self) -> tuple["Values", Tensor]:
+        """Cuts each step into equal pieces, short enough for the parameters to count as constant in each.
+
+        Returns their values, with the pieces on a new first axis, and the length of a piece.
+        """
+        count = self._count() if callable(self._count) else self._count
+        middles = (np.arange(count)[:, None] + 0.5) / count
+        return Values(self._source, self._step, count, middles), self._step.dt if count == 1 else self._step.dt / count

@@ -1,0 +1,79 @@
+"""Calls a model's `transition` on a batch of steps. Fitting, scoring, simulating and exporting all come this way."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from .data.steps import Steps
+from .errors import InputError
+from .parameters import Count, Source, Tensor, Values
+
+# Each count of pieces is traced on its own, so there are few of them.
+_PIECE_COUNTS = np.array([1, 4, 16, 64, 256, 1024, 4096, 16384])
+_MOST_PIECE_VALUES = 1 << 24
+
+
+def transition(model: Any, steps: Steps, source: Source, pieces: Count = 1) -> Any:
+    """The distribution of each next state, with the parameters that `source` gives (see `Values`)."""
+    step = steps._replace(y=None).map(tf.convert_to_tensor)
+    if len(model.columns) > 1:
+        step = step._replace(t=step.t[:, None], dt=step.dt[:, None])
+
+    def checked(name: str, fraction: Tensor) -> Tensor:
+        if name not in model.parameters:
+            raise AttributeError(f"{type(model).__name__} has no parameter {name!r}, only {list(model.parameters)}.")
+        return source(name, fraction)
+
+    distribution = model.transition(step, Values(checked, step, pieces))
+    if not hasattr(distribution, "log_prob"):
+        raise InputError(f"transition must return a TFP distribution, but it returned {type(distribution).__name__}.")
+    return distribution
+
+
+def from_curves(curves: Mapping[str, Any], steps: Steps, shifts: Mapping[str, Tensor] | None = None) -> Source:
+    """A source of parameters that reads a model's curves. `shifts` move learned ones on the unconstrained scale."""
+    steps = steps._replace(x=None, y=None, history=None).map(tf.convert_to_tensor)
+    return lambda name, fraction: curves[name].value(
+        steps.time(fraction), steps.covariates, steps.series, (shifts or {}).get(name)
+    )
+
+
+def log_prob(distribution: Any, outcomes: Tensor) -> Tensor:
+    """One log density per step, in float64. Independent coordinates are summed."""
+    if distribution.dtype.is_floating and distribution.dtype != tf.float64:
+        raise InputError(
+            f"transition returned a {distribution.dtype.name} distribution. Build it from the step and the "
+            "parameters, which are float64, and write constants as tf.constant(value, tf.float64)."
+        )
+    result = distribution.log_prob(outcomes)
+    if result.shape.rank > outcomes.shape.rank or not result.shape.is_compatible_with(
+        outcomes.shape[: result.shape.rank]
+    ):
+        raise InputError(
+            f"transition returned a distribution of batch shape {distribution.batch_shape} and event shape "
+            f"{distribution.event_shape} for states of shape {outcomes.shape}. It must describe one state per step."
+        )
+    return result if result.shape.rank == 1 else tf.reduce_sum(result, axis=-1)
+
+
+def centre(distribution: Any) -> Tensor:
+    """The mean, or the median of a transformed distribution that has none, such as a log-Student-t."""
+    try:
+        return distribution.mean()
+    except NotImplementedError:
+        if not hasattr(distribution, "bijector"):
+            raise
+        return distribution.bijector.forward(distribution.distribution.mean())
+
+
+def count_pieces(curves: Any, steps: Steps, total: int | None = None) -> int:
+    """Into how many pieces to cut steps like these, `total` in all, so that the curves count as constant in each."""
+    moving = [curve for curve in curves if not curve.is_flat]
+    if not moving:
+        return 1
+    rows = np.append(np.linspace(0, steps.size - 1, min(steps.size, 2000)).astype(int), np.argmax(steps.dt))
+    sample = Steps(steps.t, steps.dt, steps.span).take(rows)
+    needed = min(max(curve.pieces(sample) for curve in moving), _MOST_PIECE_VALUES / 4 / (total or steps.size))
+    return int(_PIECE_COUNTS[min(np.searchsorted(_PIECE_COUNTS, needed), len(_PIECE_COUNTS) - 1)])
