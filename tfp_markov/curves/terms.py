@@ -1,7 +1,7 @@
 """Additive parts of a learned curve that are linear in a few features of each step: lines, cycles, covariates."""
 
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
@@ -26,9 +26,9 @@ class Term:
         return tuple(part.tobytes() if isinstance(part, np.ndarray) else part for part in parts)
 
     @property
-    def orders(self) -> Array:
-        """How wiggly each feature is. The prior variance falls with a power of it; 0 marks a feature left alone."""
-        return np.zeros(len(self.variances))
+    def orders(self) -> list[Array]:
+        """For each group of features that share a prior: how wiggly each is, and 0 for the other features."""
+        return []
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,17 +44,23 @@ class Line(Term):
 
 @dataclass(frozen=True, eq=False)
 class Cycle(Term):
-    """A cosine and a sine for each of some harmonics of a period.
+    """A cosine and a sine for each of some harmonics of a period, followed by `EXTRAS` features of the whole cycle.
 
-    Where the period is learned, a last feature is the derivative with respect to it, for a cycle of weights `shape`.
+    Those take the cycle to have the weights `shape`. The first three let its size change slowly, as Legendre
+    polynomials over the data, which `reach` this far from `centre`. The last is the derivative with respect to the
+    period, if that was `found` and not given.
     """
+
+    EXTRAS: ClassVar[int] = 4
 
     period: float
     centre: float
+    reach: float
+    found: bool
     harmonics: Array
-    shape: Array | None = None
+    shape: Array
 
-    def features(self, t: Tensor, covariates: Tensor = None, span: Tensor = None) -> Tensor:
+    def waves(self, t: Tensor, span: Tensor = None) -> Tensor:
         turns = tf.convert_to_tensor((t - self.centre) / self.period)
         phase = 2 * np.pi * (turns - tf.floor(turns))
         # Higher harmonics follow from the first by the addition theorems, which is cheaper than more sines.
@@ -63,20 +69,24 @@ class Cycle(Term):
             cosine, sine = cosines[-1], sines[-1]
             cosines.append(cosine * cosines[0] - sine * sines[0])
             sines.append(sine * cosines[0] + cosine * sines[0])
-        waves = tf.stack([wave[int(k) - 1] for wave in (cosines, sines) for k in self.harmonics], axis=1)
-        twice = np.tile(self.harmonics, 2).astype(float)
-        if span is not None:
-            half = np.pi * twice * (tf.reshape(span, [-1, 1]) / self.period)
-            waves *= tf.sin(half) / half
-        if self.shape is None:
+        waves = tf.transpose(tf.stack([wave[int(k) - 1] for wave in (cosines, sines) for k in self.harmonics]))
+        if span is None:
             return waves
-        cosine_weights, sine_weights = np.split(self.shape, 2)
-        slope = tf.linalg.matvec(waves, 2 * np.pi * twice * np.concatenate([sine_weights, -cosine_weights]))
-        return tf.concat([waves, (slope * turns)[:, None]], axis=1)
+        half = np.pi * np.tile(self.harmonics, 2).astype(float) * (tf.reshape(span, [-1, 1]) / self.period)
+        return waves * (tf.sin(half) / half)
+
+    def features(self, t: Tensor, covariates: Tensor = None, span: Tensor = None) -> Tensor:
+        waves, (cosine_weights, sine_weights) = self.waves(t, span), np.split(self.shape, 2)
+        derivative = 2 * np.pi * np.tile(self.harmonics, 2) * np.concatenate([sine_weights, -cosine_weights])
+        slope = tf.linalg.matvec(waves, derivative * self.found / self.period) * (t - self.centre)
+        u = tf.clip_by_value((t - self.centre) / self.reach, -1.0, 1.0)
+        swells = tf.linalg.matvec(waves, self.shape) * tf.stack([u, 1.5 * u * u - 0.5, (2.5 * u * u - 1.5) * u])
+        return tf.concat([waves, tf.transpose(swells), slope[:, None]], axis=1)
 
     @property
-    def orders(self) -> Array:
-        return np.concatenate([self.harmonics, self.harmonics, [] if self.shape is None else [0]])
+    def orders(self) -> list[Array]:
+        waves = np.tile(self.harmonics, 2)
+        return [np.append(waves, np.zeros(self.EXTRAS)), np.append(0 * waves, [1, 2, 3, 0])]
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,8 +106,8 @@ class Effect(Term):
         return tf.concat([line[:, None], interpolate(tf.constant(self.knots), tf.constant(self.table), value)], 1)
 
     @property
-    def orders(self) -> Array:
-        return np.arange(len(self.variances))
+    def orders(self) -> list[Array]:
+        return [np.arange(len(self.variances))]
 
 
 def all_features(terms: list[Term], t: Tensor, covariates: Tensor = None, span: Tensor = None) -> Tensor:

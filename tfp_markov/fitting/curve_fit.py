@@ -63,6 +63,11 @@ class CurveFit:
                 self.candidates.append(
                     Candidate(share * part, hypothesis, Solution(problem, hypothesis.units, setting))
                 )
+        if not all(c.hypothesis.link.serves(c.solution.curve) for c in self.candidates):
+            units = tuple(replace(unit, size=1.0) for unit in self.best.units)
+            self.hypotheses = [h for h in self.hypotheses if h.link == Link()] or [Hypothesis(units=units)]
+            self.search(local, "revise")
+            return self.solve(local, settings)
         self.weights = sum(c.share * (c.solution.setting.weights + c.solution.own) for c in self.candidates)
         values = sum(c.share * c.values for c in self.candidates)
         return np.asarray(values), np.asarray(
@@ -72,15 +77,16 @@ class CurveFit:
     def _explore(self, local: Local, side: Side) -> None:
         plain = self.best
         problem = plain.search(local, side, "settle")
-        shaped = plain.units or plain.state.best.weights > 1.5
+        shaped = (plain.units or plain.state.best.weights > 1.5) and plain.state.best.weights < 150
         if self.positive and shaped and np.ptp(local.values) > 0.25:
-            link = Link(float(local.values.min() - np.log(4)))
-            scale = np.exp(np.interp([unit.position for unit in plain.units], local.grid.u, local.values) - link.knee)
+            link = Link(float(local.values.min() - np.log(2.5)))
+            scale = np.exp(np.interp([unit.position for unit in plain.units], local.grid.u, local.values) - link.floor)
             additive = Hypothesis(link, None, tuple(replace(u, size=u.size * s) for u, s in zip(plain.units, scale)))
             additive_problem = additive.search(local, side, "grow")
-            self.hypotheses.append(additive)
-            if additive.merit > plain.merit:
-                plain, problem = additive, additive_problem
+            if link.serves(Solution(additive_problem, additive.units, additive.state.best).curve):
+                self.hypotheses.append(additive)
+                if additive.merit > plain.merit:
+                    plain, problem = additive, additive_problem
         # Units may stand in for what a warp would explain better, so the warp is learned without those that can.
         sharp = tuple(unit for unit in plain.units if unit.jump)
         state = plain.state if sharp == plain.units else problem.assess(sharp)

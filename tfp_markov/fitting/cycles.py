@@ -95,8 +95,17 @@ class Periodogram:
 
 
 def cycle_cost(turns: Array | float) -> Array:
-    """Minus the log prior odds of a cycle of about this frequency, where frequencies are log-uniform."""
-    return np.log(np.maximum(turns, 1.0)) + 3.5
+    """Minus the log prior odds of a cycle of about this frequency, where frequencies are log-uniform.
+
+    A few turns cost extra, since any smooth curve may look like them.
+    """
+    return np.log(np.maximum(turns, 1.0)) + 4.0 + 8 / np.maximum(turns, 1.0)
+
+
+def new_cycle(period: float, grid: Grid, found: bool) -> Cycle:
+    """A cycle without harmonics. Its period may be out by half a turn over the data."""
+    variances = np.array([0.3, 0.3, 0.3, (0.5 * period / grid.length) ** 2])
+    return Cycle(period, float(grid.time(0.5)), grid.length / 2, found, np.zeros(0, int), np.zeros(0), variances=variances)
 
 
 def with_harmonics(cycle: Cycle, weights: Array, harmonics: Array, variance: float) -> tuple[Cycle, Array]:
@@ -106,17 +115,20 @@ def with_harmonics(cycle: Cycle, weights: Array, harmonics: Array, variance: flo
     def widened(values: Array, fill: float) -> Array:
         return np.insert(values, [old] * more + [2 * old] * more, fill)
 
-    shape = None if cycle.shape is None else widened(cycle.shape, 0.0)
-    return replace(cycle, harmonics=harmonics, shape=shape, variances=widened(cycle.variances, variance)), widened(
-        weights, 0.0
-    )
+    shape, variances = widened(cycle.shape, 0.0), widened(cycle.variances, variance)
+    return replace(cycle, harmonics=harmonics, shape=shape, variances=variances), widened(weights, 0.0)
 
 
-def retimed(cycle: Cycle, weights: Array, length: float) -> tuple[Cycle, Array]:
-    """The cycle with what was learned about its period taken in, and the derivative for the next correction."""
-    count = 2 * len(cycle.harmonics)
-    half_turn = 0.5 * cycle.period / length
-    stretch = 0.0 if cycle.shape is None else float(np.clip(weights[-1], -half_turn, half_turn))
-    variances = np.append(cycle.variances[:count], half_turn**2)
-    moved = replace(cycle, period=cycle.period / (1 + stretch), shape=weights[:count].copy(), variances=variances)
-    return moved, np.append(weights[:count], 0.0)
+def is_stale(cycle: Cycle, weights: Array) -> bool:
+    """Whether the weights have moved so far that the cycle's extra features no longer describe it."""
+    waves = weights[: -Cycle.EXTRAS]
+    reshaped = np.linalg.norm(cycle.shape - waves) > 0.15 * np.linalg.norm(waves)
+    return bool(reshaped or abs(weights[-1]) * cycle.harmonics.max() > 0.05 * np.sqrt(cycle.variances[-1]))
+
+
+def retimed(cycle: Cycle, weights: Array, reshape: bool = True) -> tuple[Cycle, Array]:
+    """The cycle with what was learned about its period, and optionally its shape, taken in."""
+    limit = np.sqrt(cycle.variances[-1])
+    period = cycle.period / (1 + float(np.clip(weights[-1], -limit, limit)))
+    shape = weights[: -Cycle.EXTRAS].copy() if reshape else cycle.shape
+    return replace(cycle, period=period, shape=shape), np.append(weights[:-1], 0.0)

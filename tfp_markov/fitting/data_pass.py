@@ -226,7 +226,7 @@ class DataPass:
         # Constants keep their exact maximum likelihood wherever that exists.
         varies = any(isinstance(curve, Varying) for curve in self.learned.values())
         if varies or not self.plan.traits.normal and repeated.mean() > 0.5:
-            steps = blur_repeats(steps, repeated)
+            steps = blur_repeats(steps)
         kept = np.ones(steps.size, bool)
         for start, end in runs:
             kept[start:end] = False

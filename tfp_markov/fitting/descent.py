@@ -83,7 +83,7 @@ class Descent:
 
     def _tune_terms(self, quadratic: Quadratic, fit: CurveFit, members: Array, local: Any) -> bool:
         point = quadratic.point
-        own = [n for n, (slot, term) in enumerate(point.terms) if slot == fit.slot and term.orders.any()]
+        own = [n for n, (slot, term) in enumerate(point.terms) if slot == fit.slot and term.orders]
         if not own:
             return False
         fit.solve(local, 1)
@@ -148,22 +148,35 @@ class Descent:
     def _retimed(self, point: Point) -> Point:
         for number, ((slot, term), columns) in enumerate(zip(point.terms, point.columns)):
             weights = point.weights[columns]
-            if isinstance(term, Cycle) and term.shape is not None:
-                stale = np.linalg.norm(term.shape - weights[:-1]) > 0.15 * np.linalg.norm(weights[:-1])
-                if stale or abs(weights[-1]) * term.harmonics.max() > 0.05 * np.sqrt(term.variances[-1]):
-                    term, weights = cycles.retimed(term, weights, self.data.grid.length)
-                    point = point.with_term(number, Attached(slot, term), weights)
+            if isinstance(term, Cycle) and cycles.is_stale(term, weights):
+                term, weights = cycles.retimed(term, weights)
+                point = point.with_term(number, Attached(slot, term), weights)
         return point
 
     def _note_leverage(self) -> None:
-        """A fitted mean absorbs some noise. As in restricted likelihood, its scale gets that back."""
+        """A fitted mean absorbs some noise, which biases whatever sets its information: a scale, a rate of reversion.
+
+        As in restricted likelihood, their scores get the derivative of the mean's Laplace volume.
+        """
         slots, traits = self.data.slots, self.data.plan.traits
         self.leverage = np.zeros_like(self.sums.score)
-        for fit in self.fits:
-            slot = slots[fit.slot]
-            if slot.curve.parameter not in traits.location or not fit.candidates:
-                continue
-            partners = [n for n in np.flatnonzero(self.is_scale) if slots[n].component == slot.component]
-            if len(partners) == 1:
-                solution = max(fit.candidates, key=lambda candidate: candidate.share).solution
-                self.leverage[partners[0]] += np.minimum(solution.leverage(), 0.9 * self.data.grid.counts)
+        means = [fit for fit in self.fits if slots[fit.slot].curve.parameter in traits.location and fit.candidates]
+        elasticity = self._elasticities() if means else np.zeros(0)
+        for fit in means:
+            solution = max(fit.candidates, key=lambda candidate: candidate.share).solution
+            leverage = np.minimum(solution.leverage(), 0.9 * self.data.grid.counts)
+            self.leverage -= elasticity[:, fit.slot, None] * leverage / 2
+
+    def _elasticities(self) -> Array:
+        """The derivative of each slot's log information (columns) with respect to each slot's level (rows)."""
+        slots = self.data.slots
+        components = np.array([slot.component for slot in slots])
+        result = -2.0 * self.is_scale[:, None] * (components[:, None] == components)
+        rates = [n for n, slot in enumerate(slots) if isinstance(slot.curve.constraint, Positive) and not self.is_scale[n]]
+        if self.sums.pairs is not None and (rates or self.is_scale.sum() > len(set(components[self.is_scale]))):
+            for slot in [*rates, *np.flatnonzero(self.is_scale)]:
+                step = np.zeros(len(slots) + len(self.point.weights))
+                step[slot] = 0.01
+                moved = np.diag(self.data.run(self.point.moved(step)).total) / np.diag(self.sums.total)
+                result[slot] = np.nan_to_num(np.log(moved) / 0.01, posinf=0, neginf=0) * self.data.plan.traits.has_information
+        return result

@@ -8,7 +8,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from ..curves import Varying
-from ..curves.terms import Cycle, Line
+from ..curves.terms import Line
 from ..errors import FitError, InputError
 from . import jumps, levels, shrinkage
 from .data_pass import NO_CLIP, Chunk, DataPass, Rows
@@ -79,7 +79,7 @@ class Estimator:
                 slot.curve, self.model, self.sample, float(grid.nodes[0]), grid.length
             )
         ]
-        self.later_terms = [attached for attached in terms if not isinstance(attached.term, Line)]
+        self.effects = [attached for attached in terms if not isinstance(attached.term, Line)]
         lines = tuple(attached for attached in terms if isinstance(attached.term, Line))
         if grid.edges[0] == grid.edges[-1] and (lines or any(isinstance(slot.curve, Varying) for slot in data.slots)):
             raise InputError("All steps start at one time, so nothing can vary in time. Use Constant(), or more data.")
@@ -115,9 +115,8 @@ class Estimator:
     def _fit_curves(self) -> Iterator[bool]:
         descent, data = self.descent, self.data
         data.clip = _CLIP
-        for attached in self.later_terms:
-            if not isinstance(attached.term, Cycle):
-                descent.point = descent.point.with_term(len(descent.point.terms), attached)
+        for attached in self.effects:
+            descent.point = descent.point.with_term(len(descent.point.terms), attached)
         times = np.sort(self.sample.time(data.anchor))
         descent.regrid(even_cuts(times, BASE_CELLS))
         if not descent.sums.is_finite:
@@ -125,9 +124,7 @@ class Estimator:
         yield from self._pilot()
 
         self.seasons = seasons = Seasons(descent, self._usual_step())
-        for attached in self.later_terms:
-            if isinstance(attached.term, Cycle):
-                descent.point = descent.point.with_term(len(descent.point.terms), attached)
+        seasons.add_given()
         for _ in range(MOST_CYCLES + 2):
             if not seasons.search("pilot"):
                 break

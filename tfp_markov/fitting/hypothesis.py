@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.special import expit
 
 from ..parameters import Array
 from .grid import Grid
@@ -31,28 +30,25 @@ class Local:
 
 @dataclass(frozen=True)
 class Link:
-    """From the scale on which parts add up to the unconstrained one. Without a `knee` they are the same.
+    """From the scale on which parts add up to the unconstrained one. Without a `floor` they are the same.
 
-    With one, the parts of a positive parameter add up in the parameter itself, not in its logarithm. Below
-    exp(knee) this gives way to the logarithm again, so that the parameter stays positive.
+    With one, the parts of a positive parameter add up in the parameter itself, in multiples of exp(floor), and not in
+    its logarithm. It only serves curves that stay well above that floor.
     """
 
-    knee: float | None = None
+    floor: float | None = None
 
     def latent(self, values: Array) -> Array:
-        if self.knee is None:
-            return values
-        scaled = np.exp(np.clip(values - self.knee, -30, 30))
-        return scaled + np.log(-np.expm1(-scaled))
+        return values if self.floor is None else np.exp(values - self.floor)
 
     def values(self, latent: Array) -> Array:
-        return latent if self.knee is None else self.knee + np.log(np.logaddexp(0, np.maximum(latent, -30)))
+        return latent if self.floor is None else self.floor + np.log(np.maximum(latent, 1.0))
 
     def slope(self, latent: Array) -> Array:
-        if self.knee is None:
-            return np.ones_like(latent)
-        latent = np.maximum(latent, -30)
-        return expit(latent) / np.logaddexp(0, latent)
+        return np.ones_like(latent) if self.floor is None else 1 / np.maximum(latent, 1.0)
+
+    def serves(self, latent: Array) -> bool:
+        return self.floor is None or bool(latent.min() > 1)
 
 
 @dataclass(eq=False)

@@ -10,6 +10,7 @@ from ..errors import FitError
 from ..parameters import Array
 from . import cycles
 from .descent import Descent
+from .point import Point
 from .posterior import estimate_curve, p_constant
 from .problem import inverse_root
 from .report import FitReport
@@ -67,7 +68,7 @@ def publish(descent: Descent, seasons: Seasons | None) -> FitReport:
             estimates[number] = Estimate.constant(float(point.values[number, 0]), rows[number][:width])
             estimates[number].shared = shared
             estimates[number].weight_factor = np.reshape(own, (len(own), width))
-        complexity += _add_terms(estimates[number], descent, number, steps)
+        complexity += _add_terms(estimates[number], point, number, steps)
         if number in descent.spreads:
             complexity += _add_offsets(estimates[number], point.offsets[number], *descent.spreads[number])
 
@@ -80,41 +81,30 @@ def publish(descent: Descent, seasons: Seasons | None) -> FitReport:
     return FitReport(steps, descent.sums.log_prob, float(effective), float(complexity))
 
 
-def _add_terms(estimate: Estimate, descent: Descent, slot: int, steps: int) -> float:
-    """Gives the estimate its terms and the findings about its cycles. Returns their cost in log evidence."""
-    point, length = descent.point, descent.data.grid.length
-    errors = np.square(estimate.weight_factor).sum(axis=1)
+def _add_terms(estimate: Estimate, point: Point, slot: int, steps: int) -> float:
+    """Gives the estimate its terms and what they show. Returns their cost in log evidence."""
     cost, parts = 0.0, [np.zeros(0)]
     for (owner, term), columns in zip(point.terms, point.columns):
-        if owner != slot or not len(term.variances):
+        if owner != slot:
             continue
         weights = point.weights[columns]
-        error = errors[sum(map(len, parts)) :][: len(weights)]
-        free = (term.orders == 0) | (term.variances > 1e20)
-        share = np.where(free, 0.0, np.minimum(error / term.variances, 1.0))
+        factor = estimate.weight_factor[sum(map(len, parts)) :][: len(weights)]
+        free = term.variances > 1e20
+        # The share of each weight's prior variance that the data leave.
+        share = np.where(free, 1e-300, np.clip(np.square(factor).sum(axis=1) / term.variances, 1e-300, 1.0))
         estimate.effective_weights += float((1 - share).sum())
-        cost += (weights**2 / term.variances - np.log(share + 1e-300))[~free].sum() / 2 + free.sum() * np.log(steps) / 2
+        cost += (weights**2 / term.variances - np.log(share))[~free].sum() / 2 + free.sum() * np.log(steps) / 2
         if isinstance(term, Cycle):
-            spread = 0.0
-            if term.shape is not None:
-                term, weights = cycles.retimed(term, weights, length)
-                spread = 2 * np.sqrt(error[-1]) * term.period
-            season = term.features(term.centre + term.period * np.linspace(0, 1, 200)).numpy() @ weights
-            level = float(np.median(point.values[slot]))
-            period = term.period
-            low, high = level + season.min(), level + season.max()
-            estimate.findings.append(Finding("cycle", period, period - spread, period + spread, 0.0, low, high))
-        if (
-            estimate.p_constant is not None
-            and (fitted := term.orders > 0).any()
-            and isinstance(term, Cycle)
-            and term.shape is None
-        ):
-            rows = estimate.weight_factor[sum(map(len, parts)) :][: len(weights)][fitted]
-            gain = (
-                np.sum(np.square(weights[fitted] @ inverse_root(rows @ rows.T))) / 2 + np.log(share + 1e-300).sum() / 2
-            )
-            estimate.p_constant = min(estimate.p_constant, float(10 * np.exp(-gain)))
+            term, weights = cycles.retimed(term, weights, reshape=False)
+            waves = slice(-Cycle.EXTRAS)
+            season = term.waves(term.centre + term.period * np.linspace(0, 1, 200)).numpy() @ weights[waves]
+            low, high = np.median(point.values[slot]) + np.array([season.min(), season.max()])
+            periods = term.period * (1 + 2 * term.found * np.linalg.norm(factor[-1]) * np.array([0, -1, 1]))
+            estimate.findings.append(Finding("cycle", *periods.tolist(), 0.0, float(low), float(high)))  # type: ignore
+            if not term.found and estimate.p_constant is not None:
+                squared_z = np.square(weights[waves] @ inverse_root(factor[waves] @ factor[waves].T)).sum()
+                gain = (squared_z + np.log(share[waves]).sum()) / 2
+                estimate.p_constant = min(estimate.p_constant, float(10 * np.exp(-gain)))
         estimate.terms.append(term)
         parts.append(weights)
     estimate.weights = np.concatenate(parts)

@@ -13,7 +13,7 @@ from .point import Point, Slot, Sums
 from .problem import Side
 
 # Added to the information of a bounded level, so that one the data hardly determine takes short steps.
-DAMPING = 2.0
+_DAMPING = 2.0
 # A curve is solved together with at most this many levels of other varying curves.
 _MOST_NEIGHBOURS = 10
 
@@ -26,6 +26,20 @@ class Quadratic:
         self.point = replace(point, values=point.values.copy(), offsets=point.offsets.copy())
         self.score, self.feature_score = sums.score.copy(), sums.feature_score.copy()
         self.bounded = np.array([slot.curve.constraint.bounded for slot in slots])
+        self.damping = np.full(len(slots), _DAMPING)
+        self._restrain_constants()
+
+    def _restrain_constants(self) -> None:
+        """Raises the damping of bounded constants until none would move further than its quadratic model holds."""
+        members = self.members(None)
+        restrained = np.flatnonzero(self.bounded & ~self.varying)
+        for _ in range(12 if len(restrained) else 0):
+            side = self.side(None, members)
+            step = np.abs(np.linalg.solve(side.gram + 1e-12 * np.diag(np.diag(side.gram)), side.score))
+            far = np.intersect1d(members[step > 1], restrained)
+            if not len(far):
+                break
+            self.damping[far] *= 3
 
     def move_curve(self, slot: int, change: Array) -> None:
         self.point.values[slot] += change
@@ -54,14 +68,14 @@ class Quadratic:
             weights = weights[self.point.owners == slot]
         return np.concatenate([len(self.slots) + weights, others, np.flatnonzero(~self.varying)])
 
-    def side(self, slot: int | None, members: Array, damping: float = DAMPING) -> Side:
+    def side(self, slot: int | None, members: Array, damping: float | None = None) -> Side:
         """`members` under their priors, and their information with the cells of `slot`."""
         point, sums = self.point, self.sums
         centre, precision = constraint_priors(self.slots)
         precision = np.concatenate([precision, sums.dispersion[point.owners] / point.variances])
         distance = np.concatenate([point.values.mean(axis=1) - centre, point.weights])
         score = np.concatenate([self.score.sum(axis=1), self.feature_score]) - precision * distance
-        ridge = np.concatenate([np.where(self.bounded, damping, 1e-300), np.zeros(len(point.weights))])
+        ridge = np.concatenate([np.where(self.bounded, damping or self.damping, 1e-300), np.zeros(len(point.weights))])
         gram = sums.joint_information[np.ix_(members, members)] + np.diag((precision + ridge)[members])
         if slot is None:
             return Side(np.zeros((len(self.grid), len(members))), gram, score[members])

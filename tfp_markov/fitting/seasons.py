@@ -5,13 +5,14 @@ from dataclasses import replace
 import numpy as np
 
 from ..curves.terms import Cycle
+from ..errors import InputError
 from ..parameters import Array
 from . import cycles
 from .curve_fit import CurveFit
 from .cycles import Periodogram
 from .data_pass import Chunk, Rows
 from .descent import Descent
-from .point import Attached
+from .point import Attached, Point
 from .problem import Solution, prior_gain
 
 MOST_CYCLES = 5
@@ -25,6 +26,31 @@ class Seasons:
         self.gains = np.zeros(len(descent.varying))
         self.rejected: dict[int, list[float]] = {fit.slot: [] for fit in descent.fits}
 
+    def add_given(self) -> None:
+        """Attaches the seasons that the user knows, shortest first, so that a week leaves its days to them."""
+        descent, grid = self.descent, self.descent.data.grid
+        point = descent.point
+        for fit in descent.fits:
+            curve = descent.data.slots[fit.slot].curve
+            for period in sorted({descent.data.model.axis.length(period) for period in curve.periods}):
+                if period < 1.999 * self.usual_step:
+                    raise InputError(
+                        f"The period {period:g} of {curve.parameter} is shorter than two steps of {self.usual_step:g}, "
+                        "so the data cannot show it. Give it in the data's unit of time, or as text such as '7D'."
+                    )
+                harmonics = np.arange(1, min(3, int(period / self.usual_step / 1.999)) + 1)
+                taken = self._frequencies(point.terms, fit.slot)
+                harmonics = harmonics[(np.abs(harmonics[:, None] * grid.length / period - taken) > 0.5).all(axis=1)]
+                if len(harmonics):
+                    point = self._with_cycle(point, fit, cycles.new_cycle(period, grid, False), harmonics)
+        if point is not descent.point:
+            descent.measure(point)
+            descent.step("pilot")
+
+    def _with_cycle(self, point: Point, fit: CurveFit, cycle: Cycle, harmonics: Array) -> Point:
+        cycle, weights = cycles.with_harmonics(cycle, np.zeros(Cycle.EXTRAS), harmonics, self._variance(fit))
+        return point.with_term(len(point.terms), Attached(fit.slot, cycle), weights)
+
     def search(self, effort: str) -> bool:
         """Adds the most promising cycle and missing harmonics to each curve. Returns whether anything was added."""
         descent, grid = self.descent, self.descent.data.grid
@@ -33,14 +59,13 @@ class Seasons:
         point = before
         for fit, periodogram in zip(descent.fits, periodograms):
             variance = self._variance(fit)
-            taken = np.zeros(0)
             own = [n for n, (slot, term) in enumerate(point.terms) if slot == fit.slot and isinstance(term, Cycle)]
             for number in own:
                 term, weights = point.terms[number].term, point.weights[point.columns[number]]
                 assert isinstance(term, Cycle)
                 turns = grid.length / term.period
                 others = self._frequencies(point.terms, fit.slot, but=number)
-                harmonics = periodogram.harmonics(turns, term.harmonics, others, 3 if term.shape is None else 0)
+                harmonics = periodogram.harmonics(turns, term.harmonics, others, 0)
                 if len(harmonics) > len(term.harmonics):
                     wider, weights = cycles.with_harmonics(term, weights, harmonics, variance)
                     point, extended = point.with_term(number, Attached(fit.slot, wider), weights), True
@@ -48,10 +73,8 @@ class Seasons:
             if len(own) < MOST_CYCLES and (found := periodogram.peak(np.append(taken, self.rejected[fit.slot]))):
                 harmonics = periodogram.harmonics(found, np.zeros(0, int), taken, 1)
                 if len(harmonics):
-                    variances = np.full(2 * len(harmonics), variance)
-                    cycle = Cycle(grid.length / found, float(grid.time(0.5)), harmonics, variances=variances)
                     trials.append((fit, len(point.terms), found))
-                    point = point.with_term(len(point.terms), Attached(fit.slot, cycle))
+                    point = self._with_cycle(point, fit, cycles.new_cycle(grid.length / found, grid, True), harmonics)
         if point is before:
             return False
         sums = descent.sums
@@ -60,17 +83,14 @@ class Seasons:
             gain = self._gain(fit, number, effort) - cycles.cycle_cost(found)
             if gain > 0:
                 self.gains[fit.slot] += gain
-                term = point.terms[number].term
-                assert isinstance(term, Cycle)
-                learned, weights = cycles.retimed(term, np.zeros(len(term.variances)), grid.length)
-                point, extended = point.with_term(number, Attached(fit.slot, learned), weights), True
+                extended = True
             else:
                 self.rejected[fit.slot].append(found)
                 point = point.with_term(number, None)
         if not extended:
             descent.point, descent.sums = before, sums
             return False
-        if trials:
+        if point is not descent.point:
             descent.measure(point)
         for fit in descent.fits:
             for hypothesis in fit.hypotheses:
@@ -82,7 +102,7 @@ class Seasons:
         descent, point = self.descent, self.descent.point
         for fit in descent.fits:
             for number, (slot, term) in enumerate(point.terms):
-                if slot == fit.slot and isinstance(term, Cycle) and term.shape is not None:
+                if slot == fit.slot and isinstance(term, Cycle) and term.found:
                     turns = descent.data.grid.length / term.period
                     if turns < 100 and self._gain(fit, number, "settle") < cycles.cycle_cost(turns):
                         self.rejected[slot].append(turns)
@@ -149,7 +169,7 @@ class Seasons:
         quadratic.move_side(slots + columns, -point.weights[columns])
         members = quadratic.members(fit.slot)
         term = point.terms[number].term
-        members = members[~np.isin(members, slots + columns[term.orders == 0])]
+        members = members[~np.isin(members, slots + columns[-Cycle.EXTRAS :])]
         side, mine = quadratic.side(fit.slot, members), np.isin(members, slots + columns)
         local, hypothesis = quadratic.local(fit.slot, side), fit.best
         rough_only = effort == "pilot" and self.descent.data.grid.length / term.period > 40  # type: ignore[attr-defined]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..curves import Linear, Varying
-from ..curves.terms import Cycle, Effect, Line, Term
+from ..curves.terms import Effect, Line, Term
 from ..data.steps import Steps
 from ..errors import InputError
 from ..parameters import Array
@@ -17,14 +17,12 @@ _WIDE = 1e30
 
 
 def requested_terms(curve: Any, model: Any, sample: Steps, centre: float, length: float) -> list[Term]:
-    """The line, seasons and covariate effects that a curve's settings call for."""
+    """The line or the covariate effects that a curve's settings call for."""
     if isinstance(curve, Linear):
         return [Line(centre, length, variances=np.array([np.inf]))]
     if not isinstance(curve, Varying):
         return []
     terms: list[Term] = []
-    for period in sorted({model.axis.length(period) for period in curve.periods}):
-        terms.append(Cycle(period, centre, np.zeros(0, int), variances=np.zeros(0)))
     for name in curve.inputs:
         if name not in model.covariate_names:
             raise InputError(
@@ -59,19 +57,23 @@ def _effect(name: str, column: int, values: Array) -> Effect:
 
 
 def tune(term: Term, weights: Array, covariance: Array) -> Term:
-    """The term with the prior under which its data are most probable, given its posterior under the present one.
+    """The term with the prior under which its data are most probable, given its posterior under the present one."""
+    variances = term.variances.copy()
+    for orders in term.orders:
+        group = orders > 0
+        variances[group] = _prior(orders[group], variances[group], weights[group], covariance[np.ix_(group, group)])
+    return replace(term, variances=variances)
 
-    Variances fall with a power of the order; each order may then depart from that law as far as its own data say.
-    """
-    orders = term.orders
-    tuned = orders > 0
-    if not tuned.any():
-        return term
-    precision = invert(covariance[np.ix_(tuned, tuned)])
-    score, information = precision @ weights[tuned], precision - np.diag(1 / term.variances[tuned])
+
+def _prior(orders: Array, variances: Array, weights: Array, covariance: Array) -> Array:
+    """Variances fall with the order by one of a few laws. Each order may then depart from it as far as its data say."""
+    precision = invert(covariance)
+    score, information = precision @ weights, precision - np.diag(1 / variances)
+    if np.median(np.diag(information) * variances) < 1e-6:
+        return variances
     values, vectors = np.linalg.eigh(information)
     information = vectors * np.maximum(values, 1e-9 * np.diag(precision).min()) @ vectors.T
-    orders = orders[tuned] / orders[tuned].min()
+    orders = orders / orders.min()
     noise = 1 / np.median(np.diag(information))
     largest = max(1e2 * np.max(np.square(score / np.diag(information))), noise)
     laws = [orders**-power for power in (1.0, 2.0, 4.0, 7.0)] + [
@@ -84,11 +86,8 @@ def tune(term: Term, weights: Array, covariance: Array) -> Term:
     best = np.argmax((solved * root * score).sum(axis=1) - np.linalg.slogdet(matrices)[1])
     second_moments = candidates[best] * (solved[best] ** 2 + np.diag(np.linalg.inv(matrices[best])))
     same = orders[:, None] == orders
-    variances = term.variances.copy()
-    variances[tuned] = (2 * candidates[best] + same @ second_moments) / (2 + same.sum(axis=1))
     # The floor keeps the weights' own information recoverable from their posterior at the next turn.
-    variances[tuned] = np.maximum(variances[tuned], 1e-4 * noise)
-    return replace(term, variances=variances)
+    return np.maximum((2 * candidates[best] + same @ second_moments) / (2 + same.sum(axis=1)), 1e-4 * noise)
 
 
 def random_effects(offsets: Array, score: Array, information: Array) -> tuple[Array, Array, float]:

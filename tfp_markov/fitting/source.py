@@ -60,13 +60,24 @@ def stale_runs(repeated: Array) -> list[tuple[int, int]]:
     return [(int(start), int(min(end + 1, size))) for start, end in zip(starts[stale], ends[stale])]
 
 
-def blur_repeats(steps: Steps, repeated: Array) -> Steps:
+def blur_repeats(steps: Steps) -> Steps:
     """Moves repeated values by the standard deviation of their rounding, alternately up and down.
 
     An exact repeat would let a varying scale shrink to zero and the likelihood grow without bound.
     """
-    change = np.abs(steps.y - steps.x) if steps.x is not None else np.abs(np.diff(steps.y, axis=0))
-    rounding = np.min(change, axis=0, initial=np.inf, where=change > 0)
-    blur = np.minimum(rounding / np.sqrt(12), np.where(steps.y == 0, np.inf, np.abs(steps.y) / 2))
-    signs = np.where((np.cumsum(repeated, axis=0) % 2 == 0) | (steps.y == 0) & (np.nanmin(steps.y) >= 0), 1.0, -1.0)
-    return steps._replace(y=steps.y + np.where(repeated & np.isfinite(blur), signs * blur, 0.0))
+    outcomes = steps.y.reshape(steps.size, -1)
+    changes = outcomes if steps.x is None else outcomes - steps.x.reshape(steps.size, -1)
+    blurred = outcomes.copy()
+    for outcome, change, result in zip(outcomes.T, changes.T, blurred.T):
+        if steps.x is None:
+            distinct, which, counts = np.unique(change, return_inverse=True, return_counts=True)
+            gaps = np.diff(distinct, prepend=-np.inf, append=np.inf)
+            rows = np.flatnonzero(counts[which] > 1)
+            rounding = np.fmin(gaps[1:], gaps[:-1])[which[rows]]
+        else:
+            rows = np.flatnonzero(change == 0)
+            rounding = np.min(np.abs(change), initial=np.inf, where=np.abs(change) > 0)
+        blur = np.nan_to_num(rounding / np.sqrt(12), posinf=0.0) * (-1) ** np.arange(len(rows))
+        # Data that are never negative may have to stay so.
+        result[rows] += np.where(blur < -outcome[rows] / 2, -blur, blur) if np.nanmin(outcome) >= 0 else blur
+    return steps._replace(y=blurred.reshape(steps.y.shape))
