@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from .. import transitions
+from .. import simulation, transitions
 from ..curves import Learned, as_curve, tables
 from ..data import TimeAxis, Trajectory, as_trajectory
 from ..data.steps import Steps, make_steps, target_rows
@@ -138,6 +138,7 @@ class MarkovModel(keras.Model):
         return tables.draws(self, count, t, seed)
 
     # Methods that the module doing the job defines, with the model as their first argument.
+    simulate = simulation.simulate
 
     # What the other layers call.
 

@@ -1,0 +1,185 @@
+"""Checks what a user asks to simulate, and turns it into steps and starting states."""
+
+from typing import Any
+
+import numpy as np
+
+from ..curves import Fixed, Known, Learned, tables
+from ..data import TimeAxis, Trajectory
+from ..data.columns import as_columns
+from ..data.steps import Steps
+from ..errors import InputError
+from ..limits import require_memory
+from ..parameters import Array
+from .paths import fill
+
+
+def simulate(
+    model: Any,
+    t: Any,
+    x0: Any = None,
+    paths: int = 1,
+    seed: int | None = None,
+    *,
+    substeps: int = 1,
+    noise: Any = None,
+    covariates: Any = None,
+    parameter_uncertainty: bool = False,
+) -> Array:
+    """Random paths at the times `t`, as (paths, len(t)) or (paths, len(t), d).
+
+    Args:
+        t: Increasing numbers or datetimes.
+        x0: The state at `t[0]`, or one row for each path. A model of higher order takes its last states, oldest
+            first. A regression needs none.
+        paths: How many paths to draw.
+        seed: The same seed gives the same paths, and gives two models the same noise.
+        substeps: Into how many steps an SDE cuts each interval of `t`, which makes approximate steps more accurate.
+        noise: The standard Normal numbers that drive the steps, (paths, steps) or (paths, steps, sources of noise).
+        covariates: One row for each time. By default they are held at their means.
+        parameter_uncertainty: Whether each path follows its own draw of the curves from their posterior.
+    """
+    for name, count in (("paths", paths), ("substeps", substeps)):
+        if not isinstance(count, int | np.integer) or count < 1:
+            raise InputError(f"{name} must be a whole number of at least 1, but it is {count!r}.")
+    if seed is not None and (not isinstance(seed, int | np.integer) or seed < 0):
+        raise InputError(f"seed must be None or a whole number of at least 0, but it is {seed!r}.")
+    if substeps > 1 and not hasattr(model, "drift"):
+        raise InputError(f"substeps cut the steps of an SDE, and {type(model).__name__} is none. Leave them out.")
+    paths, substeps = int(paths), int(substeps)
+
+    fitted = model.data is not None
+    if not fitted:
+        _require_given(model)
+    axis = model.axis if fitted else TimeAxis.infer(t)
+    index = axis.index(t)
+    times = axis.numbers(index)
+    if not len(times) or not np.isfinite(times).all():
+        raise InputError("t must hold at least one time, and only finite ones.")
+    x0 = None if x0 is None or (fitted and not model.order) else _numbers(x0, "x0")
+    if not fitted:
+        dimension = _dimension(model, x0, paths, times)
+        model.bind(["x"] if dimension == 1 else [str(k) for k in range(dimension)])
+    dimension = len(model.columns)
+    components = sum(len(c.labels) for c in model.parameter_curves.values() if isinstance(c, Learned))
+    require_memory(
+        len(times) * (paths * (dimension + 3 * components * parameter_uncertainty) + 4 * substeps),
+        f"{paths:,} path(s) of {len(times) * substeps:,} steps",
+        "Ask for fewer paths or steps at a time.",
+    )
+
+    steps = steps_between(axis, index) if model.order else Steps(times, np.zeros(len(times)))
+    if covariates is not None:
+        steps = steps._replace(covariates=_covariates(model, covariates, len(times))[: steps.size])
+    if noise is not None:
+        noise = _numbers(noise, "noise")
+        if noise.ndim > 3 or noise.shape[:2] != (paths, steps.size * substeps):
+            raise InputError(
+                f"noise must have the shape (paths, steps) = {paths, steps.size * substeps}, with a last axis for "
+                f"several sources of noise, but it has the shape {noise.shape}."
+            )
+    start = _start(model, x0, paths) if model.order else np.zeros(paths)
+    out = np.empty((len(times), paths, *([dimension] if dimension > 1 else [])))
+    if model.order:
+        out[0] = start[:, 0] if model.order > 1 else start
+    if steps.size:
+        random = np.random.default_rng(seed)
+        shifts = tables.draw_shifts(model, steps.t, paths, random.spawn(1)[0]) if parameter_uncertainty else None
+        fill(out[-steps.size :], model, _cut(steps, substeps), start, random, shifts, noise, substeps)
+    return out.swapaxes(0, 1)
+
+
+def steps_between(axis: TimeAxis, times: Any) -> Steps:
+    """The steps from each of `times` to the next, on the clock of `axis`."""
+    t = axis.numbers(times)
+    span = np.diff(t)
+    if not (span > 0).all():
+        row = int(np.argmin(span > 0))
+        raise InputError(
+            f"The times must increase, but {axis.label(t[row + 1])} at position {row + 1} follows "
+            f"{axis.label(t[row])}. Sort them, and remove repeated ones."
+        )
+    return Steps(t[:-1], axis.lengths(times), span if axis.clock == "trading" else None)
+
+
+def _cut(steps: Steps, substeps: int) -> Steps:
+    if substeps == 1:
+        return steps
+    fine = steps.map(lambda field: field.repeat(substeps, 0))
+    starts = fine.time(np.tile(np.arange(substeps) / substeps, steps.size))
+    return fine._replace(t=starts, dt=fine.dt / substeps, span=None if fine.span is None else fine.span / substeps)
+
+
+def _numbers(value: Any, name: str) -> Array:
+    try:
+        numbers = np.asarray(value, float)
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be a number or an array of numbers.") from None
+    if not numbers.size or not np.isfinite(numbers).all():
+        raise InputError(f"{name} is empty, missing or infinite. Give finite numbers.")
+    return numbers
+
+
+def _require_given(model: Any) -> None:
+    # A parameter of pairs has no component in one dimension, and otherwise says so itself when it is read.
+    curves = model.parameter_curves.items()
+    if free := [name for name, c in curves if isinstance(c, Learned) and c.constraint.shape != "pairs"]:
+        raise InputError(f"{type(model).__name__} has no value for {', '.join(free)}. Call fit first, or give one.")
+
+
+def _dimension(model: Any, x0: Array | None, paths: int, times: Array) -> int:
+    """The number of coordinates of a model that has seen no data: from x0, or else from its parameters."""
+    if model.univariate:
+        return 1
+    if x0 is not None and x0.ndim > (model.order > 1):
+        if x0.shape == (paths,) and paths > 10:
+            raise InputError(
+                f"x0 could be {paths} starts or one start with {paths} coordinates. "
+                f"Give it the shape ({paths}, 1) or (1, {paths})."
+            )
+        return x0.shape[-1]
+    sizes = [1]
+    for curve in model.parameter_curves.values():
+        if curve.constraint.shape == "vector" and isinstance(curve, Fixed | Known):
+            sizes.append(np.size(curve.fixed if isinstance(curve, Fixed) else curve.function(times[:1].copy())))
+    return max(sizes)
+
+
+class _Starts(Trajectory):
+    """Starting states in the form that a model checks."""
+
+    def where(self, row: int) -> str:
+        return "in x0"
+
+
+def _start(model: Any, x0: Array | None, paths: int) -> Array:
+    """The starting states as (paths, [order,] [d]), newest first."""
+    if x0 is None:
+        raise InputError(f"{type(model).__name__} needs x0, the state at the first time.")
+    dimension = len(model.columns)
+    shape = (paths, *([model.order] if model.order > 1 else []), *([dimension] if dimension > 1 else []))
+    if dimension == 1 and x0.shape[-1:] == (1,):
+        x0 = x0[..., 0]
+    try:
+        start = np.broadcast_to(x0, shape)
+    except ValueError:
+        raise InputError(
+            f"x0 has the shape {x0.shape}. Give one start of the shape {shape[1:]}, or one for each path, {shape}."
+        ) from None
+    states = np.unique(start.reshape(-1, dimension), axis=0) if x0.ndim else start.reshape(-1, dimension)[:1]
+    checked = _Starts(np.arange(len(states)), states)
+    checked.columns = list(model.columns)
+    model.check(checked)
+    return start[:, ::-1] if model.order > 1 else start
+
+
+def _covariates(model: Any, given: Any, count: int) -> Array:
+    """The user's covariates in the model's order. Unnamed ones are taken to be in it."""
+    values, names = as_columns(given, "covariates", count, lambda row: f"in row {row}")
+    wanted = list(model.covariate_names)
+    used = {name for curve in model.parameter_curves.values() for name in getattr(curve, "inputs", ())}
+    if not hasattr(given, "keys") and len(names) == len(wanted):
+        names = wanted
+    if not wanted or not used <= set(names):
+        raise InputError(f"The model was fitted with the covariates {wanted}, but got {names}.")
+    return _numbers(values[:, [names.index(name) if name in names else 0 for name in wanted]], "covariates")

@@ -1,0 +1,161 @@
+"""A model's step, traced so that it runs for any times, paths and parameter values."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from .. import transitions
+from ..data.steps import Steps
+from ..distributions.information import unwrap
+from ..errors import InputError
+from ..fitting.kernel import _shares_traces as shares_traces
+from ..fitting.kernel import signature
+from ..parameters import Array, Source, Tensor
+from . import affine
+from .move import move
+
+
+class Reading:
+    """The parameter values that a model reads on some steps, in the order in which it asks for them.
+
+    A trace takes them as inputs, so it holds no curve and serves every model of a built-in class.
+    Each has the shape (steps, ..., 1 or paths, components).
+    """
+
+    def __init__(self, model: Any, steps: Steps, state: Array, pieces: int, shifts: dict[str, Array]) -> None:
+        self.values: list[Array] = []
+        self.width = 0
+        unshifted = transitions.from_curves(model.parameter_curves, steps)
+
+        def source(name: str, fraction: Tensor) -> Tensor:
+            value = unshifted(name, fraction)
+            by_path = value.numpy()[None]
+            if name in shifts:
+                shift = np.expand_dims(shifts[name], tuple(range(1, value.shape.rank - 1)))
+                by_path = transitions.from_curves(model.parameter_curves, steps, {name: shift})(name, fraction).numpy()
+            self.values.append(np.moveaxis(by_path, (0, -2), (-2, 0)))
+            return value
+
+        def normals(width: int) -> Tensor:
+            self.width = width
+            return tf.zeros([steps.size, width], tf.float64)
+
+        states = tf.constant(np.broadcast_to(state[:1], (steps.size, *state.shape[1:])))
+        step = _with_state(steps.map(tf.constant), states, model.order)
+        move(model, step, source, pieces, normals, tf.zeros(2, tf.int32))
+
+
+def _with_state(step: Steps, state: Tensor, order: int) -> Steps:
+    return step._replace(x=state[:, 0], history=state) if order > 1 else step._replace(x=state)
+
+
+def _replay(values: list[Tensor], rows: Tensor) -> Source:
+    """A source that hands out `values` (..., 1 or rows, components) in turn."""
+    waiting = iter(values)
+
+    def source(name: str, fraction: Tensor) -> Tensor:
+        value = next(waiting)
+        return tf.broadcast_to(value, [*value.shape[:-2], rows, value.shape[-1]])
+
+    return source
+
+
+class Stepper:
+    """Runs blocks of steps of one model. `steps` and `reading` are examples."""
+
+    def __init__(self, model: Any, steps: Steps, state: Array, pieces: int, reading: Reading) -> None:
+        self.model, self.pieces, self.width = model, pieces, reading.width
+        self._steps = steps.map(_any_length)
+        self._values = [tf.TensorSpec([None, *v.shape[1:-2], None, v.shape[-1]], tf.float64) for v in reading.values]
+        self._state = _any_length(state)
+        self._loops: dict[bool, Any] = {}
+        self.logarithm = False
+        self._coefficients = self._trace_coefficients() if state.ndim == 1 else None
+
+    @property
+    def is_affine(self) -> bool:
+        return self._coefficients is not None
+
+    def coefficients(self, steps: Steps, values: list[Array]) -> dict[str, Array]:
+        """The coefficients of an affine step, each (steps, 1) or, where the values differ by path, (steps, paths)."""
+        paths = max((value.shape[-2] for value in values), default=1)
+        rows = [
+            np.moveaxis(np.broadcast_to(v, (*v.shape[:-2], paths, v.shape[-1])), 0, -3).reshape(
+                1, *v.shape[1:-2], -1, v.shape[-1]
+            )
+            for v in values
+        ]
+        x = np.full(steps.size * paths, float(self.logarithm))
+        parts = self._coefficients(*_tensors(steps.map(lambda field: field.repeat(paths, 0)), rows, x))
+        return {name: part.numpy().reshape(steps.size, paths) for name, part in parts.items()}
+
+    def _trace_coefficients(self) -> Any:
+        def coefficients(steps: Steps, values: list[Tensor], x: Tensor) -> Any:
+            source = _replay([value[0] for value in values], tf.size(x))
+            distribution = transitions.transition(self.model, steps._replace(x=x), source, self.pieces)
+            self.logarithm = unwrap(distribution)[0] is not distribution
+            return affine.coefficients(distribution, x)
+
+        if getattr(self.model, "density", None) == "euler":
+            return None
+        function = self._trace(coefficients, False)
+        return None if function.structured_outputs is None else function
+
+    def loop(self, steps: Steps, values: list[Array], state: Array, noise: Array, seeds: Array, compiled: bool) -> Any:
+        """The states (steps, paths, ...) after each step."""
+        if compiled not in self._loops:
+            specs = tf.TensorSpec([None, None, self.width], tf.float64), tf.TensorSpec([None, 2], tf.int32)
+            self._loops[compiled] = self._trace(self._loop, compiled, *specs)
+        try:
+            return self._loops[compiled](*_tensors(steps, values, state, noise.astype(float), seeds)).numpy()
+        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
+            if not compiled:
+                raise
+        # XLA does not know every operation.
+        states = self.loop(steps, values, state, noise, seeds, False)
+        self._loops[True] = self._loops[False]
+        return states
+
+    def _loop(self, steps: Steps, values: list[Tensor], start: Tensor, noise: Tensor, seeds: Tensor) -> Tensor:
+        paths, order = tf.shape(start)[0], self.model.order
+
+        def advance(state: Tensor, k: Tensor) -> Tensor:
+            step = steps.map(lambda field: tf.broadcast_to(tf.gather(field, k), [paths, *field.shape[1:]]))
+            source = _replay([tf.gather(value, k) for value in values], paths)
+            step = _with_state(step, state, order)
+            moved = move(self.model, step, source, self.pieces, lambda _: tf.gather(noise, k), tf.gather(seeds, k))
+            return tf.ensure_shape(tf.concat([moved[:, None], state[:, :-1]], 1) if order > 1 else moved, start.shape)
+
+        return tf.scan(advance, tf.range(tf.shape(noise)[0]), start, parallel_iterations=1)
+
+    def _trace(self, function: Any, compiled: bool, *specs: tf.TensorSpec) -> Any:
+        traced = tf.function(function, autograph=False, jit_compile=compiled)
+        try:
+            return traced.get_concrete_function(self._steps, self._values, self._state, *specs)
+        except (NotImplementedError, tf.errors.OperatorNotAllowedInGraphError) as error:
+            raise InputError(
+                f"{type(self.model).__name__} cannot be traced, so it cannot be simulated. Write its equations with "
+                "TensorFlow operations: tf.sin for np.sin, tf.where for an `if` on the state."
+            ) from error
+
+
+def _any_length(array: Array) -> tf.TensorSpec:
+    return tf.TensorSpec([None, *array.shape[1:]], array.dtype)
+
+
+def _tensors(*arrays: Any) -> Any:
+    return tf.nest.map_structure(lambda array: None if array is None else tf.constant(array), arrays)
+
+
+_shared: dict[tuple[Any, ...], Stepper] = {}
+
+
+def stepper_for(model: Any, steps: Steps, state: Array, pieces: int, reading: Reading) -> Stepper:
+    """Models of one built-in class share a stepper. A user's class may read attributes that no key would cover."""
+    if not shares_traces(model):
+        return Stepper(model, steps, state, pieces, reading)
+    key = (signature(model, steps), state.shape[1:], pieces)
+    if key not in _shared:
+        _shared[key] = Stepper(model, steps, state, pieces, reading)
+    return _shared[key]
