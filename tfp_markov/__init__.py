@@ -5,3 +5,4 @@ from .data import Trajectory, read_csv
 from .errors import FitError, FitWarning, InputError
 from .models import SDE, BlackScholes, BrownianMotion, MarkovModel, OrnsteinUhlenbeck, Regression, ThresholdDiffusion
 from .parameters import Interval, Positive, Real
+from .saving import load

@@ -10,11 +10,21 @@ from ..data.steps import Steps
 from ..parameters import Array, Constraint, Real, Tensor
 
 
+def register(kind: type) -> None:
+    """Lets Keras find a class by its name when it loads a file. Users' classes cannot displace ours."""
+    package = "tfp_markov" if kind.__module__.startswith("tfp_markov.") else "Custom"
+    keras.saving.register_keras_serializable(package)(kind)
+
+
 class Curve(keras.layers.Layer):
     """A layer from time to one parameter's value, with the components on the last axis."""
 
     # The change within a step, relative to the parameter, below which it may be ignored; see `pieces`.
     negligible = 1e-5
+
+    def __init_subclass__(cls, **settings: Any) -> None:
+        super().__init_subclass__(**settings)
+        register(cls)
 
     def __init__(self, name: str | None = None) -> None:
         super().__init__(name=name, dtype="float64")

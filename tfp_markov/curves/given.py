@@ -8,8 +8,9 @@ import tensorflow as tf
 
 from ..data.steps import Steps
 from ..errors import InputError
-from ..parameters import Array, Tensor
+from ..parameters import Array, Tensor, interpolate
 from .base import Curve
+from .tabulation import Table, tabulate
 
 
 class Fixed(Curve):
@@ -47,18 +48,44 @@ class Known(Curve):
 
     def evaluate(self, t: Array) -> Array:
         """The function's checked values at a flat array of times, as (times, components)."""
+        return self.constraint.components(self._returned(t), self.dimension, self.parameter, t)
+
+    def table(self, times: Array | None) -> Table:
+        """The function as a table around `times`."""
+        if isinstance(self.function, Table):
+            return self.function
+
+        def valid(t: Array) -> Array:
+            values = self._returned(t)
+            if not (self.constraint.allows if self.constraint.elementwise else np.isfinite)(values).all():
+                raise InputError(
+                    f"{self.parameter} must be {self.constraint.description} from {t.min():g} to {t.max():g}."
+                )
+            return values
+
+        return tabulate(valid, self.parameter, times)
+
+    def _returned(self, t: Array) -> Array:
         values = np.asarray(self.function(t.copy()), float)
         if values.ndim and len(values) != len(t):
             raise InputError(
                 f"The function for {self.parameter} returned shape {values.shape} for {len(t)} times. "
                 "It must return one value, or one row, per time."
             )
-        values = values if values.ndim else np.broadcast_to(values, len(t))
-        return self.constraint.components(values, self.dimension, self.parameter, t)
+        return values if values.ndim else np.broadcast_to(values, len(t))
 
     def value(self, t: Tensor, covariates: Tensor = None, series: Tensor = None, shift: Tensor = None) -> Tensor:
-        times = np.asarray(t)
-        return tf.constant(self.evaluate(times.ravel()).reshape(*times.shape, -1))
+        if not tf.is_symbolic_tensor(t):
+            return tf.constant(self._at(np.asarray(t)))
+        if not isinstance(table := self.function, Table):
+            values = tf.numpy_function(self._at, [t], tf.float64, stateful=False)
+            return tf.ensure_shape(values, [*t.shape, len(self.labels)])
+        inside = tf.reduce_all((t >= table.limits[0]) & (t <= table.limits[1]))
+        with tf.control_dependencies([tf.debugging.Assert(inside, [table.complaint])]):
+            return interpolate(tf.constant(table.knots), tf.constant(self.evaluate(table.knots)), t)
+
+    def _at(self, times: Array) -> Array:
+        return self.evaluate(times.ravel()).reshape(*times.shape, len(self.labels))
 
     def pieces(self, steps: Steps) -> float:
         needed = super().pieces(steps)

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from .. import simulation, transitions
+from .. import saving, simulation, transitions
 from ..curves import Learned, as_curve, tables
+from ..curves.base import register
 from ..data import TimeAxis, Trajectory, as_trajectory
 from ..data.steps import Steps, make_steps, target_rows
 from ..errors import InputError
@@ -33,6 +34,15 @@ class MarkovModel(keras.Model):
     has_memory = False
     # Whether the states must be one-dimensional.
     univariate: ClassVar[bool] = False
+
+    def __init_subclass__(cls, **settings: Any) -> None:
+        super().__init_subclass__(**settings)
+        register(cls)
+
+    def __new__(cls, *positional: Any, **named: Any) -> Any:
+        model = super().__new__(cls, *positional, **named)
+        vars(model)["recipe"] = saving.Recipe(positional, named)
+        return model
 
     def __init__(self, *curves: Any, name: str | None = None, **named: Any) -> None:
         super().__init__(name=name, dtype="float64")
@@ -138,12 +148,19 @@ class MarkovModel(keras.Model):
         return tables.draws(self, count, t, seed)
 
     # Methods that the module doing the job defines, with the model as their first argument.
+    save, save_weights = saving.save, saving.save_weights
+    get_weights, set_weights = saving.get_weights, saving.set_weights
+    save_own_variables, load_own_variables = saving.save_own_variables, saving.load_own_variables
+    get_config, from_config = saving.get_config, classmethod(saving.from_config)
     simulate = simulation.simulate
 
     # What the other layers call.
 
-    def adopt(self, data: Trajectory) -> None:
-        """Takes the time axis, columns, covariates and series of `data` as the model's own."""
+    def adopt(self, data: Trajectory | None) -> None:
+        """Takes the time axis, columns, covariates and series of `data` as the model's own. None clears them."""
+        if data is None:
+            self.axis, self.columns, self.covariate_names, self.ids, self.data = TimeAxis(), [], [], None, None
+            return
         self.bind(data.columns)
         self.axis, self.covariate_names, self.ids, self.data = data.axis, data.covariate_names, data.ids, data
 

@@ -1,0 +1,113 @@
+"""Turns values into JSON and arrays, and back. Reading builds only listed classes and runs no code from the file."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from ..curves import Curve, estimate, tabulation, terms
+from ..errors import InputError
+from ..fitting import report
+from ..parameters import Array
+
+FORMAT = 1
+RECORDS = {
+    name: kind
+    for module in (estimate, terms, tabulation, report)
+    for name, kind in vars(module).items()
+    if isinstance(kind, type) and dataclasses.is_dataclass(kind)
+}
+
+
+def check_format(found: Any) -> None:
+    if not isinstance(found, int) or found > FORMAT:
+        raise InputError(
+            f"The model was saved in format {found} by a newer version of tfp-markov; this version reads formats up "
+            f"to {FORMAT}. Upgrade with `pip install --upgrade tfp-markov`."
+        )
+
+
+def unsaved_function(*arguments: Any) -> Any:
+    """Stands in for a known function until its table has been read."""
+    raise InputError("A function of this model is not in its file. Build the model anew, then call load_weights.")
+
+
+class Writer:
+    """Encodes values. Their arrays and Keras objects are set aside in lists, and referred to by number."""
+
+    def __init__(self, known_functions: Sequence[Any] = ()) -> None:
+        self.known_functions = known_functions
+        self.arrays: list[Array] = []
+        self.objects: list[Any] = []
+
+    def encode(self, value: Any) -> Any:
+        if isinstance(value, np.generic) and value.dtype.kind in "biufU":
+            return value.item()
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if isinstance(value, list):
+            return [self.encode(item) for item in value]
+        if isinstance(value, tuple):
+            return {"tuple": self.encode(list(value))}
+        if isinstance(value, Mapping):
+            return {"dict": [self.encode([key, item]) for key, item in value.items()]}
+        if isinstance(value, tf.Tensor):
+            return {"tensor": self.encode(np.asarray(value))}
+        if RECORDS.get(type(value).__name__) is type(value):
+            fields = {field.name: self.encode(getattr(value, field.name)) for field in dataclasses.fields(value)}
+            return {"record": type(value).__name__, "fields": fields}
+        if any(value is function for function in self.known_functions):
+            return {"function": None}
+        if isinstance(value, Curve):
+            return self.encode(type(value)) | {"settings": self.encode(value.get_config())}
+        if isinstance(value, type) and issubclass(value, Curve):
+            return {"curve": keras.saving.get_registered_name(value)}
+        if isinstance(value, keras.Layer) or is_registered(value):
+            if not any(value is other for other in self.objects):
+                self.objects.append(value)
+            return {"object": [value is other for other in self.objects].index(True)}
+        if hasattr(value, "__array__") and np.asarray(value).dtype.kind in "biuf":
+            self.arrays.append(np.asarray(value))
+            return {"array": len(self.arrays) - 1}
+        raise InputError(
+            f"{value!r} cannot be saved. A file holds numbers, text, arrays, lists, dicts, curves, Keras layers, and "
+            "functions or classes marked with @keras.saving.register_keras_serializable()."
+        )
+
+
+def is_registered(value: Any) -> bool:
+    return any(known is value or known is type(value) for known in keras.saving.get_custom_objects().values())
+
+
+def decode(value: Any, arrays: Sequence[Array], objects: Sequence[Any] = ()) -> Any:
+    """The inverse of `Writer.encode`."""
+
+    def inner(item: Any) -> Any:
+        return decode(item, arrays, objects)
+
+    match value:
+        case list():
+            return [inner(item) for item in value]
+        case {"tuple": items}:
+            return tuple(inner(items))
+        case {"dict": pairs}:
+            return dict(inner(pairs))
+        case {"tensor": array}:
+            return tf.constant(inner(array))
+        case {"array": number}:
+            return np.array(arrays[number])
+        case {"object": number}:
+            return objects[number]
+        case {"function": None}:
+            return unsaved_function
+        case {"record": name, "fields": fields} if name in RECORDS:
+            return RECORDS[name](**{key: inner(item) for key, item in fields.items()})
+        case {"curve": name} if isinstance(kind := keras.saving.get_registered_object(name), type):
+            if issubclass(kind, Curve):
+                return kind(**inner(value["settings"])) if "settings" in value else kind
+        case None | bool() | int() | float() | str():
+            return value
+    raise InputError(f"The file holds {str(value)[:80]}, which is not known here. Import its class before loading.")

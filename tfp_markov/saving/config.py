@@ -1,0 +1,82 @@
+"""A model's Keras config: the arguments that build it again, and the attributes that it has gained since."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import keras
+import numpy as np
+
+from ..curves import Known
+from ..errors import InputError
+from .codec import FORMAT, Writer, check_format, decode
+
+__all__ = ["FORMAT", "Recipe", "from_config", "get_config"]
+# What a model holds apart from a subclass's own attributes. The state has these, or they need no saving.
+_STANDARD = {"parameters", "parameter_curves", "axis", "columns", "covariate_names", "ids", "data", "report", "history"}
+
+
+@dataclass
+class Recipe:
+    """The arguments that a model was built with. Keras does not look for layers in here."""
+
+    positional: tuple[Any, ...]
+    named: dict[str, Any]
+
+
+def get_config(model: Any) -> dict[str, Any]:
+    # Of several classes with one name, as a notebook makes them, the one saved last is the one to load.
+    keras.saving.get_custom_objects()[keras.saving.get_registered_name(type(model))] = type(model)
+    writer = Writer([curve.function for curve in model.parameter_curves.values() if isinstance(curve, Known)])
+    config = {
+        "format": FORMAT,
+        "name": model.name,
+        "arguments": writer.encode(list(model.recipe.positional)),
+        "keywords": writer.encode(model.recipe.named),
+        "parameters": list(model.parameters),
+        "attributes": {},
+    }
+    for name, value in vars(model).items():
+        if _is_own(model, name) and _is_plain(value):
+            config["attributes"][name] = writer.encode(value)
+    config["arrays"] = [{"dtype": a.dtype.name, "shape": a.shape, "values": a.ravel().tolist()} for a in writer.arrays]
+    config["objects"] = [keras.saving.serialize_keras_object(item) for item in writer.objects]
+    return config
+
+
+def from_config(cls: Any, config: dict[str, Any], custom_objects: Any = None) -> Any:
+    check_format(config["format"])
+    arrays = [np.array(array["values"], array["dtype"]).reshape(array["shape"]) for array in config["arrays"]]
+    objects = [keras.saving.deserialize_keras_object(item, custom_objects) for item in config["objects"]]
+    model = cls(*decode(config["arguments"], arrays, objects), **decode(config["keywords"], arrays, objects))
+    if list(model.parameters) != config["parameters"]:
+        raise InputError(
+            f"The file's {cls.__name__} has the parameters {config['parameters']}, but the class of that name here "
+            f"has {list(model.parameters)}. Import the class that the model was saved from."
+        )
+    model.name = config["name"]
+    for name, value in config["attributes"].items():
+        if _is_own(model, name):
+            setattr(model, name, decode(value, arrays))
+    return model
+
+
+def _is_own(model: Any, name: str) -> bool:
+    taken = name.startswith("_") or name in _STANDARD or name in _keras_attributes()
+    return not taken and not callable(getattr(type(model), name, None))
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether a value is mere data. Anything else is left for the constructor to make again."""
+    with suppress(InputError):
+        Writer().encode(value)
+        return not any(map(callable, keras.tree.flatten(value)))
+    return False
+
+
+@cache
+def _keras_attributes() -> set[str]:
+    model = keras.Model(name="reference")
+    model.compile(None)
+    return set(dir(model))

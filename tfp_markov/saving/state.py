@@ -1,0 +1,88 @@
+"""What a model has learned, as arrays: the first holds a description in JSON, which refers to the others by number."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import keras
+import numpy as np
+
+from ..curves import Known, Learned
+from ..data import Trajectory
+from ..errors import InputError
+from ..parameters import Array
+from .codec import FORMAT, Writer, check_format, decode, unsaved_function
+
+
+def get_weights(model: Any) -> list[Array]:
+    """The values of the Keras variables, followed by arrays that hold the fit. Only `set_weights` reads those."""
+    return keras.Model.get_weights(model) + _pack(model, {})
+
+
+def set_weights(model: Any, weights: Sequence[Array]) -> None:
+    """Puts the model back to where it was when `get_weights` gave `weights`."""
+    texts = [i for i, array in enumerate(weights) if np.asarray(array).dtype == np.uint8]
+    if not texts:
+        raise InputError("set_weights takes the whole list that get_weights returned, unchanged.")
+    state = _unpack(model, weights[texts[-1] :])
+    keras.Model.set_weights(model, weights[: texts[-1]])
+    _apply(model, state)
+
+
+def save_own_variables(model: Any, store: Any) -> None:
+    keras.Model.save_own_variables(model, store)
+    times = None if model.data is None else model.data.t
+    tables = {name: curve.table(times) for name, curve in model.parameter_curves.items() if isinstance(curve, Known)}
+    for number, array in enumerate(_pack(model, tables)):
+        store[f"state_{number}"] = array
+
+
+def load_own_variables(model: Any, store: Any) -> None:
+    keys = list(store.keys())
+    state = _unpack(model, [store[f"state_{i}"] for i in range(sum(key.startswith("state_") for key in keys))])
+    keras.Model.load_own_variables(model, {key: store[key] for key in keys if not key.startswith("state_")})
+    _apply(model, state)
+
+
+def _kinds(model: Any) -> dict[str, str]:
+    return {name: type(curve).__name__ for name, curve in model.parameter_curves.items()}
+
+
+def _pack(model: Any, tables: dict[str, Any]) -> list[Array]:
+    writer = Writer()
+    state = {
+        "kinds": _kinds(model),
+        "columns": list(model.columns),
+        "data": None if model.data is None else model.data.to_arrays(),
+        "estimates": {name: c.estimates for name, c in model.parameter_curves.items() if isinstance(c, Learned)},
+        "report": model.report,
+        "tables": tables,
+    }
+    text = json.dumps({"format": FORMAT, "state": writer.encode(state)})
+    return [np.frombuffer(text.encode(), np.uint8), *writer.arrays]
+
+
+def _unpack(model: Any, arrays: Sequence[Array]) -> dict[str, Any]:
+    if not arrays:
+        raise InputError("These weights are not those of a tfp-markov model.")
+    description = json.loads(np.asarray(arrays[0]).tobytes())
+    check_format(description["format"])
+    state = decode(description["state"], arrays[1:])
+    if state["kinds"] != _kinds(model):
+        raise InputError(
+            f"These weights are for a model with the curves {state['kinds']}, but this one has {_kinds(model)}. "
+            "Build the model with the same arguments."
+        )
+    return state
+
+
+def _apply(model: Any, state: dict[str, Any]) -> None:
+    model.adopt(None if state["data"] is None else Trajectory.from_arrays(*state["data"]))
+    if state["columns"]:
+        model.bind(state["columns"])
+    model.report = state["report"]
+    for name, estimates in state["estimates"].items():
+        model.parameter_curves[name].estimates = estimates
+    for name, table in state["tables"].items():
+        if model.parameter_curves[name].function is unsaved_function:
+            model.parameter_curves[name].function = table
