@@ -57,10 +57,19 @@ class Constraint:
             return [f"[{a}]" for a in columns]
         return [f"[{a},{b}]" for a in columns for b in columns]
 
+    def dimension(self, given: Array) -> int:
+        """The number of coordinates that one value of the parameter implies; 1 if it suits any number."""
+        if self.shape == "scalar" or np.ndim(given) == 0:
+            return 1
+        return _size_for_pairs(len(given)) if self.shape == "pairs" and given.ndim == 1 else len(given)
+
     def components(self, given: Array, dimension: int, name: str, t: Array | None = None) -> Array:
         """Checks values that the user gave, one per row of `given`, and returns them as (rows, components)."""
         count = len(self.labels([""] * dimension))
         if self.shape == "pairs" and given.shape[1:] == (dimension, dimension):
+            diagonal = np.diagonal(given, axis1=1, axis2=2)
+            if not (np.allclose(given, given.swapaxes(1, 2)) and np.allclose(diagonal, 1)):
+                raise InputError(f"A matrix for {name} must be symmetric, with ones on its diagonal.")
             given = given[:, *np.tril_indices(dimension, -1)]
         given = given.reshape(len(given), -1)
         if count and given.shape[1] not in (1, count):
@@ -116,16 +125,19 @@ class Interval(Constraint):
 
 
 class DegreesOfFreedom(Constraint):
-    """The degrees of freedom of Student-t noise: above 2, so that a standard deviation exists."""
+    """The degrees of freedom of Student-t noise: above 2, so that a standard deviation exists.
+
+    A learned value stays above 2.1, since the standard deviation grows without bound towards 2.
+    """
 
     description = "above 2"
     prior = (2.0, 3.0)
 
     def forward(self, unconstrained: Tensor) -> Tensor:
-        return 2.0 + tf.exp(unconstrained)
+        return 2.1 + tf.exp(unconstrained)
 
     def inverse(self, value: Array) -> Array:
-        return np.log(value - 2.0)
+        return np.log(value - 2.1)
 
     def allows(self, value: Array) -> Array:
         return np.isfinite(value) & (value > 2)
@@ -154,7 +166,10 @@ class Correlation(Constraint):
         factor = (below + np.eye(size)) * remaining
         matrix = tf.matmul(factor, factor, transpose_b=True)
         flat = tf.reshape(matrix, tf.concat([tf.shape(partial)[:-1], [size * size]], 0))
-        return tf.gather(flat, np.ravel_multi_index(np.tril_indices(size, -1), (size, size)), axis=-1)
+        pairs = tf.gather(flat, np.ravel_multi_index(np.tril_indices(size, -1), (size, size)), axis=-1)
+        # As a bijector caches its input: `factor` then needs no decomposition, and a graph drops the product.
+        pairs.cholesky_factor = factor
+        return pairs
 
     def inverse(self, value: Array) -> Array:
         factor = np.linalg.cholesky(self.matrix(tf.constant(value)).numpy())
@@ -168,14 +183,36 @@ class Correlation(Constraint):
         return inside & (np.linalg.eigvalsh(self.matrix(tf.constant(value)).numpy())[..., :1] > 0)
 
     @staticmethod
+    def rough(values: Array) -> Array:
+        """Correlations between the columns of `values`, shrunk enough to start a fit from. NaN is skipped."""
+        values = values.reshape(len(values), -1)
+        centred = np.nan_to_num(values - np.nanmean(values, axis=0))
+        unit = centred / np.maximum(np.linalg.norm(centred, axis=0), 1e-300)
+        return 0.95 * (unit.T @ unit)[np.tril_indices(values.shape[1], -1)]
+
+    @staticmethod
     def matrix(pairs: Tensor) -> Tensor:
         """The full matrices (..., d, d) of the correlations (..., pairs)."""
         below = _lower_triangle(pairs)
         return below + tf.linalg.matrix_transpose(below) + np.eye(below.shape[-1])
 
+    @staticmethod
+    def factor(pairs: Tensor) -> Tensor:
+        """The Cholesky factors of `matrix(pairs)`."""
+        if hasattr(pairs, "cholesky_factor"):
+            return pairs.cholesky_factor
+        if pairs.shape[-1] == 1:
+            one = tf.ones_like(pairs)
+            return tf.stack([tf.concat([one, 0 * one], -1), tf.concat([pairs, tf.sqrt(1 - pairs**2)], -1)], -2)
+        return tf.linalg.cholesky(Correlation.matrix(pairs))
+
+
+def _size_for_pairs(count: int) -> int:
+    return round(0.5 + np.sqrt(0.25 + 2 * count))
+
 
 def _lower_triangle(pairs: Tensor) -> Tensor:
-    size = round(0.5 + np.sqrt(0.25 + 2 * pairs.shape[-1]))
+    size = _size_for_pairs(pairs.shape[-1])
     position = np.zeros((size, size), np.int32)
     position[np.tril_indices(size, -1)] = np.arange(1, pairs.shape[-1] + 1)
     return tf.gather(tf.pad(pairs, [[0, 0]] * (pairs.shape.rank - 1) + [[1, 0]]), position, axis=-1)

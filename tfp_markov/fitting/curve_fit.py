@@ -1,5 +1,6 @@
 """The search for one varying curve: a few hypotheses, each averaged over smoothness, weighed by evidence."""
 
+import copy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -38,6 +39,11 @@ class CurveFit:
     @property
     def best(self) -> Hypothesis:
         return self.hypotheses[0]
+
+    def copy(self) -> "CurveFit":
+        other = copy.copy(self)
+        other.hypotheses = [replace(hypothesis) for hypothesis in self.hypotheses]
+        return other
 
     def search(self, local: Local, effort: str) -> None:
         """Effort is "pilot", "grow", "explore" (other links and warps), "revise" or "settle"."""

@@ -76,10 +76,14 @@ class Descent:
             quadratic.move_side(members, invert(side.gram) @ side.score)
         expected, length = quadratic.expected()
         target, offset_length = self._with_offsets(quadratic.point)
+        # A constant counts on its own: among hundreds of weights, its being far from home would go unseen.
+        change = (target.values - self.point.values)[~self.varying & quadratic.bounded, 0]
+        information = np.diag(self.sums.total)[~self.varying & quadratic.bounded]
+        astray = np.max(np.minimum(change**2 * information, (change / 0.1) ** 2), initial=0.0) / 3
         self._search_line(self._limited(target, effort == "pilot"), expected, length)
         self._note_leverage()
         weights = len(self.varying) + len(self.point.weights) + sum(fit.weights for fit in self.fits)
-        return (length / self.sums.dispersion.mean() + offset_length) / weights
+        return float(max((length / self.sums.dispersion.mean() + offset_length) / weights, astray))
 
     def _tune_terms(self, quadratic: Quadratic, fit: CurveFit, members: Array, local: Any) -> bool:
         point = quadratic.point

@@ -24,6 +24,8 @@ from .units import WIDTHLESS
 
 # While the shape of a curve is learned, a residual counts for at most 4 standard deviations.
 _CLIP = 16.0
+# Where the scale can cross zero: the floor under the variance while cycles and units are chosen, and at the end.
+_FLOORS = (0.1, 0.0032)
 _MOST_CELLS = 8192
 _MOST_ROUNDS = 25
 _threads = ThreadpoolController()
@@ -37,6 +39,7 @@ class Estimator:
         self.data = DataPass(model, source)
         self.sample = source.sample(16384)
         self.outliers: list[tuple[float, float]] = []
+        self.spread = 0.0
         self.descent: Descent
         self.seasons: Seasons | None = None
 
@@ -101,7 +104,9 @@ class Estimator:
                 few.floor = floor
                 point, sums = levels.maximise(few, point, 1e-2)
             data.floor = few.floor = 0.0 if exactly else few.floor
-            point, sums = levels.maximise(few, point, tolerance if few is data else 1e-2)
+            # Constant curves make tails look heavier than they are, so those stay at their prior for now.
+            stiffness = 1e6 if self._has_curves() else 1.0
+            point, sums = levels.maximise(few, point, tolerance if few is data else 1e-2, stiffness=stiffness)
             if few is not data and (exactly or not self._has_curves()):
                 point, sums = levels.maximise(data, point, tolerance)
         except FitError:
@@ -122,6 +127,7 @@ class Estimator:
         if not descent.sums.is_finite:
             raise self._impossible_step(descent.point)
         yield from self._pilot()
+        yield from self._lower_floor(_FLOORS[0], "settle")
 
         self.seasons = seasons = Seasons(descent, self._usual_step())
         seasons.add_given()
@@ -148,6 +154,7 @@ class Estimator:
             yield True
         if self._set_outliers_aside():
             descent.step("revise")
+        yield from self._lower_floor(_FLOORS[1], "revise")
         moved = descent.step("explore")
         if self._locate_jumps():
             moved = np.inf
@@ -156,16 +163,21 @@ class Estimator:
 
     def _pilot(self) -> Iterator[bool]:
         """Rough curves, which are cheap and can follow anything, bring the fit near its optimum."""
-        descent, data = self.descent, self.data
-        for _ in range(_MOST_ROUNDS * (3 if data.floor else 1)):
-            moved = descent.step("pilot")
+        for _ in range(_MOST_ROUNDS):
+            moved = self.descent.step("pilot")
             yield True
-            if data.floor > 1e-3 * getattr(self, "spread", 0):
-                if moved < 3:
-                    data.floor /= 3
-                    descent.measure(descent.point)
-            elif moved < 3:
+            if moved < 3:
                 return
+
+    def _lower_floor(self, to: float, effort: str) -> Iterator[bool]:
+        """Lowers the floor under the variance in stages, to a share of the residuals' own size."""
+        while self.data.floor > 1.01 * to * self.spread:
+            self.data.floor /= np.sqrt(10)
+            self.descent.measure(self.descent.point)
+            for _ in range(4):
+                if self.descent.step(effort) < 1:
+                    break
+            yield True
 
     def _settle(self) -> Iterator[bool]:
         if not self.descent.fits:

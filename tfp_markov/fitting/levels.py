@@ -65,11 +65,12 @@ def start(data: DataPass, point: Point, guesses: Mapping[str, Any]) -> Point:
 
 
 def maximise(
-    data: DataPass, point: Point, tolerance: float, sums: Sums | None = None, pull: Array | float = 0.0
+    data: DataPass, point: Point, tolerance: float, sums: Sums | None = None, pull: Array | float = 0.0, stiffness: float = 1.0
 ) -> tuple[Point, Sums]:
     """Fisher scoring with BFGS corrections, until a step promises less than `tolerance`. That last step is taken too.
 
-    `pull` is added to the score of each level. Returns the point and the sums from just before the last step.
+    `pull` is added to the score of each level, and `stiffness` multiplies the precision of their priors.
+    Returns the point and the sums from just before the last step.
     """
     slots = len(data.slots)
     lines = [isinstance(term, Line) for _, term in point.terms for _ in term.variances]
@@ -79,6 +80,7 @@ def maximise(
     )
     bounded = bounded[free]
     centre, precision = constraint_priors(data.slots)
+    precision = precision * stiffness
 
     def assess(point: Point, sums: Sums) -> tuple[float, Array]:
         level, score = point.values.mean(axis=1), sums.joint_score

@@ -25,12 +25,9 @@ def estimate_curve(fit: CurveFit, local: Local, shared: int, whole_steps: bool) 
     `whole_steps` says that a step saw the curve all along its length, not only at its start.
     """
     grid, values = local.grid, local.values.copy()
-    candidates = []
-    for candidate in fit.candidates:
-        problem = candidate.hypothesis.problem(local, local.side)
-        candidates.append(
-            replace(candidate, solution=Solution(problem, candidate.solution.units, candidate.solution.setting))
-        )
+    fit = fit.copy()
+    fit.solve(local, 12)
+    candidates = fit.candidates
     mean = sum(c.share * c.values for c in candidates)
     errors = [_error(c) for c in candidates]
     variance = sum(c.share * (np.square(f).sum(axis=1) + sd**2) for c, (f, sd, _) in zip(candidates, errors))
