@@ -1,5 +1,7 @@
 """Time-dependent parameters of Markov models, estimated from observed trajectories."""
 
+from .analysis.endpoints import compare_endpoints
+from .analysis.stability import additive_stability, stability
 from .curves import Constant, Linear, Varying
 from .data import Trajectory, read_csv
 from .errors import FitError, FitWarning, InputError

@@ -51,7 +51,7 @@ def simulate(
     fitted = model.data is not None
     if not fitted:
         _require_given(model)
-    axis = model.axis if fitted else TimeAxis.infer(t)
+    axis = time_axis(model, t)
     index = axis.index(t)
     times = axis.numbers(index)
     if not len(times) or not np.isfinite(times).all():
@@ -87,6 +87,11 @@ def simulate(
         shifts = tables.draw_shifts(model, steps.t, paths, random.spawn(1)[0]) if parameter_uncertainty else None
         fill(out[-steps.size :], model, _cut(steps, substeps), start, random, shifts, noise, substeps)
     return out.swapaxes(0, 1)
+
+
+def time_axis(model: Any, t: Any) -> TimeAxis:
+    """The model's own axis. One that was never fitted takes the times as they come."""
+    return TimeAxis.infer(t) if model.data is None else model.axis
 
 
 def steps_between(axis: TimeAxis, times: Any) -> Steps:
