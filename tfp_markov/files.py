@@ -1,23 +1,29 @@
-"""Writes files whole or not at all."""
+"""Writes files and folders so that a failure leaves what was there."""
 
 import os
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 from .errors import InputError
 
 
 @contextmanager
-def replacing(path: str | os.PathLike) -> Iterator[Path]:
-    """A temporary path of the same name, which takes the place of `path` if the block succeeds."""
-    target = Path(path).expanduser().resolve()
+def replacing(path: Any) -> Iterator[Path]:
+    """A draft path with the same name, which takes the place of `path` once the block has ended well."""
+    target = Path(path).resolve()
     if not target.parent.is_dir():
-        raise InputError(f"Cannot write {path}, because its folder does not exist. Create the folder first.")
-    if target.exists() and not target.is_file():
-        raise InputError(f"Cannot write {path}, because it is a folder or a device. Give a file's name.")
-    with tempfile.TemporaryDirectory(prefix=".tfp-markov-", dir=target.parent) as folder:
-        temporary = Path(folder, Path(path).name)
-        yield temporary
-        temporary.replace(target)
+        raise InputError(f"Cannot write {path}: the folder {target.parent} does not exist. Create it first.")
+    with tempfile.TemporaryDirectory(prefix=".draft-", dir=target.parent) as folder:
+        draft, old = Path(folder, Path(path).name or target.name), Path(folder, ".old")
+        yield draft
+        if draft.is_dir() and target.is_dir():  # one folder cannot replace another in a single move
+            os.replace(target, old)
+        try:
+            os.replace(draft, target)
+        except BaseException:
+            if old.exists():
+                os.replace(old, target)
+            raise
