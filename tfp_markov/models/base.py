@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from .. import saving, simulation, transitions
+from .. import plotting, saving, simulation, transitions
+from ..analysis import effects, summary
 from ..curves import Learned, as_curve, tables
 from ..curves.base import register
 from ..data import TimeAxis, Trajectory, as_trajectory
@@ -153,6 +154,8 @@ class MarkovModel(keras.Model):
     save_own_variables, load_own_variables = saving.save_own_variables, saving.load_own_variables
     get_config, from_config = saving.get_config, classmethod(saving.from_config)
     simulate = simulation.simulate
+    summary, effects = summary.summary, effects.effects
+    plot, plot_diagnostics, plot_forecast = plotting.plot, plotting.plot_diagnostics, plotting.plot_forecast
 
     # What the other layers call.
 

@@ -1,0 +1,225 @@
+"""What a fit says, in one page of tables and sentences."""
+
+import copy
+import math
+from typing import Any
+
+import numpy as np
+
+from ..curves import Learned
+from ..curves.tables import check_level
+from . import findings
+from .display import Printable, Section, number
+from .effects import BAND, Component, components
+from .meaning import interpret, unit_of
+
+# How many rows of a table and sentences of a kind are printed. `to_dict` holds them all.
+_MOST_ROWS, _MOST_SENTENCES = 40, 6
+
+
+class Summary(Printable):
+    """Prints as tables and sentences, in a terminal and in a notebook."""
+
+    def __init__(self, content: dict[str, Any]) -> None:
+        self._content = _plain(content)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything in the summary as plain values that JSON can hold, with None for what is not finite."""
+        return copy.deepcopy(self._content)
+
+    def sections(self) -> list[Section]:
+        content = self._content
+        if not content["fitted"]:
+            title = f"{content['model']}, not fitted"
+            return [Section(title, rows=[*content["specification"].items(), *_options(content)])]
+        level, curves = f"{100 * content['level']:g}%", content["curves"]
+        constants = [
+            (name, *_estimate_and_interval(entry), entry["unit"]) for name, entry in content["parameters"].items()
+        ]
+        constants += [(name, number(value), "fixed", "") for name, value in content["fixed"].items()]
+        varying = [
+            (name, _range(entry["minimum"], entry["maximum"]), *_estimate_and_interval(entry["latest"]))
+            + (entry["unit"], _verdict(entry))
+            for name, entry in curves.items()
+        ]
+        found = [entry["findings"] for entry in curves.values()]
+        # Each curve's largest finding comes before any curve's second.
+        ranked = [own[rank] for rank in range(max(map(len, found), default=0)) for own in found if rank < len(own)]
+        return [
+            Section(f"{content['model']} fitted to {_listed(content['columns'])}", rows=_overview(content)),
+            _table("Constant parameters", ("", "estimate", f"{level} interval", "unit"), constants),
+            _table("Varying parameters", ("", "range", "latest", f"{level} band", "unit", "does it vary?"), varying),
+            Section("Findings", sentences=_texts(ranked)),
+            Section("Covariates and series", sentences=_texts(content["effects"]) + _texts(content["random_effects"])),
+            Section("What it means", sentences=_texts(content["facts"])),
+            Section("Left out of the fit", sentences=_texts(content["stale"]) + _texts(content["outliers"])),
+        ]
+
+
+def summary(model: Any, level: float = 0.95) -> Summary:
+    """The data, the parameters with their intervals, and what the fit found."""
+    check_level(level)
+    content: dict[str, Any] = {
+        "model": type(model).__name__,
+        "options": model.options,
+        "fitted": model.data is not None,
+        "specification": {name: _specification(curve) for name, curve in model.parameter_curves.items()},
+    }
+    if (data := model.data) is None:
+        return Summary(content)
+    times, learned = findings.Times(model), list(components(model))
+    content |= {"columns": model.columns, "observations": len(data), "dropped": data.dropped}
+    content |= {
+        "series": len(model.ids or [None]),
+        "start": times.value(data.t.min()),
+        "end": times.value(data.t.max()),
+    }
+    content |= {"unit": model.axis.unit, "clock": model.axis.clock, "level": level}
+    for key in ("steps", "log_likelihood", "effective_weights", "aic", "evidence"):
+        content[key] = getattr(model.report, key, None)
+    content |= _parameters(model, level, times, {part.name: part for part in learned})
+    content["effects"] = [entry for part in learned for entry in _effects(part, level)]
+    content["random_effects"] = [_random_effect(part, level) for part in learned if len(part.estimate.offsets)]
+    return Summary(content | findings.set_aside(model, times))
+
+
+def _specification(curve: Any) -> str:
+    if hasattr(curve, "fixed"):
+        return f"fixed at {curve.fixed.tolist()}"
+    words = [type(curve).__name__.lower()]
+    words += [f"period {period}" for period in getattr(curve, "periods", ())]
+    words += [f"depends on {name}" for name in getattr(curve, "inputs", ())]
+    return ", ".join(words + ["random effect"] * getattr(curve, "random_effect", False))
+
+
+def _parameters(model: Any, level: float, times: findings.Times, learned: dict[str, Component]) -> dict[str, Any]:
+    """The constant, fixed and varying parameters by component, and the facts that follow from them."""
+    t = model.data.t
+    tables: dict[str, dict[str, Any]] = {"parameters": {}, "fixed": {}, "curves": {}}
+    facts, most = [], max(200_000 // max(len(learned), 1), 1000)
+    for parameter, curve in model.parameter_curves.items():
+        if not curve.labels:
+            continue
+        last = np.stack(model.band(parameter, np.array([t.max()]), level))[:, 0].T.tolist()
+        values = None if curve.is_flat else curve(_telling_times(t, curve, most)).numpy()
+        for position, name in enumerate(curve.names):
+            latest, unit = dict(zip(BAND, last[position])), unit_of(model, parameter)
+            if values is not None:
+                extremes = {"minimum": values[:, position].min(), "maximum": values[:, position].max()}
+                tables["curves"][name] = extremes | {"latest": latest, "unit": unit} | _shape(learned.get(name), times)
+            elif isinstance(curve, Learned):
+                tables["parameters"][name] = latest | {"unit": unit}
+            else:
+                tables["fixed"][name] = latest["estimate"]
+            facts.append(interpret(model, name, latest, "" if curve.is_flat else f" at {times.label(t.max())}"))
+    # UNBIASED
+    facts += [{"kind": "note", "text": text} for text in getattr(model, "describe", list)()]
+    return tables | {"facts": [fact for fact in facts if fact]}
+
+
+def _telling_times(t: np.ndarray, curve: Any, most: int) -> np.ndarray:
+    """The observed times; or if they are too many, a sample and the times of the curve's own extremes."""
+    if len(t) <= most:
+        return t
+    peaks = [e.knots[[e.values.argmin(), e.values.argmax()]] for e in getattr(curve, "estimates", ())]
+    sample = t[np.random.default_rng(0).integers(len(t), size=most)]
+    return np.clip(np.concatenate([sample, [-np.inf, np.inf], *peaks]), t.min(), t.max())
+
+
+def _shape(part: Component | None, times: findings.Times) -> dict[str, Any]:
+    if part is None:
+        return {"learned": False, "p_constant": None, "effective_weights": 0.0, "findings": []}
+    measures = {"p_constant": part.estimate.p_constant, "effective_weights": part.estimate.effective_weights}
+    return {"learned": True, **measures, "findings": findings.describe(part, times)}
+
+
+def _effects(part: Component, level: float) -> list[dict[str, Any]]:
+    entries = []
+    for covariate, table in part.effects(level).items():
+        ends = table.iloc[sorted([table.estimate.argmin(), table.estimate.argmax()])]
+        (first, second), places = ends.estimate, [number(place, 3) for place in ends.index]
+        text = (
+            f"{part.name} goes from {number(first, 3, second)} where {covariate} is {places[0]} "
+            f"to {number(second, 3, first)} where it is {places[1]}"
+        )
+        clear = table.lower.max() > table.upper.min()
+        text += "." if clear else ", but no effect at all fits inside the band."
+        columns = table.rename_axis("value").reset_index().to_dict("list")
+        entries.append({"parameter": part.name, "covariate": covariate, **columns, "text": text})
+    return entries
+
+
+def _random_effect(part: Component, level: float) -> dict[str, Any]:
+    table, spread = part.by_series(level), part.estimate.spread
+    low, high = part.constrain(part.typical()[part.position] + np.array([-spread, spread]))
+    text = (
+        f"{part.name} lies between {number(low, 3, high)} and {number(high, 3, low)} for two series in three. "
+        f"It is lowest for {table.estimate.idxmin()} ({number(table.estimate.min(), 3, high)}) "
+        f"and highest for {table.estimate.idxmax()} ({number(table.estimate.max(), 3, low)})."
+    )
+    return {"parameter": part.name, "spread": spread, "series": table.to_dict("index"), "text": text}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _options(content: dict[str, Any]) -> list[tuple[str, str]]:
+    return [(key.replace("_", " "), str(value)) for key, value in content["options"].items() if value is not None]
+
+
+def _overview(content: dict[str, Any]) -> list[tuple[str, str]]:
+    count = f"{content['observations']:,}" + (f" in {content['series']:,} series" if content["series"] > 1 else "")
+    if dropped := content["dropped"]:
+        count += f" ({dropped:,} row{'s' * (dropped > 1)} dropped for a missing value or time)"
+    start, end = content["start"], content["end"]
+    span = f"{start} to {end}".replace("T", " ") if isinstance(start, str) else _range(start, end)
+    time = f"unit {content['unit'] or 'as given'}, {content['clock']} clock"
+    rows = [("observations", count), ("span", span), ("time", time)]
+    if options := _options(content):
+        rows.append(("settings", ", ".join(map(" ".join, options))))
+    names = {"log_likelihood": "log-likelihood", "aic": "AIC", "evidence": "log evidence"}
+    if scores := [f"{name} {content[key]:,.1f}" for key, name in names.items() if content[key] is not None]:
+        rows += [("fit", ", ".join(scores)), ("effective d.f.", f"{content['effective_weights']:,.1f}")]
+    return rows
+
+
+def _range(low: float | None, high: float | None) -> str:
+    low, high = -math.inf if low is None else low, math.inf if high is None else high
+    return f"{number(low, 4, high)} to {number(high, 4, low)}"
+
+
+def _estimate_and_interval(entry: dict[str, Any]) -> tuple[str, str]:
+    interval = "" if entry["lower"] == entry["upper"] else _range(entry["lower"], entry["upper"])
+    return number(entry["estimate"], 4, entry["lower"]), interval
+
+
+def _verdict(entry: dict[str, Any]) -> str:
+    if (p := entry["p_constant"]) is None:
+        return "not tested" if entry["learned"] else "given"
+    return f"{'yes' if p < 0.05 else 'no sign of it'} ({'p < 0.001' if p < 0.001 else f'p = {p:.2g}'})"
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+
+
+def _more(count: int) -> list[str]:
+    return [f"{count:,} more are in to_dict() and summary.json."] if count > 0 else []
+
+
+def _table(title: str, header: tuple[str, ...], rows: list[Any]) -> Section:
+    """A table of the first rows, without the columns that are empty."""
+    used = [column for column, cells in enumerate(zip(*rows)) if any(cells)]
+    kept = [[row[column] for column in used] for row in (header, *rows[:_MOST_ROWS])]
+    return Section(title, kept[0], kept[1:], _more(len(rows) - _MOST_ROWS))
+
+
+def _texts(entries: list[dict[str, Any]]) -> list[str]:
+    shown = len(entries) if len(entries) <= _MOST_SENTENCES + 1 else _MOST_SENTENCES
+    return [entry["text"] for entry in entries[:shown]] + _more(len(entries) - shown)

@@ -1,0 +1,5 @@
+"""Pictures of a fit, of its residuals and of its forecast."""
+
+from .fit import plot
+from .forecast import plot_forecast
+from .residuals import plot_diagnostics

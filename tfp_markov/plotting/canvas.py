@@ -1,0 +1,164 @@
+"""What all pictures share: their layout, their time axis, and lines thinned to what a screen can show."""
+
+import math
+import os
+import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..analysis.display import printable
+from ..errors import InputError
+from ..files import replacing
+from ..parameters import Array
+
+Target = str | os.PathLike | None
+
+INK, BLUE, ORANGE = "#3b4252", "#1f66b0", "#d95f02"
+COLOURS = (BLUE, ORANGE, "#1b9e77", "#8e5ab5", "#c9336f", "#8c6d1f")
+
+_STYLE: Any = {
+    # Names come from the user's file, and a dollar sign in one is no formula.
+    "text.parse_math": False,
+    "text.usetex": False,
+    "axes.formatter.use_mathtext": False,
+    "axes.formatter.limits": (-4, 7),
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.titlelocation": "left",
+    "axes.titley": 1.0,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e8eaee",
+    "legend.frameon": False,
+    "legend.fontsize": 8.5,
+    "lines.linewidth": 1.2,
+}
+# In inches. Fixed margins draw in half the time of a layout engine.
+_WIDTH, _LEFT, _RIGHT, _TOP, _HEIGHT, _GAP, _FOOT = 10.0, 1.0, 0.3, 0.8, 1.9, 0.42, 0.55
+
+
+class Canvas:
+    """A figure with `wide` panels that share the time axis, above `small` panels in rows of up to three."""
+
+    def __init__(self, title: str, wide: int, small: int, height: float = _HEIGHT) -> None:
+        from .figure import Picture
+
+        rows, across = math.ceil(small / 3), min(max(small, 2), 3)
+        total = _TOP + wide * (height + _GAP) + rows * (_HEIGHT + _GAP + _FOOT) + (_FOOT if wide else 0) - _GAP
+        self.figure = Picture(figsize=(_WIDTH, total), dpi=120)
+        self.figure.suptitle(short(title, 100), x=_LEFT / _WIDTH, y=1 - 0.15 / total, ha="left", size=12, weight="bold")
+
+        def panel(left: float, top: float, width: float, height: float, **shared: Any) -> Any:
+            box = (left / _WIDTH, 1 - (top + height) / total, width / _WIDTH, height / total)
+            return self.figure.add_axes(box, **shared)
+
+        self.wide: list[Any] = []
+        for row in range(wide):
+            top, first = _TOP + row * (height + _GAP), self.wide[0] if row else None
+            self.wide.append(panel(_LEFT, top, _WIDTH - _LEFT - _RIGHT, height, sharex=first))
+            self.wide[-1].tick_params(labelbottom=row == wide - 1)
+        start, pitch = _TOP + wide * (height + _GAP) + (_FOOT if wide else 0), (_WIDTH - _RIGHT - 0.2) / across
+        self.small = [
+            panel(_LEFT + k % 3 * pitch, start + k // 3 * (_HEIGHT + _GAP + _FOOT), pitch - 0.8, _HEIGHT)
+            for k in range(small)
+        ]
+
+    def label_time(self, model: Any, start: float, end: float) -> None:
+        from matplotlib import dates
+
+        axis, panel = model.axis, self.wide[-1]
+        if start < end:
+            panel.set_xlim(place(model, np.array([start, end]) + 0.005 * (end - start) * np.array([-1, 1])))
+        note = axis.origin.tz if axis.dated else axis.unit
+        panel.set_xlabel(short(model.data.time_name, 70) + (f" ({note})" if note else ""))
+        if axis.dated:
+            locator = dates.AutoDateLocator(axis.origin.tz, minticks=4, maxticks=10)
+            panel.xaxis.set_major_locator(locator)
+            panel.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, axis.origin.tz))
+
+
+@contextmanager
+def drawing(path: Target, *layout: Any) -> Iterator[Canvas]:
+    """A `Canvas` to draw on, which is then saved if there is a `path`."""
+    import matplotlib
+
+    with matplotlib.rc_context(_STYLE):
+        canvas = Canvas(*layout)
+        kind = Path(path or "").suffix[1:].lower()
+        if path is not None and kind not in canvas.figure.canvas.get_supported_filetypes():
+            raise InputError(f"{path} names no kind of picture. End it with .png, .svg or .pdf.")
+        yield canvas
+        if path is not None:
+            with replacing(path) as temporary:
+                canvas.figure.savefig(temporary, dpi=canvas.figure.dpi)
+
+
+def short(text: str, length: int = 30) -> str:
+    text = " ".join(printable(text).split())
+    return text if len(text) <= length else text[: length - 1] + "…"
+
+
+def label(text: str) -> str:
+    """Text that fits along a panel's side."""
+    return textwrap.fill(short(text, 56), 30, break_on_hyphens=False)
+
+
+def legend(panel: Any, entries: list[tuple[Any, str]]) -> None:
+    """A legend in one line above the panel, where it hides no data."""
+    if entries:
+        handles, names = zip(*entries)
+        panel.legend(
+            handles, names, loc="lower right", bbox_to_anchor=(1, 1), ncols=7, borderaxespad=0, handlelength=1.4
+        )
+
+
+def place(model: Any, t: Array) -> Array:
+    """Where times on the model's axis lie on a panel: Matplotlib counts dates in days."""
+    from matplotlib import dates
+
+    if not model.axis.dated:
+        return t
+    return dates.date2num(model.axis.origin.to_datetime64()) + t / model.axis.length("1 day")
+
+
+def thinned(t: Array, x: Array, bins: int = 1500) -> tuple[Array, Array]:
+    """A sorted series without its missing values. Of a long one, the lowest and highest value in each bin of time."""
+    if len(t) > 4 * bins:
+        starts = np.unique(np.searchsorted(t, np.linspace(t[0], t[-1], bins, endpoint=False)))
+        x = np.column_stack([np.fmin.reduceat(x, starts), np.fmax.reduceat(x, starts)]).ravel()
+        t = np.repeat(t[starts], 2)
+    return t[~np.isnan(x)], x[~np.isnan(x)]
+
+
+def points(t: Array, x: Array, most: int = 20_000) -> tuple[Array, Array]:
+    """Points for a scatter: all of them, or a sample and the extremes."""
+    if len(t) <= most:
+        return t, x
+    if (t[1:] < t[:-1]).any():
+        order = np.argsort(t, kind="stable")
+        t, x = t[order], x[order]
+    sample, extremes = np.random.default_rng(0).integers(len(t), size=most), thinned(t, x, 500)
+    return np.append(t[sample], extremes[0]), np.append(x[sample], extremes[1])
+
+
+def scatter(panel: Any, model: Any, t: Array, x: Array, colour: str = INK) -> Any:
+    t, x = points(t, x)
+    size, opacity = (4, 0.7) if len(t) < 500 else (2.5, 0.5) if len(t) < 5000 else (1.8, 0.4)
+    return panel.plot(place(model, t), x, "o", color=colour, ms=size, mew=0, alpha=opacity, rasterized=len(t) > 5000)[0]
+
+
+def banded(panel: Any, x: Any, estimate: Any, lower: Any, upper: Any, colour: str = BLUE) -> tuple[Any, Any]:
+    band = panel.fill_between(x, lower, upper, color=colour, alpha=0.22, linewidth=0)
+    return panel.plot(x, estimate, color=colour)[0], band
+
+
+def series_rows(data: Any) -> list[slice]:
+    """The rows of each series of a trajectory."""
+    edges = [] if data.series is None else (1 + np.flatnonzero(np.diff(data.series))).tolist()
+    return [slice(start, end) for start, end in zip([0, *edges], [*edges, len(data)])]

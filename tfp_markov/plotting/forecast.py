@@ -1,0 +1,62 @@
+"""The fan chart of a forecast."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ..analysis.effects import require_fit
+from .canvas import BLUE, INK, Target, drawing, label, legend, place, series_rows, short, thinned
+
+# The quantiles that a fan needs besides the forecast's own interval.
+FAN = (0.1, 0.25, 0.75, 0.9)
+_MOST_PANELS = 6
+
+
+def plot_forecast(model: Any, steps: Any, path: Target = None, level: float = 0.95, **options: Any) -> Any:
+    """A Matplotlib figure of `model.forecast(steps, level=level, **options)`, saved to `path` if one is given."""
+    require_fit(model, "forecast")
+    table = model.forecast(steps, level=level, quantiles=FAN, **options)
+    return fan_chart(model, table, path, level, options.get("data"))
+
+
+def fan_chart(model: Any, table: pd.DataFrame, path: Target, level: float, data: Any = None) -> Any:
+    """A forecast that holds the quantiles `FAN`, after the end of `data`, for the first series and columns."""
+    data = model.data if data is None else model.align(data)
+    pairs = [(rows, column) for rows in series_rows(data) for column in range(data.dimension)]
+    shown = pairs[:_MOST_PANELS]
+    title = f"Forecast by {type(model).__name__}"
+    title += f" (the first {len(shown)} of {len(pairs):,})" if len(shown) < len(pairs) else ""
+    with drawing(path, title, len(shown), 0, 3.0 if len(shown) == 1 else 1.9) as canvas:
+        spans = []
+        for panel, (rows, column) in zip(canvas.wide, shown):
+            own = table.xs(model.columns[column], axis=1, level=1) if data.dimension > 1 else table
+            if own.index.nlevels > 1:
+                own = own.loc[name := data.ids[data.series[rows.start]]]
+                panel.set_title(short(name))
+            past = slice(max(rows.start, rows.stop - max(4 * len(own), 40)), rows.stop)
+            spans.append(_fan(panel, model, own, data.t[past], data.x.reshape(len(data), -1)[past, column], level))
+            panel.set_ylabel(label(model.columns[column]))
+        canvas.label_time(model, np.min(spans), np.max(spans))
+    return canvas.figure
+
+
+def _fan(panel: Any, model: Any, table: pd.DataFrame, t: Any, x: Any, level: float) -> tuple[float, float]:
+    """Draws the past and the fan. Returns the first and the last time."""
+    future = model.axis.numbers(table.index)
+    # A process goes on from its last value; a regression does not.
+    joined = 1 if model.order or len(future) == 1 else 0
+    across = place(model, np.append(t[len(t) - joined :], future))
+
+    def ahead(statistic: str) -> Any:
+        return np.append(x[len(x) - joined :], table[statistic])
+
+    times, values = thinned(t, x)
+    entries = [(panel.plot(place(model, times), values, "-" if model.order else ".", color=INK, lw=1)[0], "observed")]
+    entries.append((panel.plot(across, ahead("median"), color=BLUE)[0], "median"))
+    bands = {0.5: ("q0.25", "q0.75"), 0.8: ("q0.1", "q0.9")} | {level: ("lower", "upper")}
+    for share, shade in zip(sorted(bands), ("#8fb3d8", "#b8cfe6", "#dde8f3")):
+        band = panel.fill_between(across, *map(ahead, bands[share]), color=shade, linewidth=0, zorder=1.9 - share)
+        entries.append((band, f"{100 * share:g}%"))
+    legend(panel, entries)
+    return t[0], future[-1]

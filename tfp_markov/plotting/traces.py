@@ -1,0 +1,76 @@
+"""A model's curves at the resolution of a picture."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ..analysis.effects import Component
+from ..curves import as_curve
+from ..curves.terms import Cycle
+from ..parameters import Array
+
+# More turns of a cycle than this, side by side, are a smear.
+_MOST_TURNS = 60
+
+
+@dataclass
+class Trace:
+    """A parameter at times `t`, with arrays (times, components).
+
+    Cycles that are too fast to draw are left out of the estimate and its band. The curve then swings between
+    `trough` and `crest`, which otherwise equal the estimate.
+    """
+
+    t: Array
+    estimate: Array
+    lower: Array
+    upper: Array
+    trough: Array
+    crest: Array
+
+
+def times(model: Any) -> Array:
+    """Even times over the data, and the curves' own knots, which catch jumps and narrow bursts."""
+    start, end = model.data.t.min(), model.data.t.max()
+    knots = [e.knots for curve in model.parameter_curves.values() for e in getattr(curve, "estimates", ())]
+    if len(knots) > 12:
+        return np.linspace(start, end, 600)
+    return np.unique(np.clip(np.concatenate([np.linspace(start, end, 2000), *knots]), start, end))
+
+
+def trace(model: Any, parameter: str, t: Array, level: float) -> Trace:
+    curve = model.parameter_curves[parameter]
+    parts = [Component(model, curve, position) for position in range(len(getattr(curve, "estimates", ())))]
+    fast = [[cycle for cycle in part.terms(Cycle) if np.ptp(t) > _MOST_TURNS * cycle.period] for part in parts]
+    if not any(fast):
+        band = model.band(parameter, t[:1] if curve.is_flat else t, level)
+        estimate, lower, upper = (np.broadcast_to(values, (len(t), values.shape[1])) for values in band)
+        return Trace(t, estimate, lower, upper, estimate, estimate)
+    slow = as_curve(curve, parameter, curve.constraint)
+    slow.bind(model.columns)
+    slow.estimates = [_without(part, cycles) for part, cycles in zip(parts, fast)]
+    swings = np.stack([_swing(part, cycles, t) for part, cycles in zip(parts, fast)], axis=-1)
+    trough, crest = (slow.value(tf.constant(t), shift=shift).numpy() for shift in swings)
+    estimate, lower, upper = slow.band(t, level)
+    return Trace(t, estimate, lower, upper, trough, crest)
+
+
+def _without(part: Component, cycles: list[Cycle]) -> Any:
+    weights, factor = part.estimate.weights.copy(), part.estimate.weight_factor.copy()
+    for cycle in cycles:
+        weights[part.rows(cycle)] = factor[part.rows(cycle)] = 0.0
+    return replace(part.estimate, weights=weights, weight_factor=factor)
+
+
+def _swing(part: Component, cycles: list[Cycle], t: Array) -> Array:
+    """How far the cycles together reach down and up, as (2, times). Their size may change slowly."""
+    if not cycles:
+        return np.zeros((2, len(t)))
+    longest = max(cycle.period for cycle in cycles)
+    places = np.linspace(t[0], t[-1], 25)
+    # Whole turns apart, so that each place sees the same phases.
+    sample = (places // longest)[:, None] * longest + np.linspace(0, 3 * longest, 601)
+    total = np.sum([part.term(cycle, sample.ravel())[0] for cycle in cycles], axis=0).reshape(sample.shape)
+    return np.stack([np.interp(t, places, ends) for ends in (total.min(axis=1), total.max(axis=1))])
