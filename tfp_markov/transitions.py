@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from .data.steps import Steps
+from .distributions.multivariate import marginal
 from .errors import InputError
 from .parameters import Count, Source, Tensor, Values
 
@@ -15,8 +16,8 @@ _PIECE_COUNTS = np.array([1, 4, 16, 64, 256, 1024, 4096, 16384])
 _MOST_PIECE_VALUES = 1 << 24
 
 
-def transition(model: Any, steps: Steps, source: Source, pieces: Count = 1) -> Any:
-    """The distribution of each next state, with the parameters that `source` gives (see `Values`)."""
+def arguments(model: Any, steps: Steps, source: Source, pieces: Count = 1) -> tuple[Steps, Values]:
+    """`step` and `p` as a model's equations take them, with the parameters that `source` gives (see `Values`)."""
     step = steps._replace(y=None).map(tf.convert_to_tensor)
     if len(model.columns) > 1:
         step = step._replace(t=step.t[:, None], dt=step.dt[:, None])
@@ -26,10 +27,27 @@ def transition(model: Any, steps: Steps, source: Source, pieces: Count = 1) -> A
             raise AttributeError(f"{type(model).__name__} has no parameter {name!r}, only {list(model.parameters)}.")
         return source(name, fraction)
 
-    distribution = model.transition(step, Values(checked, step, pieces))
+    return step, Values(checked, step, pieces)
+
+
+def transition(model: Any, steps: Steps, source: Source, pieces: Count = 1) -> Any:
+    """The distribution of each next state. It scores only the coordinates that the steps have."""
+    step, p = arguments(model, steps, source, pieces)
+    distribution = model.transition(step, p)
     if not hasattr(distribution, "log_prob"):
         raise InputError(f"transition must return a TFP distribution, but it returned {type(distribution).__name__}.")
-    return distribution
+    observed, remembers = step.observed, len(model.columns) > 1 and model.has_memory
+    if observed is None and not remembers:
+        return distribution
+    if step.known is not None and not getattr(model, "bridges_gaps", False):
+        observed &= tf.reduce_all(step.known, axis=-1, keepdims=True)
+    result = marginal(distribution, observed, steps.y if remembers else None)
+    if result is None:
+        raise InputError(
+            f"Some coordinates are missing, and a {type(distribution).__name__} cannot be marginalised over them. "
+            "Drop the incomplete rows, or return a multivariate Normal or independent coordinates."
+        )
+    return result
 
 
 def from_curves(curves: Mapping[str, Any], steps: Steps, shifts: Mapping[str, Tensor] | None = None) -> Source:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 
 from ..errors import InputError
 from .trajectory import Trajectory
@@ -15,6 +16,8 @@ class Steps(NamedTuple):
     `t` is the start on the calendar, `dt` the length on the clock and `span` the length on the calendar.
     `x` is the state before and `y` the state after; `history` holds the last states, newest first.
     `first` marks the first step of each series.
+    Where coordinates are missing, `observed` marks those of `y` to score and `known` those of `x` that were seen.
+    The others of `x` repeat their last value.
     """
 
     t: Any
@@ -26,6 +29,8 @@ class Steps(NamedTuple):
     covariates: Any = None
     series: Any = None
     first: Any = None
+    observed: Any = None
+    known: Any = None
 
     @property
     def size(self) -> int:
@@ -55,8 +60,10 @@ def target_rows(data: Trajectory, order: int) -> Any:
 def make_steps(data: Trajectory, order: int = 1) -> Steps:
     """The transitions of `data` for a model that looks `order` states back. None crosses to another series."""
     covariates = data.covariates if data.covariate_names else None
+    present = ~np.isnan(data.x) if data.dimension > 1 and np.isnan(data.x).any() else None
     if order == 0:
-        return Steps(data.t, np.broadcast_to(0.0, len(data)), y=data.x, covariates=covariates, series=data.series)
+        dt = np.broadcast_to(0.0, len(data))
+        return Steps(data.t, dt, y=data.x, covariates=covariates, series=data.series, observed=present)
     targets = target_rows(data, order)
 
     def back(lag: int) -> Any:
@@ -75,14 +82,30 @@ def make_steps(data: Trajectory, order: int = 1) -> Steps:
     series = None if data.series is None else data.series[targets]
     first = np.zeros(len(t), bool) if series is None else np.diff(series, prepend=-1) != 0
     first[0] = True
+    states, observed, known = data.x, None, None
+    if present is not None:
+        states, seen = _carried_forward(data)
+        # Like a series' first value, a coordinate's first value is conditioned on and not scored.
+        observed = present[targets] & seen[back(1)]
+        known = np.all([present[back(lag)] for lag in range(1, order + 1)], axis=0)
     return Steps(
         t,
         dt,
         span=data.t[targets] - t if data.clock == "trading" else None,
-        x=data.x[back(1)],
+        x=states[back(1)],
         y=data.x[targets],
-        history=np.stack([data.x[back(lag)] for lag in range(1, order + 1)], 1) if order > 1 else None,
+        history=np.stack([states[back(lag)] for lag in range(1, order + 1)], 1) if order > 1 else None,
         covariates=None if covariates is None else covariates[back(1)],
         series=series,
         first=first,
+        observed=observed,
+        known=known,
     )
+
+
+def _carried_forward(data: Trajectory) -> tuple[Any, Any]:
+    """The values with each gap filled from before it, or else from after it; and where there was a value before."""
+    series = np.zeros(len(data)) if data.series is None else data.series
+    carried = pd.DataFrame(data.x).groupby(series).ffill()
+    filled = carried.groupby(series).bfill().fillna(carried.median()).fillna(1.0)
+    return filled.to_numpy(), carried.notna().to_numpy()

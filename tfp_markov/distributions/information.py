@@ -8,10 +8,15 @@ from collections.abc import Callable
 from functools import singledispatch
 from typing import NamedTuple
 
+import numpy as np
 import tensorflow as tf
 
 from ..parameters import Tensor
 from . import tfb, tfd
+from .multivariate import Elliptical, NormalVector, StudentVector, marginal, solve_lower, whiten
+
+# Each coordinate costs a backward pass. A vector's mean gets at most so many, and its covariance as many again.
+_MOST_COORDINATES = 6
 
 
 class Coordinate(NamedTuple):
@@ -36,10 +41,43 @@ def coordinates(distribution: tfd.Distribution) -> list[Coordinate] | None:
     return None
 
 
+def _columns(*blocks: Coordinate, most: float = _MOST_COORDINATES) -> list[Coordinate]:
+    """Coordinates from blocks (steps, k) of them.
+
+    Too many are added up in a few groups, with random signs for each step. The products between members of a
+    group then cancel over the steps, and the information stays right on average (a count sketch).
+    """
+    values = tf.concat([block.value for block in blocks], -1)
+    information = tf.concat([block.information * tf.ones_like(block.value) for block in blocks], -1)
+    count = values.shape[-1]
+    if count <= most:
+        return [Coordinate(*pair) for pair in zip(tf.unstack(values, axis=-1), tf.unstack(information, axis=-1))]
+    signs = tf.cast(tf.sign(tf.random.stateless_uniform(tf.shape(values), [count, 0], -1, 1)), tf.float64)
+    groups = np.arange(count)[:, None] % most == np.arange(most)
+    sums = tf.matmul(values * tf.stop_gradient(signs * tf.sqrt(information)), groups.astype(float))
+    return [Coordinate(value, tf.ones_like(value)) for value in tf.unstack(sums, axis=-1)]
+
+
+def _independent(distribution: tfd.Distribution, *axes: Coordinate) -> list[Coordinate]:
+    """`axes`, split up where the distribution has one member for each column of the data."""
+    if distribution.batch_shape.rank < 2:
+        return list(axes)
+    zeros = tf.zeros(distribution.batch_shape_tensor(), tf.float64)
+    zeros = tf.ensure_shape(zeros, distribution.batch_shape)
+    return [column for axis in axes for column in _columns(Coordinate(axis.value + zeros, axis.information))]
+
+
+@coordinates.register
+def _(distribution: tfd.Independent) -> list[Coordinate] | None:
+    return coordinates(distribution.distribution)
+
+
 @coordinates.register
 def _(distribution: tfd.Normal) -> list[Coordinate]:
     precision = tf.square(1 / distribution.scale)
-    return [Coordinate(distribution.loc, precision), Coordinate(distribution.scale, 2 * precision)]
+    return _independent(
+        distribution, Coordinate(distribution.loc, precision), Coordinate(distribution.scale, 2 * precision)
+    )
 
 
 @coordinates.register
@@ -49,14 +87,51 @@ def _(distribution: tfd.StudentT) -> list[Coordinate]:
     on_log_scale, cross = 2 * df / (df + 3), -2 / ((df + 1) * (df + 3))
     # A rational fit to the trigamma expression that is left for df, within 4% for df above 2.
     on_df = 1.5 / tf.square(df * (df + 1.06))
-    return [
+    return _independent(
+        distribution,
         Coordinate(distribution.loc, (df + 1) / ((df + 3) * tf.square(scale))),
         Coordinate(tf.math.log(scale) + tf.stop_gradient(cross / on_log_scale) * df, on_log_scale),
         Coordinate(df, on_df),
-    ]
+    )
 
 
 @coordinates.register
 def _(distribution: tfd.Poisson) -> list[Coordinate]:
     rate = distribution.rate_parameter()
-    return [Coordinate(rate, tf.math.divide_no_nan(tf.ones_like(rate), rate))]
+    return _independent(distribution, Coordinate(rate, tf.math.divide_no_nan(tf.ones_like(rate), rate)))
+
+
+@coordinates.register
+def _(distribution: tfd.MultivariateNormalLinearOperator) -> list[Coordinate] | None:
+    return coordinates(marginal(distribution, None))
+
+
+@coordinates.register(NormalVector)
+@coordinates.register(StudentVector)
+def _(distribution: Elliptical) -> list[Coordinate]:
+    factor, count = distribution.observed_part()
+    size, pivots = factor.shape[-1], tf.abs(tf.linalg.diag_part(factor))
+    seen, log_pivots = distribution.masked(tf.ones_like(pivots)), tf.math.log(pivots)
+    weight, shared = seen, []
+    if isinstance(distribution, StudentVector):
+        # Lange, Little and Taylor (1989), appendix B. The overall size is informed less than the shape.
+        df, some = distribution.df, tf.maximum(count, np.float64(1))
+        weight = seen * ((df + count) / (df + count + 2))[..., None]
+        overall = tf.reduce_sum(log_pivots, -1) / some
+        log_pivots -= overall[..., None]
+        # A rational fit to the trigamma expression that is left for df, within 5% for df above 2.
+        on_df = count * (count + 2) / (2 * tf.square(df * (df + count))) * (1 + (count - 1) / (count + 3) / (1.5 * df))
+        shared = [
+            Coordinate(overall + tf.math.log1p(some / df) / some, 2 * count * df / (df + count + 2)),
+            Coordinate(df, on_df),
+        ]
+    spread = Coordinate(log_pivots, 2 * weight)
+    if distribution.outcome is not None:
+        # Finite differences see through stop_gradient. They get each coordinate's mean given those before it.
+        surprise = pivots * whiten(factor, distribution.masked(distribution.outcome - distribution.loc))
+        return _columns(Coordinate(surprise, weight / tf.square(pivots)), spread, most=np.inf) + shared
+    inverse = tf.stop_gradient(solve_lower(factor, np.eye(size)))
+    rows, columns = np.tril_indices(size, -1)
+    below = tf.gather(tf.reshape(tf.matmul(inverse, factor), [-1, size * size]), rows * size + columns, axis=-1)
+    location = Coordinate(tf.linalg.matvec(inverse, distribution.masked(distribution.loc)), weight)
+    return _columns(location) + _columns(spread, Coordinate(below, tf.gather(weight, rows, axis=-1))) + shared

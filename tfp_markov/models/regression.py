@@ -3,10 +3,18 @@
 from typing import Any
 
 import numpy as np
+import pandas as pd
+import tensorflow as tf
+from scipy import stats
 
+from .. import transitions
+from ..curves import Fixed, Known, tables
+from ..data import Trajectory
 from ..data.steps import Steps
-from ..parameters import Correlation, Positive, Real, Values
+from ..parameters import Array, Correlation, Positive, Real, Values
 from .sde import NoisyModel
+
+_ONE_SD = 0.6826894921370859
 
 
 class Regression(NoisyModel):
@@ -15,8 +23,77 @@ class Regression(NoisyModel):
     parameters = {"mean": Real(shape="vector"), "scale": Positive(shape="vector"), "correlation": Correlation()}
     order = 0
 
+    def __init__(self, *curves: Any, **named: Any) -> None:
+        super().__init__(*curves, **named)
+        self._bind_to_given(None)
+
     def transition(self, step: Steps, p: Values) -> Any:
-        return self.noisy(p.mean, p.scale, p)
+        if len(self.columns) == 1:
+            return self.noisy(p.mean, p.scale, p)
+        return self.noisy(p.mean, p.scale[..., None] * Correlation.factor(p.correlation), p)
 
     def guess(self, steps: Steps) -> dict[str, Any]:
-        return {"mean": np.nanmean(steps.y, axis=0), "scale": np.nanstd(steps.y, axis=0), "correlation": 0.0}
+        spread = {"scale": np.nanstd(steps.y, axis=0), "correlation": Correlation.rough(steps.y)}
+        return {"mean": np.nanmean(steps.y, axis=0)} | spread
+
+    def __call__(self, inputs: Any, x: Any = None, **kwargs: Any) -> Any:
+        """The distribution at each of the times `inputs`, in the order given, or at each row of data."""
+        if x is not None or self._are_times(inputs):
+            return self.distribution(self._steps_at(inputs))
+        return super().__call__(inputs, **kwargs)
+
+    def predict(self, x: Any, y: Any = None, **kwargs: Any) -> Array:
+        """The mean at each of the times `x`, in the order given, or at each row of data."""
+        if y is not None or self._are_times(x):
+            return self.over_chunks(self._steps_at(x), lambda distribution, _: transitions.centre(distribution))
+        return super().predict(x, **kwargs)
+
+    def predict_interval(self, t: Any = None, level: float = 0.95) -> pd.DataFrame:
+        """`mean`, and the `lower` and `upper` limit for a new observation, at times `t` or else the fitted ones.
+
+        The limits allow for the noise, and for the uncertainty of the mean and of the scale.
+        With several columns of values, `table["mean"]` has one column for each.
+        """
+        tables.check_level(level)
+        if t is not None:
+            self._steps_at(t)
+        index, times = tables.times(self, t)
+        mean, low, high = self.band("mean", times, _ONE_SD)
+        scale, smallest, largest = self.band("scale", times, _ONE_SD)
+        df = self.band("df", times, _ONE_SD)[0] if self.noise == "student" else np.inf
+        # A scale whose logarithm is uncertain by s is like one estimated with 1 / (2 s²) degrees of freedom.
+        with np.errstate(divide="ignore", invalid="ignore"):
+            freedom = 1 / (1 / df + np.nan_to_num(np.log(largest / smallest)) ** 2 / 2)
+        sd = np.sqrt(scale**2 * (1 - 2 / df) + (high - low) ** 2 / 4)
+        reach = stats.t.ppf((1 + level) / 2, freedom) * sd
+        parts = {"mean": mean, "lower": mean - reach, "upper": mean + reach}
+        table = pd.concat({name: pd.DataFrame(part, index, self.columns) for name, part in parts.items()}, axis=1)
+        return table if len(self.columns) > 1 else table.droplevel(1, axis=1)
+
+    def _are_times(self, given: Any) -> bool:
+        """Whether `given` holds times alone. A Series does unless it has the name, or an index, of data."""
+        if not isinstance(given, pd.Series):
+            pair = isinstance(given, tuple) and len(given) == 2 and np.ndim(given[0]) > 0
+            return not (pair or isinstance(given, Trajectory | Steps | pd.DataFrame | tf.data.Dataset))
+        if given.dtype.kind not in "iuf" or self.data is not None and given.name == self.data.time_name:
+            return True
+        timed_by_row = self.data is not None and isinstance(self.data.index, pd.RangeIndex)
+        numbered = given.index.dtype.kind == "i" and given.index.name is None
+        return numbered and not timed_by_row and given.name not in self.columns
+
+    def _steps_at(self, t: Any) -> Steps:
+        if self.data is None:
+            self._bind_to_given(self.axis.numbers(t)[:1])
+        times = tables.times(self, t)[1]
+        return Steps(times, np.zeros(len(times)))
+
+    def _bind_to_given(self, t: Array | None) -> None:
+        """Takes the number of columns from fixed vectors, and from known functions at times `t`."""
+        sizes = [len(self.columns)]
+        for curve in self.parameter_curves.values():
+            if isinstance(curve, Fixed):
+                sizes.append(curve.constraint.dimension(curve.fixed))
+            elif isinstance(curve, Known) and t is not None and len(t):
+                sizes.append(curve.constraint.dimension(np.atleast_1d(curve.function(t.copy()))[0]))
+        if max(sizes) > max(len(self.columns), 1):
+            self.bind([str(column) for column in range(max(sizes))])

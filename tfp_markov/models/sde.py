@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from ..curves import Constant
 from ..data.steps import Steps
-from ..distributions.noise import univariate
+from ..distributions.noise import multivariate, univariate
 from ..errors import InputError
 from ..parameters import Constraint, DegreesOfFreedom, Tensor, Values
 from .base import MarkovModel
@@ -34,8 +34,12 @@ class NoisyModel(MarkovModel):
         return super().options | {"noise": self.noise}
 
     def noisy(self, mean: Tensor, sd: Tensor, p: Values) -> Any:
-        """The model's noise around `mean`, with standard deviation `sd` under either kind."""
-        return univariate(mean, sd, p.df if self.noise == "student" else None)
+        """The model's noise around `mean`, with standard deviation `sd` under either kind.
+
+        For vectors, `sd` is the Cholesky factor (steps, d, d) of the covariance.
+        """
+        family = multivariate if len(self.columns) > 1 else univariate
+        return family(mean, sd, p.df if self.noise == "student" else None)
 
 
 class SDE(NoisyModel):
