@@ -5,6 +5,16 @@ from .analysis.stability import additive_stability, stability
 from .curves import Constant, Linear, Varying
 from .data import Trajectory, read_csv
 from .errors import FitError, FitWarning, InputError
-from .models import SDE, BlackScholes, BrownianMotion, MarkovModel, OrnsteinUhlenbeck, Regression, ThresholdDiffusion
+from .models import (
+    SDE,
+    BlackScholes,
+    BrownianMotion,
+    CoxIngersollRoss,
+    MarkovModel,
+    OrnsteinUhlenbeck,
+    Regression,
+    ThreeHalves,
+    ThresholdDiffusion,
+)
 from .parameters import Interval, Positive, Real
 from .saving import load

@@ -3,7 +3,109 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..data.steps import Steps
-from ..parameters import Values
+import numpy as np
+import tensorflow as tf
 
-HIGHER_ORDER: dict[str, Callable[[Any, Steps, Values], Any]] = {}
+from ..data.steps import Steps
+from ..distributions import tfd
+from ..distributions.milstein import Milstein
+from ..errors import InputError
+from ..parameters import Tensor, Values
+
+
+def milstein(model: Any, step: Steps, p: Values) -> Any:
+    """Euler's mean, with the skew that a diffusion which depends on the state gives."""
+    _require_one_dimension(model, step)
+    if model.noise != "normal":
+        raise InputError('density="milstein" needs Normal noise. With noise="student", use density="kessler".')
+    diffusion, slope = _derivatives(lambda x: tf.abs(model.diffusion(step.t, x, p)), step.x, 1)
+    root = tf.sqrt(step.dt)
+    return Milstein(step.x + model.drift(step.t, step.x, p) * step.dt, diffusion * root, slope * root / 2)
+
+
+def shoji_ozaki(model: Any, step: Steps, p: Values) -> Any:
+    """The exact step of the SDE with its drift linearised and its diffusion held (Shoji and Ozaki, 1998)."""
+    mean, variance, _ = _expansion(model, step, p)
+    return model.noisy(mean, tf.sqrt(variance), p)
+
+
+def kessler(model: Any, step: Steps, p: Values) -> Any:
+    """Noise whose mean and variance are right to second order in the step (Kessler, 1997)."""
+    mean, _, variance = _expansion(model, step, p)
+    return model.noisy(mean, tf.sqrt(variance), p)
+
+
+def matched(model: Any, step: Steps, p: Values) -> Any:
+    """Kessler's two moments in a distribution that stays in the model's `support`: a Gamma or a Beta."""
+    low, high = support = getattr(model, "support", (-np.inf, np.inf))
+    if support == (-np.inf, np.inf) or model.noise != "normal":
+        return kessler(model, step, p)
+    if low != 0 or high not in (1, np.inf):
+        raise InputError(f'density="matched" needs a support of (0, inf) or (0, 1), not {support}. Use "kessler".')
+    mean, _, variance = _expansion(model, step, p)
+    # On a step too long for the expansion, the moments may be ones that nothing on the support has.
+    mean = tf.maximum(mean, 1e-3 * step.x + 1e-150)
+    if high == np.inf:
+        return tfd.Gamma(tf.square(mean) / variance, mean / variance)
+    mean = tf.minimum(mean, 1 - 1e-3 * (1 - step.x) - 1e-15)
+    size = tf.maximum(mean * (1 - mean) / variance - 1, 0.01)
+    return tfd.Beta(size * mean, size * (1 - mean))
+
+
+def average_growth(rate: Tensor) -> Tensor:
+    """(exp(rate) - 1) / rate, with its value and gradient right at 0."""
+    return 1 + rate * _second_growth(rate)
+
+
+def _second_growth(rate: Tensor) -> Tensor:
+    """(exp(rate) - 1 - rate) / rate^2."""
+    small = tf.abs(rate) < 1e-3
+    safe = tf.where(small, np.float64(1), rate)
+    return tf.where(small, 1 / 2 + rate * (1 / 6 + rate / 24), (tf.math.expm1(safe) - safe) / tf.square(safe))
+
+
+def _expansion(model: Any, step: Steps, p: Values) -> tuple[Tensor, Tensor, Tensor]:
+    """A step's mean, its variance under a held diffusion, and its variance to second order.
+
+    Powers of the drift's slope are summed to exponentials, so long steps stay stable, and both moments are exact
+    where the drift and the squared diffusion are linear. Reading time at the step's middle makes it second order too.
+    """
+    _require_one_dimension(model, step)
+    t, dt, middle = step.time(0.5), step.dt, p.at(step.t + step.dt / 2)
+    drift, slope, curvature = _derivatives(lambda x: model.drift(t, x, middle), step.x, 2)
+    noise, noise_slope, noise_curvature = _derivatives(lambda x: tf.square(model.diffusion(t, x, middle)), step.x, 2)
+    rate = tf.minimum(slope * dt, 50.0)
+    second = _second_growth(rate)
+    growth = 1 + rate * second
+    mean = step.x + dt * (drift * growth + dt * noise * curvature * second / 2)
+    held = noise * dt * growth * (1 + rate * growth / 2)
+    change = (drift * noise_slope + noise * noise_curvature / 2) * tf.square(dt * growth) / 2
+    return mean, held, tf.maximum(held + change, held / 100)
+
+
+def _derivatives(function: Callable[[Tensor], Tensor], x: Tensor, order: int) -> list[Tensor]:
+    """An elementwise function and its derivatives up to `order`. One that does not exist at a point counts as 0."""
+    if order == 0:
+        return [function(x) + tf.zeros_like(x)]
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(x)
+        lower = _derivatives(function, x, order - 1)
+    highest = tape.gradient(lower[-1], x)
+    zero = tf.zeros_like(x)
+    return [*lower, zero if highest is None else tf.where(tf.math.is_finite(highest), highest, zero)]
+
+
+def _require_one_dimension(model: Any, step: Steps) -> None:
+    if step.x.shape.rank > 1:
+        raise InputError(
+            f'density="{model.density}" is for one column of values, but there are {step.x.shape[-1]}. '
+            'Use density="euler".'
+        )
+
+
+HIGHER_ORDER: dict[str, Callable[[Any, Steps, Values], Any]] = {
+    "milstein": milstein,
+    "shoji-ozaki": shoji_ozaki,
+    "kessler": kessler,
+    "matched": matched,
+}

@@ -1,0 +1,207 @@
+"""The noncentral Gamma distribution, which square-root diffusions follow, and the information of its relatives.
+
+TFP's `NoncentralChi2` is the same family, but its gradient in the degrees of freedom is wrong.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+import tensorflow_probability as tfp
+from numpy.polynomial import Polynomial
+from scipy import special
+
+from ..parameters import Array, Tensor
+from . import tfb, tfd
+from .base import Scalar, broadcast, on_host
+from .information import Coordinate, coordinates
+
+# Below this radius the Bessel function is summed as a power series, above it expanded. Both are good to 1e-9.
+_RADIUS = 30.0
+_SERIES_TERMS = 42
+# From this mean on, SciPy's sum for the CDF is slow and a shifted Gamma is within 1e-7 of it.
+_LARGE = 2e5
+
+
+def _debye_coefficients(count: int) -> list[list[float]]:
+    """Debye's polynomials U_k(p) / p^k in powers of p^2, by the recurrence in DLMF 10.41.9."""
+    p, polynomials = Polynomial([0, 1]), [Polynomial([1])]
+    for _ in range(count):
+        last = polynomials[-1]
+        polynomials.append(p**2 * (1 - p**2) * last.deriv() / 2 + ((1 - 5 * p**2) * last).integ() / 8)
+    return [polynomial.coef[k::2].tolist() for k, polynomial in enumerate(polynomials)]
+
+
+_DEBYE = _debye_coefficients(5)
+
+
+def _horner(coefficients: list[Any], x: Tensor) -> Tensor:
+    result = coefficients[-1]
+    for coefficient in coefficients[-2::-1]:
+        result = result * x + coefficient
+    return result
+
+
+def log_density(shape: Tensor, count: Tensor, value: Tensor) -> Tensor:
+    """The log density of Gamma(shape + Poisson(count)) at a positive value."""
+    shape, count, value = broadcast(shape, count, value)
+    full, static = tf.shape(value), value.shape
+    shape, count, value = (tf.reshape(tensor, [-1]) for tensor in (shape, count, value))
+    order = shape - 1
+    squared = tf.square(order) + 4 * count * value
+    near = squared < _RADIUS**2
+
+    # Debye's expansion (DLMF 10.41.3), arranged so that no large terms cancel.
+    radius = tf.sqrt(tf.maximum(squared, _RADIUS**2))
+    inverse = 1 / radius
+    share = tf.square(order * inverse)
+    correction = _horner([_horner(coefficients, share) for coefficients in _DEBYE], inverse)
+    gap = count - value
+    result = (order - gap) * (order + gap) / (radius + count + value) + order * tf.math.log(
+        2 * value / (order + radius)
+    )
+    result += tf.math.log(correction * tf.sqrt(inverse / (2 * np.pi)))
+
+    # The series costs far more, so only the rows that need it get it.
+    rows = tf.where(near)
+    shape, count, value = (tf.gather_nd(tensor, rows) for tensor in (shape, count, value))
+    k = np.arange(_SERIES_TERMS, dtype=float)
+    ratios = (count * value)[:, None] / ((k + 1) * (shape[:, None] + k))
+    terms = tf.exp(tf.cumsum(tf.math.log(ratios + 1e-300), axis=1))
+    series = tf.math.log1p(tf.reduce_sum(terms, axis=1)) + tf.math.xlogy(shape - 1, value)
+    series -= tf.math.lgamma(shape) + count + value
+    result = tf.where(near, tf.scatter_nd(rows, series, tf.shape(result, tf.int64)), result)
+    return tf.ensure_shape(tf.reshape(result, full), static)
+
+
+def draw(shape: Tensor, count: Tensor, seed: Any) -> Tensor:
+    """One draw of Gamma(shape + Poisson(count)) for each element."""
+    shape, count = broadcast(shape, count)
+    seeds = tfp.random.split_seed(seed, 3)
+    # Half a unit of shape can carry all the noncentrality as a squared Normal, which stays exact for any count.
+    direct = shape > 0.5
+    events = tfd.Poisson(tf.where(direct, tf.zeros_like(count), count)).sample(seed=seeds[0])
+    gamma = tfd.Gamma(tf.where(direct, shape - 0.5, shape + events), np.float64(1)).sample(seed=seeds[1])
+    normal = tfd.Normal(tf.sqrt(count), np.sqrt(0.5)).sample(seed=seeds[2])
+    return tf.where(direct, gamma + tf.square(normal), gamma)
+
+
+def cdf(shape: Tensor, count: Tensor, value: Tensor) -> Tensor:
+    def exact(shape: Array, count: Array, value: Array) -> Array:
+        return special.chndtr(2 * value, 2 * shape, 2 * count)
+
+    def shifted(shape: Array, scale: Array, shift: Array, value: Array) -> Array:
+        return special.gammainc(shape, np.maximum(value - shift, 0) / scale)
+
+    return on_host(partial(_by_size, exact, shifted), shape, count, tf.maximum(value, 0.0))
+
+
+def quantile(shape: Tensor, count: Tensor, probability: Tensor) -> Tensor:
+    def exact(shape: Array, count: Array, probability: Array) -> Array:
+        return special.chndtrix(probability, 2 * shape, 2 * count) / 2
+
+    def shifted(shape: Array, scale: Array, shift: Array, probability: Array) -> Array:
+        return shift + scale * special.gammaincinv(shape, probability)
+
+    return on_host(partial(_by_size, exact, shifted), shape, count, probability)
+
+
+def _by_size(
+    exact: Callable[..., Array], shifted: Callable[..., Array], shape: Array, count: Array, at: Array
+) -> Array:
+    """`exact`, or for a large mean `shifted` on the Gamma that has the same three moments (Pearson, 1959)."""
+    large = count + shape > _LARGE
+    scale = (shape + 3 * count) / (shape + 2 * count)
+    matched = (shape + 2 * count) / scale**2
+    result = np.empty(np.shape(at))
+    result[~large] = exact(shape[~large], count[~large], at[~large])
+    result[large] = shifted(matched[large], scale[large], (shape + count - matched * scale)[large], at[large])
+    return result
+
+
+class NoncentralGamma(Scalar):
+    """`unit` times Gamma(`shape` + N), where N is Poisson with mean `count`."""
+
+    shape: Tensor
+    count: Tensor
+    unit: Tensor
+
+    def _log_prob(self, x: Tensor) -> Tensor:
+        density = log_density(self.shape, self.count, tf.abs(x) / self.unit) - tf.math.log(self.unit)
+        return tf.where(x < 0, np.float64(-np.inf), density)
+
+    def _cdf(self, x: Tensor) -> Tensor:
+        return cdf(self.shape, self.count, x / self.unit)
+
+    def _quantile(self, probability: Tensor) -> Tensor:
+        return self.unit * quantile(self.shape, self.count, probability)
+
+    def _sample_n(self, n: Tensor, seed: Any = None) -> Tensor:
+        return self.unit * draw(tf.broadcast_to(self.shape, self._draws_shape(n)), self.count, seed)
+
+    def _mean(self) -> Tensor:
+        return self.unit * (self.shape + self.count)
+
+    def _stddev(self) -> Tensor:
+        return self.unit * tf.sqrt(self.shape + 2 * self.count)
+
+
+class InverseNoncentralGamma(tfd.TransformedDistribution):
+    """One over a `NoncentralGamma` whose shape is above 2."""
+
+    def __init__(self, distribution: NoncentralGamma) -> None:
+        super().__init__(distribution, tfb.Reciprocal(), parameters={"distribution": distribution})
+
+    @classmethod
+    def _parameter_properties(cls, dtype: Any, num_classes: Any = None) -> dict[str, Any]:
+        return {"distribution": tfp.util.BatchedComponentProperties()}
+
+    def _cdf(self, x: Tensor) -> Tensor:
+        return 1 - self.distribution.cdf(1 / tf.maximum(x, 1e-150))
+
+    def _quantile(self, probability: Tensor) -> Tensor:
+        return 1 / self.distribution.quantile(1 - probability)
+
+    def _mean(self) -> Tensor:
+        # The integral of the Laplace transform over all arguments, by the double-exponential rule.
+        base, nodes = self.distribution, np.linspace(-3.5, 3.5, 57)
+        shape, count = (tensor[..., None] for tensor in broadcast(base.shape, base.count))
+        argument = np.exp(np.pi / 2 * np.sinh(nodes)) / (shape + count)
+        transform = tf.exp(-shape * tf.math.log1p(argument) - count * argument / (1 + argument))
+        return tf.reduce_sum(transform * argument * (np.pi / 16 * np.cosh(nodes)), -1) / base.unit
+
+
+def _gamma_coordinates(mean: Tensor, shape: Tensor) -> list[Coordinate]:
+    # The second is a rational fit to trigamma(shape) - 1 / shape, exact at both ends and within 3% between.
+    on_shape = (1 + 1 / (1 + 2.5 * shape)) / 2
+    return [Coordinate(mean, shape / tf.square(mean)), Coordinate(tf.math.log(shape), on_shape)]
+
+
+@coordinates.register
+def _(distribution: tfd.Gamma) -> list[Coordinate]:
+    return _gamma_coordinates(*broadcast(distribution.mean(), tf.convert_to_tensor(distribution.concentration)))
+
+
+@coordinates.register
+def _(distribution: NoncentralGamma) -> list[Coordinate]:
+    shape, count = broadcast(distribution.shape, distribution.count)
+    matched = tf.square(shape + count) / (shape + 2 * count)
+    # Beyond the Gamma with the same two moments: where N is 0, the pile-up at zero shows the shape itself.
+    pile_up = Coordinate(tf.math.log(shape), tf.exp(-count) * tf.maximum(1 - tf.square(shape / matched), 0.0))
+    return [*_gamma_coordinates(distribution.mean(), matched), pile_up]
+
+
+@coordinates.register
+def _(distribution: InverseNoncentralGamma) -> list[Coordinate] | None:
+    return coordinates(distribution.distribution)
+
+
+@coordinates.register
+def _(distribution: tfd.Beta) -> list[Coordinate]:
+    # The Cholesky factor of the exact information.
+    a, b = broadcast(*map(tf.convert_to_tensor, (distribution.concentration1, distribution.concentration0)))
+    on_a, on_b, on_sum = (tf.stop_gradient(tf.math.polygamma(np.float64(1), value)) for value in (a, b, a + b))
+    link = on_sum / (on_a - on_sum)
+    return [Coordinate(a - link * b, on_a - on_sum), Coordinate(b, tf.maximum(on_b - on_sum * (1 + link), 0.0))]

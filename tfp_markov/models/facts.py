@@ -1,0 +1,20 @@
+"""Helpers for `describe`, in which a model states facts about its fit in the terms of its field."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ..parameters import Array
+
+
+def fitted_values(model: Any, *names: str) -> list[Array]:
+    """Each of the parameters at up to 1000 of the fitted times."""
+    t = np.zeros(1) if model.data is None else model.data.t[:: 1 + len(model.data) // 1000]
+    return [model.parameter_curves[name].value(tf.constant(t)).numpy() for name in names]
+
+
+def extent(values: Array) -> str:
+    """One number, or the range of a quantity that varies."""
+    low, high = f"{np.min(values):.3g}", f"{np.max(values):.3g}"
+    return low if low == high else f"{low} to {high}"

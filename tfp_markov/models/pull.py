@@ -1,0 +1,72 @@
+"""What models with the drift kappa (mu - X) have in common."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ..analysis import reversion
+from ..curves import Learned
+from ..data.steps import Steps
+from ..errors import FitError
+from ..parameters import Array, Tensor, Values
+from .base import MarkovModel
+from .facts import extent
+
+
+class Pulled(MarkovModel):
+    """A model that is pulled towards `mu` at the speed `kappa`, whose band allows for that estimate's bias."""
+
+    # Marks the model for `reversion`, which may not import it.
+    pulled = True
+
+    def drift(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
+        return p.kappa * (p.mu - x)
+
+    def guess(self, steps: Steps) -> dict[str, Any]:
+        return guess_pull(steps)
+
+    def review(self, steps: Steps) -> None:
+        kappa = self.parameter_curves["kappa"]
+        if isinstance(kappa, Learned) and getattr(self, "density", None) not in ("euler", "milstein"):
+            sample = steps.take(slice(None, None, 1 + steps.size // 2000))
+            if np.min(kappa.value(tf.constant(sample.t)).numpy().T * sample.dt) > reversion.FASTEST:
+                raise FitError(
+                    "kappa cannot be found at this spacing: each value is unrelated to the one before, or swings "
+                    "against it, so any faster reversion fits as well.\nSample more often, fix kappa, or use Regression."
+                )
+
+    def band(self, name: str, t: Array, level: float, simultaneous: bool = False) -> tuple[Array, Array, Array]:
+        estimate, lower, upper = super().band(name, t, level, simultaneous)
+        if name == "kappa" and (limits := reversion.interval(self, level)):
+            lower, upper = (np.full_like(estimate, limit) for limit in limits)
+        return estimate, lower, upper
+
+
+def guess_pull(steps: Steps, shape: Array | float = 1.0) -> dict[str, Any]:
+    """Rough kappa, mu and sigma, for a diffusion of sigma times `shape` at each step."""
+    centred, change, dt = steps.x - steps.x.mean(), steps.y - steps.x, np.median(steps.dt)
+    pull = -(centred @ change) / max(centred @ centred, 1e-300)
+    kappa = max(-np.log1p(-np.clip(pull, 0, 0.9)) / dt, 0.5 / (np.ptp(steps.t) + dt))
+    return {"kappa": kappa, "mu": steps.x.mean(), "sigma": np.sqrt(np.mean(change**2 / steps.dt) / np.mean(shape**2))}
+
+
+def fading(kappa: Tensor, length: Tensor) -> tuple[Tensor, Tensor]:
+    """For a pull of speed `kappa` (pieces, steps): the share of the starting state that is left at a step's end,
+    and the integral over each piece of the share that is left of what happens in it.
+    """
+    rate = tf.maximum(kappa * length, 1e-150)
+    weights = -tf.math.expm1(-rate) / rate * length
+    if rate.shape[0] != 1:
+        weights *= tf.exp(-tf.cumsum(rate, exclusive=True, reverse=True))
+    return tf.exp(-tf.reduce_sum(rate, 0)), weights
+
+
+def gaussian_moments(x: Tensor, piece: Values, length: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and variance of an Ornstein-Uhlenbeck process after a step from `x`."""
+    mean = x + tf.reduce_sum(fading(piece.kappa, length)[1] * piece.kappa * (piece.mu - x), 0)
+    return mean, tf.reduce_sum(fading(2 * piece.kappa, length)[1] * tf.square(piece.sigma), 0)
+
+
+def stationary_spread(sd: Array) -> dict[str, str]:
+    return {"Stationary standard deviation": extent(sd)}
