@@ -1,5 +1,6 @@
 """Time-dependent parameters of Markov models, estimated from observed trajectories."""
 
+from .analysis.backtesting import coverage
 from .analysis.endpoints import compare_endpoints
 from .analysis.stability import additive_stability, stability
 from .curves import Constant, Linear, Varying
@@ -17,4 +18,5 @@ from .models import (
     ThresholdDiffusion,
 )
 from .parameters import Interval, Positive, Real
+from .plotting import plot_endpoints
 from .saving import load

@@ -9,7 +9,7 @@ import pandas as pd
 import tensorflow as tf
 
 from .. import plotting, saving, simulation, transitions
-from ..analysis import effects, summary
+from ..analysis import backtesting, diagnostics, effects, forecasting, summary
 from ..curves import Learned, as_curve, tables
 from ..curves.base import register
 from ..data import TimeAxis, Trajectory, as_trajectory
@@ -155,6 +155,7 @@ class MarkovModel(keras.Model):
     get_config, from_config = saving.get_config, classmethod(saving.from_config)
     simulate = simulation.simulate
     summary, effects = summary.summary, effects.effects
+    forecast, backtest, diagnose = forecasting.forecast, backtesting.backtest, diagnostics.diagnose
     plot, plot_diagnostics, plot_forecast = plotting.plot, plotting.plot_diagnostics, plotting.plot_forecast
 
     # What the other layers call.

@@ -1,0 +1,232 @@
+"""Checks of a model against data. If the model is right, its quantile residuals are independent and standard Normal."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from scipy.special import chdtrc, ndtri
+
+from .. import transitions
+from ..curves import Learned, Varying
+from ..curves.tables import check_level, draw_shifts
+from ..data.steps import Steps, target_rows
+from ..errors import InputError
+from ..parameters import Array
+from . import probabilities, tracking
+from .display import Printable, Section
+from .observations import given_or_fitted, is_stale, labels
+
+_FEWEST = 8
+_LAGS_TESTED, _LAGS_SHOWN, _QQ_POINTS = 10, 30, 500
+
+
+@dataclass(repr=False)
+class Diagnosis(Printable):
+    """The `residuals` by time, the `table` of checks, and `advice` for each that failed.
+
+    `qq` and `autocorrelation` hold what their plots show. Autocorrelations within ± `bound` are chance.
+    """
+
+    residuals: pd.DataFrame
+    qq: pd.DataFrame
+    autocorrelation: pd.DataFrame
+    bound: float
+    table: pd.DataFrame
+    advice: list[str]
+
+    @property
+    def passed(self) -> bool:
+        return bool(self.table["passed"].all())
+
+    def sections(self) -> list[Section]:
+        title = f"Checks of {len(self.residuals):,} residuals"
+        return [
+            Section.from_frame(title, self.table, self.advice or ["The residuals look as the model says they should."])
+        ]
+
+
+class _Check(NamedTuple):
+    statistic: float
+    p_value: float
+    advice: str
+
+
+def diagnose(model: Any, data: Any = None, level: float = 0.95) -> Diagnosis:
+    """Tests the model on `data`, by default the fitted data. Each check fails by chance with probability 1 - `level`."""
+    check_level(level)
+    data = given_or_fitted(model, data)
+    steps = model.steps(data)
+    discrete = probabilities.is_discrete(model.distribution(steps.take(slice(50))))
+    used = np.ones(steps.size, bool) if discrete else ~is_stale(steps)
+    scores = _residuals(model, steps, discrete)[:, used]
+    if (fewest := np.isfinite(scores[0]).sum(axis=0).min()) < _FEWEST:
+        raise InputError(f"The checks need at least {_FEWEST} steps, but there are {fewest}. Supply more data.")
+    steps, plain, drawn = steps.take(used), scores[0], scores[-2:]
+
+    lags = np.arange(1, min(_LAGS_SHOWN, steps.size // 4) + 1)
+    signed, squared = (_autocorrelations(values, steps.series, lags) for values in (drawn, drawn**2))
+    checks = {
+        "distribution": _check_distribution(model, drawn, discrete),
+        "autocorrelation": _check_autocorrelation(model, signed[1]),
+        "autocorrelation of squares": _check_squares(model, squared[1]),
+    }
+    if np.quantile(steps.dt, 0.95) > 1.5 * np.quantile(steps.dt, 0.05):
+        checks["step length"] = _check_step_length(model, drawn, steps, data.clock)
+    table = pd.DataFrame(list(checks.values()), pd.Index(list(checks), name="check"))
+    table["passed"] = table["p_value"] >= 1 - level
+    advice = table.pop("advice")[~table["passed"]].tolist()
+    return Diagnosis(
+        pd.DataFrame(plain, labels(data, target_rows(data, model.order))[used], data.columns),
+        _qq(plain, level),
+        pd.DataFrame({"residuals": signed[0], "squares": squared[0]}, pd.Index(lags, name="lag")),
+        float(ndtri((1 + level) / 2) / np.sqrt(np.isfinite(plain).sum())),
+        table,
+        advice,
+    )
+
+
+def _residuals(model: Any, steps: Steps, discrete: bool) -> Array:
+    """Quantile residuals (sets, steps, columns): at the estimate, then at a posterior draw and at its mirror image.
+
+    A fitted curve follows some of the noise, which thins the residuals' tails and makes them alternate. Residuals at
+    a posterior draw have no such bias (Johnson, 2007), and the mean over an opposite pair cancels the draw's own noise.
+    """
+    random, sets = np.random.default_rng(0), []
+    shifts = draw_shifts(model, steps.time(0.5), 1, random) if model.report is not None else {}
+    # Only a curve can follow noise. A constant that the data hardly bound would only add error.
+    shifts = {name: shift[0] for name, shift in shifts.items() if isinstance(model.parameter_curves[name], Varying)}
+    pieces = transitions.count_pieces(model.parameter_curves.values(), steps) if model.order else 1
+    for sign in (0, 1, -1) if shifts else (0,):
+        random, parts = np.random.default_rng(1), []
+        for rows in tracking.batches(model, steps.size, pieces):
+            distribution = model.distribution(steps.take(rows), {n: sign * s[rows] for n, s in shifts.items()}, pieces)
+            parts.append(probabilities.locate(distribution, steps.y[rows], discrete, random))
+        sets.append(probabilities.normal_scores(probabilities.uniform(np.concatenate(parts, axis=1), random)))
+    scores = np.array(sets)
+    return scores if steps.observed is None else np.where(steps.observed, scores, np.nan)
+
+
+def _standardised(values: Array) -> Array:
+    """Columns (sets, steps, columns) with mean 0 and variance 1, and 0 where they are missing."""
+    spread = np.maximum(np.nanstd(values, axis=1, keepdims=True), 1e-300)
+    return np.nan_to_num((values - np.nanmean(values, axis=1, keepdims=True)) / spread)
+
+
+def _autocorrelations(values: Array, series: Array | None, lags: Array) -> tuple[Array, Array]:
+    """Within series: the autocorrelations (lags,) of all columns together, and each one's z-scores (lags, columns)."""
+    seen, values = np.isfinite(values[0]), _standardised(values)
+    sums, counts = np.zeros((2, len(lags), values.shape[-1]))
+    for row, lag in enumerate(lags):
+        pairs = seen[lag:] & seen[:-lag] & (True if series is None else (series[lag:] == series[:-lag])[:, None])
+        sums[row] = np.einsum("snc,snc,nc->c", values[:, lag:], values[:, :-lag], pairs) / len(values)
+        counts[row] = np.maximum(pairs.sum(axis=0), 1)
+    return sums.sum(axis=1) / counts.sum(axis=1), (sums / np.sqrt(counts))[:_LAGS_TESTED]
+
+
+def _joined(scores: Array, advice: str) -> _Check:
+    """The chi-squared test that z-scores are standard Normal. For autocorrelations it is Ljung and Box's."""
+    return _Check(float(np.sum(scores**2)), float(chdtrc(scores.size, np.sum(scores**2))), advice)
+
+
+def _check_distribution(model: Any, scores: Array, discrete: bool) -> _Check:
+    """D'Agostino's test of skewness and kurtosis, with a tenth of the level spent on the means and covariances.
+
+    A fit usually makes those right, so that a test of them alone would have no stated rate of false alarms.
+    """
+    pooled = scores[:, np.isfinite(scores[0])]
+    skew, tails = (
+        np.nan_to_num(test(pooled, axis=1).statistic.mean()) for test in (stats.skewtest, stats.kurtosistest)
+    )
+    if tails > abs(skew) / 2:
+        remedy = (
+            'Try noise="student".' if getattr(model, "noise", "") == "normal" else "Look for jumps or wrong values."
+        )
+        shape = f"The residuals have heavier tails than the model allows. {remedy}"
+    elif -tails > abs(skew):
+        shape = (
+            "The residuals have lighter tails than the model expects. Look for rounding, limits or a missing season."
+        )
+    else:
+        shape = (
+            f"The residuals are skewed: large {'rises' if skew > 0 else 'falls'} are more common than the model expects. "
+            "Try another family of models, or a transformation of the values such as the logarithm."
+        )
+    by_shape = _joined(np.array([skew, tails]), shape)
+
+    filled, seen = np.nan_to_num(scores), np.isfinite(scores[0]).astype(float)
+    pairs = np.maximum(seen.T @ seen, 1)
+    covariance = np.einsum("sni,snj->ij", filled, filled) / len(scores) / pairs
+    means = filled.mean(axis=0).sum(axis=0) / np.sqrt(pairs.diagonal())
+    spreads = np.log(np.maximum(covariance.diagonal(), 1e-300)) * np.sqrt(pairs.diagonal() / 2)
+    links = (covariance * np.sqrt(pairs))[np.tril_indices(len(pairs), -1)]
+    worst = np.argmax([np.abs(part).max(initial=0) for part in (means, spreads, links)])
+    moments = [
+        f"The values lie {'above' if means.sum() > 0 else 'below'} their predictions on average. "
+        "Let the drift or the mean be learned, or fit these data anew.",
+        f"The residuals are {np.sqrt(covariance.diagonal()[np.abs(spreads).argmax()]):.2g} times as wide as the model says. "
+        + ("Try a distribution with a dispersion of its own." if discrete else "Let the size of the noise be learned."),
+        "The columns move together in a way that the model misses. Let their correlation be learned.",
+    ][worst]
+    by_moments = _joined(np.concatenate([means, spreads, links]), moments)
+    checks = (
+        by_shape._replace(p_value=min(by_shape.p_value / 0.9, 1)),
+        by_moments._replace(p_value=by_moments.p_value * 10),
+    )
+    return min(checks, key=lambda check: (check.p_value, -check.statistic))
+
+
+def _check_autocorrelation(model: Any, scores: Array) -> _Check:
+    lag, column = np.unravel_index(np.abs(scores).argmax(), scores.shape)
+    if lag == 0 and scores[lag, column] < 0 and _may_add_noise(model):
+        advice = (
+            "Each move tends to be undone by the next. This is the mark of observation noise (measurement error, "
+            "rounding, bid-ask bounce), which looks like volatility on short steps. "
+            "Try observation_noise=tm.Constant(), or a model that reverts."
+        )
+    elif not model.order:
+        advice = "Neighbouring residuals are related. Try a model in which a value depends on the one before."
+    else:
+        advice = (
+            f"The residuals are related to earlier ones, most at a lag of {lag + 1}, so the model misses something "
+            "predictable. Try a varying drift, a season (Varying(period=...)) or a model of higher order."
+        )
+    return _joined(scores, advice)
+
+
+def _check_squares(model: Any, scores: Array) -> _Check:
+    held = [name for name in ("sigma", "scale") if not isinstance(model.parameter_curves.get(name, Varying()), Varying)]
+    remedy = f"Try {held[0]}=tm.Varying()." if held else "Look for a season or a covariate that drives their size."
+    return _joined(scores, f"Large moves come in clusters that the model does not follow. {remedy}")
+
+
+def _check_step_length(model: Any, scores: Array, steps: Steps, clock: str) -> _Check:
+    ranks = _standardised(stats.rankdata(steps.dt / np.median(steps.dt) // 1e-6)[None, :, None])[0, :, 0]
+    trends = ranks @ _standardised(np.abs(scores)).mean(axis=0) / np.sqrt(np.isfinite(scores[0]).sum(axis=0))
+    if trends.sum() > 0:
+        advice = "Long steps move more than the model expects, and short ones less. Try a varying drift."
+    else:
+        advice = "Short steps move more than the model expects, and long ones less. "
+        if _may_add_noise(model):
+            advice += "Observation noise does that: try observation_noise=tm.Constant(). "
+        advice += (
+            'If the long steps are weekends, try clock="trading".' if model.axis.dated and clock != "trading" else ""
+        )
+    return _joined(trends, advice.strip())
+
+
+def _may_add_noise(model: Any) -> bool:
+    return hasattr(model, "drift") and not isinstance(model.parameter_curves.get("observation_noise"), Learned)
+
+
+def _qq(scores: Array, level: float) -> pd.DataFrame:
+    """Sorted residuals against Normal quantiles, with the range in which each should lie. The tails keep all points."""
+    values = np.sort(scores[np.isfinite(scores)])
+    size = len(values)
+    even = stats.norm.cdf(np.linspace(-1, 1, _QQ_POINTS) * ndtri(1 - 0.5 / size))
+    ranks = np.arange(size) if size <= _QQ_POINTS else np.unique((even * size).astype(int))
+    lower, upper = ndtri(stats.beta.interval(level, ranks + 1, size - ranks))
+    return pd.DataFrame(
+        {"expected": ndtri((ranks + 0.5) / size), "observed": values[ranks], "lower": lower, "upper": upper}
+    )

@@ -1,0 +1,237 @@
+"""Follows a model's varying parameters through data, from the past alone.
+
+A fitted curve has seen both sides of every time, so it cannot forecast. Its seasons and the effects of covariates
+are kept. The rest is replaced by its mean level plus a drifting number, which `filtering` estimates.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import reduce
+from itertools import product
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import tensorflow as tf
+from tqdm.auto import tqdm
+
+from .. import transitions
+from ..curves import Varying
+from ..curves.estimate import Estimate
+from ..data import Trajectory
+from ..data.steps import Steps, target_rows
+from ..limits import require_memory
+from ..parameters import Array, Tensor
+from . import filtering
+from .filtering import GRID, Belief
+from .observations import fitted_end
+from .probabilities import even_normals, is_discrete, without_exp
+
+# The filter is tuned on, and starts from, at most so many of the last fitted steps.
+WINDOW = 1 << 14
+# So many steps are evaluated at once.
+_ROWS = 1 << 17
+_MOST_NODES = 128
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """One component of a parameter that drifts: on its unconstrained scale it is `level` + `unit` * the number.
+
+    `table` is the fitted curve that this replaces. A `linear` component moves the mean in proportion and nothing else.
+    """
+
+    name: str
+    component: int
+    table: Estimate
+    level: float
+    size: float
+    unit: float = 1.0
+    linear: bool = False
+    prior: Any = None
+
+    def correction(self, t: Tensor) -> Tensor:
+        """The shift that takes the fitted curve to its level."""
+        return self.level - self.table.value(t)
+
+
+# By the first estimate that drifts, which a new fit replaces.
+_tuned: WeakKeyDictionary[Estimate, list[Track]] = WeakKeyDictionary()
+
+
+def tracks_of(model: Any) -> list[Track]:
+    """The components that the fit found to vary, each with the prior that predicts the fitted data best."""
+    drifting = [
+        (name, component, estimate)
+        for name, curve in model.parameter_curves.items()
+        if isinstance(curve, Varying) and model.data is not None
+        for component, estimate in enumerate(curve.estimates)
+        if np.ptp(estimate.values) > 0 and (estimate.p_constant or 0.0) < 0.05
+    ]
+    if drifting and drifting[0][2] not in _tuned:
+        tracker = Tracker(model, model.data, [])
+        tracker.tracks = sorted((_track(model, tracker.steps, *part) for part in drifting), key=lambda t: not t.linear)
+        tracker.follow()
+        _tuned[drifting[0][2]] = tracker.tracks
+    return _tuned[drifting[0][2]] if drifting else []
+
+
+def _track(model: Any, steps: Steps, name: str, component: int, estimate: Estimate) -> Track:
+    table = replace(estimate, terms=[], offsets=np.zeros(0))
+    values = table.value(tf.constant(steps.time(0.5))).numpy()
+    size = max(float(values.std()), float(table.sd(steps.t[-1:])[0]), 1e-12)
+    track = Track(name, component, table, float(values.mean()), size)
+    if model.parameters[name].bounded:
+        return track
+    probe = Mixture(model, [track], steps.take(slice(200)), size * np.array([[[-1.0], [0.0], [1.0]]]))
+    try:
+        mean, sd = probe.moments()
+    except NotImplementedError:
+        return replace(track, unit=2 * size)
+    straight = np.abs(mean[0] - 2 * mean[1] + mean[2]).max() < 1e-4 * np.abs(mean[2] - mean[0]).max()
+    linear = bool(straight and np.allclose(sd[0], sd[2], atol=0) and not is_discrete(probe.distribution))
+    # The table of a linear component is a parabola, which a grid of any width holds exactly.
+    return replace(track, unit=size * (1000 if linear else 2), linear=linear)
+
+
+def nodes(tracks: list[Track]) -> tuple[Array, Array]:
+    """Points (tracks, nodes) and weights that integrate over one standard Normal number for each track."""
+    # A mean may be less certain than the noise around it, and then takes more points.
+    rules = [np.polynomial.hermite_e.hermegauss(24 if track.linear else 5) for track in tracks]
+    if np.prod([len(points) for points, _ in rules], dtype=float) <= _MOST_NODES:
+        weights = reduce(np.kron, [weights for _, weights in rules], np.ones(1))
+        return np.array(list(product(*[points for points, _ in rules]))).T, weights / weights.sum()
+    return even_normals(len(tracks), _MOST_NODES), np.full(_MOST_NODES, 1 / _MOST_NODES)
+
+
+class Mixture:
+    """The transitions of `steps` under several alternatives, as one batch with all steps of each in turn.
+
+    `drifts` (tracks, alternatives, steps) moves each track from its level. `shifts` (alternatives, steps, components)
+    move learned parameters as well. An axis of steps may have length 1.
+    """
+
+    def __init__(
+        self, model: Any, tracks: list[Track], steps: Steps, drifts: Array, shifts: dict[str, Array] | None = None
+    ) -> None:
+        self.count = drifts.shape[1]
+        rows = np.tile(np.arange(steps.size), self.count)
+        self.steps = steps.take(rows)
+        if model.has_memory:
+            self.steps.first[:: steps.size] = True
+        single = Steps(steps.t, steps.dt, steps.span, covariates=steps.covariates, series=steps.series)
+        single = single.map(tf.convert_to_tensor)
+
+        def source(name: str, fraction: Tensor) -> Tensor:
+            if np.shape(fraction)[-1:] > (1,):
+                fraction = fraction[..., : steps.size]
+            curve, t = model.parameter_curves[name], single.time(fraction)
+            own = [(track, drift) for track, drift in zip(tracks, drifts) if track.name == name]
+            if not own and name not in (shifts or {}):
+                return tf.gather(curve.value(t, single.covariates, single.series), rows, axis=-2)
+            value = curve.unconstrained(t, single.covariates, single.series)[..., None, :, :]
+            value += (shifts or {}).get(name, np.zeros((self.count, 1, 1)))
+            for track, drift in own:
+                value += (track.correction(t)[..., None, :] + drift)[..., None] * np.eye(value.shape[-1])[
+                    track.component
+                ]
+            return curve.constraint.forward(tf.reshape(value, [*t.shape[:-1], len(rows), value.shape[-1]]))
+
+        self.distribution = transitions.transition(model, self.steps, source, lambda: _pieces(model, tracks, steps))
+
+    def log_probs(self) -> Array:
+        """(alternatives, steps)"""
+        return transitions.log_prob(self.distribution, tf.constant(self.steps.y)).numpy().reshape(self.count, -1)
+
+    def moments(self) -> tuple[Array, Array]:
+        """Means and standard deviations (alternatives, steps, columns); for an exponential, of its logarithm."""
+        distribution, shape = without_exp(self.distribution)[0], (self.count, len(self.steps.t) // self.count, -1)
+        return np.reshape(distribution.mean(), shape), np.reshape(distribution.stddev(), shape)
+
+
+def _pieces(model: Any, tracks: list[Track], steps: Steps) -> int:
+    replaced = {track.name for track in tracks if not model.parameter_curves[track.name].estimates[0].terms}
+    curves = [curve for name, curve in model.parameter_curves.items() if name not in replaced]
+    return transitions.count_pieces(curves, steps, _ROWS if tracks else None)
+
+
+def batches(model: Any, size: int, alternatives: int) -> Iterator[slice]:
+    """Ranges of steps whose mixtures take little memory."""
+    length = size if model.has_memory else max(_ROWS // alternatives // len(model.columns) ** 2, 1)
+    ranges = [slice(start, start + length) for start in range(0, size, length)]
+    yield from tqdm(ranges, f"Filtering {type(model).__name__}", disable=None, delay=1, leave=False)
+
+
+class Tracker:
+    """What was known about each track after each step of `data`. Several series share their curves, so all inform it."""
+
+    def __init__(self, model: Any, data: Trajectory, tracks: list[Track]) -> None:
+        self.model, self.tracks = model, list(tracks)
+        ends = data.t[target_rows(data, model.order)]
+        order = np.argsort(ends, kind="stable")
+        order = order[max(np.count_nonzero(ends <= fitted_end(model)) - WINDOW, 0) :]
+        require_memory(
+            len(order) * (len(GRID) + 30 * len(tracks)), f"Filtering {len(order):,} steps", "Pass less data at a time."
+        )
+        # The steps stay series by series, as a model with memory needs them. `order` sorts them by time.
+        rows = np.sort(order)
+        self.steps, self.order, self.times = model.steps(data).take(rows), np.searchsorted(rows, order), ends[order]
+        self.beliefs: dict[int, Belief] = {}
+
+    def follow(self) -> "Tracker":
+        """Filters one track at a time, given the others' last paths, and tunes those that have no prior yet."""
+        gaps, drifts = np.diff(self.times, prepend=self.times[0]), np.zeros((len(self.tracks), self.steps.size))
+        untuned = any(track.prior is None for track in self.tracks)
+        if untuned:
+            for drift, track in zip(drifts, self.tracks):
+                drift -= track.correction(tf.constant(self.steps.time(0.5))).numpy()
+        for _ in range(min(len(self.tracks), 2)):
+            for number, track in enumerate(self.tracks):
+                table = self._table(number, drifts)[self.order]
+                if untuned:
+                    track = replace(track, prior=filtering.tune(table, gaps, track.size / track.unit))
+                self.tracks[number], self.beliefs[number] = track, filtering.run(table, gaps, track.prior)
+                # Errors from the prediction are too large for the other tracks to learn the noise from, and those
+                # from the update too small. Half way is right to first order.
+                values = self.beliefs[number].value
+                drifts[number, self.order] = track.unit * (values[:-1] + values[1:]) / 2
+        return self
+
+    def known(self, number: int, origins: Array, targets: Array) -> Belief:
+        """A track's state at the times `targets`, given the steps that had ended at `origins`."""
+        seen = np.searchsorted(self.times, origins, side="right")
+        gaps = np.where(seen > 0, targets - self.times[seen - 1], 0.0)
+        return self.beliefs[number].take(seen).after(gaps, self.tracks[number].prior)
+
+    def drifts(self, origins: Array, targets: Array, points: Array) -> Array:
+        """The drifts (tracks, nodes, targets) at the standard Normal `points` of what is `known`."""
+        result = np.empty((*points.shape, len(targets)))
+        for number, track in enumerate(self.tracks):
+            belief = self.known(number, origins, targets)
+            result[number] = track.unit * (
+                np.asarray(belief.value) + np.sqrt(belief.variance) * points[number, :, None]
+            )
+        return result
+
+    def _table(self, number: int, drifts: Array) -> Array:
+        """The log-likelihood (steps, grid) of each step at each value of one track."""
+        track, table = self.tracks[number], np.empty((self.steps.size, len(GRID)))
+        values = np.array([0.0, track.size]) if track.linear else track.unit * GRID
+        for rows in batches(self.model, self.steps.size, len(values)):
+            steps, moved = self.steps.take(rows), drifts[:, None, rows].repeat(len(values), 1)
+            moved[number] = values[:, None]
+            mixture = Mixture(self.model, self.tracks, steps, moved)
+            if track.linear:
+                mean, sd = mixture.moments()
+                outcomes = np.log(steps.y) if without_exp(mixture.distribution)[1] else steps.y
+                means = mean[0] + (mean[1] - mean[0]) * (GRID * track.unit / track.size)[:, None, None]
+                table[rows] = -np.nansum(((outcomes.reshape(steps.size, -1) - means) / sd[0]) ** 2, axis=-1).T / 2
+            else:
+                # A step that is impossible at some values must not spoil the cubics through the others.
+                logs = np.nan_to_num(mixture.log_probs().T, nan=-1e300, neginf=-1e300)
+                table[rows] = np.maximum(logs - logs.max(axis=1, keepdims=True), -1e8)
+        return table
+
+
+def track(model: Any, data: Trajectory) -> Tracker:
+    return Tracker(model, data, tracks_of(model)).follow()
