@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import reduce
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
@@ -39,6 +39,19 @@ class Scalar(tfd.Distribution):
 
     def _draws_shape(self, n: Tensor) -> Tensor:
         return tf.concat([[n], self.batch_shape_tensor()], 0)
+
+
+class Mapped(tfd.TransformedDistribution):
+    """A distribution behind the fixed bijector `mapping`, for a subclass that knows its mean."""
+
+    mapping: ClassVar[Any]
+
+    def __init__(self, distribution: tfd.Distribution) -> None:
+        super().__init__(distribution, self.mapping(), parameters={"distribution": distribution})
+
+    @classmethod
+    def _parameter_properties(cls, dtype: Any, num_classes: Any = None) -> dict[str, Any]:
+        return {"distribution": tfp.util.BatchedComponentProperties()}
 
 
 def broadcast(*tensors: Tensor) -> list[Tensor]:

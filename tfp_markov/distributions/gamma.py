@@ -15,7 +15,7 @@ from scipy import special
 
 from ..parameters import Array, Tensor
 from . import tfb, tfd
-from .base import Scalar, broadcast, on_host
+from .base import Mapped, Scalar, broadcast, on_host
 from .information import Coordinate, coordinates
 
 # Below this radius the Bessel function is summed as a power series, above it expanded. Both are good to 1e-9.
@@ -148,15 +148,10 @@ class NoncentralGamma(Scalar):
         return self.unit * tf.sqrt(self.shape + 2 * self.count)
 
 
-class InverseNoncentralGamma(tfd.TransformedDistribution):
+class InverseNoncentralGamma(Mapped):
     """One over a `NoncentralGamma` whose shape is above 2."""
 
-    def __init__(self, distribution: NoncentralGamma) -> None:
-        super().__init__(distribution, tfb.Reciprocal(), parameters={"distribution": distribution})
-
-    @classmethod
-    def _parameter_properties(cls, dtype: Any, num_classes: Any = None) -> dict[str, Any]:
-        return {"distribution": tfp.util.BatchedComponentProperties()}
+    mapping = tfb.Reciprocal
 
     def _cdf(self, x: Tensor) -> Tensor:
         return 1 - self.distribution.cdf(1 / tf.maximum(x, 1e-150))

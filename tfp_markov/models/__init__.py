@@ -1,7 +1,15 @@
 """The models, one small file per family."""
 
+from .autoregression import Autoregression
 from .base import MarkovModel
 from .brownian import BlackScholes, BrownianMotion
+from .chain import MarkovChain
+from .counts import NegativeBinomialProcess, PoissonProcess
+from .elastic import CEV, CKLS
+from .growth import ExponentialOrnsteinUhlenbeck, LogisticGrowth
+from .integrated import IntegratedOrnsteinUhlenbeck
+from .jumps import MertonJumpDiffusion, OrnsteinUhlenbeckJumps
+from .pearson import Jacobi, Pearson
 from .regression import Regression
 from .reverting import OrnsteinUhlenbeck, ThresholdDiffusion
 from .sde import SDE

@@ -33,7 +33,8 @@ class Pulled(MarkovModel):
             if np.min(kappa.value(tf.constant(sample.t)).numpy().T * sample.dt) > reversion.FASTEST:
                 raise FitError(
                     "kappa cannot be found at this spacing: each value is unrelated to the one before, or swings "
-                    "against it, so any faster reversion fits as well.\nSample more often, fix kappa, or use Regression."
+                    "against it, so any faster reversion fits as well.\n"
+                    "Sample more often, fix kappa, or use Regression or Autoregression."
                 )
 
     def band(self, name: str, t: Array, level: float, simultaneous: bool = False) -> tuple[Array, Array, Array]:
@@ -68,5 +69,5 @@ def gaussian_moments(x: Tensor, piece: Values, length: Tensor) -> tuple[Tensor, 
     return mean, tf.reduce_sum(fading(2 * piece.kappa, length)[1] * tf.square(piece.sigma), 0)
 
 
-def stationary_spread(sd: Array) -> dict[str, str]:
-    return {"Stationary standard deviation": extent(sd)}
+def stationary_spread(sd: Array) -> str:
+    return f"Values settle around mu with a standard deviation of {extent(sd)}."

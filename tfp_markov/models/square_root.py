@@ -41,12 +41,13 @@ class CoxIngersollRoss(Pulled, Confined):
     def guess(self, steps: Steps) -> dict[str, Any]:
         return guess_pull(steps, np.sqrt(steps.x))
 
-    def describe(self) -> dict[str, str]:
+    def describe(self) -> list[str]:
         kappa, mu, sigma = fitted_values(self, "kappa", "mu", "sigma")
         share = np.mean(2 * kappa * mu >= sigma**2)
-        verdict = {1.0: "holds, so zero is never reached", 0.0: "fails, so zero can be reached"}
-        facts = {"Feller condition": verdict.get(share, f"holds at {share:.0%} of the times")}
-        return facts | stationary_spread(sigma * np.sqrt(mu / (2 * kappa)))
+        verdicts = {1.0: "holds, so zero is never reached", 0.0: "fails, so zero can be reached"}
+        verdict = verdicts.get(share, f"holds at {share:.0%} of the times")
+        spread = stationary_spread(sigma * np.sqrt(mu / (2 * kappa)))
+        return [f"The Feller condition, 2 kappa mu >= sigma^2, {verdict}.", spread]
 
 
 class ThreeHalves(Confined):

@@ -1,0 +1,47 @@
+"""Autoregression, with coefficients that may vary in time."""
+
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from ..curves import Constant
+from ..data.steps import Steps
+from ..errors import InputError
+from ..parameters import Constraint, Positive, Real, Values
+from .discrete_time import DiscreteTime
+from .sde import NoisyModel
+
+_HIGHEST_ORDER = 64
+
+
+class Autoregression(DiscreteTime, NoisyModel):
+    """X[n] - mu = phi1 (X[n-1] - mu) + ... + sigma noise, with `order` coefficients."""
+
+    def __init__(self, *curves: Any, order: int = 1, **named: Any) -> None:
+        if not isinstance(order, Integral) or not 1 <= order <= _HIGHEST_ORDER:
+            raise InputError(f"order must be a whole number from 1 to {_HIGHEST_ORDER}, not {order!r}.")
+        self.order = int(order)
+        super().__init__(*curves, **named)
+
+    def declare(self) -> dict[str, Constraint]:
+        coefficients = {f"phi{lag + 1}": Real() for lag in range(self.order)}
+        return {"mu": Real(Constant), "sigma": Positive(), **coefficients, **super().declare()}
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return super().options | {"order": self.order}
+
+    def transition(self, step: Steps, p: Values) -> Any:
+        past = self._past(step)
+        return self.noisy(p.mu + sum(p[f"phi{lag + 1}"] * (x - p.mu) for lag, x in enumerate(past)), p.sigma, p)
+
+    def guess(self, steps: Steps) -> dict[str, Any]:
+        mu = steps.y.mean()
+        past = np.stack(self._past(steps), axis=1) - mu
+        phi = np.linalg.lstsq(past, steps.y - mu)[0]
+        coefficients = {f"phi{lag + 1}": value for lag, value in enumerate(phi)}
+        return {"mu": mu, "sigma": np.std(steps.y - past @ phi), **coefficients}
+
+    def _past(self, step: Steps) -> list[Any]:
+        return [step.x] if self.order == 1 else [step.history[:, lag] for lag in range(self.order)]

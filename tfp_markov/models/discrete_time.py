@@ -1,0 +1,26 @@
+"""The base of models that count steps and not time."""
+
+import warnings
+
+import numpy as np
+
+from ..data.steps import Steps
+from ..errors import FitWarning
+from .base import MarkovModel
+
+
+class DiscreteTime(MarkovModel):
+    """A model of one column in which every step is alike, however long it took."""
+
+    univariate = True
+
+    def review(self, steps: Steps) -> None:
+        long = np.flatnonzero(steps.dt > 1.5 * np.median(steps.dt))
+        if len(long):
+            warnings.warn(
+                f"{type(self).__name__} counts each step as one, but {len(long):,} of them are longer than usual, "
+                f"the first from {self.axis.label(steps.t[long[0]])}. "
+                "Resample the data, or start a new id after each gap.",
+                FitWarning,
+                stacklevel=3,
+            )

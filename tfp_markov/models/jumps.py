@@ -1,0 +1,85 @@
+"""Diffusions with jumps, which arrive at `jump_rate` and are Normal with `jump_mean` and `jump_sd`."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ..curves import Constant
+from ..data import Trajectory
+from ..data.steps import Steps
+from ..distributions.jumps import LogNormalWithJumps, NormalWithJumps
+from ..parameters import Array, Positive, Real, Tensor, Values
+from .base import MarkovModel
+from .facts import extent, fitted_values
+from .pull import Pulled, fading, gaussian_moments, guess_pull
+
+_JUMPS = {"jump_rate": Positive(Constant), "jump_mean": Real(Constant), "jump_sd": Positive(Constant)}
+
+
+def _with_jumps(mean: Tensor, variance: Tensor, piece: Values, length: Tensor, *weights: Tensor) -> NormalWithJumps:
+    """A Normal step plus jumps. `weights` integrate, over each piece, the share of a jump that lasts and its square."""
+    once, twice = weights or (length, length)
+    count = tf.reduce_sum(piece.jump_rate, 0) * length
+    size = tf.math.divide_no_nan(tf.reduce_sum(piece.jump_rate * once * piece.jump_mean, 0), count)
+    square = tf.reduce_sum(piece.jump_rate * twice * (tf.square(piece.jump_mean) + tf.square(piece.jump_sd)), 0)
+    return NormalWithJumps(mean, variance, count, size, tf.maximum(tf.math.divide_no_nan(square, count) - size**2, 0.0))
+
+
+def _guess_jumps(change: Array, dt: Array) -> dict[str, Any]:
+    """Takes moves of more than three typical ones as jumps."""
+    size = np.abs(change) / np.sqrt(dt)
+    sigma = 1.48 * np.median(size[size > 0])
+    jumps = change[size >= min(3 * sigma, size.max())]
+    spread = np.sqrt(np.mean(jumps**2))
+    return {"sigma": sigma, "jump_rate": len(jumps) / dt.sum(), "jump_mean": jumps.mean() / 2, "jump_sd": spread}
+
+
+def _describe_jumps(model: MarkovModel) -> list[str]:
+    sigma, rate, mean, sd = fitted_values(model, "sigma", *_JUMPS)
+    share = 1 - sigma**2 / (sigma**2 + rate * (mean**2 + sd**2))
+    unit = model.axis.unit or "unit of time"
+    return [f"There are {extent(rate)} jumps per {unit}, which carry {extent(100 * share)}% of the variance."]
+
+
+class MertonJumpDiffusion(MarkovModel):
+    """Black-Scholes with jumps in the log price (Merton, 1976). `mu` is the expected return, jumps included."""
+
+    parameters = {"mu": Real(Constant), "sigma": Positive(), **_JUMPS}
+    univariate = True
+    describe = _describe_jumps
+
+    def transition(self, step: Steps, p: Values) -> Any:
+        piece, length = p.pieces()
+        variance = tf.reduce_sum(tf.square(piece.sigma), 0) * length
+        from_jumps = piece.jump_rate * tf.math.expm1(piece.jump_mean + tf.square(piece.jump_sd) / 2)
+        mean = tf.math.log(step.x) + (tf.reduce_sum(piece.mu - from_jumps, 0) * length - variance / 2)
+        return LogNormalWithJumps(_with_jumps(mean, variance, piece, length))
+
+    def check(self, data: Trajectory) -> None:
+        self.require(data, data.x > 0, "positive values", "Use OrnsteinUhlenbeckJumps, which allows negative values.")
+
+    def guess(self, steps: Steps) -> dict[str, Any]:
+        returns = np.log(steps.y / steps.x)
+        return _guess_jumps(returns, steps.dt) | {"mu": np.sum(returns + returns**2 / 2) / steps.dt.sum()}
+
+
+class OrnsteinUhlenbeckJumps(Pulled):
+    """dX = kappa (mu - X) dt + sigma dW + dJ: spikes that fade, as in power prices.
+
+    What is left of a jump at the end of its step is taken as Normal, with the exact mean and variance.
+    """
+
+    parameters = {"kappa": Positive(Constant), "mu": Real(Constant), "sigma": Positive(), **_JUMPS}
+    univariate = True
+    describe = _describe_jumps
+
+    def transition(self, step: Steps, p: Values) -> Any:
+        piece, length = p.pieces()
+        weights = (fading(power * piece.kappa, length)[1] for power in (1, 2))
+        return _with_jumps(*gaussian_moments(step.x, piece, length), piece, length, *weights)
+
+    def guess(self, steps: Steps) -> dict[str, Any]:
+        pull = guess_pull(steps)
+        expected = np.expm1(-pull["kappa"] * steps.dt) * (steps.x - pull["mu"])
+        return pull | _guess_jumps(steps.y - steps.x - expected, steps.dt)

@@ -1,0 +1,50 @@
+"""Pearson diffusions: a linear pull, and a variance that is quadratic in the state."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ..curves import Constant
+from ..data.steps import Steps
+from ..parameters import Interval, Positive, Real, Tensor, Values
+from .confined import Confined
+from .pull import Pulled, guess_pull
+from .sde import SDE
+
+
+class Jacobi(Pulled, Confined):
+    """dX = kappa (mu - X) dt + sigma sqrt(X (1 - X)) dW: a share between 0 and 1."""
+
+    parameters = {"kappa": Positive(Constant), "mu": Interval(0, 1, Constant), "sigma": Positive()}
+    support = (0.0, 1.0)
+    remedy = "Give shares as fractions, not percentages, or use OrnsteinUhlenbeck, which has no bounds."
+
+    def diffusion(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
+        return p.sigma * tf.sqrt(tf.maximum(x * (1 - x), 1e-300))
+
+    def guess(self, steps: Steps) -> dict[str, Any]:
+        return guess_pull(steps, np.sqrt(steps.x * (1 - steps.x)))
+
+
+class Pearson(Pulled, SDE):
+    """dX = kappa (mu - X) dt + sigma sqrt(1 + 2 skew Z + Z^2) dW with Z = (X - mu) / width: heavy, skewed tails."""
+
+    parameters = {
+        "kappa": Positive(Constant),
+        "mu": Real(Constant),
+        "sigma": Positive(),
+        "width": Positive(Constant),
+        "skew": Interval(-1, 1, Constant),
+    }
+    univariate = True
+
+    def __init__(self, *curves: Any, density: str | None = None, **named: Any) -> None:
+        super().__init__(*curves, density=density or "kessler", **named)
+
+    def diffusion(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
+        z = (x - p.mu) / p.width
+        return p.sigma * tf.sqrt(1 + z * (2 * p.skew + z))
+
+    def guess(self, steps: Steps) -> dict[str, Any]:
+        return guess_pull(steps) | {"width": 3 * steps.y.std(), "skew": 0.0}
