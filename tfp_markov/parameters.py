@@ -250,6 +250,10 @@ class Values:
     def __getitem__(self, name: str) -> Tensor:
         return getattr(self, name)
 
+    def rows(self, rows: slice) -> "Values":
+        """The parameters at the starts of some of the steps."""
+        return Values(lambda name, _: self._source(name, None)[rows], self._step.take(rows))
+
     def at(self, u: Tensor) -> "Values":
         """The parameters at times `u` between `step.t` and `step.t + step.dt`. Leading axes of `u` are kept."""
         fraction = tf.math.divide_no_nan(u - self._step.t, self._step.dt)

@@ -12,6 +12,21 @@ from . import tfb, tfd
 _UNROLLED = 5
 
 
+def root(covariance: Tensor, strict: bool = True) -> Tensor:
+    """The standard deviations of variances (steps,), or the Cholesky factors of matrices (steps, d, d).
+
+    A singular matrix has no density, and gives NaN if `strict`. Otherwise its factor still serves for drawing.
+    """
+    if covariance.shape.rank < 2:
+        return tf.sqrt(covariance)
+    variances = tf.linalg.diag_part(covariance)
+    factor = tf.linalg.cholesky(tf.linalg.set_diag(covariance, variances * (1 + 1e-14) + 1e-300))
+    if not strict:
+        return factor
+    regular = tf.square(tf.linalg.diag_part(factor)) > 1e-12 * variances + 1e-299
+    return tf.where(regular[..., None], factor, np.float64("nan"))
+
+
 def solve_lower(factor: Tensor, right: Tensor) -> Tensor:
     """factor⁻¹ right. A zero pivot, which TensorFlow's solver may refuse, gives NaN."""
     pivots = tf.linalg.diag_part(factor)

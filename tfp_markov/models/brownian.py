@@ -8,59 +8,61 @@ import tensorflow as tf
 from ..curves import Constant
 from ..data import Trajectory
 from ..data.steps import Steps
-from ..distributions import tfb, tfd
+from ..distributions.kalman import LinearStep
 from ..parameters import Array, Positive, Real, Tensor, Values
-from .sde import SDE
+from .linear import LinearSDE
 
 
-def _moments(change: Array, dt: Array) -> dict[str, Any]:
-    dt = dt.reshape(-1, *[1] * (change.ndim - 1))
-    return {"mu": np.nansum(change, axis=0) / dt.sum(), "sigma": np.sqrt(np.nanmean(change**2 / dt, axis=0))}
-
-
-class BrownianMotion(SDE):
+class BrownianMotion(LinearSDE):
     """dX = mu dt + sigma dW."""
 
-    parameters = {"mu": Real(Constant), "sigma": Positive()}
+    parameters = {"mu": Real(Constant, "vector"), "sigma": Positive(shape="vector")}
 
     def drift(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
         return p.mu
 
     def diffusion(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
-        return p.sigma
+        return self.loading(p.sigma, p)
 
-    def exact(self, step: Steps, p: Values) -> Any:
-        piece, length = p.pieces()
-        variance = tf.reduce_sum(tf.square(piece.sigma), 0) * length
-        return self.noisy(step.x + tf.reduce_sum(piece.mu, 0) * length, tf.sqrt(variance), p)
+    def linear_step(self, step: Steps, p: Values) -> LinearStep:
+        return _integrals(self, p)
 
     def guess(self, steps: Steps) -> dict[str, Any]:
-        return _moments(steps.y - steps.x, steps.dt)
+        return _moments(self, steps.y - steps.x, steps.dt)
 
 
-class BlackScholes(SDE):
+class BlackScholes(LinearSDE):
     """dX = mu X dt + sigma X dW: a price whose logarithm is a Brownian motion."""
 
-    parameters = {"mu": Real(Constant), "sigma": Positive()}
+    parameters = {"mu": Real(Constant, "vector"), "sigma": Positive(shape="vector")}
+    logarithmic = True
 
     def drift(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
         return p.mu * x
 
     def diffusion(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
-        return p.sigma * x
+        return self.loading(p.sigma * x, p)
 
-    def exact(self, step: Steps, p: Values) -> Any:
-        piece, length = p.pieces()
-        variance = tf.reduce_sum(tf.square(piece.sigma), 0) * length
-        mean = tf.math.log(step.x) + (tf.reduce_sum(piece.mu, 0) * length - variance / 2)
-        if self.noise == "normal":
-            return tfd.LogNormal(mean, tf.sqrt(variance))
-        return tfd.TransformedDistribution(self.noisy(mean, tf.sqrt(variance), p), tfb.Exp())
+    def linear_step(self, step: Steps, p: Values) -> LinearStep:
+        growth, covariance, _ = _integrals(self, p)
+        variance = tf.linalg.diag_part(covariance) if len(self.columns) > 1 else covariance
+        return LinearStep(growth - variance / 2, covariance)
 
     def check(self, data: Trajectory) -> None:
         remedy = "Use BrownianMotion or OrnsteinUhlenbeck, which allow negative values."
         self.require(data, data.x > 0, "positive values", remedy)
 
     def guess(self, steps: Steps) -> dict[str, Any]:
-        moments = _moments(np.log(steps.y / steps.x), steps.dt)
+        moments = _moments(self, np.log(steps.y / steps.x), steps.dt)
         return moments | {"mu": moments["mu"] + moments["sigma"] ** 2 / 2}
+
+
+def _integrals(model: LinearSDE, p: Values) -> LinearStep:
+    """The integrals over each step of mu, and of the covariance that sigma gives."""
+    piece, length = p.pieces()
+    covariance = tf.reduce_sum(model.covariance(piece.sigma, piece), 0) * model.pairs(length)[0]
+    return LinearStep(tf.reduce_sum(piece.mu, 0) * length, covariance)
+
+
+def _moments(model: LinearSDE, change: Array, dt: Array) -> dict[str, Any]:
+    return {"mu": np.nansum(change, axis=0) / dt.sum()} | model.guess_noise(change, dt)

@@ -5,49 +5,79 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..curves import Constant, Learned
+from ..curves import Constant, Fixed
 from ..data.steps import Steps
-from ..errors import FitError
-from ..parameters import Positive, Real, Tensor, Values
-from .sde import SDE
+from ..distributions.kalman import LinearStep, chain, solve_linear_sde
+from ..errors import InputError
+from ..parameters import Constraint, Positive, Real, Tensor, Values
+from .linear import LinearSDE
+from .pull import Pulled, fading, guess_pull
+from .sde import SDE, choose
 
 
-class OrnsteinUhlenbeck(SDE):
-    """dX = kappa (mu - X) dt + sigma dW."""
+class OrnsteinUhlenbeck(Pulled, LinearSDE):
+    """dX = kappa (mu - X) dt + sigma dW.
 
-    parameters = {"kappa": Positive(Constant), "mu": Real(Constant), "sigma": Positive()}
+    In several dimensions each coordinate has its own kappa. With `reversion="matrix"`, kappa is a matrix whose
+    entry [a,b] says how the gap in b pulls on a.
+    """
+
+    parameters = {
+        "kappa": Positive(Constant, "vector"),
+        "mu": Real(Constant, "vector"),
+        "sigma": Positive(shape="vector"),
+    }
+
+    def __init__(self, *curves: Any, reversion: str = "diagonal", **named: Any) -> None:
+        self.reversion = choose("reversion", reversion, ("diagonal", "matrix"))
+        super().__init__(*curves, **named)
+        kappa = self.parameter_curves["kappa"]
+        if isinstance(kappa, Fixed) and (kappa.fixed.ndim == 2) != (reversion == "matrix"):
+            raise InputError("Give kappa as a matrix if reversion='matrix', and otherwise as a number or a vector.")
+
+    def declare(self) -> dict[str, Constraint]:
+        return super().declare() | ({"kappa": Real(Constant, "matrix")} if self.reversion == "matrix" else {})
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return super().options | ({"reversion": self.reversion} if self.reversion == "matrix" else {})
+
+    def bind(self, columns: list[str]) -> None:
+        if self.reversion == "matrix" and len(columns) == 1:
+            raise InputError("reversion='matrix' needs several columns of values. Leave it out for one.")
+        super().bind(columns)
 
     def drift(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
-        return p.kappa * (p.mu - x)
+        if self.reversion == "matrix":
+            return tf.linalg.matvec(self._matrix(p.kappa), p.mu - x)
+        return super().drift(t, x, p)
 
     def diffusion(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
-        return p.sigma
+        return self.loading(p.sigma, p)
 
-    def exact(self, step: Steps, p: Values) -> Any:
+    def linear_step(self, step: Steps, p: Values) -> LinearStep:
         piece, length = p.pieces()
-        rate = tf.maximum(piece.kappa * length, 1e-150)
-        pull = -tf.math.expm1(-rate)
-        # The share of what happens in a piece that is left at the step's end.
-        left = 1.0 if rate.shape[0] == 1 else tf.exp(-tf.cumsum(rate, exclusive=True, reverse=True))
-        mean = step.x + tf.reduce_sum(left * pull * (piece.mu - step.x), 0)
-        variance = tf.reduce_sum(tf.square(left * piece.sigma) * (pull / rate) * (1 - pull / 2), 0) * length
-        return self.noisy(mean, tf.sqrt(variance), p)
+        covariance, span = self.covariance(piece.sigma, piece), self.pairs(length)[0]
+        if self.reversion == "matrix":
+            growth, covariance = solve_linear_sde(-self._matrix(piece.kappa) * span, covariance * span)
+            change = tf.linalg.matvec(growth, step.x - piece.mu)
+            return chain(LinearStep(change, covariance, growth + np.eye(len(self.columns))))
+        left, weights = fading(piece.kappa, length)
+        return LinearStep(
+            change=tf.reduce_sum(weights * piece.kappa * (piece.mu - step.x), 0),
+            covariance=tf.reduce_sum(fading(tf.add(*self.pairs(piece.kappa)), span)[1] * covariance, 0),
+            matrix=tf.linalg.diag(left) if len(self.columns) > 1 else left,
+        )
 
     def guess(self, steps: Steps) -> dict[str, Any]:
-        centred, change, dt = steps.x - steps.x.mean(), steps.y - steps.x, np.median(steps.dt)
-        pull = -(centred @ change) / max(centred @ centred, 1e-300)
-        kappa = max(-np.log1p(-np.clip(pull, 0, 0.9)) / dt, 0.5 / (np.ptp(steps.t) + dt))
-        return {"kappa": kappa, "mu": steps.x.mean(), "sigma": np.sqrt(np.mean(change**2 / steps.dt))}
+        starts, ends = (states.reshape(steps.size, -1).T for states in (steps.x, steps.y))
+        pulls = [guess_pull(Steps(steps.t, steps.dt, x=x, y=y).take(~np.isnan(y))) for x, y in zip(starts, ends)]
+        kappa, mu = (np.array([pull[name] for pull in pulls]) for name in ("kappa", "mu"))
+        guesses = {"kappa": np.diag(kappa) if self.reversion == "matrix" else kappa, "mu": mu}
+        return guesses | self.guess_noise(steps.y - steps.x, steps.dt)
 
-    def review(self, steps: Steps) -> None:
-        kappa = self.parameter_curves["kappa"]
-        if isinstance(kappa, Learned) and self.density == "exact":
-            sample = steps.take(slice(None, None, 1 + steps.size // 2000))
-            if np.min(kappa.value(tf.constant(sample.t)).numpy().T * sample.dt) > 7:
-                raise FitError(
-                    "kappa cannot be found at this spacing: each value is unrelated to the one before, or swings "
-                    "against it, so any faster reversion fits as well.\nSample more often, fix kappa, or use Regression."
-                )
+    def _matrix(self, kappa: Tensor) -> Tensor:
+        return tf.stack(tf.split(kappa, len(self.columns), -1), -2)
 
 
 class ThresholdDiffusion(SDE):

@@ -1,16 +1,24 @@
 """Stochastic differential equations: a drift and a diffusion, and a density for a step."""
 
+from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
-from ..curves import Constant
+from .. import transitions
+from ..curves import Constant, Learned
 from ..data.steps import Steps
+from ..distributions import kalman
+from ..distributions.multivariate import root
 from ..distributions.noise import multivariate, univariate
 from ..errors import InputError
-from ..parameters import Constraint, DegreesOfFreedom, Tensor, Values
+from ..parameters import Array, Constraint, DegreesOfFreedom, Tensor, Values
 from .base import MarkovModel
 from .schemes import HIGHER_ORDER
+
+# Gives (steps, width) standard Normal numbers for a width.
+Normals = Callable[[int], Tensor]
 
 
 def choose(option: str, value: str, choices: Any) -> str:
@@ -66,5 +74,122 @@ class SDE(NoisyModel):
             return self.exact(step, p)
         if self.density in HIGHER_ORDER:
             return HIGHER_ORDER[self.density](self, step, p)
-        mean = step.x + self.drift(step.t, step.x, p) * step.dt
-        return self.noisy(mean, tf.abs(self.diffusion(step.t, step.x, p) * tf.sqrt(step.dt)), p)
+        change, loading = self._euler_terms(step, p)
+        if len(self.columns) == 1:
+            sd = tf.norm(loading[:, 0], axis=-1) if loading.shape.rank == 3 else tf.abs(loading)
+            return self.noisy(step.x + change, sd, p)
+        if loading.shape.rank == 2:
+            loading = tf.linalg.diag(tf.abs(loading))
+            if step.known is None:
+                return self.noisy(step.x + change, loading, p)
+        mean, covariance = step.x + change, tf.matmul(loading, loading, transpose_b=True)
+        if step.known is not None:
+            # With drift and diffusion frozen at the last known values, the step is one of a Brownian motion.
+            mean, covariance = kalman.predicted(step, kalman.LinearStep(change, covariance))
+        return self.noisy(mean, root(covariance), p)
+
+    def euler_step(self, step: Steps, p: Values, normals: Normals) -> Tensor:
+        """The states after a random Euler step. This keeps the diffusion's sign, and needs no density to exist."""
+        change, loading = self._euler_terms(step, p)
+        if loading.shape.rank == 3:
+            shock = tf.reduce_sum(loading * normals(loading.shape[-1])[:, None], -1)
+        else:
+            shock = normals(len(self.columns))
+        shock = shock if len(self.columns) > 1 else shock[:, 0]
+        return step.x + change + (shock if loading.shape.rank == 3 else loading * shock)
+
+    @property
+    def bridges_gaps(self) -> bool:
+        """Whether a step can start from a state with missing coordinates."""
+        return self.density == "euler"
+
+    @property
+    def has_memory(self) -> bool:  # type: ignore[override]
+        if self.data is None or self.data.dimension == 1:
+            return False
+        return self.bridges_gaps and bool(np.isnan(self.data.x).any())
+
+    def bind(self, columns: list[str]) -> None:
+        if self.density in HIGHER_ORDER and len(columns) > 1:
+            raise InputError(f"density={self.density!r} needs one column of values. Use density='euler' for several.")
+        super().bind(columns)
+
+    def log_probs(self, steps: Steps) -> Array:
+        result = super().log_probs(steps)
+        if len(bad := np.flatnonzero(np.isnan(result))) and (reason := self._singular(steps.take(bad[:1]))):
+            raise InputError(reason)
+        return result
+
+    def explain_impossible(self, step: Steps) -> str:
+        return self._singular(step) or super().explain_impossible(step)
+
+    def _euler_terms(self, step: Steps, p: Values) -> tuple[Tensor, Tensor]:
+        """drift dt, and diffusion √dt in the shape of the states or as matrices (steps, d, m)."""
+        width, rank = len(self.columns), step.x.shape.rank
+        drift, diffusion = (_as_float(equation(step.t, step.x, p)) for equation in (self.drift, self.diffusion))
+        if diffusion.shape.rank == 2 and width == 1:
+            diffusion = diffusion[:, None]
+        elif diffusion.shape.rank == 2 and diffusion.shape[0] == width and self._is_one_matrix(step, p):
+            diffusion = diffusion[None]
+        is_matrix = diffusion.shape.rank == 3
+        for name, shape, fits in [
+            ("drift", drift.shape, _broadcasts(drift.shape, step.x.shape)),
+            (
+                "diffusion",
+                diffusion.shape,
+                diffusion.shape[1] == width if is_matrix else _broadcasts(diffusion.shape, step.x.shape),
+            ),
+        ]:
+            if not fits:
+                raise InputError(
+                    f"The {name} of {type(self).__name__} has shape {shape} for states of shape {step.x.shape}. "
+                    f"Give it the shape of x; a diffusion may also be a matrix (..., {width}, m)."
+                )
+        scale = tf.sqrt(step.dt)
+        loading = diffusion * (tf.reshape(scale, [-1, 1, 1]) if is_matrix else scale)
+        if rank == 1:
+            return drift * step.dt, loading
+        zeros = tf.zeros_like(step.x)
+        return drift * step.dt + zeros, loading if is_matrix else loading + zeros
+
+    def _is_one_matrix(self, step: Steps, p: Values) -> bool:
+        """Tells a diffusion (d, m) from one of shape (steps, d), which look alike in a batch of d steps."""
+        if step.x.shape[0] != len(self.columns):
+            return True
+        one = step.take(slice(1))
+        return _as_float(self.diffusion(one.t, one.x, p.rows(slice(1)))).shape[0] != 1
+
+    def _singular(self, step: Steps) -> str | None:
+        """Says so if the diffusion at this one step is singular. Unfitted parameters get arbitrary values."""
+        if len(self.columns) == 1 or self.density != "euler":
+            return None
+        given = transitions.from_curves(self.parameter_curves, step)
+
+        def source(name: str, fraction: Tensor) -> Tensor:
+            curve = self.parameter_curves[name]
+            if not isinstance(curve, Learned) or curve.estimates:
+                return given(name, fraction)
+            random = np.random.default_rng(list(self.parameters).index(name))
+            return curve.constraint.forward(tf.constant(random.uniform(0.1, 0.5, (1, len(curve.labels)))))
+
+        loading = self._euler_terms(*transitions.arguments(self, step, source))[1].numpy()[0]
+        loading = loading if loading.ndim == 2 else np.diag(loading)
+        if not np.isfinite(loading).all():
+            return None
+        rank = np.linalg.matrix_rank(loading / np.maximum(np.linalg.norm(loading, axis=1), 1e-300)[:, None], 2e-6)
+        if rank == len(loading):
+            return None
+        return (
+            f"The diffusion b of {type(self).__name__} makes b bᵀ singular (rank {rank} of {len(loading)}) in the "
+            f"step from x = {step.x[0]} at time {self.axis.label(step.t[0])}, so the step has no density.\n"
+            "Give each coordinate noise of its own, or fit only coordinates that have it. Simulation works as it is."
+        )
+
+
+def _as_float(value: Any) -> Tensor:
+    return tf.cast(tf.convert_to_tensor(value, dtype_hint=tf.float64), tf.float64)
+
+
+def _broadcasts(shape: tf.TensorShape, target: tf.TensorShape) -> bool:
+    sizes = zip(shape[::-1], target[::-1])
+    return shape.rank <= target.rank and all(own in (1, None, size) or size is None for own, size in sizes)

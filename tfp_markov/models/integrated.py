@@ -1,0 +1,61 @@
+"""A position whose velocity is an Ornstein-Uhlenbeck process."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from ..curves import Constant
+from ..data.steps import Steps
+from ..distributions.kalman import LinearStep, chain
+from ..parameters import Positive, Real, Tensor, Values
+from .linear import LinearSDE
+
+
+class IntegratedOrnsteinUhlenbeck(LinearSDE):
+    """dX = V dt and dV = kappa (mu - V) dt + sigma dW, where only X is observed.
+
+    This is the continuous-time correlated random walk of Johnson, London, Lea and Durban (2008).
+    """
+
+    parameters = {"kappa": Positive(Constant), "mu": Real(Constant, "vector"), "sigma": Positive(shape="vector")}
+    depth = 2
+
+    def linear_step(self, step: Steps, p: Values) -> LinearStep:
+        piece, length = p.pieces()
+        rate = tf.maximum(piece.kappa * length, 1e-50)
+        pull = -tf.math.expm1(-rate)
+        reach, one = length * pull / rate, tf.ones_like(rate)
+        # The closed form cancels for short steps, where its series takes over.
+        series = tf.math.polyval([np.float64(c) for c in (-1 / 320, 31 / 2520, -1 / 24, 7 / 60, -1 / 4, 1 / 3)], rate)
+        position = length**3 * tf.where(rate < 0.02, series, (rate - pull - pull**2 / 2) / rate**3)
+        spread = [[position, reach**2 / 2], [reach**2 / 2, reach * (1 - pull / 2)]]
+        identity = np.eye(len(self.columns))
+        return chain(
+            LinearStep(
+                change=self._stacked(piece.mu * (length - reach), piece.mu * pull),
+                covariance=self._blocks(spread, self.covariance(piece.sigma, piece)),
+                matrix=self._blocks([[one, reach], [0 * one, 1 - pull]], identity if len(identity) > 1 else 1.0),
+            )
+        )
+
+    def initial_rest(self, p: Values) -> LinearStep:
+        """The velocity starts from its stationary distribution."""
+        zero = tf.zeros_like(p.kappa)
+        covariance = self._blocks([[zero, zero], [zero, 0.5 / p.kappa]], self.covariance(p.sigma, p))
+        return LinearStep(self._stacked(tf.zeros_like(p.mu), p.mu), covariance)
+
+    def guess(self, steps: Steps) -> dict[str, Any]:
+        change, usual = steps.y - steps.x, np.median(steps.dt)
+        guesses = self.guess_noise(change, steps.dt)
+        # Over long times the position diffuses at sigma / kappa.
+        return guesses | {"kappa": 1 / usual, "mu": 0.0, "sigma": guesses["sigma"] / usual}
+
+    def _stacked(self, position: Tensor, velocity: Tensor) -> Tensor:
+        return (tf.concat if len(self.columns) > 1 else tf.stack)([position, velocity], -1)
+
+    def _blocks(self, factors: list[list[Tensor]], block: Tensor) -> Tensor:
+        """The matrices of 2 x 2 blocks, each of which is `block` times its factor."""
+        if len(self.columns) == 1:
+            return tf.stack([tf.stack([factor * block for factor in row], -1) for row in factors], -2)
+        return tf.concat([tf.concat([factor[..., None] * block for factor in row], -1) for row in factors], -2)

@@ -1,0 +1,163 @@
+"""Linear Gaussian SDEs: any number of correlated coordinates, which may be observed with noise."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from .. import transitions
+from ..curves import Constant, as_curve
+from ..data.steps import Steps
+from ..distributions import kalman
+from ..distributions.kalman import LinearStep
+from ..distributions.multivariate import root
+from ..distributions.noise import exponential
+from ..errors import InputError
+from ..parameters import Array, Constraint, Correlation, Positive, Tensor, Values
+from .sde import SDE, Normals
+
+
+class LinearSDE(SDE):
+    """An SDE whose exact step is linear and Gaussian. A subclass writes `linear_step`.
+
+    In several dimensions the noise has a `correlation`, which varies by default. `observation_noise` is the
+    standard deviation of an independent error in each value; it is absent by default.
+    """
+
+    # Whether it is the logarithm of the values that is linear.
+    logarithmic = False
+    # How many entries the state has for each coordinate: two if it holds a velocity.
+    depth = 1
+    bridges_gaps = True
+
+    def __init__(self, *curves: Any, correlation: Any = None, observation_noise: Any = None, **named: Any) -> None:
+        self.has_observation_noise = observation_noise is not None
+        noise = {"observation_noise": observation_noise} if self.has_observation_noise else {}
+        super().__init__(*curves, **named, **noise)
+        if self.is_hidden and (self.density, self.noise) != ("exact", "normal"):
+            raise InputError(
+                f"This {type(self).__name__} is fitted through a Kalman filter, which needs density='exact' and "
+                "noise='normal'. Leave those arguments out."
+            )
+        self._correlation = as_curve(correlation, "correlation", Correlation())
+        self._use_correlation(correlation is not None)
+
+    def linear_step(self, step: Steps, p: Values) -> LinearStep:
+        raise NotImplementedError(f"{type(self).__name__} must define linear_step(self, step, p).")
+
+    def initial_rest(self, p: Values) -> LinearStep | None:
+        """At a series' start, the distribution of the state's entries that are never observed."""
+        return None
+
+    def declare(self) -> dict[str, Constraint]:
+        noise = {"observation_noise": Positive(Constant, "vector")} if self.has_observation_noise else {}
+        return super().declare() | noise
+
+    def bind(self, columns: list[str]) -> None:
+        self._use_correlation(len(columns) > 1)
+        super().bind(columns)
+
+    @property
+    def is_hidden(self) -> bool:
+        """Whether the values are not themselves the Markov state."""
+        return self.has_observation_noise or self.depth > 1
+
+    @property
+    def has_memory(self) -> bool:  # type: ignore[override]
+        return self.is_hidden or super().has_memory
+
+    def exact(self, step: Steps, p: Values) -> Any:
+        step = self._linearised(step)
+        linear = self.linear_step(step, p)
+        if self.is_hidden or step.known is not None:
+            mean, covariance = kalman.predicted(step, linear, self._noise_variance(p), self.initial_rest(p))
+        else:
+            mean, covariance = step.x + linear.change, linear.covariance
+        noise = self.noisy(mean, root(covariance), p)
+        return exponential(noise) if self.logarithmic else noise
+
+    # What a subclass's equations use. With one column of values, vectors and matrices are plain numbers.
+
+    def pairs(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
+        """`vectors` as columns and as rows, which broadcast to matrices."""
+        return (vectors[..., :, None], vectors[..., None, :]) if len(self.columns) > 1 else (vectors, vectors)
+
+    def loading(self, sd: Tensor, p: Values) -> Tensor:
+        """The diffusion of coordinates with these standard deviations."""
+        return sd[..., None] * Correlation.factor(p.correlation) if len(self.columns) > 1 else sd
+
+    def covariance(self, sd: Tensor, p: Values) -> Tensor:
+        """The covariance of coordinates with these standard deviations."""
+        if len(self.columns) == 1:
+            return tf.square(sd)
+        return tf.multiply(*self.pairs(sd)) * Correlation.matrix(p.correlation)
+
+    def guess_noise(self, change: Array, dt: Array) -> dict[str, Any]:
+        """Rough sigma, correlation and observation noise, from the `change` over each step."""
+        dt = dt.reshape(-1, *[1] * (change.ndim - 1))
+        guesses = {"correlation": Correlation.rough(change / np.sqrt(dt))} if change.ndim > 1 else {}
+        if not self.is_hidden:
+            return guesses | {"sigma": np.sqrt(np.nanmean(change**2 / dt, axis=0))}
+        # Long steps show the diffusion, and short ones the noise.
+        short = np.nan_to_num(change[dt.ravel() <= np.quantile(dt, 0.25)])
+        sigma = np.sqrt(np.nanmean(change**2, axis=0) / dt.mean())
+        return guesses | {"sigma": sigma, "observation_noise": np.sqrt(np.mean(short**2, axis=0)) / 2}
+
+    # What simulation and forecasts use if the state is hidden. States have shape (rows, depth * d).
+
+    def begin(self, x0: Array) -> Array:
+        """The states of paths that start at `x0`. Entries that `move` is to draw are NaN."""
+        start = np.reshape(np.log(x0) if self.logarithmic else x0, (len(x0), -1)).astype(float)
+        return np.pad(start, [(0, 0), (0, (self.depth - 1) * start.shape[1])], constant_values=np.nan)
+
+    def move(self, step: Steps, p: Values, normals: Normals) -> tuple[Tensor, Tensor]:
+        """The states after a random step from those in `step.x`, and the values that are observed of them."""
+        width = len(self.columns)
+        size = self.depth * width
+        shocks, start_shocks, errors = tf.split(normals(2 * size + width), [size, size, width], -1)
+
+        def draw(normal: LinearStep, shocks: Tensor) -> Tensor:
+            factor = root(normal.covariance, strict=False)
+            return normal.change + tf.reduce_sum(factor * shocks[:, None], -1)
+
+        coordinates = np.arange(size) < width
+        origin, rest = (tf.where(kept, step.x, np.float64(0)) for kept in (coordinates, ~coordinates))
+        if (initial := self.initial_rest(p)) is not None:
+            rest = tf.where(tf.math.is_nan(rest), draw(initial, start_shocks), rest)
+        observed = slice(width) if width > 1 else 0
+        linear = self.linear_step(step._replace(x=step.x[:, observed]), p).full()
+        state = origin + tf.reduce_sum(linear.matrix * rest[:, None], -1) + draw(linear, shocks)
+        values = state[:, observed] + (p.observation_noise * errors[:, observed] if self.has_observation_noise else 0)
+        return state, tf.exp(values) if self.logarithmic else values
+
+    def last_state(self, data: Any) -> tuple[Array, Array]:
+        """The mean and covariance of the state at the end of each series of `data`, given that series."""
+        steps = self.steps(data)
+        # Each series' last step is repeated, starting from its last value.
+        last = np.append(steps.first[1:], True)
+        longer = steps.take(np.repeat(np.arange(steps.size), 1 + last))
+        added = np.flatnonzero(last) + np.arange(1, last.sum() + 1)
+        longer.t[added], longer.first[added] = steps.time(1.0)[last], False
+        present = ~np.isnan(steps.y[last])
+        longer.x[added] = np.where(present, steps.y[last], steps.x[last])
+        if longer.known is not None:
+            longer.known[added] = present
+        curves = self.parameter_curves
+        pieces = transitions.count_pieces(curves.values(), steps)
+        step, p = transitions.arguments(self, longer, transitions.from_curves(curves, longer), pieces)
+        step = self._linearised(step)
+        state = kalman.filtered(step, self.linear_step(step, p), self._noise_variance(p), self.initial_rest(p))
+        mean = state.change.numpy()[added] + np.nan_to_num(self.begin(longer.x[added]))
+        return mean, state.covariance.numpy()[added]
+
+    def _linearised(self, step: Steps) -> Steps:
+        return step._replace(x=tf.math.log(step.x)) if self.logarithmic else step
+
+    def _noise_variance(self, p: Values) -> Tensor:
+        return tf.square(p.observation_noise) if self.has_observation_noise else None
+
+    def _use_correlation(self, wanted: bool) -> None:
+        if wanted != ("correlation" in self.parameter_curves):
+            curves = {name: curve for name, curve in self.parameter_curves.items() if name != "correlation"}
+            self.parameter_curves = curves | ({"correlation": self._correlation} if wanted else {})
+            self.parameters = {name: curve.constraint for name, curve in self.parameter_curves.items()}
