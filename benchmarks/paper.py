@@ -11,7 +11,6 @@ import tensorflow as tf
 from accuracy import print_table, rmse
 from numpy import cos, pi, sin, sqrt
 from peers import gaulss_job, mgcv
-from scipy.stats import norm
 
 import tfp_markov as tm
 
@@ -62,7 +61,7 @@ def measure(example: Example, seed: int) -> dict[str, float]:
         curve, truth = fitted.curves(t[:-1])[name], function(t[:-1])
         row[f"RMSE of {name}"] = rmse(curve["estimate"], truth)
         row[f"coverage of {name}"] = np.mean((curve["lower"] <= truth) & (truth <= curve["upper"]))
-    ends = tm.compare_endpoints(true, fitted, t, example.x0, seed=1000 + seed, p_value=False)
+    ends = tm.compare_endpoints(true, fitted, t, example.x0, seed=1000 + seed, names=("true", "fitted"), p_value=False)
     return (
         row
         | {f"{name}, {side}": ends.table.loc[name, side] for name in ("mean", "sd") for side in ends.table}
@@ -102,9 +101,9 @@ def regression(seeds: int | None) -> None:
                 estimates = {"ours": ours[f"{name}[{k}]"], "mgcv": fit.curves[theirs, "estimate"]}
                 rows[f"{name}[{k}]"] = {method: rmse(curve, truth[:, k]) for method, curve in estimates.items()}
         errors.append(pd.DataFrame(rows).T)
-        distribution = model(t)
-        z = abs(np.array(fresh) - distribution.mean().numpy()) / distribution.stddev().numpy()
-        covered.append([np.mean(z <= norm.ppf((1 + level) / 2), axis=(0, 1)) for level in (0.68, 0.95)])
+        limits = [model.predict_interval(t, level) for level in (0.68, 0.95)]
+        inside = [(table["lower"].to_numpy() <= fresh) & (fresh <= table["upper"].to_numpy()) for table in limits]
+        covered.append(np.mean(inside, axis=(1, 2)))
     table = pd.concat(errors).groupby(level=0).mean()
     print_table("Regression: RMSE beside mgcv's gaulss", table.assign(ratio=table["ours"] / table["mgcv"]))
     coverage = pd.DataFrame(np.mean(covered, axis=0), ["68% interval", "95% interval"], ["x[0]", "x[1]"])

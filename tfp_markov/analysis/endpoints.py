@@ -11,10 +11,11 @@ from scipy.stats import ks_2samp
 from ..errors import InputError
 from ..parameters import Array
 from ..simulation import simulate
+from .display import Printable, Section
 
 
 @dataclass(frozen=True, repr=False)
-class Endpoints:
+class Endpoints(Printable):
     """Two samples of X(T) that share their noise, as the columns of `samples`.
 
     `distance` is their Kolmogorov-Smirnov statistic. Shared noise makes it precise, but no test. `p_value` therefore
@@ -30,37 +31,11 @@ class Endpoints:
     def table(self) -> pd.DataFrame:
         return self.samples.agg(["mean", "std"]).rename({"std": "sd"})
 
-    def __repr__(self) -> str:
-        lines = [
-            f"{self.coordinate}(T) on {len(self.samples):,} paths",
-            self.table.to_string(float_format="{:#.4g}".format),
-            f"Kolmogorov-Smirnov distance, with shared noise: {self.distance:.3f}",
-        ]
+    def sections(self) -> list[Section]:
+        sentences = [f"The Kolmogorov-Smirnov distance, with shared noise, is {self.distance:.3f}."]
         if self.p_value is not None:
-            lines.append(f"p-value of equal distributions, with independent noise: {self.p_value:.2g}")
-        return "\n".join(lines)
-
-    def plot(self) -> Any:
-        """A matplotlib figure with the two histograms and the QQ plot."""
-        from matplotlib.figure import Figure
-
-        figure = Figure((9, 3.6), layout="constrained")
-        histogram, qq = figure.subplots(1, 2)
-        values, plain = self.samples.to_numpy(), {"parse_math": False}
-        first, second = self.samples.columns
-        edges = np.histogram_bin_edges(values, int(np.clip(np.sqrt(len(values)), 5, 60)))
-        bars = histogram.hist(values[:, 0], edges, color="0.78")[2][0]
-        outline = histogram.hist(values[:, 1], edges, histtype="step", color="C0", linewidth=1.5)[2][0]
-        for text in histogram.legend([bars, outline], [first, second], frameon=False).get_texts():
-            text.set(**plain)
-        histogram.set_xlabel(f"{self.coordinate}(T)", **plain)
-        histogram.set(ylabel="paths", title="The state at the last time")
-        qq.plot(edges[[0, -1]], edges[[0, -1]], color="0.6", linewidth=1)
-        qq.plot(*np.sort(values, axis=0).T, ".", markersize=3)
-        qq.set_xlabel(f"quantiles: {first}", **plain)
-        qq.set_ylabel(f"quantiles: {second}", **plain)
-        qq.set_title(f"QQ plot, KS distance {self.distance:.3f}")
-        return figure
+            sentences.append(f"With independent noise, the test of equal distributions has p = {self.p_value:.2g}.")
+        return [Section.from_frame(f"{self.coordinate}(T) on {len(self.samples):,} paths", self.table, sentences)]
 
 
 def compare_endpoints(

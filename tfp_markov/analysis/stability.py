@@ -14,7 +14,7 @@ from scipy.special import exprel
 from .. import transitions
 from ..data.steps import Steps
 from ..errors import InputError
-from ..parameters import Array, Values
+from ..parameters import Array
 from ..simulation import simulate, time_axis
 
 
@@ -72,7 +72,8 @@ def additive_stability(
     """Theorem 2, for two models of the scalar SDE dX = a(t, X) dt + sigma(t) dW that differ only in sigma.
 
     The drift may jump, but (x - y)(a(t, x) - a(t, y)) <= H (x - y)^2. H = 0 holds for any drift that falls with x.
-    The parameter error is the L2 norm over time of the difference in sigma.
+    The parameter error is the L2 norm over time of the difference in sigma. Steps should be so short that the
+    drift's jump times their length is far below it: the theorem is about continuous time.
     """
     if not np.isfinite(H):
         raise InputError(f"H must be finite, but it is {H}.")
@@ -126,8 +127,8 @@ class _Pair:
 
     def coefficients(self, model: Any) -> tuple[Array, Array]:
         """Drift and diffusion (states, steps) of a scalar model, at some states that the paths visit."""
-        steps = Steps(self.times[model][:-1], self.dt).map(tf.constant)
-        p = Values(transitions.from_curves(model.parameter_curves, steps), steps)
+        steps = Steps(self.times[model][:-1], self.dt)
+        steps, p = transitions.arguments(model, steps, transitions.from_curves(model.parameter_curves, steps))
         states = [tf.fill([len(self.dt)], state) for state in self.states]
         drift, diffusion = (
             np.array([np.broadcast_to(function(steps.t, x, p), len(self.dt)) for x in states])

@@ -25,14 +25,14 @@ def coefficients(distribution: Any, x: Tensor) -> dict[str, Tensor] | None:
     if type(base) not in (tfd.Normal, tfd.StudentT):
         return None
     parts = {"offset": base.loc, "scale": base.scale} | ({"df": base.df} if type(base) is tfd.StudentT else {})
-    degrees = _degrees(x, logarithm=base is not distribution)
+    degrees = degrees_in(x, logarithm=base is not distribution)
     if any(degrees.get(part.ref(), 0) > (name == "offset") for name, part in parts.items()):
         return None
     parts["slope"] = tf.gradients(base.loc, x, unconnected_gradients="zero")[0]
     return {name: tf.broadcast_to(part, tf.shape(x)) for name, part in parts.items()}
 
 
-def _degrees(x: Tensor, logarithm: bool) -> dict[Any, int]:
+def degrees_in(x: Tensor, logarithm: bool) -> dict[Any, int]:
     """For each tensor of the graph, 0 if it is free of `x`, 1 if it is affine in it, and more otherwise."""
     degrees = {x.ref(): 2 if logarithm else 1}
     for operation in x.graph.get_operations():

@@ -8,48 +8,65 @@ import tensorflow as tf
 from .. import transitions
 from ..data.steps import Steps
 from ..distributions import tfd
-from ..parameters import Source, Tensor, Values
+from ..distributions.multivariate import LogVector, StudentVector
+from ..parameters import Array, Count, Source, Tensor
 
 # Gives (rows, width) standard Normal numbers for a width.
 Normals = Callable[[int], Tensor]
 
 
-def move(model: Any, step: Steps, source: Source, pieces: int, normals: Normals, seed: Tensor) -> Tensor:
+def is_hidden(model: Any) -> bool:
+    """Whether the model observes a hidden state. A path's state is then that one, followed by the observation."""
+    return getattr(model, "is_hidden", False)
+
+
+def observed(model: Any, states: Array) -> Array:
+    """What is seen of states (steps, paths, ...)."""
+    if is_hidden(model):
+        return states[..., -1] if len(model.columns) == 1 else states[..., -len(model.columns) :]
+    return states[:, :, 0] if model.order > 1 else states
+
+
+def move(model: Any, step: Steps, source: Source, pieces: Count, normals: Normals, seed: Tensor) -> Tensor:
     """The next states. They are a function of `normals` wherever the noise is Normal, which couples models."""
+    if is_hidden(model):
+        step, p = transitions.arguments(model, step._replace(x=step.x[:, : -len(model.columns)]), source, pieces)
+        hidden, observation = model.move(step, p, normals)
+        return tf.concat([hidden, tf.reshape(observation, [-1, len(model.columns)])], 1)
     if getattr(model, "density", None) == "euler" and model.noise == "normal":
-        return _euler(model, step, source, pieces, normals)
+        return model.euler_step(*transitions.arguments(model, step, source, pieces), normals)
     return _draw(transitions.transition(model, step, source, pieces), step, model, normals, seed)
-
-
-def _euler(model: Any, step: Steps, source: Source, pieces: int, normals: Normals) -> Tensor:
-    """Unlike the transition, this keeps the sign of the diffusion, and needs no density to exist."""
-    if step.x.shape.rank > 1:
-        step = step._replace(t=step.t[:, None], dt=step.dt[:, None])
-    p = Values(source, step, pieces)
-    drift, diffusion = (tf.convert_to_tensor(f(step.t, step.x, p), tf.float64) for f in (model.drift, model.diffusion))
-    if diffusion.shape.rank == 3:
-        shock = tf.reduce_sum(diffusion * normals(diffusion.shape[-1])[:, None], -1)
-    else:
-        shock = diffusion * _like_states(normals, model)
-    return step.x + drift * step.dt + shock * tf.sqrt(step.dt)
 
 
 def _draw(distribution: Any, step: Steps, model: Any, normals: Normals, seed: Tensor) -> Tensor:
     kind = type(distribution)
-    if kind in (tfd.TransformedDistribution, tfd.LogNormal, tfd.Independent):
+    if kind in (tfd.TransformedDistribution, tfd.LogNormal, LogVector, tfd.Independent):
         inner = _draw(distribution.distribution, step, model, normals, seed)
         return inner if kind is tfd.Independent else distribution.bijector.forward(inner)
     if kind is tfd.Normal:
         return distribution.loc + distribution.scale * _like_states(normals, model)
     if kind is tfd.StudentT:
-        z, half = _like_states(normals, model), distribution.df / 2
-        gamma = tf.random.stateless_gamma(tf.shape(z), seed, half + tf.zeros_like(z), dtype=tf.float64)
-        return distribution.loc + distribution.scale * z * tf.sqrt(half / gamma)
-    if isinstance(distribution, tfd.MultivariateNormalTriL):
-        return distribution.loc + tf.reduce_sum(distribution.scale_tril * normals(len(model.columns))[:, None], -1)
+        z = _like_states(normals, model)
+        return distribution.loc + distribution.scale * z * _stretch(distribution.df + tf.zeros_like(z), seed)
+    if isinstance(distribution, tfd.MultivariateNormalTriL | StudentVector):
+        shock = _mixed(distribution.scale_tril, normals)
+        if isinstance(distribution, StudentVector):
+            shock *= _stretch(distribution.df + tf.zeros_like(step.t), seed)[:, None]
+        return shock if distribution.loc is None else distribution.loc + shock
+    if isinstance(distribution, tfd.MultivariateNormalLinearOperator):
+        return distribution.mean() + _mixed(distribution.scale.to_dense(), normals)
     if not distribution.batch_shape.rank:
         return tf.cast(distribution.sample(tf.shape(step.t), seed=seed), tf.float64)
     return tf.cast(distribution.sample(seed=seed), tf.float64)
+
+
+def _mixed(matrix: Tensor, normals: Normals) -> Tensor:
+    return tf.reduce_sum(matrix * normals(matrix.shape[-1])[:, None], -1)
+
+
+def _stretch(df: Tensor, seed: Tensor) -> Tensor:
+    """The random factor that turns Normal noise into Student's."""
+    return tf.sqrt(df / 2 / tf.random.stateless_gamma(tf.shape(df), seed, df / 2, dtype=tf.float64))
 
 
 def _like_states(normals: Normals, model: Any) -> Tensor:

@@ -12,7 +12,7 @@ from ..data.steps import Steps
 from ..errors import InputError
 from ..parameters import Array
 from . import affine
-from .move import move
+from .move import is_hidden, move, observed
 from .noise import Noise
 from .stepper import Reading, Stepper, stepper_for
 
@@ -34,9 +34,9 @@ def run(
 ) -> Array:
     """The state after each step, as (paths, steps) or (paths, steps, d).
 
-    `start` is (paths, [order,] [d]), newest first. `shifts` (paths, steps, components) move learned parameters on
-    their unconstrained scale. `noise` (paths, steps, ...) gives the standard Normal numbers. With `every`, only the
-    last of each so many steps is kept, and `shifts` has one row for each that is.
+    `start` is (paths, [order,] [d]), newest first, or a hidden state (paths, h). `shifts` (paths, steps, components)
+    move learned parameters on their unconstrained scale. `noise` (paths, steps, ...) gives the standard Normal
+    numbers. With `every`, only the last of each so many steps is kept, and `shifts` has one row for each that is.
     """
     dimension = len(model.columns)
     out = np.empty((steps.size // every, len(start), *([dimension] if dimension > 1 else [])))
@@ -57,11 +57,13 @@ def fill(
     """`run`, written into `out` with time on the first axis."""
     steps = Steps(steps.t, steps.dt, steps.span, covariates=steps.covariates, series=steps.series)
     source = Noise(random, noise)
+    if is_hidden(model):
+        start = np.pad(start, [(0, 0), (0, len(model.columns))])
     if model.order:
         blocks = _chain(model, steps, np.array(start, float), random, shifts or {}, source, every)
     else:
         blocks = _independent(model, steps, len(start), random, shifts or {}, source)
-    done, before = 0, start[:, 0] if model.order > 1 else start
+    done, before = 0, observed(model, start[None])[0]
     title = f"Simulating {type(model).__name__}"
     with tqdm(desc=title, total=steps.size, unit="step", disable=None, delay=1, leave=False) as bar:
         for block in blocks:
@@ -108,7 +110,7 @@ def _chain(
     every: int,
 ) -> Iterator[Array]:
     paths = len(state)
-    pieces = transitions.count_pieces(model.parameter_curves.values(), steps)
+    pieces = _pieces(model, steps, state)
     # A power of two, so that XLA meets few shapes.
     size = 1 << int(np.log2(np.clip(_BLOCK // state.size, 1, 4096)))
     chunk = max(_CHUNK // (pieces * (paths if shifts else 1) * len(model.columns) ** 2), 1)
@@ -125,7 +127,20 @@ def _chain(
             blocks = _looped(stepper, part, reading.values, state, random, noise, size, steps.size >= _COMPILE)
         for block in blocks:
             state = block[-1]
-            yield block[:, :, 0] if model.order > 1 else block
+            yield observed(model, block)
+
+
+def _pieces(model: Any, steps: Steps, state: Array) -> int:
+    """Into how many pieces the model cuts a step, if it does."""
+    counts = [1]
+
+    def count() -> int:
+        counts.append(transitions.count_pieces(model.parameter_curves.values(), steps))
+        return 1
+
+    if not all(curve.is_flat for curve in model.parameter_curves.values()):
+        Reading(model, steps.take(slice(0, 1)), state, count, {})
+    return counts[-1]
 
 
 def _affine(

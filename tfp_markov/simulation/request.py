@@ -11,6 +11,7 @@ from ..data.steps import Steps
 from ..errors import InputError
 from ..limits import require_memory
 from ..parameters import Array
+from .move import is_hidden
 from .paths import fill
 
 
@@ -82,6 +83,8 @@ def simulate(
     out = np.empty((len(times), paths, *([dimension] if dimension > 1 else [])))
     if model.order:
         out[0] = start[:, 0] if model.order > 1 else start
+    if is_hidden(model):
+        start = model.begin(start)
     if steps.size:
         random = np.random.default_rng(seed)
         shifts = tables.draw_shifts(model, steps.t, paths, random.spawn(1)[0]) if parameter_uncertainty else None
@@ -145,8 +148,9 @@ def _dimension(model: Any, x0: Array | None, paths: int, times: Array) -> int:
         return x0.shape[-1]
     sizes = [1]
     for curve in model.parameter_curves.values():
-        if curve.constraint.shape == "vector" and isinstance(curve, Fixed | Known):
-            sizes.append(np.size(curve.fixed if isinstance(curve, Fixed) else curve.function(times[:1].copy())))
+        if isinstance(curve, Fixed | Known):
+            value = curve.fixed if isinstance(curve, Fixed) else np.atleast_1d(curve.function(times[:1].copy()))[0]
+            sizes.append(curve.constraint.dimension(value))
     return max(sizes)
 
 

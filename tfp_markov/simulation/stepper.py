@@ -11,7 +11,7 @@ from ..distributions.information import unwrap
 from ..errors import InputError
 from ..fitting.kernel import _shares_traces as shares_traces
 from ..fitting.kernel import signature
-from ..parameters import Array, Source, Tensor
+from ..parameters import Array, Count, Source, Tensor
 from . import affine
 from .move import move
 
@@ -23,7 +23,7 @@ class Reading:
     Each has the shape (steps, ..., 1 or paths, components).
     """
 
-    def __init__(self, model: Any, steps: Steps, state: Array, pieces: int, shifts: dict[str, Array]) -> None:
+    def __init__(self, model: Any, steps: Steps, state: Array, pieces: Count, shifts: dict[str, Array]) -> None:
         self.values: list[Array] = []
         self.width = 0
         unshifted = transitions.from_curves(model.parameter_curves, steps)
@@ -50,11 +50,13 @@ def _with_state(step: Steps, state: Tensor, order: int) -> Steps:
     return step._replace(x=state[:, 0], history=state) if order > 1 else step._replace(x=state)
 
 
-def _replay(values: list[Tensor], rows: Tensor) -> Source:
-    """A source that hands out `values` (..., 1 or rows, components) in turn."""
-    waiting = iter(values)
+def _replay(values: list[Tensor], state: Tensor) -> Source:
+    """A source that hands out `values` (..., 1 or rows, components) in turn, for each row of `state`."""
+    waiting, rows = iter(values), tf.shape(state)[0]
 
     def source(name: str, fraction: Tensor) -> Tensor:
+        if tf.is_tensor(fraction) and fraction.ref() in affine.degrees_in(state, logarithm=False):
+            raise InputError(f"The model reads {name} at times that depend on the state. Use step.t and step.dt only.")
         value = next(waiting)
         return tf.broadcast_to(value, [*value.shape[:-2], rows, value.shape[-1]])
 
@@ -92,7 +94,7 @@ class Stepper:
 
     def _trace_coefficients(self) -> Any:
         def coefficients(steps: Steps, values: list[Tensor], x: Tensor) -> Any:
-            source = _replay([value[0] for value in values], tf.size(x))
+            source = _replay([value[0] for value in values], x)
             distribution = transitions.transition(self.model, steps._replace(x=x), source, self.pieces)
             self.logarithm = unwrap(distribution)[0] is not distribution
             return affine.coefficients(distribution, x)
@@ -122,7 +124,7 @@ class Stepper:
 
         def advance(state: Tensor, k: Tensor) -> Tensor:
             step = steps.map(lambda field: tf.broadcast_to(tf.gather(field, k), [paths, *field.shape[1:]]))
-            source = _replay([tf.gather(value, k) for value in values], paths)
+            source = _replay([tf.gather(value, k) for value in values], state)
             step = _with_state(step, state, order)
             moved = move(self.model, step, source, self.pieces, lambda _: tf.gather(noise, k), tf.gather(seeds, k))
             return tf.ensure_shape(tf.concat([moved[:, None], state[:, :-1]], 1) if order > 1 else moved, start.shape)
@@ -158,4 +160,6 @@ def stepper_for(model: Any, steps: Steps, state: Array, pieces: int, reading: Re
     key = (signature(model, steps), state.shape[1:], pieces)
     if key not in _shared:
         _shared[key] = Stepper(model, steps, state, pieces, reading)
+    # What is traced later must see a model that still matches the key.
+    _shared[key].model = model
     return _shared[key]
