@@ -1,0 +1,180 @@
+"""The checks that every built-in model must pass. A new model adds one row to CASES."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+from scipy import integrate, stats
+
+import tfp_markov as tm
+
+
+@dataclass
+class Case:
+    """A model with true constants, the one of them that is also let vary, and the path to simulate."""
+
+    model: type
+    truth: dict
+    x0: object = 1.0
+    dt: float = 0.1
+    varies: str = "sigma"
+    options: dict = field(default_factory=dict)
+    steps: int = 2500
+    discrete: bool = False
+
+    def __str__(self):
+        return "-".join([self.model.__name__, *map(str, self.options.values())] + ["2d"] * self.is_vector)
+
+    @property
+    def is_vector(self):
+        return np.ndim(self.x0) == 1 and "order" not in self.options
+
+    def build(self, **curves):
+        return self.model(**self.truth | curves, **self.options)
+
+    @cached_property
+    def data(self):
+        t = np.arange(self.steps + 1) * self.dt
+        return tm.Trajectory(t, self.build().simulate(t, self.x0, seed=1)[0])
+
+    @cached_property
+    def fitted(self):
+        model = self.build(**dict.fromkeys(self.truth, tm.Constant()))
+        model.fit(self.data, verbose=0)
+        return model
+
+    def true_values(self, name):
+        model = self.build()
+        model.bind(self.data.columns)
+        return model.parameter_curves[name].value(tf.zeros(1, tf.float64)).numpy()
+
+
+PULL = {"kappa": 1.5, "mu": 0.6, "sigma": 0.4}
+JUMPS = {"jump_rate": 1.0, "jump_mean": -0.2, "jump_sd": 0.3}
+CASES = [
+    Case(tm.BrownianMotion, {"mu": 0.3, "sigma": 0.7}),
+    Case(tm.BlackScholes, {"mu": 0.05, "sigma": 0.3}),
+    Case(tm.OrnsteinUhlenbeck, PULL),
+    Case(tm.OrnsteinUhlenbeck, PULL | {"df": 5.0}, options={"noise": "student"}),
+    Case(tm.ThresholdDiffusion, {"kappa": 1.0, "mu": 0.2, "sigma": 0.8}),
+    Case(tm.Regression, {"mean": 2.0, "scale": 0.5}, varies="mean"),
+    Case(tm.CoxIngersollRoss, PULL),
+    Case(tm.CoxIngersollRoss, PULL, options={"density": "milstein"}),
+    Case(tm.ThreeHalves, PULL | {"mu": 1.2}),
+    Case(tm.CKLS, PULL | {"gamma": 0.8}),
+    Case(tm.CEV, {"mu": 0.03, "sigma": 0.15, "gamma": 0.7}, x0=5.0, dt=0.04),
+    Case(tm.ExponentialOrnsteinUhlenbeck, PULL),
+    Case(tm.LogisticGrowth, {"rate": 1.0, "capacity": 50.0, "sigma": 0.3}, x0=20.0),
+    Case(tm.Jacobi, PULL, x0=0.5),
+    Case(tm.Pearson, PULL | {"width": 0.5, "skew": 0.3}),
+    Case(tm.MertonJumpDiffusion, {"mu": 0.1, "sigma": 0.2, **JUMPS}),
+    Case(tm.OrnsteinUhlenbeckJumps, PULL | {"sigma": 0.2, **JUMPS}),
+    Case(
+        tm.Autoregression,
+        {"mu": 3.0, "sigma": 0.5, "phi1": 0.6, "phi2": -0.3},
+        x0=[3.0, 3.0],
+        varies="phi1",
+        options={"order": 2},
+    ),
+    Case(tm.PoissonProcess, {"rate": 30.0, "contagion": 0.3}, varies="rate", discrete=True),
+    Case(tm.NegativeBinomialProcess, {"rate": 30.0, "dispersion": 1.5}, varies="rate", discrete=True),
+    Case(
+        tm.MarkovChain,
+        {"probability": [[0.7, 0.2, 0.1], [0.3, 0.5, 0.2], [0.1, 0.3, 0.6]]},
+        varies="probability",
+        options={"states": 3},
+        discrete=True,
+    ),
+]
+
+
+@pytest.fixture(params=CASES, ids=str)
+def case(request):
+    return request.param
+
+
+def descendants(cls):
+    return {member for child in cls.__subclasses__() for member in {child} | descendants(child)}
+
+
+def test_no_model_is_left_out():
+    built_in = {cls for cls in descendants(tm.MarkovModel) if cls.__module__.startswith("tfp_markov.")}
+    concrete = {cls for cls in built_in if cls.parameters or not descendants(cls) & built_in}
+    assert concrete == {case.model for case in CASES}
+    assert all(getattr(tm, cls.__name__) is cls for cls in concrete)
+
+
+def test_density_has_mass_one_and_agrees_with_mean_cdf_and_draws(case):
+    model = case.fitted
+    law = model.distribution(model.steps(case.data).take(slice(1)))
+    draws = law.sample(20_000, seed=(1, 2)).numpy()[:, 0]
+    assert np.array_equal(law.sample(3, seed=(1, 2)), law.sample(3, seed=(1, 2)))
+    mean = law.mean().numpy()[0]
+    assert (np.abs(draws.mean(axis=0) - mean) < 4 * draws.std(axis=0) / np.sqrt(len(draws))).all()
+
+    if case.is_vector:
+        axes = [centre + sd * np.sinh(np.linspace(-4, 4, 201)) for centre, sd in zip(mean, draws.std(axis=0))]
+        grid = np.stack(np.meshgrid(*axes, indexing="ij"), -1).reshape(-1, 1, 2)
+        density = np.nan_to_num(law.prob(grid).numpy()).reshape(201, 201)
+        assert integrate.simpson(integrate.simpson(density, x=axes[1]), x=axes[0]) == pytest.approx(1, abs=1e-4)
+        return
+    grid = np.arange(200.0) if case.discrete else mean + draws.std() * np.sinh(np.linspace(-5, 5, 4001))
+    low, high = getattr(model, "support", (-np.inf, np.inf))
+    grid = grid[(grid > low) & (grid < high)]
+    density = np.nan_to_num(law.prob(grid[:, None]).numpy()[:, 0])
+
+    def accumulate(values):
+        return np.cumsum(values) if case.discrete else integrate.cumulative_simpson(values, x=grid, initial=0)
+
+    mass, used = accumulate(density), density > 1e-12
+    assert mass[-1] == pytest.approx(1, abs=1e-6)
+    assert accumulate(density * grid)[-1] == pytest.approx(mean, rel=1e-5)
+    np.testing.assert_allclose(law.cdf(grid[used, None])[:, 0], mass[used], atol=1e-6)
+    below = np.searchsorted(np.sort(draws), grid, "right") / len(draws)
+    assert np.abs(below - mass).max() < stats.kstwo.isf(1e-4, len(draws))
+
+
+def test_gradient_matches_finite_differences(case):
+    model = case.fitted
+    steps = model.steps(case.data).take(slice(50))
+    weights = np.random.default_rng(0).normal(size=50)
+    shifts = {name: tf.zeros(len(model.parameter_curves[name].labels), tf.float64) for name in case.truth}
+
+    def total(shifts):
+        return tf.reduce_sum(weights * model.distribution(steps, shifts).log_prob(steps.y))
+
+    with tf.GradientTape() as tape:
+        tape.watch(shifts)
+        value = total(shifts)
+    for name, gradient in tape.gradient(value, shifts).items():
+        for component, unit in enumerate(1e-5 * np.eye(len(gradient))):
+            difference = (total({name: unit}) - total({name: -unit})) / 2e-5
+            assert float(gradient[component]) == pytest.approx(float(difference), rel=1e-5, abs=1e-6), name
+
+
+def test_fit_recovers_the_simulated_truth(case):
+    for name in case.truth:
+        _, lower, upper = case.fitted.band(name, np.zeros(1), 0.9999)
+        truth = case.true_values(name)
+        assert ((lower <= truth) & (truth <= upper)).all(), (name, lower, upper)
+    # By Wilks's theorem the fit beats the truth, by half a chi-squared.
+    gain = case.steps * (case.build().evaluate(case.data) - case.fitted.evaluate(case.data))
+    assert -0.1 < gain < stats.chi2.isf(1e-4, case.fitted.report.effective_weights) / 2
+
+
+def test_varying_parameter_gets_a_finite_band_and_survives_saving(case, tmp_path):
+    model = case.build(**dict.fromkeys(case.truth, tm.Constant()) | {case.varies: tm.Varying()})
+    model.fit(case.data, verbose=0)
+    estimate, lower, upper = model.band(case.varies, case.data.t, 0.99)
+    truth = case.true_values(case.varies)
+    assert np.isfinite([lower, upper]).all() and ((lower < estimate) & (estimate < upper)).all()
+    assert np.mean((lower <= truth) & (truth <= upper)) > 0.8
+
+    model.save(tmp_path / "model.keras")
+    loaded = tm.load(tmp_path / "model.keras")
+    pd.testing.assert_frame_equal(loaded.curves(), model.curves(), check_exact=True)
+    assert loaded.evaluate(case.data) == model.evaluate(case.data)
+    assert str(loaded.summary()) == str(model.summary())
