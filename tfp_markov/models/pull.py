@@ -11,7 +11,6 @@ from ..data.steps import Steps
 from ..errors import FitError
 from ..parameters import Array, Tensor, Values
 from .base import MarkovModel
-from .facts import extent
 
 
 class Pulled(MarkovModel):
@@ -67,7 +66,3 @@ def gaussian_moments(x: Tensor, piece: Values, length: Tensor) -> tuple[Tensor, 
     """The mean and variance of an Ornstein-Uhlenbeck process after a step from `x`."""
     mean = x + tf.reduce_sum(fading(piece.kappa, length)[1] * piece.kappa * (piece.mu - x), 0)
     return mean, tf.reduce_sum(fading(2 * piece.kappa, length)[1] * tf.square(piece.sigma), 0)
-
-
-def stationary_spread(sd: Array) -> str:
-    return f"Values settle around mu with a standard deviation of {extent(sd)}."

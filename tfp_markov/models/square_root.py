@@ -10,8 +10,8 @@ from ..data.steps import Steps
 from ..distributions.gamma import InverseNoncentralGamma, NoncentralGamma
 from ..parameters import Positive, Tensor, Values
 from .confined import Confined
-from .facts import fitted_values
-from .pull import Pulled, fading, guess_pull, stationary_spread
+from .facts import extent, fitted_values
+from .pull import Pulled, fading, guess_pull
 from .schemes import kessler
 
 
@@ -41,13 +41,14 @@ class CoxIngersollRoss(Pulled, Confined):
     def guess(self, steps: Steps) -> dict[str, Any]:
         return guess_pull(steps, np.sqrt(steps.x))
 
-    def describe(self) -> list[str]:
+    def describe(self) -> dict[str, str]:
         kappa, mu, sigma = fitted_values(self, "kappa", "mu", "sigma")
         share = np.mean(2 * kappa * mu >= sigma**2)
         verdicts = {1.0: "holds, so zero is never reached", 0.0: "fails, so zero can be reached"}
-        verdict = verdicts.get(share, f"holds at {share:.0%} of the times")
-        spread = stationary_spread(sigma * np.sqrt(mu / (2 * kappa)))
-        return [f"The Feller condition, 2 kappa mu >= sigma^2, {verdict}.", spread]
+        return {
+            "Feller condition": verdicts.get(share, f"holds at {share:.0%} of the times"),
+            "Stationary standard deviation": extent(sigma * np.sqrt(mu / (2 * kappa))),
+        }
 
 
 class ThreeHalves(Confined):
