@@ -56,15 +56,20 @@ class CurveFit:
         self.hypotheses.sort(key=lambda hypothesis: -hypothesis.merit)
         self.hypotheses = [h for h in self.hypotheses if h.merit >= self.best.merit - _BEHIND]
 
-    def solve(self, local: Local, settings: int) -> tuple[Array, Array]:
-        """The averaged curve and the step of the side, from so many `settings` of the smoothness in all."""
+    def solve(self, local: Local, settings: int, searched: bool = False) -> tuple[Array, Array]:
+        """The averaged curve and the step of the side, from so many `settings` of the smoothness in all.
+
+        If this `local` has just been `searched`, the solutions start from where the search expanded the likelihood.
+        """
         shares = np.exp([hypothesis.merit - self.best.merit for hypothesis in self.hypotheses])
         self.candidates = []
         for hypothesis, share in zip(self.hypotheses, shares / shares.sum()):
             problem = hypothesis.problem(local, local.side)
             state = hypothesis.state
-            if problem.smoother is not state.smoother:
-                state = hypothesis.state = problem.assess(hypothesis.units)
+            if problem.smoother is not state.problem.smoother:
+                state = hypothesis.state = problem.assess(hypothesis.units).settled()
+            if problem.exact and searched:
+                problem = problem.around(state.problem.current)
             for part, setting in state.representatives(max(round(settings * share), 1)):
                 self.candidates.append(
                     Candidate(share * part, hypothesis, Solution(problem, hypothesis.units, setting))
@@ -73,7 +78,7 @@ class CurveFit:
             units = tuple(replace(unit, size=1.0) for unit in self.best.units)
             self.hypotheses = [h for h in self.hypotheses if h.link == Link()] or [Hypothesis(units=units)]
             self.search(local, "revise")
-            return self.solve(local, settings)
+            return self.solve(local, settings, True)
         self.weights = sum(c.share * (c.solution.setting.weights + c.solution.own) for c in self.candidates)
         values = sum(c.share * c.values for c in self.candidates)
         return np.asarray(values), np.asarray(
@@ -84,12 +89,12 @@ class CurveFit:
         plain = self.best
         problem = plain.search(local, side, "settle")
         shaped = (plain.units or plain.state.best.weights > 1.5) and plain.state.best.weights < 150
-        if self.positive and shaped and np.ptp(local.values) > 0.25:
+        if self.positive and shaped and 0.25 < np.ptp(local.values) < 4:
             link = Link(float(local.values.min() - np.log(2.5)))
             scale = np.exp(np.interp([unit.position for unit in plain.units], local.grid.u, local.values) - link.floor)
             additive = Hypothesis(link, None, tuple(replace(u, size=u.size * s) for u, s in zip(plain.units, scale)))
             additive_problem = additive.search(local, side, "grow")
-            if link.serves(Solution(additive_problem, additive.units, additive.state.best).curve):
+            if link.serves(additive.state.solution.curve):
                 self.hypotheses.append(additive)
                 if additive.merit > plain.merit:
                     plain, problem = additive, additive_problem

@@ -52,12 +52,15 @@ class Periodogram:
         background = np.exp(np.interp(np.log(turns), np.log(self.middles), np.log(self.levels)))
         return np.where(turns <= self.fastest * 1.001, self.power[bins] / background, 0.0)
 
-    def peak(self, taken: Array) -> float | None:
-        """The frequency of the most promising new cycle, away from those `taken`."""
+    def peak(self, taken: Array, fastest: float) -> float | None:
+        """The frequency of the most promising new cycle, up to `fastest` and away from those `taken`."""
         power = self.power.copy()
         power[: int(_FEWEST_TURNS / self.turns_per_bin)] = 0
+        power[int(min(fastest / self.turns_per_bin, len(power))) :] = 0
         for turns in taken:
-            power[max(int((turns - 0.7) / self.turns_per_bin), 0) : int((turns + 0.7) / self.turns_per_bin) + 1] = 0
+            # Peaks close beside a cycle only say that its size or phase drifts.
+            near = np.clip(0.03 * turns, 0.7, 5.0)
+            power[max(int((turns - near) / self.turns_per_bin), 0) : int((turns + near) / self.turns_per_bin) + 1] = 0
         best = np.array([low + power[low:high].argmax() for low, high in zip(self.ends, self.ends[1:])], int)
         best = best[power[best] > cycle_cost(best * self.turns_per_bin) + 4]
         if not len(best):
@@ -105,7 +108,9 @@ def cycle_cost(turns: Array | float) -> Array:
 def new_cycle(period: float, grid: Grid, found: bool) -> Cycle:
     """A cycle without harmonics. Its period may be out by half a turn over the data."""
     variances = np.array([0.3, 0.3, 0.3, (0.5 * period / grid.length) ** 2])
-    return Cycle(period, float(grid.time(0.5)), grid.length / 2, found, np.zeros(0, int), np.zeros(0), variances=variances)
+    return Cycle(
+        period, float(grid.time(0.5)), grid.length / 2, found, np.zeros(0, int), np.zeros(0), variances=variances
+    )
 
 
 def with_harmonics(cycle: Cycle, weights: Array, harmonics: Array, variance: float) -> tuple[Cycle, Array]:

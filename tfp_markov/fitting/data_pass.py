@@ -133,7 +133,7 @@ class DataPass:
         for chunk, outputs in self.evaluate(point, self.chunks()):
             rows = Rows(outputs["rows"])
             for name, value in (outputs["sums"] | self._side_sums(point, chunk, rows)).items():
-                totals[name] = totals.get(name, 0.0) + np.asarray(value)
+                totals[name] = (np.maximum if name == "largest" else np.add)(totals.get(name, 0.0), np.asarray(value))
         sums = self._collect(point, totals)
         if self.model.has_memory and sums.is_finite:
             per_step = np.diag(sums.total) / self.source.size
@@ -151,7 +151,8 @@ class DataPass:
         if self.plan.traits.has_information or not sums.is_finite:
             return sums
         counts, rows = self.grid.counts, max(100.0, self.source.size / 100)
-        pooled = np.maximum(pool(sums.information, counts, rows), 1e-300)
+        pooled = pool(sums.information, counts, rows)
+        pooled = np.maximum(pooled, 1e-9 * pooled.mean(axis=1, keepdims=True) + 1e-150)
         if sums.pairs is None:
             return replace(sums, information=pooled)
         ratio = np.ones_like(pooled)
@@ -164,6 +165,7 @@ class DataPass:
                 ratio[slot] = np.clip(pool(curvature, counts, rows) / pooled[slot], min(overall, 1) / 8, 3)
         root = np.sqrt(ratio)
         pairs = pool(sums.pairs, counts, rows) * root * root[:, None]
+        np.einsum("ppc->pc", pairs)[:] = pooled * ratio
         overall_root = np.sqrt((pooled * ratio).sum(axis=1) / pooled.sum(axis=1))[point.owners]
         # Each cell's information was replaced, so its link to the weights is rescaled to keep the whole definite.
         rescaled = np.sqrt(pooled * ratio / np.maximum(sums.information, 1e-300))
@@ -340,7 +342,7 @@ class DataPass:
         by_series = totals.get("by_series", np.zeros((2, *point.offsets.shape)))
         return Sums(
             log_prob=float(totals["log_prob"]),
-            far=bool(totals["far"]),
+            largest=float(totals["largest"]),
             score=totals["score"],
             information=information,
             total=totals["total"] if pairs is None else pairs.sum(axis=2),

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from scipy.interpolate import CubicHermiteSpline
 
 from ..curves import Varying
 from ..curves.terms import Cycle
@@ -11,6 +12,7 @@ from ..parameters import Array, Positive
 from . import cycles, shrinkage
 from .curve_fit import CurveFit
 from .data_pass import DataPass
+from .hypothesis import scale_step
 from .jumps import Located
 from .levels import invert
 from .point import Attached, Point, Sums
@@ -27,6 +29,10 @@ class Descent:
         positive = [isinstance(slot.curve.constraint, Positive) for slot in slots]
         self.is_scale = np.array([p and slot.curve.parameter in traits.scale for p, slot in zip(positive, slots)])
         self.fits = [CurveFit(int(slot), positive[slot]) for slot in np.flatnonzero(self.varying)]
+        # Beside a varying mean, a far smaller scale would only measure rounding errors.
+        means = any(slots[fit.slot].curve.parameter in traits.location for fit in self.fits)
+        reach = np.log(3e6 / np.sqrt(data.source.size))
+        self.lowest = np.where(self.is_scale & means, point.values[:, 0] - reach, -np.inf)
         self.spreads: dict[int, tuple[Array, float]] = {}
         self.leverage = np.zeros((len(slots), 1))
         # The model under which the curves took their final shapes, once only their levels still move.
@@ -36,8 +42,9 @@ class Descent:
         self.point, self.sums = point, self.data.calibrate(point, self.data.run(point))
 
     def quadratic(self) -> Quadratic:
-        quadratic = Quadratic(self.data.grid, self.data.slots, self.varying, self.point, self.sums)
+        quadratic = Quadratic(self.data, self.varying, self.point, self.sums)
         quadratic.score += self.leverage
+        quadratic.score[(self.point.values < self.lowest[:, None] + 0.01) & (quadratic.score < 0)] = 0.0
         return quadratic
 
     def regrid(self, cuts: Array, jumps: list[Located] | None = None) -> None:
@@ -48,7 +55,14 @@ class Descent:
         def carried(rows: Array) -> Array:
             return np.array([np.interp(new.nodes, old.nodes, row) for row in rows])
 
+        # Shape-preserving cubics carry a smooth curve closely, and a jump without overshoot.
         values = carried(self.point.values)
+        if len(old) > 3:
+            inside = (new.nodes > old.nodes[0]) & (new.nodes < old.nodes[-1])
+            slopes = old.slopes(self.point.values)
+            values += np.where(new.nodes < old.nodes[0], slopes[:, :1] * (new.nodes - old.nodes[0]), 0.0)
+            values += np.where(new.nodes > old.nodes[-1], slopes[:, -1:] * (new.nodes - old.nodes[-1]), 0.0)
+            values[:, inside] = CubicHermiteSpline(old.nodes, self.point.values, slopes, axis=1)(new.nodes[inside])
         for jump in jumps or []:
             jump.carry(old, new, values)
         self.leverage = carried(self.leverage / old.counts) * new.counts
@@ -59,16 +73,20 @@ class Descent:
         quadratic = self.quadratic()
         coupling = np.abs(self.sums.correlation - np.eye(len(self.varying)))[np.ix_(self.varying, self.varying)]
         settings = 1 if effort == "pilot" else 12 if len(self.fits) < 20 else 4
+        exact = np.zeros(len(self.varying), bool)
         for sweep in range(1 + 2 * (coupling.max(initial=0) > 0.5)):
             for fit in self.fits:
                 members = quadratic.members(fit.slot)
                 local = quadratic.local(fit.slot, quadratic.side(fit.slot, members))
-                if not sweep:
+                if searched := not sweep and effort != "hold":
                     fit.search(local, effort)
                 if self._tune_terms(quadratic, fit, members, local):
                     local = quadratic.local(fit.slot, quadratic.side(fit.slot, members))
-                values, side_step = fit.solve(local, settings)
-                quadratic.move_curve(fit.slot, values - local.values)
+                values, side_step = fit.solve(local, settings, searched)
+                if effort == "pilot" and self.is_scale[fit.slot] and not local.is_log_scale:
+                    values = local.values + scale_step(values - local.values)
+                quadratic.move_curve(fit.slot, np.maximum(values, self.lowest[fit.slot]) - local.values)
+                exact[fit.slot] = local.is_log_scale
                 quadratic.move_side(members, side_step)
         if not self.fits or self.sums.pairs is None and len(self.point.weights):
             members = quadratic.members(None)
@@ -76,14 +94,20 @@ class Descent:
             quadratic.move_side(members, invert(side.gram) @ side.score)
         expected, length = quadratic.expected()
         target, offset_length = self._with_offsets(quadratic.point)
-        # A constant counts on its own: among hundreds of weights, its being far from home would go unseen.
-        change = (target.values - self.point.values)[~self.varying & quadratic.bounded, 0]
-        information = np.diag(self.sums.total)[~self.varying & quadratic.bounded]
-        astray = np.max(np.minimum(change**2 * information, (change / 0.1) ** 2), initial=0.0) / 3
-        self._search_line(self._limited(target, effort == "pilot"), expected, length)
+        target = self._limited(target, exact)
+        astray = self._astray(target.values - self.point.values, quadratic.bounded)
+        if not self._search_line(target, expected, length, exact.any()):
+            return 0.0
         self._note_leverage()
         weights = len(self.varying) + len(self.point.weights) + sum(fit.weights for fit in self.fits)
         return float(max((length / self.sums.dispersion.mean() + offset_length) / weights, astray))
+
+    def _astray(self, change: Array, bounded: Array) -> float:
+        """A move of one bounded constant, or a long one in a few cells, would go unseen among hundreds of weights."""
+        constants, curves = ~self.varying & bounded, self.varying & bounded
+        moves = change[constants, 0] ** 2 * np.minimum(np.diag(self.sums.total)[constants], 100) / 3
+        local = change[curves][change[curves] ** 2 * self.sums.information[curves] > 0.25]
+        return max(moves.max(initial=0), 3.0 * np.any((local < -0.45) | (local > 1.4)), np.any(np.abs(local) > 0.35))
 
     def _tune_terms(self, quadratic: Quadratic, fit: CurveFit, members: Array, local: Any) -> bool:
         point = quadratic.point
@@ -124,30 +148,26 @@ class Descent:
                 length += information @ (change - mean) ** 2 / scale
         return point, length
 
-    def _limited(self, target: Point, early: bool) -> Point:
-        """The target with bounded parameters kept to moves that the quadratic model can be trusted for."""
-        change = target.values - self.point.values
-        if early and not target.terms:
-            # For a log scale, this turns the scoring step into the exact one.
-            change[self.is_scale] = np.log(np.maximum(1 + 2 * change[self.is_scale], 0.1)) / 2
-        bounded = [slot.curve.constraint.bounded for slot in self.data.slots]
-        change[bounded] = np.clip(change[bounded], -1.5, 1.5)
+    def _limited(self, target: Point, exact: Array) -> Point:
+        """The target with bounded parameters kept to moves that their model can be trusted for."""
+        limits = np.where(exact, 4.0, [1.5 if slot.curve.constraint.bounded else np.inf for slot in self.data.slots])
+        change = np.clip(target.values - self.point.values, -limits[:, None], limits[:, None])
         return replace(target, values=self.point.values + change)
 
-    def _search_line(self, target: Point, expected: float, length: float) -> None:
+    def _search_line(self, target: Point, expected: float, length: float, exact: bool) -> bool:
         """Halves the step while the likelihood falls far short of the model. It may fall: the prior pulls too."""
         start, sums = self.point, self.sums
         slope = expected + length / 2
-        for share in 0.5 ** np.arange(12):
-            trial = start.towards(target, share)
-            trial_sums = self.data.run(trial := self._retimed(trial))
+        for share in 0.5 ** np.arange(8):
+            trial = self._retimed(start.towards(target, share))
+            trial_sums = self.data.run(trial)
             promised = min(share * slope - share**2 * length / 2, 0.0)
-            if (
-                trial_sums.is_finite
-                and trial_sums.log_prob - sums.log_prob > 1.5 * promised - 0.2 * share**2 * length - 3
-            ):
+            # A scale that was solved exactly may lose more than its quadratic model says, and rightly so.
+            allowed = (3.0 if exact else 1.5) * promised - 0.2 * share**2 * length - 3
+            if trial_sums.is_finite and trial_sums.log_prob - sums.log_prob > allowed:
                 self.point, self.sums = trial, self.data.calibrate(trial, trial_sums)
-                return
+                return True
+        return False
 
     def _retimed(self, point: Point) -> Point:
         for number, ((slot, term), columns) in enumerate(zip(point.terms, point.columns)):
@@ -176,11 +196,15 @@ class Descent:
         slots = self.data.slots
         components = np.array([slot.component for slot in slots])
         result = -2.0 * self.is_scale[:, None] * (components[:, None] == components)
-        rates = [n for n, slot in enumerate(slots) if isinstance(slot.curve.constraint, Positive) and not self.is_scale[n]]
+        rates = [
+            n for n, slot in enumerate(slots) if isinstance(slot.curve.constraint, Positive) and not self.is_scale[n]
+        ]
         if self.sums.pairs is not None and (rates or self.is_scale.sum() > len(set(components[self.is_scale]))):
             for slot in [*rates, *np.flatnonzero(self.is_scale)]:
                 step = np.zeros(len(slots) + len(self.point.weights))
                 step[slot] = 0.01
                 moved = np.diag(self.data.run(self.point.moved(step)).total) / np.diag(self.sums.total)
-                result[slot] = np.nan_to_num(np.log(moved) / 0.01, posinf=0, neginf=0) * self.data.plan.traits.has_information
+                result[slot] = (
+                    np.nan_to_num(np.log(moved) / 0.01, posinf=0, neginf=0) * self.data.plan.traits.has_information
+                )
         return result

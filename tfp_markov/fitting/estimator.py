@@ -10,11 +10,10 @@ from threadpoolctl import ThreadpoolController
 from ..curves import Varying
 from ..curves.terms import Line
 from ..errors import FitError, InputError
-from . import jumps, levels, shrinkage
-from .data_pass import NO_CLIP, Chunk, DataPass, Rows
+from . import jumps, levels, outliers, shrinkage
+from .data_pass import NO_CLIP, DataPass
 from .descent import Descent
 from .grid import BASE_CELLS, even_cuts
-from .kernel import OUTLIER
 from .point import Attached, Point
 from .publish import publish
 from .report import FitReport
@@ -38,7 +37,13 @@ class Estimator:
         self.model, self.source = model, source
         self.data = DataPass(model, source)
         self.sample = source.sample(16384)
+        self.times = np.sort(self.sample.time(self.data.anchor))
         self.outliers: list[tuple[float, float]] = []
+        self.varies = any(isinstance(slot.curve, Varying) for slot in self.data.slots)
+        self.grouped = any(slot.curve.random_effect for slot in self.data.slots)
+        # Whether the curves are still pilots, which follow the data too closely for their loss to mean much.
+        self.provisional = True
+        # The size of the residuals, to which the floor under the variance is relative.
         self.spread = 0.0
         self.descent: Descent
         self.seasons: Seasons | None = None
@@ -61,71 +66,72 @@ class Estimator:
         return report
 
     def _stages(self) -> Iterator[bool]:
-        slots = self.data.slots
-        varies = any(isinstance(slot.curve, Varying) for slot in slots)
-        grouped = any(slot.curve.random_effect for slot in slots)
-        self._fit_constants(exactly=not varies and not grouped)
-        if varies:
+        self._fit_constants()
+        if self.varies:
             yield from self._fit_curves()
-        elif grouped:
+        elif self.grouped:
+            self.provisional = False
             yield from self._settle()
-        if varies or grouped:
+        if self.varies or self.grouped:
             self._fit_levels()
+        self.provisional = False
         yield True
 
-    def _fit_constants(self, exactly: bool) -> None:
+    def _first_point(self) -> Point:
+        """The lines that the model asks for, at zero. Covariate effects wait for the curves."""
         data, grid = self.data, self.data.grid
         terms = [
             Attached(number, term)
             for number, slot in enumerate(data.slots)
-            for term in shrinkage.requested_terms(
-                slot.curve, self.model, self.sample, float(grid.nodes[0]), grid.length
-            )
+            for term in shrinkage.requested_terms(slot.curve, self.model, self.sample, grid)
         ]
         self.effects = [attached for attached in terms if not isinstance(attached.term, Line)]
         lines = tuple(attached for attached in terms if isinstance(attached.term, Line))
-        if grid.edges[0] == grid.edges[-1] and (lines or any(isinstance(slot.curve, Varying) for slot in data.slots)):
+        if grid.edges[0] == grid.edges[-1] and (lines or self.varies):
             raise InputError("All steps start at one time, so nothing can vary in time. Use Constant(), or more data.")
-        grouped = any(slot.curve.random_effect for slot in data.slots)
-        if grouped and len(self.model.ids or ()) < 2:
+        if self.grouped and len(self.model.ids or ()) < 2:
             raise InputError("A random effect needs several series. Pass id= when you build or read the data.")
-        offsets = np.zeros((len(data.slots), len(self.model.ids) if grouped else 0))
-        point = Point(np.zeros((len(data.slots), 1)), lines, np.zeros(len(lines)), offsets)
+        offsets = np.zeros((len(data.slots), len(self.model.ids) if self.grouped else 0))
+        return Point(np.zeros((len(data.slots), 1)), lines, np.zeros(len(lines)), offsets)
 
+    def _fit_constants(self) -> None:
+        """Exactly if all is constant; else roughly, on a sample, as the start for the curves."""
+        data, sample, exactly = self.data, self.sample, not self.varies
         few = data.on_sample(4096)
         if data.plan.traits.crosses_zero:
-            sample = self.sample
             self.spread = np.var(sample.y) if sample.x is None else np.mean((sample.y - sample.x) ** 2 / sample.dt)
-            few.floor = self.spread
-        point = levels.start(few, point, self.model.guess(self.sample))
-        tolerance = 1e-9 * max(1.0, self.source.size / 10) if exactly else 1e-2
+        few.floor = self.spread
+        point = levels.start(few, self._first_point(), self.model.guess(sample))
         try:
-            for floor in few.floor * np.array([1, 0.1, 0.01, 1e-4] if exactly else [1]) if few.floor else []:
-                few.floor = floor
-                point, sums = levels.maximise(few, point, 1e-2)
-            data.floor = few.floor = 0.0 if exactly else few.floor
-            # Constant curves make tails look heavier than they are, so those stay at their prior for now.
-            stiffness = 1e6 if self._has_curves() else 1.0
-            point, sums = levels.maximise(few, point, tolerance if few is data else 1e-2, stiffness=stiffness)
-            if few is not data and (exactly or not self._has_curves()):
-                point, sums = levels.maximise(data, point, tolerance)
+            for few.floor in self.spread * np.array([1, 0.1, 0.01, 1e-4]) if self.spread and exactly else []:
+                point, _ = levels.maximise(few, point, 1e-2)
+            data.floor = few.floor = 0.0 if exactly else self.spread
+            if few is not data or not exactly:
+                # Constant curves make tails look heavier than they are, so those stay at their prior for now.
+                point, sums = levels.maximise(few, point, 1e-2, stiffness=1.0 if exactly else 1e6)
+            if exactly:
+                point, sums = levels.maximise(data, point, 1e-10 * max(10, self.source.size))
         except FitError:
             raise self._impossible_step(point) from None
-        self._check_noise(sums.log_prob / (few if sums.score.size and not exactly else data).grid.counts.sum())
+        self._check_noise(sums.log_prob / (data if exactly else few).grid.counts.sum())
         self.descent = Descent(data, point, data.calibrate(point, sums) if exactly else sums)
 
-    def _has_curves(self) -> bool:
-        return any(isinstance(slot.curve, Varying) for slot in self.data.slots)
+    def _start_curves(self) -> None:
+        self.data.clip = _CLIP
+        for attached in self.effects:
+            self.descent.point = self.descent.point.with_term(len(self.descent.point.terms), attached)
+        self.descent.regrid(even_cuts(self.times, BASE_CELLS))
+        if not self.descent.sums.is_finite:
+            raise self._impossible_step(self.descent.point)
 
     def _fit_curves(self) -> Iterator[bool]:
-        descent, data = self.descent, self.data
-        data.clip = _CLIP
-        for attached in self.effects:
-            descent.point = descent.point.with_term(len(descent.point.terms), attached)
-        times = np.sort(self.sample.time(data.anchor))
-        descent.regrid(even_cuts(times, BASE_CELLS))
-        if not descent.sums.is_finite:
-            raise self._impossible_step(descent.point)
+        self._start_curves()
+        if self._set_outliers_aside(curves_fitted=False):
+            self.data.regrid(np.zeros(0))
+            self.data.clip = NO_CLIP
+            self._fit_constants()
+            self._start_curves()
+        descent = self.descent
         yield from self._pilot()
         yield from self._lower_floor(_FLOORS[0], "settle")
 
@@ -136,37 +142,38 @@ class Estimator:
                 break
             yield from self._pilot()
 
-        self._refine_for_roughness(times)
+        self._refine_for_roughness()
         descent.step("grow")
+        self.provisional = False
         yield True
         if self._has_units():
-            for _ in range(3):
-                descent.step("grow" if self._refine_for_units() else "revise")
-                if not self._refine_for_units(check_only=True):
+            for _ in range(4):
+                if not self._refine_for_units():
                     break
+                descent.step("grow")
+            if self._locate_jumps():
+                descent.step("grow")
             while seasons.prune():
                 descent.step("grow")
             if seasons.search("settle"):
+                descent.step("settle")
                 descent.step("revise")
-                descent.step("revise")
-            if self._locate_jumps():
-                descent.step("grow")
             yield True
-        if self._set_outliers_aside():
+        if self._set_outliers_aside(curves_fitted=True):
+            descent.regrid(self.data.grid.edges[1:-1])
             descent.step("revise")
         yield from self._lower_floor(_FLOORS[1], "revise")
         moved = descent.step("explore")
-        if self._locate_jumps():
-            moved = np.inf
-        if moved > 0.3:
+        if self._locate_jumps() or moved > 0.3:
             yield from self._settle()
 
     def _pilot(self) -> Iterator[bool]:
         """Rough curves, which are cheap and can follow anything, bring the fit near its optimum."""
-        for _ in range(_MOST_ROUNDS):
-            moved = self.descent.step("pilot")
+        for number in range(_MOST_ROUNDS):
+            # A mean that stands far above its noise takes many rounds, and a rough curve would never fit it closely.
+            moved = self.descent.step("pilot" if number < 4 else "settle")
             yield True
-            if moved < 3:
+            if not self._refine_for_curvature() and moved < 3:
                 return
 
     def _lower_floor(self, to: float, effort: str) -> Iterator[bool]:
@@ -182,8 +189,12 @@ class Estimator:
     def _settle(self) -> Iterator[bool]:
         if not self.descent.fits:
             self.descent.measure(self.descent.point)
-        for _ in range(_MOST_ROUNDS):
-            if self.descent.step("settle") < (0.3 if self.descent.fits else 1e-3):
+        moved = 0.0
+        for number in range(_MOST_ROUNDS):
+            # After a long move, the units were chosen under a model that no longer holds. If the choices keep
+            # swinging, they are held.
+            moved = self.descent.step("hold" if number > 7 else "revise" if moved > 2 else "settle")
+            if moved < (0.3 if self.descent.fits else 1e-3):
                 return
             yield True
 
@@ -193,7 +204,10 @@ class Estimator:
         self.data.clip = NO_CLIP
         point, sums = levels.maximise(self.data, descent.point, 0.05, pull=descent.leverage.sum(axis=1))
         descent.shaped = descent.quadratic()
-        descent.point, descent.sums = point, self.data.calibrate(point, sums)
+        descent.point, descent.sums = point, sums
+        if self.data.floor:
+            self.data.floor = 0.0
+            descent.sums = self.data.run(point)
         self._check_noise(sums.log_prob / self.data.grid.counts.sum())
 
     def _has_units(self) -> bool:
@@ -207,24 +221,37 @@ class Estimator:
         # Uneven times resolve more than their usual step suggests, and bins of that length would blur it.
         return usual if np.mean(np.abs(gaps / usual - 1) < 0.01) > 0.5 else usual / 2
 
-    def _refine_for_roughness(self, times: Any) -> None:
+    def _refine_for_roughness(self) -> None:
         descent = self.descent
-        while (cells := len(self.data.grid)) < min(_MOST_CELLS / 2, len(times) / 1.5):
-            if max(fit.weights for fit in descent.fits) < cells / 4:
+        while (cells := len(self.data.grid)) < min(_MOST_CELLS / 2, len(self.times) / 1.5):
+            if max(fit.weights for fit in descent.fits) < cells / 3.5:
                 return
-            descent.regrid(even_cuts(times, min(4 * cells, _MOST_CELLS)))
+            descent.regrid(even_cuts(self.times, min(3 * cells, _MOST_CELLS)))
             if len(self.data.grid) == cells:
                 return
             descent.step("pilot")
 
-    def _refine_for_units(self, check_only: bool = False) -> bool:
+    def _refine_for_curvature(self) -> bool:
+        """Divides all cells if the straight pieces within them miss a curve by a fair share of the noise."""
+        descent, grid = self.descent, self.data.grid
+        if not 8 < len(grid) < min(_MOST_CELLS, len(self.times)):
+            return False
+        values, information = descent.point.values[descent.varying], descent.sums.information[descent.varying]
+        bend = np.diff(np.diff(values) / np.diff(grid.nodes)) * np.diff(grid.edges)[1:-1] / 8
+        miss = np.quantile(bend**2 * (information / grid.counts * (grid.counts > 1))[:, 1:-1], 0.8, axis=1).max()
+        if miss < 0.003:
+            return False
+        descent.regrid(even_cuts(self.times, min(4 * len(grid), _MOST_CELLS)))
+        return len(self.data.grid) > len(grid)
+
+    def _refine_for_units(self) -> bool:
         """Divides the cells under units that are too narrow for them."""
         grid, cuts = self.data.grid, []
         for unit in (unit for fit in self.descent.fits for unit in fit.best.units if unit.kind not in WIDTHLESS):
             cell = grid.cell(unit.position)
             if unit.width < 2 * grid.widths[cell] and grid.counts[cell] > 6:
                 cuts.append(grid.time(unit.position + min(unit.width, grid.widths[cell]) * np.linspace(-4, 4, 33)))
-        if cuts and not check_only:
+        if cuts:
             self.descent.regrid(np.concatenate([grid.edges[1:-1], *cuts]))
         return bool(cuts)
 
@@ -235,25 +262,12 @@ class Estimator:
             descent.regrid(np.concatenate([self.data.grid.edges[1:-1], *(jump.cuts for jump in found)]), found)
         return bool(found)
 
-    def _set_outliers_aside(self) -> bool:
-        descent, data = self.descent, self.data
-        if self.source.whole or descent.sums.far == 0:
+    def _set_outliers_aside(self, curves_fitted: bool) -> bool:
+        if self.source.whole or self.descent.sums.largest < outliers.PAIRED**2:
             return False
-        found: list[tuple[Chunk, Any]] = []
-
-        def visit(chunk: Chunk, rows: Rows) -> None:
-            far = np.flatnonzero(rows["squared_residuals"] > OUTLIER**2)
-            found.append((chunk, far))
-            self.outliers += zip(
-                chunk.steps.take(far).time(1.0).tolist(), np.sqrt(rows["squared_residuals"][far]).tolist()
-            )
-
-        data.revisit(descent.point, visit)
-        for chunk, far in found:
-            if len(far):
-                data.exclude(chunk, far)
-        descent.regrid(data.grid.edges[1:-1])
-        return True
+        found = outliers.set_aside(self.data, self.descent.point, self.descent.sums.dispersion.max(), curves_fitted)
+        self.outliers += found
+        return bool(found)
 
     def _check_noise(self, log_prob: float) -> None:
         resolution = 8 * np.spacing(np.nanmax(np.abs(self.sample.y), axis=0))

@@ -1,5 +1,6 @@
 """Chooses the grown units of a curve by evidence: adds, moves, exchanges and prunes them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -108,85 +109,111 @@ def alternatives(unit: Unit, rest: Solution) -> list[Neighbourhood]:
     return sorted(options, key=lambda option: -option.merit)
 
 
+def merit(state: Assessment) -> float:
+    """Evidence less costs. A curve that has shown one unit of a kind is likelier to hold another."""
+    kinds = [unit.kind for unit in state.units]
+    return state.merit + sum(min(1.5 * np.log1p(kinds[:i].count(kind)), 2.5) for i, kind in enumerate(kinds))
+
+
 class Growth:
-    """A search over sets of units for one problem."""
+    """A search over sets of units for one curve. `state` is the best so far."""
 
     def __init__(self, problem: Problem, units: tuple[Unit, ...]) -> None:
-        self.problem = problem
-        self.state = self.problem.assess(units)
-
-    @staticmethod
-    def merit(state: Assessment) -> float:
-        """Evidence less costs. A curve that has shown one unit of a kind is likelier to hold another."""
-        kinds = [unit.kind for unit in state.units]
-        return state.merit + sum(min(1.5 * np.log1p(kinds[:i].count(kind)), 2.5) for i, kind in enumerate(kinds))
+        self.state = problem.assess(units).settled()
 
     def _accept(self, state: Assessment) -> bool:
-        better = self.merit(state) > self.merit(self.state)
+        if merit(state) > merit(self.state) - 5:
+            state = state.settled()
+        better = merit(state) > merit(self.state)
         if better:
             self.state = state
         return better
 
+    def _try(self, units: Iterable[Unit]) -> bool:
+        return self._accept(self.state.problem.assess(tuple(units)))
+
     def grow(self) -> None:
         """Adds units while they pay. Units that pay only together are found by going on for a while at a loss."""
-        scan, start = Scan(self.problem), self.state
+        scan, start = Scan(self.state.problem), self.state
         self._toggle_trend()
         path, losses = self.state, 0
-        while len(path.units) < min(MOST_UNITS, len(self.problem.grid) // 8):
-            proposals = scan.propose(path.units, Solution(self.problem, path.units, path.best), least_gain=1.0)
-            if not proposals:
+        while len(path.units) < min(MOST_UNITS, len(path.problem.grid) // 8):
+            if not (proposals := scan.propose(path.units, path.solution, least_gain=0.0)):
                 break
-            trial = max((self.problem.assess((*path.units, unit)) for unit in proposals), key=self.merit)
-            if self.merit(trial) < self.merit(self.state) - 6 - 2 * losses:
+            trial = max((path.problem.assess((*path.units, unit)) for unit in proposals), key=merit)
+            if merit(trial) < merit(self.state) - 6 - 2 * losses:
                 break
-            path = self._moved(trial, len(path.units), exchange=True)
+            path = _moved(trial.settled(), len(path.units))
             if self._accept(path):
                 losses = 0
-                if len(path.units) > 1:
-                    self._revise_neighbours()
-                    path = self.state
+                self._revise_neighbours()
+                path = self.state
             elif (losses := losses + 1) > 2:
                 break
-        if self.state is not start and self.state.units:
+        if len(self.state.units) > 1 and self.state is not start:
             self.revise()
 
-    def revise(self, exchange: bool = True) -> None:
+    def revise(self) -> None:
         """Moves each unit given the others, and drops those that no longer pay."""
-        for unit in self.state.units:
-            self.state = self._moved(self.state, self.state.units.index(unit), exchange)
+        for number in range(len(self.state.units)):
+            self.state = _moved(self.state, number)
+        self.state = self.state.settled()
         for unit in self.state.units:
             self._prune(unit)
+        self._try_plateaus()
         if self.state.units:
             self._toggle_trend()
 
     def _revise_neighbours(self) -> None:
         """Earlier units made do without the newest, so those that overlap it most are looked at again."""
         units = self.state.units
-        root = Solution(self.problem, units, self.state.best).root[1 : len(units) + 1]
-        root /= np.linalg.norm(root, axis=1, keepdims=True)
+        root = self.state.solution.root[1 : len(units) + 1]
+        root = root / np.linalg.norm(root, axis=1, keepdims=True)
         overlap = np.abs(root[:-1] @ root[-1])
         for number in np.argsort(-overlap)[:2]:
             if overlap[number] > 0.3 and not self._prune(units[number]):
-                self._accept(self._moved(self.state, self.state.units.index(units[number]), exchange=True))
+                self._accept(_moved(self.state, self.state.units.index(units[number])))
+        self._try_plateaus()
+
+    def _try_plateaus(self) -> None:
+        """No single move leads to a plateau from a bump, or from two jumps that fade. Two steps are tried at once."""
+        for unit in self.state.units:
+            if unit.kind == "bump" and 0 < unit.position - 1.3 * unit.width < unit.position + 1.3 * unit.width < 1:
+                places = unit.position + 1.3 * unit.width * np.array([-1, 1])
+                steps = [Unit("step", place, 1.0, unit.size, unit.cost, (unit.width / 8, 0.0)) for place in places]
+                state = self.state.problem.assess((*(u for u in self.state.units if u is not unit), *steps))
+                if state.evidence > self.state.evidence - 10 - 0.05 * self._strength(unit):
+                    self._accept(_moved(_moved(state, len(state.units) - 2, False), len(state.units) - 1, False))
+        fading = [unit for unit in self.state.units if unit.kind in ("decay", "rise")]
+        if len(fading) > 1:
+            steps = [replace(unit, kind="step", width=1.0, cost=unit.cost - 2) for unit in fading]
+            self._try([*(unit for unit in self.state.units if unit not in fading), *steps])
+
+    def _strength(self, unit: Unit) -> float:
+        problem = self.state.problem
+        return float(unit.size**2 * problem.column(unit) ** 2 @ problem.information / problem.dispersion / 2)
 
     def _prune(self, unit: Unit) -> bool:
-        return self._accept(self.problem.assess(tuple(other for other in self.state.units if other is not unit)))
+        return self._try(other for other in self.state.units if other is not unit)
 
     def _toggle_trend(self) -> None:
         if all(unit.kind != "trend" for unit in self.state.units):
-            trend = self._sized(Unit("trend", cost=_TREND_COST), self.state.units)
-            self._accept(self.problem.assess((trend, *self.state.units)))
+            trend = _sized(Unit("trend", cost=_TREND_COST), self.state.problem, self.state.units)
+            self._try((trend, *self.state.units))
 
-    def _sized(self, trend: Unit, others: tuple[Unit, ...]) -> Unit:
-        rest = Solution(self.problem, others, self.problem.smoother.flat.setting(0))
-        _, weight, information = rest.gains(self.problem.column(trend)[None])
-        return replace(trend, size=float(max(abs(weight[0]), 2 * np.sqrt(self.problem.dispersion / information[0]))))
 
-    def _moved(self, state: Assessment, number: int, exchange: bool) -> Assessment:
-        unit, before, after = state.units[number], state.units[:number], state.units[number + 1 :]
-        if unit.kind == "trend":
-            moved = self._sized(unit, before + after)
-        else:
-            rest = Solution(self.problem, before + after, state.best)
-            moved = (alternatives(unit, rest)[0] if exchange else refine(unit, rest)).best
-        return self.problem.assess((*before, moved, *after))
+def _sized(trend: Unit, problem: Problem, others: tuple[Unit, ...]) -> Unit:
+    _, weight, information = Solution(problem, others, problem.smoother.flat.setting(0)).gains(
+        problem.column(trend)[None]
+    )
+    return replace(trend, size=float(max(abs(weight[0]), 2 * np.sqrt(problem.dispersion / information[0]))))
+
+
+def _moved(state: Assessment, number: int, exchange: bool = True) -> Assessment:
+    unit, before, after = state.units[number], state.units[:number], state.units[number + 1 :]
+    if unit.kind == "trend":
+        moved = _sized(unit, state.problem, before + after)
+    else:
+        rest = Solution(state.problem, before + after, state.best)
+        moved = (alternatives(unit, rest)[0] if exchange else refine(unit, rest)).best
+    return state.problem.assess((*before, moved, *after))

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..parameters import Array
 from .grid import Grid
-from .growth import Growth
+from .growth import Growth, merit
 from .problem import Assessment, Problem, Side
 from .smooth import Smoother
 from .units import Unit
@@ -26,6 +26,9 @@ class Local:
     information: Array
     dispersion: float
     side: Side
+    # Whether the curve is a mean, and whether it is the log scale of Normal noise.
+    is_location: bool = False
+    is_log_scale: bool = False
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,32 @@ class Link:
         return self.floor is None or bool(latent.min() > 1)
 
 
+def scale_step(change: Array) -> Array:
+    """For a log scale, the exact step in place of a scoring step, which overshoots upwards and crawls downwards."""
+    return np.log(np.maximum(1 + 2 * change, 0.15)) / 2
+
+
+@dataclass(eq=False)
+class ExactScale:
+    """For the log scale of Normal noise, a cell's information and score give its count and its sum of squares."""
+
+    local: Local
+    link: Link
+
+    def at(self, curve: Array) -> tuple[float, Array]:
+        distance, count = self.link.values(curve) - self.local.values, self.local.information / 2
+        squares = np.maximum(count + self.local.score, 0.0)
+        gain = -count @ distance - squares @ np.expm1(-2 * distance) / 2
+        return float(gain), (squares * np.exp(-2 * distance) - count) * self.link.slope(curve)
+
+    def towards(self, current: Array, curve: Array) -> Array | None:
+        change = (curve - current) * self.link.slope(current)
+        if np.abs(change * change * change) @ self.local.information < 1.5 * self.local.dispersion:
+            return None
+        further = self.link.latent(self.link.values(current) + scale_step(change))
+        return further if self.link.floor is None else np.maximum(further, 1.0)
+
+
 @dataclass(eq=False)
 class Hypothesis:
     """`state` and `merit` (the evidence less all costs) are those of the last call to `search`."""
@@ -69,26 +98,31 @@ class Hypothesis:
         smoother = self._smoother[1] if self._smoother and self._smoother[0] is local.grid else None
         if smoother is None or np.abs(np.log(information / smoother.information)).max() > _DRIFT:
             u = local.grid.u if self.warp is None else self.warp(local.grid.u)
-            smoother = Smoother(u, information, latent + score / information)
+            # A scale that changes every few steps would only mimic heavy tails, and a mean would swallow the noise.
+            most = local.grid.counts.sum() / (4 if local.is_location else 14)
+            smoother = Smoother(u, information, latent + score / information, most)
             self._smoother = local.grid, smoother
         cross = side.cross * (slope * np.sqrt(smoother.information / information))[:, None]
-        return Problem(local.grid, smoother, latent, score, local.dispersion, Side(cross, side.gram, side.score))
+        problem = Problem(local.grid, smoother, latent, score, local.dispersion, Side(cross, side.gram, side.score))
+        if local.is_log_scale:
+            problem.exact = ExactScale(local, self.link)
+        return problem
 
     def search(self, local: Local, side: Side, effort: str) -> Problem:
         """Reassesses the units; with effort "revise" also moves and prunes them, and with "grow" adds more."""
         problem = self.problem(local, side)
         if effort == "pilot":
-            self.state = problem.assess(self.units, rough_only=True)
+            self.state = problem.assess(self.units, rough_only=True).settled()
             return problem
         growth = Growth(problem, self.units)
         if effort in ("revise", "grow"):
             growth.revise()
         if effort == "grow":
             growth.grow()
-        self.state, self.units = growth.state, growth.state.units
+        self.state, self.units, problem = growth.state, growth.state.units, growth.state.problem
         # The level's prior is flat on the unconstrained scale, whatever the link.
         jacobian = np.log(problem.information.sum() / local.information.sum()) / 2
-        self.merit = Growth.merit(self.state) + jacobian - (self.warp.cost if self.warp else 0.0)
+        self.merit = merit(self.state) + jacobian - (self.warp.cost if self.warp else 0.0)
         return problem
 
     def forget(self) -> None:

@@ -18,8 +18,6 @@ from ..parameters import Real, Tensor
 
 # Up to this many learned components, the information between each pair of them is kept cell by cell.
 NARROW = 12
-# A step that a varying curve leaves this many standard deviations out is an outlier.
-OUTLIER = 12.0
 
 Blocks = list[Tensor | None]
 
@@ -202,7 +200,7 @@ def evaluate_chunk(model: Any, plan: Plan, inputs: dict[str, Tensor]) -> dict[st
     summed = _narrow_sums if sum(widths) <= NARROW else _wide_sums
     outputs = summed(score, directions, zeros, by_cell)
     outputs["sums"]["log_prob"] = tf.reduce_sum(log_prob)
-    outputs["sums"]["far"] = tf.cast(tf.reduce_max(squared_residuals) > OUTLIER**2, tf.float64)
+    outputs["sums"]["largest"] = tf.maximum(tf.reduce_max(squared_residuals), 0.0)
     outputs["rows"] |= {"log_prob": log_prob, "squared_residuals": squared_residuals}
     return outputs
 

@@ -84,8 +84,8 @@ class Sums:
     """
 
     log_prob: float
-    # Whether any step is an outlier.
-    far: bool
+    # The largest squared residual of a Normal transition.
+    largest: float
     score: Array
     information: Array
     total: Array

@@ -48,7 +48,9 @@ def estimate_curve(fit: CurveFit, local: Local, shared: int, whole_steps: bool) 
         share, typical = sum(c.share for c in mine), max(mine, key=lambda c: c.share)
         if share > 0.1:
             shift, columns = _average_units(typical)
-            values += share * shift
+            # Averaging cannot move the curve by more than its own uncertainty.
+            limit = 3 * np.sqrt(variance + np.square(columns).sum(axis=1))
+            values += share * np.clip(shift, -limit, limit)
             disagreement += list(np.sqrt(share) * columns.T)
         if hypothesis is fit.best:
             findings = [_finding(unit, typical, grid) for unit in typical.solution.units]

@@ -4,9 +4,11 @@ Near the current curve, the log-likelihood is (bᵀ f - fᵀ W f / 2) / dispersi
 The curve f is a level, plus grown units, plus a smooth part. Side columns are everything else that is learned with it.
 """
 
+import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 from scipy.linalg.lapack import dtrtri
@@ -18,6 +20,16 @@ from .units import Unit
 
 # Beyond this many effective weights, only a rough curve can follow the data.
 _ONLY_ROUGH = 300
+
+
+class Exact(Protocol):
+    """The log-likelihood of the cells where it is known beyond its quadratic model."""
+
+    def at(self, curve: Array) -> tuple[float, Array]:
+        """The gain over the curve of the data pass, and the score per cell."""
+
+    def towards(self, current: Array, curve: Array) -> Array | None:
+        """Where to expand next after a scoring step to `curve`, or None if the quadratic model holds that far."""
 
 
 @dataclass(eq=False)
@@ -52,7 +64,7 @@ def cholesky(matrices: Array) -> Array:
             return np.linalg.cholesky(matrices + jitter * diagonal * np.eye(matrices.shape[-1]) if jitter else matrices)
         except np.linalg.LinAlgError:
             continue
-    values, vectors = np.linalg.eigh(matrices)
+    values, vectors = np.linalg.eigh(np.nan_to_num(matrices))
     values = np.maximum(np.abs(values), 1e-12 * np.abs(values).max(axis=-1, keepdims=True) + 1e-300)
     return np.linalg.cholesky(vectors * values[..., None, :] @ np.swapaxes(vectors, -1, -2))
 
@@ -68,9 +80,11 @@ class Assessment:
 
     units: tuple[Unit, ...]
     evidence: float
-    smoother: Smoother
+    problem: "Problem"
     families: list[Family]
     probabilities: Array
+    rough_only: bool
+    is_settled: bool = False
 
     @property
     def merit(self) -> float:
@@ -90,6 +104,25 @@ class Assessment:
     @cached_property
     def best(self) -> Setting:
         return self.setting(int(self.probabilities.argmax()))
+
+    @cached_property
+    def solution(self) -> "Solution":
+        return Solution(self.problem, self.units, self.best)
+
+    def settled(self) -> "Assessment":
+        """The assessment with its problem expanded around its own solution, where the exact likelihood allows that.
+
+        The smoothness may swing between expansions, so each is judged by what its solution really gains.
+        """
+        state, best = self, None
+        for _ in range(5):
+            problem = state.problem
+            if self.is_settled or not problem.exact or (further := problem.exact.towards(problem.current, state.solution.curve)) is None:
+                return state if best is None or state.evidence > best.evidence else best
+            judged = replace(state, evidence=state.evidence - problem.shortfall(state.solution.curve), is_settled=True)
+            best = judged if best is None or judged.evidence > best.evidence else best
+            state = problem.around(further).assess(state.units, self.rough_only)
+        return best or state
 
     def representatives(self, count: int) -> list[tuple[float, Setting]]:
         """Settings at even quantiles of wiggliness, stiffest first, with their shares."""
@@ -115,6 +148,24 @@ class Problem:
         self.side_linear = side.score + centred @ side.cross
         self._at_current = self.linear @ centred - information @ centred**2 / 2
         self._columns: dict[Unit, Array] = {}
+        self.current = current
+        self.exact: Exact | None = None
+
+    def around(self, curve: Array) -> "Problem":
+        """The problem expanded anew around `curve`, by the exact likelihood. Its evidences stay comparable."""
+        assert self.exact
+        gain, score = self.exact.at(curve)
+        moved, centred = copy.copy(self), curve - self.centre
+        moved.current, moved.linear = curve, score + self.information * centred
+        moved._at_current = moved.linear @ centred - self.information @ centred**2 / 2 - gain
+        return moved
+
+    def shortfall(self, curve: Array) -> float:
+        """By how much the exact log-likelihood of `curve` lies below its quadratic model."""
+        assert self.exact
+        centred = curve - self.centre
+        modelled = self.linear @ centred - self.information @ centred**2 / 2 - self._at_current
+        return float(modelled - self.exact.at(curve)[0]) / self.dispersion
 
     def column(self, unit: Unit) -> Array:
         if unit not in self._columns:
@@ -141,9 +192,9 @@ class Problem:
 
         def evidences(families: list[Family]) -> Array:
             reduced = gram - np.concatenate([family.reduce(weighted) for family in families])
-            # With a huge last entry the factor exists, and its last row solves for b along the way.
+            # With a large last entry the factor exists, and its last row solves for b along the way.
             explained = -reduced[:, -1, -1]
-            reduced[:, -1, -1] = 1e250
+            reduced[:, -1, -1] = 1e100
             factor = cholesky(reduced)
             explained += np.square(factor[:, -1, :-1]).sum(axis=1)
             volume = np.log(np.diagonal(factor, axis1=1, axis2=2)[:, :-1]).sum(axis=1)
@@ -159,10 +210,11 @@ class Problem:
             needed = [n for n, tier in enumerate(TIERS) if weights >= tier.needed_from]
             families += [smoother.tier(number) for number in needed]
         log_evidences = evidences(families)
+        log_evidences[~np.isfinite(log_evidences)] = -1e300
         probabilities = np.exp(log_evidences - log_evidences.max())
         total = probabilities.sum()
         return Assessment(
-            tuple(units), float(log_evidences.max() + np.log(total)), smoother, families, probabilities / total
+            tuple(units), float(log_evidences.max() + np.log(total)), self, families, probabilities / total, rough_only
         )
 
 

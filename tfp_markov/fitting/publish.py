@@ -73,7 +73,8 @@ def publish(descent: Descent, seasons: Seasons | None) -> FitReport:
             complexity += _add_offsets(estimates[number], point.offsets[number], *descent.spreads[number])
 
     for estimate, slot in zip((estimates[number] for number in range(len(slots))), slots):
-        if not all(np.isfinite(part).all() for part in (estimate.values, estimate.factor, estimate.weights)):
+        diverged = slot.curve.constraint.bounded and np.abs(estimate.values).max() > 700
+        if diverged or not all(np.isfinite(part).all() for part in (estimate.values, estimate.factor, estimate.weights)):
             raise FitError(f"The data do not determine {slot.name}. Give it a fixed value, or try a simpler model.")
     for curve in data.learned.values():
         curve.estimates = tuple(estimates[number] for number, slot in enumerate(slots) if slot.curve is curve)

@@ -6,10 +6,10 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from ..parameters import Array
-from .grid import Grid
+from .data_pass import DataPass
 from .hypothesis import Local
 from .levels import constraint_priors
-from .point import Point, Slot, Sums
+from .point import Point, Sums
 from .problem import Side
 
 # Added to the information of a bounded level, so that one the data hardly determine takes short steps.
@@ -21,8 +21,9 @@ _MOST_NEIGHBOURS = 10
 class Quadratic:
     """Holds a `point` that moves, and the score that the model predicts there."""
 
-    def __init__(self, grid: Grid, slots: list[Slot], varying: Array, point: Point, sums: Sums) -> None:
-        self.grid, self.slots, self.varying, self.sums, self.origin = grid, slots, varying, sums, point
+    def __init__(self, data: DataPass, varying: Array, point: Point, sums: Sums) -> None:
+        self.grid, self.slots, self.varying, self.sums, self.origin = data.grid, data.slots, varying, sums, point
+        self.traits, slots = data.plan.traits, data.slots
         self.point = replace(point, values=point.values.copy(), offsets=point.offsets.copy())
         self.score, self.feature_score = sums.score.copy(), sums.feature_score.copy()
         self.bounded = np.array([slot.curve.constraint.bounded for slot in slots])
@@ -86,7 +87,13 @@ class Quadratic:
         least = 1e-9 * np.median(information / self.grid.counts) + 1e-12 * information.mean() + 1e-290
         dispersion = float(self.sums.dispersion[slot])
         values, score = self.point.values[slot].copy(), self.score[slot].copy()
-        return Local(self.grid, values, score, np.maximum(information, least), dispersion, side)
+        # An information of 2 per step marks a parameter that is the log scale itself, whatever the model calls it.
+        name, per_step = self.slots[slot].curve.parameter, information / self.grid.counts
+        is_log_scale = self.traits.normal and np.abs(per_step - 2).max() < 0.05 and name not in self.traits.location
+        information = np.maximum(information, least)
+        return Local(
+            self.grid, values, score, information, dispersion, side, name in self.traits.location, is_log_scale
+        )
 
     def with_wiggles(self, slot: int | None, members: Array, side: Side, weights: dict[int, float]) -> Side:
         """The side with, in front, as many free cosines for each coupled curve as that has effective `weights`.

@@ -45,7 +45,7 @@ class Scan:
     """Candidates for one problem. They are laid out evenly over its data, not over time."""
 
     def __init__(self, problem: Problem) -> None:
-        self.problem, grid = problem, problem.grid
+        grid = problem.grid
         cells = next(size for size in (BASE_CELLS, 256, 128, 64, 32, 16, 8, 4) if size <= max(len(grid), 4))
         self.kinds, self.positions, self.widths, self.matrix, squares, self.backgrounds = _dictionary(cells)
         share = (np.cumsum(grid.counts) - grid.counts / 2) / grid.counts.sum()
@@ -64,7 +64,7 @@ class Scan:
 
     def propose(self, units: tuple[Unit, ...], solution: Solution, least_gain: float) -> list[Unit]:
         """The best candidate under each background, and for the residual of `solution`, if it gains enough."""
-        problem, root = self.problem, np.sqrt(self.information)
+        problem, root = solution.problem, np.sqrt(self.information)
         fixed = [self._sum(problem.information * problem.column(unit)) / self.scale / root for unit in units]
         basis = np.column_stack([root, *fixed, self.backgrounds * root[:, None]])
         gram = basis.T @ basis

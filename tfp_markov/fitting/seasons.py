@@ -16,6 +16,8 @@ from .point import Attached, Point
 from .problem import Solution, prior_gain
 
 MOST_CYCLES = 5
+# Minus the log prior odds of a daily, weekly or yearly cycle in dated data.
+_CALENDAR_COST = 3.5
 
 
 class Seasons:
@@ -25,6 +27,21 @@ class Seasons:
         self.descent, self.usual_step = descent, usual_step
         self.gains = np.zeros(len(descent.varying))
         self.rejected: dict[int, list[float]] = {fit.slot: [] for fit in descent.fits}
+        axis, length = descent.data.model.axis, descent.data.grid.length
+        # On the trading clock, a weekly pattern says how long a weekend is, not how a parameter moves.
+        self.fastest = length / (axis.length("10 days") if axis.clock == "trading" else 2 * usual_step) * 1.001
+        periods = [axis.length(name) for name in ("1 day", "1 week", "1 year")] if axis.dated else []
+        self.calendar = [length / period for period in periods if 1.9 < length / period <= self.fastest]
+
+    def _candidate(self, periodogram: Periodogram, taken: Array, slot: int) -> float | None:
+        """The frequency to try next: one of the calendar's if it shows, or else the periodogram's peak."""
+        for turns in self.calendar:
+            orders = turns * np.arange(1, 4)
+            fresh = np.abs(np.append(taken, self.rejected[slot]) - turns).min(initial=np.inf) > 0.5
+            orders = orders[(np.abs(orders[:, None] - taken) > 0.5).all(axis=1)]
+            if fresh and np.cumsum(periodogram.contrast(orders) - 1.5).max() > 2.5:
+                return turns
+        return periodogram.peak(np.append(taken, self.rejected[slot]), self.fastest)
 
     def add_given(self) -> None:
         """Attaches the seasons that the user knows, shortest first, so that a week leaves its days to them."""
@@ -70,17 +87,20 @@ class Seasons:
                     wider, weights = cycles.with_harmonics(term, weights, harmonics, variance)
                     point, extended = point.with_term(number, Attached(fit.slot, wider), weights), True
             taken = self._frequencies(point.terms, fit.slot)
-            if len(own) < MOST_CYCLES and (found := periodogram.peak(np.append(taken, self.rejected[fit.slot]))):
+            if len(own) < MOST_CYCLES and (found := self._candidate(periodogram, taken, fit.slot)):
                 harmonics = periodogram.harmonics(found, np.zeros(0, int), taken, 1)
                 if len(harmonics):
                     trials.append((fit, len(point.terms), found))
-                    point = self._with_cycle(point, fit, cycles.new_cycle(grid.length / found, grid, True), harmonics)
+                    cycle = cycles.new_cycle(grid.length / found, grid, found not in self.calendar)
+                    point = self._with_cycle(point, fit, cycle, harmonics)
         if point is before:
             return False
         sums = descent.sums
         descent.measure(point)
         for fit, number, found in reversed(trials):
-            gain = self._gain(fit, number, effort) - cycles.cycle_cost(found)
+            gain = self._gain(fit, number, effort) - (
+                _CALENDAR_COST if found in self.calendar else cycles.cycle_cost(found)
+            )
             if gain > 0:
                 self.gains[fit.slot] += gain
                 extended = True

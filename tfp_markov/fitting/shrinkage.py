@@ -10,16 +10,17 @@ from ..curves.terms import Effect, Line, Term
 from ..data.steps import Steps
 from ..errors import InputError
 from ..parameters import Array
+from .grid import Grid
 from .levels import invert
 
 _EFFECT_WEIGHTS = 20
 _WIDE = 1e30
 
 
-def requested_terms(curve: Any, model: Any, sample: Steps, centre: float, length: float) -> list[Term]:
+def requested_terms(curve: Any, model: Any, sample: Steps, grid: Grid) -> list[Term]:
     """The line or the covariate effects that a curve's settings call for."""
     if isinstance(curve, Linear):
-        return [Line(centre, length, variances=np.array([np.inf]))]
+        return [Line(float(grid.nodes[0]), grid.length, variances=np.array([np.inf]))]
     if not isinstance(curve, Varying):
         return []
     terms: list[Term] = []

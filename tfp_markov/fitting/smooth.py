@@ -33,6 +33,8 @@ TIERS = (
     Tier(220, 0.03, (0.012, 0.008), (0.1, 0.02), 90),
 )
 _AMPLITUDES = 16
+# Beyond this ratio of prior variance to noise, rounding would swamp the evidence.
+_LARGEST_SIGNAL = 1e13
 # Prior probabilities: a constant curve, and each setting of a kernel.
 _LOG_PRIOR_FLAT = np.log(0.4)
 _LOG_PRIOR_SQUARED_EXPONENTIAL = np.log(0.3 / 10 / _AMPLITUDES)
@@ -224,17 +226,19 @@ class Smoother:
     `response` is the working response, which bounds the amplitudes worth trying. `u` may be a warped time.
     """
 
-    def __init__(self, u: Array, information: Array, response: Array) -> None:
-        self.u, self.information = u, information
+    def __init__(self, u: Array, information: Array, response: Array, most_weights: float) -> None:
+        self.u, self.information, self.most_weights = u, information, max(most_weights, 12.0)
         total = information.sum()
         centred = response - information @ response / total
         excess = information @ centred**2 - len(u)
-        self.largest_variance = 100 * max(excess, np.sqrt(len(u))) / total
+        self.largest_variance = min(100 * max(excess, np.sqrt(len(u))), _LARGEST_SIGNAL) / total
         self.flat = Flat(len(u))
         self._tiers: dict[int, Spectral] = {}
         self._rough: dict[float, Rough] = {}
         # The roughness at which every cell follows its own data.
-        self._roughest = max(np.sqrt(len(u) * max(excess, len(u) / 4)) / 2, 2.0)
+        self._roughest = max(np.sqrt(len(u) * np.clip(excess, len(u) / 4, _LARGEST_SIGNAL)) / 2, 2.0)
+        if self.most_weights < len(u):
+            self._roughest = min(self._roughest, self.most_weights / np.sqrt(1 - self.most_weights / len(u)))
 
     def tier(self, number: int) -> Spectral:
         if number not in self._tiers:
@@ -250,9 +254,12 @@ class Smoother:
     def rough(self, around: float) -> Rough:
         """A fine ladder of rough priors near a roughness."""
         if around not in self._rough:
-            ladder = around * 2.0 ** np.arange(-0.67, 0.7, 0.333)
+            ladder = min(around, self._roughest / 1.5) * 2.0 ** np.arange(-0.67, 0.7, 0.333)
             settings = [(r, 1.0) for r in ladder] + [
-                (r * 1.3, length) for length in (0.1, 0.015, 0.002) if around * length > 0.7 for r in ladder
+                (r * 1.3, length)
+                for length in (0.1, 0.015, 0.002)
+                if min(around, self.most_weights / 3) * length > 0.7
+                for r in ladder
             ]
             self._rough[around] = Rough(self.u, self.information, *np.array(settings).T)
         return self._rough[around]

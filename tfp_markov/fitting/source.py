@@ -61,7 +61,7 @@ def stale_runs(repeated: Array) -> list[tuple[int, int]]:
 
 
 def blur_repeats(steps: Steps) -> Steps:
-    """Moves repeated values by the standard deviation of their rounding, alternately up and down.
+    """Moves repeated values by the standard deviation of their rounding, up or down in a fixed random order.
 
     An exact repeat would let a varying scale shrink to zero and the likelihood grow without bound.
     """
@@ -77,7 +77,7 @@ def blur_repeats(steps: Steps) -> Steps:
         else:
             rows = np.flatnonzero(change == 0)
             rounding = np.min(np.abs(change), initial=np.inf, where=np.abs(change) > 0)
-        blur = np.nan_to_num(rounding / np.sqrt(12), posinf=0.0) * (-1) ** np.arange(len(rows))
+        blur = np.nan_to_num(rounding / np.sqrt(12), posinf=0.0) * np.random.default_rng(0).choice([-1, 1], len(rows))
         # Data that are never negative may have to stay so.
         result[rows] += np.where(blur < -outcome[rows] / 2, -blur, blur) if np.nanmin(outcome) >= 0 else blur
     return steps._replace(y=blurred.reshape(steps.y.shape))
