@@ -3,6 +3,8 @@
 from .analysis.backtesting import coverage
 from .analysis.endpoints import compare_endpoints
 from .analysis.stability import additive_stability, stability
+from .choice import compare
+from .callbacks import TensorBoardCurves
 from .curves import Constant, Linear, Varying
 from .data import Trajectory, read_csv
 from .errors import FitError, FitWarning, InputError
@@ -32,4 +34,5 @@ from .models import (
 )
 from .parameters import Interval, Positive, Real
 from .plotting import plot_endpoints
+from .report import report
 from .saving import load

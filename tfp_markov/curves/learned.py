@@ -10,17 +10,20 @@ from scipy.special import ndtri
 
 from ..errors import InputError
 from ..parameters import Array, Tensor
-from .base import Curve
+from .base import Curve, Refreshed
 from .estimate import Estimate
+from .network import width
 
 
 class Learned(Curve):
     """A curve that a fit finds. With `random_effect`, each series gets its own offset from the shared curve."""
 
+    estimates = Refreshed[Sequence[Estimate]]()
+
     def __init__(self, random_effect: bool = False) -> None:
         super().__init__()
         self.random_effect = random_effect
-        self.estimates: Sequence[Estimate] = ()
+        self.estimates = ()
 
     def unconstrained(self, t: Tensor, covariates: Tensor = None, series: Tensor = None) -> Tensor:
         """The curve before its constraint applies, as (..., steps, components)."""
@@ -91,6 +94,8 @@ class Varying(Learned):
             raise InputError(f"A period must be a positive length of time, but got {period!r}.")
         self.inputs = (inputs,) if isinstance(inputs, str) else tuple(str(name) for name in inputs)
         self.network = network
+        if network is not None and not getattr(network, "built", False):
+            width(network)
 
     def _pieces_for(self, change: Array) -> float:
         # Data resolve a learned curve no finer than their steps, so the few steps that hold a jump do not count.

@@ -1,45 +1,175 @@
-"""Runs the default estimator as a Keras training loop, in which each of its rounds is an epoch."""
+"""`fit`: checks its arguments, picks the way of training, and leaves the model as it was if that fails."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import count
 from typing import Any
 
 import keras
+import numpy as np
 from tqdm.auto import tqdm
 
+from ..curves import Learned
+from ..data import Trajectory
+from ..data.datasets import as_data
+from ..data.steps import Steps
+from ..errors import InputError
+from . import gradient, objective
 from .estimator import Estimator
 from .source import Source
 
+# Keras's arguments that count something, with the least value of each.
+_COUNTS = {"epochs": 1, "batch_size": 1, "initial_epoch": 0, "steps_per_epoch": 1, "validation_steps": 1}
+_COUNTS |= {"validation_batch_size": 1}
+
+
+def fit(
+    model: Any,
+    x: Any = None,
+    y: Any = None,
+    *,
+    epochs: int | None = None,
+    batch_size: int | None = None,
+    callbacks: Any = None,
+    validation_data: Any = None,
+    validation_split: float = 0.0,
+    verbose: Any = "auto",
+    **settings: Any,
+) -> keras.callbacks.History:
+    """Learns the parameters from `fit(data)` or `fit(t, x)`. The other arguments are those of Keras.
+
+    The default estimator starts afresh each time. An optimizer, after `compile`, goes on from the last fit if the
+    data are the same.
+    """
+    data = as_data(x, y)
+    settings = _checked(settings | {"epochs": epochs, "batch_size": batch_size}) | {"verbose": verbose}
+    callbacks = keras.tree.flatten(callbacks or [])
+    if validation_split and validation_data is None:
+        data, validation_data = _split(data, validation_split)
+    before = model.data
+    with _undone_on_failure(model):
+        model.adopt(data)
+        learned = [curve for curve in model.parameter_curves.values() if isinstance(curve, Learned) and curve.labels]
+        if not learned:
+            title = type(model).__name__
+            raise InputError(f"This {title} has nothing to learn. Make a parameter Constant() or Varying().")
+        model.run, steps = None, model.steps(data)
+        _require_variation(data)
+        source, validation = Source(steps, model.has_memory), None
+        if validation_data is not None:
+            validation = model.steps(validation_data)
+        if model.optimizer is not None or any(getattr(curve, "network", None) is not None for curve in learned):
+            resume = before is not None and _same(data, before)
+            history = gradient.train(model, source, resume, validation, callbacks, settings)
+        else:
+            history = train(model, source, validation, callbacks, settings)
+        model.review(steps)
+    return history
+
 
 def train(
-    model: Any, source: Source, callbacks: Sequence[Any], validate: Callable[[], float] | None, verbose: Any
+    model: Any, source: Source, validation: Steps | None, callbacks: list[Any], settings: dict[str, Any]
 ) -> keras.callbacks.History:
-    """Fits `model`. Callbacks and validation see the estimates as they stand after each round."""
-    estimator = Estimator(model, source)
-    watched = bool(callbacks) or validate is not None
-    hooks = keras.callbacks.CallbackList(
-        list(callbacks), add_history=True, model=model, verbose=0, epochs=None, steps=1
-    )
-    model.stop_training = False
+    """Runs the default estimator as a Keras training loop.
+
+    An epoch is a round that ends in a usable fit, so the rough first rounds all belong to the first. The fit is always
+    finished: `epochs`, or a callback that stops the training, only ends the reports.
+    """
+    for callback in callbacks:
+        if isinstance(callback, keras.callbacks.ReduceLROnPlateau | keras.callbacks.LearningRateScheduler):
+            raise InputError(f"{type(callback).__name__} needs a learning rate. Call compile(optimizer=...) first.")
+    estimator, first, limit = Estimator(model, source), settings.get("initial_epoch", 0), settings.get("epochs")
+    hooks = keras.callbacks.CallbackList(callbacks, add_history=True, model=model, verbose=0, epochs=limit, steps=1)
+    has_metrics, frequency = bool(model.recipe.compiled.get("metrics")), settings.get("validation_freq", 1)
+    watched = bool(callbacks) or validation is not None or has_metrics
+    model.stop_training, logs = False, {}
     hooks.on_train_begin()
-    logs: dict[str, float] = {}
     # By default the bar shows on a terminal only, and only once the fit has taken a while.
-    disable = None if verbose == "auto" else not verbose
-    bar_format = "{desc}: round {n} [{elapsed}{postfix}]"
-    with tqdm(
-        estimator, f"Fitting {type(model).__name__}", disable=disable, delay=1, leave=False, bar_format=bar_format
-    ) as bar:
-        for epoch, loss in enumerate(bar):
+    disable = None if settings["verbose"] == "auto" else not settings["verbose"]
+    title, bar_format = f"Fitting {type(model).__name__}", "{desc}: round {n} [{elapsed}{postfix}]"
+    with tqdm(estimator, title, disable=disable, delay=1, leave=False, bar_format=bar_format) as bar:
+        rounds = (float(loss) for loss in bar if not estimator.provisional)
+        for epoch, loss in zip(count(first), rounds):
             hooks.on_epoch_begin(epoch)
-            logs = {"loss": float(loss)}
+            hooks.on_train_batch_begin(0)
+            logs = {"loss": [loss, *rounds][-1] if epoch + 1 == limit else loss}
             if watched:
                 model.report = estimator.publish()
-            if validate:
-                logs["val_loss"] = validate()
+            if has_metrics:
+                logs = objective.measure(model, source.sample(source.size)) | logs
+            hooks.on_train_batch_end(0, logs)
+            due = (epoch + 1) % frequency == 0 if isinstance(frequency, int) else epoch + 1 in frequency
+            if validation is not None and due:
+                logs |= {f"val_{name}": value for name, value in objective.measure(model, validation).items()}
             bar.set_postfix(logs, refresh=False)
             hooks.on_epoch_end(epoch, logs)
             if model.stop_training:
                 break
-    if not watched:
-        model.report = estimator.publish()
+        if list(rounds) or not watched:
+            model.report = estimator.publish()
     hooks.on_train_end(logs)
     return model.history
+
+
+def _checked(settings: dict[str, Any]) -> dict[str, Any]:
+    """The settings that were given."""
+    settings = {name: value for name, value in settings.items() if value is not None}
+    for name, value in settings.items():
+        if name in ("sample_weight", "class_weight"):
+            raise InputError(f"fit takes no {name}: bands need every step to count once. Leave rows out instead.")
+        if name not in (*_COUNTS, "shuffle", "validation_freq"):
+            raise InputError(f"fit has no argument {name!r}. It takes those of keras.Model.fit.")
+        if name in _COUNTS and not (isinstance(value, int | np.integer) and value >= _COUNTS[name]):
+            raise InputError(f"{name} must be a whole number of at least {_COUNTS[name]}, but it is {value!r}.")
+    if settings.get("initial_epoch", 0) >= settings.get("epochs", np.inf):
+        raise InputError("epochs is the number of the last epoch, so it must be larger than initial_epoch.")
+    return {name: int(value) if name in _COUNTS else value for name, value in settings.items()}
+
+
+def _split(data: Trajectory, share: float) -> tuple[Trajectory, Trajectory]:
+    """The data without their last `share` in time, and that share."""
+    if not 0 < share < 1:
+        raise InputError(f"validation_split is a share between 0 and 1, but it is {share}.")
+    early = data.t < np.quantile(data.t, 1 - share)
+    if min(early.sum(), (~early).sum()) < 2:
+        raise InputError(f"validation_split={share} leaves fewer than two of {len(data)} observations on one side.")
+    return data[early], data[~early]
+
+
+def _same(data: Trajectory, other: Trajectory) -> bool:
+    arrays = ((data.t, other.t), (data.x, other.x), (data.covariates, other.covariates))
+    return data.axis == other.axis and all(np.array_equal(a, b, equal_nan=True) for a, b in arrays)
+
+
+@contextmanager
+def _undone_on_failure(model: Any) -> Iterator[None]:
+    optimizer, columns, data = model.optimizer, list(model.columns), model.data
+    was_built = optimizer is not None and optimizer.built
+    variables = [(v, v.numpy()) for v in model.variables + (optimizer.variables if optimizer is not None else [])]
+    attributes = [(model, name, getattr(model, name, None)) for name in ("report", "history", "run")]
+    attributes += [(c, "estimates", c.estimates) for c in model.layers if isinstance(c, Learned)]
+    try:
+        yield
+    except BaseException:
+        model.adopt(data)
+        if columns:
+            model.bind(columns)
+        for variable, value in variables:
+            variable.assign(value)
+        for owner, name, value in attributes:
+            setattr(owner, name, value)
+        if model.optimizer is not optimizer:  # the free weights have changed their size
+            model.run = None
+        if optimizer is not None and not was_built and optimizer.built:
+            model.optimizer = type(optimizer).from_config(optimizer.get_config())
+        raise
+
+
+def _require_variation(data: Trajectory) -> None:
+    values = data.x.reshape(len(data), -1)
+    for name, column in zip(data.columns, values.T):
+        if not np.nanmin(column, initial=np.inf) < np.nanmax(column, initial=-np.inf):
+            raise InputError(
+                f"{name} has no variation: all {len(data)} values are equal, so there is no noise to estimate. "
+                "Check that this is the right column."
+            )

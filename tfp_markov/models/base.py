@@ -10,14 +10,16 @@ import tensorflow as tf
 
 from .. import plotting, saving, simulation, transitions
 from ..analysis import backtesting, diagnostics, effects, forecasting, summary
-from ..curves import Learned, as_curve, tables
-from ..curves.base import register
-from ..data import TimeAxis, Trajectory, as_trajectory
+from ..curves import as_curve, tables
+from ..curves.base import Refreshed, register
+from ..data import TimeAxis, Trajectory
+from ..data.datasets import as_data
 from ..data.steps import Steps, make_steps, target_rows
 from ..errors import InputError
-from ..fitting import training
+from ..export import export
+from ..fitting import gradient, objective, training
 from ..fitting.report import FitReport
-from ..fitting.source import CHUNK, Source
+from ..fitting.source import CHUNK
 from ..parameters import Array, Constraint, Tensor, Values
 
 
@@ -35,6 +37,12 @@ class MarkovModel(keras.Model):
     has_memory = False
     # Whether the states must be one-dimensional.
     univariate: ClassVar[bool] = False
+
+    report = Refreshed[FitReport | None]()
+    # What training by an optimizer adds: the optimizer, its last run, and the weights outside users' networks.
+    optimizer: Any = None
+    run: Any = None
+    free_weights: Any = None
 
     def __init_subclass__(cls, **settings: Any) -> None:
         super().__init_subclass__(**settings)
@@ -61,7 +69,7 @@ class MarkovModel(keras.Model):
         self.covariate_names: list[str] = []
         self.ids: list[str] | None = None
         self.data: Trajectory | None = None
-        self.report: FitReport | None = None
+        self.report = None
         self.built = True
 
     # What a subclass may write.
@@ -95,50 +103,27 @@ class MarkovModel(keras.Model):
 
     # What users call.
 
-    def fit(
-        self,
-        x: Any = None,
-        y: Any = None,
-        *,
-        callbacks: Any = None,
-        validation_data: Any = None,
-        verbose: Any = "auto",
-    ) -> keras.callbacks.History:
-        """Learns the parameters from `fit(data)` or `fit(t, x)`, starting afresh."""
-        data = as_trajectory(x, y)
-        if not any(isinstance(curve, Learned) for curve in self.parameter_curves.values()):
-            raise InputError(
-                f"This {type(self).__name__} has nothing to learn. Make a parameter Constant() or Varying()."
-            )
-        before = self._state()
-        try:
-            self.adopt(data)
-            steps = self.steps(data)
-            _require_variation(data)
-            validate = None if validation_data is None else lambda: self.evaluate(validation_data)
-            history = training.train(self, Source(steps, self.has_memory), callbacks or [], validate, verbose)
-            self.review(steps)
-        except BaseException:
-            self._restore(before)
-            raise
-        return history
+    fit, compile = training.fit, objective.compile_model
 
     def __call__(self, inputs: Any, x: Any = None, **kwargs: Any) -> Any:
         """The distribution of each next state of `inputs`, given the one before."""
-        return self.distribution(inputs if isinstance(inputs, Steps) else self.steps(as_trajectory(inputs, x)))
+        return self.distribution(inputs if isinstance(inputs, Steps) else self.steps(as_data(inputs, x)))
 
     def call(self, steps: Steps) -> Any:
         return self.distribution(steps)
 
-    def evaluate(self, x: Any = None, y: Any = None, **kwargs: Any) -> float:
-        """The mean negative log-likelihood per transition, in the data's own units."""
-        return -float(self.log_probs(self.steps(as_trajectory(x, y))).mean())
+    def evaluate(self, x: Any = None, y: Any = None, return_dict: bool = False, **settings: Any) -> Any:
+        """The mean negative log-likelihood per transition, in the data's own units, and any compiled metrics."""
+        if self.run is not None and x is not None and x is self.run.validation:
+            return super().evaluate(x, return_dict=return_dict, **settings)
+        objective.check_settings("evaluate", settings)
+        results = objective.measure(self, self.steps(as_data(x, y)))
+        return results if return_dict else list(results.values()) if len(results) > 1 else results["loss"]
 
-    def predict(self, x: Any, y: Any = None, **kwargs: Any) -> Array:
+    def predict(self, x: Any, y: Any = None, **settings: Any) -> Array:
         """The mean of each next state, or its median where there is no mean."""
-        return self.over_chunks(
-            self.steps(as_trajectory(x, y)), lambda distribution, _: transitions.centre(distribution)
-        )
+        objective.check_settings("predict", settings)
+        return self.over_chunks(self.steps(as_data(x, y)), lambda distribution, _: transitions.centre(distribution))
 
     def curves(self, t: Any = None, level: float = 0.95, simultaneous: bool = False) -> pd.DataFrame:
         """Each parameter with its band, by time. A simultaneous band holds the whole curve with that probability."""
@@ -152,7 +137,10 @@ class MarkovModel(keras.Model):
     save, save_weights = saving.save, saving.save_weights
     get_weights, set_weights = saving.get_weights, saving.set_weights
     save_own_variables, load_own_variables = saving.save_own_variables, saving.load_own_variables
+    get_compile_config, compile_from_config = saving.get_compile_config, saving.compile_from_config
+    train_step, test_step, compute_loss = gradient.train_step, gradient.test_step, objective.compute_loss
     get_config, from_config = saving.get_config, classmethod(saving.from_config)
+    export = export
     simulate = simulation.simulate
     summary, effects = summary.summary, effects.effects
     forecast, backtest, diagnose = forecasting.forecast, backtesting.backtest, diagnostics.diagnose
@@ -198,7 +186,7 @@ class MarkovModel(keras.Model):
 
     def align(self, data: Any) -> Trajectory:
         """`data` on the model's axis. A model that was never fitted takes it as it comes."""
-        data = as_trajectory(data)
+        data = as_data(data)
         if self.data is None:
             self.bind(data.columns)
             return data
@@ -221,7 +209,8 @@ class MarkovModel(keras.Model):
     def over_chunks(self, steps: Steps, function: Any) -> Array:
         """`function(distribution, steps)` for all steps, in chunks that keep the memory small."""
         pieces = transitions.count_pieces(self.parameter_curves.values(), steps) if self.order else 1
-        chunks = steps.chunks(steps.size if self.has_memory else max(8 * CHUNK // pieces // len(self.columns) ** 2, 16))
+        whole = self.has_memory or steps.known is not None
+        chunks = steps.chunks(steps.size if whole else max(8 * CHUNK // pieces // len(self.columns) ** 2, 16))
         return np.concatenate([function(self.distribution(chunk, pieces=pieces), chunk) for chunk in chunks])
 
     def log_probs(self, steps: Steps) -> Array:
@@ -252,25 +241,3 @@ class MarkovModel(keras.Model):
             f"{type(self).__name__} gives the value {step.y[0]} {place} no finite likelihood.\n"
             "Check that the value lies in the model's range, and that the noise there is not zero."
         )
-
-    def _state(self) -> tuple[Any, ...]:
-        estimates = [getattr(curve, "estimates", None) for curve in self.parameter_curves.values()]
-        return self.data, self.report, estimates
-
-    def _restore(self, state: tuple[Any, ...]) -> None:
-        self.data, self.report, estimates = state
-        if self.data is not None:
-            self.adopt(self.data)
-        for curve, saved in zip(self.parameter_curves.values(), estimates):
-            if saved is not None:
-                curve.estimates = saved
-
-
-def _require_variation(data: Trajectory) -> None:
-    values = data.x.reshape(len(data), -1)
-    for name, column in zip(data.columns, values.T):
-        if not np.nanmin(column, initial=np.inf) < np.nanmax(column, initial=-np.inf):
-            raise InputError(
-                f"{name} has no variation: all {len(data)} values are equal, so there is no noise to estimate. "
-                "Check that this is the right column."
-            )

@@ -1,13 +1,14 @@
 """Models in the Keras file format. docs/saving.md describes what a file holds."""
 
 from .archive import load, save, save_weights
-from .config import FORMAT, Recipe, from_config, get_config
+from .config import Recipe, compile_from_config, from_config, get_compile_config, get_config
 from .state import get_weights, load_own_variables, save_own_variables, set_weights
 
 __all__ = [
-    "FORMAT",
     "Recipe",
+    "compile_from_config",
     "from_config",
+    "get_compile_config",
     "get_config",
     "get_weights",
     "load",

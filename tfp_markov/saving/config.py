@@ -1,7 +1,7 @@
 """A model's Keras config: the arguments that build it again, and the attributes that it has gained since."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
 
@@ -10,19 +10,21 @@ import numpy as np
 
 from ..curves import Known
 from ..errors import InputError
-from .codec import FORMAT, Writer, check_format, decode
+from ..fitting.gradient import hold_free_weights
+from .codec import FORMAT, Writer, check_format, decode, is_registered
 
-__all__ = ["FORMAT", "Recipe", "from_config", "get_config"]
 # What a model holds apart from a subclass's own attributes. The state has these, or they need no saving.
-_STANDARD = {"parameters", "parameter_curves", "axis", "columns", "covariate_names", "ids", "data", "report", "history"}
+_STANDARD = {"parameters", "parameter_curves", "axis", "columns", "covariate_names", "ids", "data", "history"}
+_STANDARD |= {"run", "refresh", "free_weights"}
 
 
 @dataclass
 class Recipe:
-    """The arguments that a model was built with. Keras does not look for layers in here."""
+    """The arguments that a model was built and compiled with. Keras does not look for layers in here."""
 
     positional: tuple[Any, ...]
     named: dict[str, Any]
+    compiled: dict[str, Any] = field(default_factory=dict)
 
 
 def get_config(model: Any) -> dict[str, Any]:
@@ -34,7 +36,8 @@ def get_config(model: Any) -> dict[str, Any]:
         "name": model.name,
         "arguments": writer.encode(list(model.recipe.positional)),
         "keywords": writer.encode(model.recipe.named),
-        "parameters": list(model.parameters),
+        "parameters": list(type(model).parameters),
+        "free_weights": 0 if model.free_weights is None else model.free_weights.values.shape[0],
         "attributes": {},
     }
     for name, value in vars(model).items():
@@ -50,16 +53,35 @@ def from_config(cls: Any, config: dict[str, Any], custom_objects: Any = None) ->
     arrays = [np.array(array["values"], array["dtype"]).reshape(array["shape"]) for array in config["arrays"]]
     objects = [keras.saving.deserialize_keras_object(item, custom_objects) for item in config["objects"]]
     model = cls(*decode(config["arguments"], arrays, objects), **decode(config["keywords"], arrays, objects))
-    if list(model.parameters) != config["parameters"]:
+    if list(cls.parameters) != config["parameters"]:
         raise InputError(
             f"The file's {cls.__name__} has the parameters {config['parameters']}, but the class of that name here "
-            f"has {list(model.parameters)}. Import the class that the model was saved from."
+            f"has {list(cls.parameters)}. Import the class that the model was saved from."
         )
     model.name = config["name"]
+    hold_free_weights(model, config["free_weights"])
     for name, value in config["attributes"].items():
         if _is_own(model, name):
             setattr(model, name, decode(value, arrays))
     return model
+
+
+def get_compile_config(model: Any) -> dict[str, Any]:
+    """The arguments of `compile`, apart from functions that Keras could not find again."""
+
+    def named(item: Any) -> bool:
+        return isinstance(item, str) or is_registered(item) or getattr(item, "__module__", "").startswith("keras.")
+
+    if not (asked := model.recipe.compiled):
+        return {}
+    kept = {"loss": asked["loss"] if named(asked["loss"]) else None, "metrics": list(filter(named, asked["metrics"]))}
+    return keras.saving.serialize_keras_object(asked | kept | {"optimizer": model.optimizer})
+
+
+def compile_from_config(model: Any, config: dict[str, Any]) -> None:
+    model.compile(**keras.saving.deserialize_keras_object(config))
+    if model.optimizer is not None and model.trainable_variables:
+        model.optimizer.build(model.trainable_variables)
 
 
 def _is_own(model: Any, name: str) -> bool:

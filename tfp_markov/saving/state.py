@@ -15,18 +15,32 @@ from .codec import FORMAT, Writer, check_format, decode, unsaved_function
 
 
 def get_weights(model: Any) -> list[Array]:
-    """The values of the Keras variables, followed by arrays that hold the fit. Only `set_weights` reads those."""
-    return keras.Model.get_weights(model) + _pack(model, {})
+    """The values of users' Keras variables, followed by arrays that hold the fit. Only `set_weights` reads those.
+
+    While an optimizer trains, the variables alone say where it stands.
+    """
+    if model.run is not None and model.run.active:
+        return keras.Model.get_weights(model)
+    return [variable.numpy() for variable in _users_variables(model)] + _pack(model, {})
 
 
 def set_weights(model: Any, weights: Sequence[Array]) -> None:
     """Puts the model back to where it was when `get_weights` gave `weights`."""
-    texts = [i for i, array in enumerate(weights) if np.asarray(array).dtype == np.uint8]
-    if not texts:
-        raise InputError("set_weights takes the whole list that get_weights returned, unchanged.")
-    state = _unpack(model, weights[texts[-1] :])
-    keras.Model.set_weights(model, weights[: texts[-1]])
-    _apply(model, state)
+    variables = _users_variables(model)
+    if len(weights) > len(variables) and np.asarray(weights[len(variables)]).dtype == np.uint8:
+        state = _unpack(model, weights[len(variables) :])
+        for variable, value in zip(variables, weights):
+            variable.assign(value)
+        _apply(model, state)
+    elif model.run is not None:
+        keras.Model.set_weights(model, weights)
+        model.run.weights_changed()
+    else:
+        raise InputError("set_weights takes the whole list from get_weights of a model built with the same arguments.")
+
+
+def _users_variables(model: Any) -> list[Any]:
+    return [v for v in model.weights if model.free_weights is None or v is not model.free_weights.values]
 
 
 def save_own_variables(model: Any, store: Any) -> None:
@@ -68,15 +82,21 @@ def _unpack(model: Any, arrays: Sequence[Array]) -> dict[str, Any]:
     description = json.loads(np.asarray(arrays[0]).tobytes())
     check_format(description["format"])
     state = decode(description["state"], arrays[1:])
-    if state["kinds"] != _kinds(model):
+    # Some parameters, such as a correlation, exist only once the columns are known.
+    own, saved = _kinds(model), state["kinds"]
+    if any(saved.get(name) != own[name] for name in own if name in saved or name in type(model).parameters):
         raise InputError(
-            f"These weights are for a model with the curves {state['kinds']}, but this one has {_kinds(model)}. "
+            f"These weights are for a model with the curves {saved}, but this one has {own}. "
             "Build the model with the same arguments."
         )
     return state
 
 
 def _apply(model: Any, state: dict[str, Any]) -> None:
+    if model.run is not None and model.run.active:  # a callback is loading a checkpoint, whose variables say it all
+        model.run.weights_changed()
+        return
+    model.run = None
     model.adopt(None if state["data"] is None else Trajectory.from_arrays(*state["data"]))
     if state["columns"]:
         model.bind(state["columns"])

@@ -1,0 +1,82 @@
+"""Users' Keras networks: how they are called, and which output belongs to which parameter."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from ..errors import InputError
+from ..parameters import Array, Tensor
+
+
+def outputs(network: keras.Layer, u: Tensor, training: bool = False) -> Tensor:
+    """The network at flat standardised times `u`, as (times, width) in float64."""
+    parts = keras.tree.flatten(network(tf.cast(u[:, None], network.input_dtype), training=training))
+    return tf.concat([tf.cast(part[:, None] if part.shape.rank == 1 else part, tf.float64) for part in parts], -1)
+
+
+def width(network: Any) -> int:
+    """The number of outputs. Finding it out also builds the network."""
+    need = "A network must be a Keras layer or model that takes times of shape (n, 1) and returns (n, outputs)"
+    if not isinstance(network, keras.Layer):
+        raise InputError(f"{need}, but got {network!r}.")
+    try:
+        shape = outputs(network, tf.constant([-1.0, 1.0])).shape
+    except (ValueError, tf.errors.InvalidArgumentError) as error:
+        raise InputError(f"{need}, but {network.name} fails on them: {error}") from error
+    if shape.rank != 2 or shape[0] != 2:
+        raise InputError(f"{need}, but {network.name} returns {tuple(shape)} for n = 2.")
+    return shape[1]
+
+
+def assign_outputs(curves: Iterable[Any]) -> dict[keras.Layer, list[Any]]:
+    """The curves that each network serves. They take its outputs in their order, one for each component."""
+    served: dict[keras.Layer, list[Any]] = {}
+    for curve in curves:
+        if getattr(curve, "network", None) is not None and curve.labels:
+            served.setdefault(curve.network, []).append(curve)
+    for network, own in served.items():
+        names = [name for curve in own for name in curve.names]
+        if (found := width(network)) != len(names):
+            raise InputError(
+                f"The network {network.name} has {found} output(s), but needs {len(names)}, for {', '.join(names)}. "
+                f"End it with keras.layers.Dense({len(names)})."
+            )
+    return served
+
+
+def shift_output(network: keras.Layer, column: int, by: float) -> bool:
+    """Adds to one output through the last bias, if the network ends in a plain dense layer. Says whether it did."""
+    plain = isinstance(network, keras.Sequential) or len(getattr(network, "outputs", None) or ()) == 1
+    last = network.layers[-1] if plain else network
+    if type(last) is not keras.layers.Dense or last.activation is not keras.activations.linear or not last.use_bias:
+        return False
+    last.bias.assign_add(by * np.eye(last.units, dtype=last.bias.dtype)[column])
+    return True
+
+
+class Tangents:
+    """The directions in which small changes of its weights move a network's outputs."""
+
+    def __init__(self, network: keras.Layer) -> None:
+        self.network = network
+        self._kernel = tf.function(self._tangent_kernel, autograph=False)
+
+    def principal(self, u: Array, count: int, most: int) -> Array:
+        """Features (outputs, times, at most `most`) that span what the Jacobian at times `u` spans, on its scale."""
+        kernel = self._kernel(tf.constant(np.tile(u, count)), tf.constant(np.eye(count).repeat(len(u), axis=0)))
+        values, vectors = np.linalg.eigh(np.nan_to_num(kernel.numpy()))
+        kept = np.flatnonzero(values > 1e-12 * values[-1])[-most:]
+        return (vectors[:, kept] * np.sqrt(values[kept])).reshape(count, len(u), len(kept))
+
+    def _tangent_kernel(self, u: Tensor, picks: Tensor) -> Tensor:
+        def gradients(row: tuple[Tensor, Tensor]) -> list[Tensor]:
+            with tf.GradientTape() as tape:
+                output = tf.reduce_sum(outputs(self.network, row[0][None]) * row[1])
+            found = tape.gradient(output, self.network.trainable_weights)
+            return [tf.reshape(gradient, [-1]) for gradient in found if gradient is not None]
+
+        blocks = (tf.cast(block, tf.float64) for block in tf.vectorized_map(gradients, (u, picks), warn=False))
+        return tf.add_n([tf.matmul(block, block, transpose_b=True) for block in blocks])

@@ -1,0 +1,144 @@
+"""Writes a model as a SavedModel that needs only TensorFlow. docs/saving.md describes its signatures."""
+
+import inspect
+import json
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from . import transitions
+from .curves import Known, as_curve
+from .data.steps import Steps
+from .errors import FitWarning, InputError
+from .files import replacing
+from .parameters import Tensor
+
+_OWN_FILES = {"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra"}
+_PYTHON_CALLS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
+# Without fitted steps to measure the curves on, a step is cut into so many pieces.
+_PIECES = 64
+
+
+def export(model: Any, filepath: Any, format: str = "tf_saved_model", verbose: Any = None) -> None:
+    """Writes a folder with the signatures `parameters`, `log_prob`, `predict` and `sample`, for any batch size."""
+    folder = Path(filepath)
+    if format != "tf_saved_model":
+        raise InputError(f"export writes the format 'tf_saved_model', not {format!r}. Convert that one if you need to.")
+    if folder.is_file() or folder.is_dir() and {path.name for path in folder.iterdir()} - _OWN_FILES:
+        raise InputError(f"{folder} holds something other than an exported model. Export to a new folder.")
+    frozen = Frozen(model)
+    module = tf.Module()
+    module.model_variables = [variable.value for variable in model.variables]
+    start = frozen.step_inputs
+    endpoints = {
+        "parameters": (frozen.parameters, ["t", *frozen.curve_inputs]),
+        "log_prob": (frozen.log_prob, [*start, "y", *frozen.curve_inputs]),
+        "predict": (frozen.predict, [*start, *frozen.curve_inputs]),
+        "sample": (frozen.sample, [*start, *frozen.curve_inputs, "seed"]),
+    }
+    signatures = {}
+    for name, (function, inputs) in endpoints.items():
+        try:
+            signatures[name] = _traced(function, {key: frozen.spec(key) for key in inputs}, type(model).__name__)
+        except NotImplementedError as error:
+            warnings.warn(f"The export has no {name}, which the distribution lacks: {error}", FitWarning, stacklevel=2)
+        else:
+            setattr(module, name, signatures[name])
+    with replacing(folder) as draft:
+        default = {"serving_default": signatures["predict"]} if "predict" in signatures else {}
+        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
+        tf.saved_model.save(module, draft, signatures | default, options)
+        (draft / "assets.extra").mkdir()
+        (draft / "assets.extra" / "model.json").write_text(json.dumps(frozen.description, indent=2))
+
+
+class Frozen:
+    """A model's distribution as a function of tensors alone, with known functions replaced by their tables."""
+
+    def __init__(self, model: Any) -> None:
+        if not model.columns:
+            model.bind(["x"])
+        self.model, self.curves = model, dict(model.parameter_curves)
+        self.pieces = 1 if all(curve.is_flat for curve in self.curves.values()) else _PIECES
+        if model.data is not None and model.order:
+            self.pieces = transitions.count_pieces(self.curves.values(), model.steps(model.data))
+        for name, curve in self.curves.items():
+            if isinstance(curve, Known):
+                table = curve.table(None if model.data is None else model.data.t)
+                self.curves[name] = as_curve(table, name, curve.constraint)
+                self.curves[name].bind(model.columns)
+        used = {name for curve in self.curves.values() for name in getattr(curve, "inputs", ())}
+        self.covariates = [name for name in model.covariate_names if name in used]
+        grouped = any(getattr(curve, "random_effect", False) for curve in self.curves.values())
+        self.curve_inputs = ["covariates"] * bool(used) + ["series"] * grouped
+        span = ["span"] * (model.axis.clock == "trading")
+        self.step_inputs = ["t", "dt", *span, "history" if model.order > 1 else "x"] if model.order else ["t"]
+        self.state = [len(model.columns)] if len(model.columns) > 1 else []
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """What a caller needs to know to make the inputs and to read the outputs."""
+        model = self.model
+        return model.axis.get_config() | {
+            "model": type(model).__name__,
+            "columns": list(model.columns),
+            "covariates": self.covariates,
+            "series": list(model.ids) if "series" in self.curve_inputs else None,
+            "parameters": {name: curve.names for name, curve in self.curves.items() if curve.labels},
+        }
+
+    def spec(self, name: str) -> tf.TensorSpec:
+        if name in ("seed", "series"):
+            return tf.TensorSpec([] if name == "seed" else [None], tf.int32, name)
+        history, covariates = [self.model.order, *self.state], [len(self.covariates)]
+        rest = {"x": self.state, "y": self.state, "history": history, "covariates": covariates}.get(name, [])
+        return tf.TensorSpec([None, *rest], tf.float64, name)
+
+    def parameters(self, **inputs: Tensor) -> dict[str, Tensor]:
+        source = transitions.from_curves(self.curves, self._steps(**inputs))
+        values = {name: source(name, None) for name, curve in self.curves.items() if curve.labels}
+        return {name: value[:, 0] if len(self.curves[name].labels) == 1 else value for name, value in values.items()}
+
+    def log_prob(self, y: Tensor, **inputs: Tensor) -> dict[str, Tensor]:
+        return {"log_prob": transitions.log_prob(self._distribution(inputs), y)}
+
+    def predict(self, **inputs: Tensor) -> dict[str, Tensor]:
+        mean = tf.cast(transitions.centre(self._distribution(inputs)), tf.float64)
+        return {"mean": tf.broadcast_to(mean, [tf.size(inputs["t"]), *self.state])}
+
+    def sample(self, seed: Tensor, **inputs: Tensor) -> dict[str, Tensor]:
+        distribution = self._distribution(inputs)
+        count = () if distribution.batch_shape.rank else tf.shape(inputs["t"])
+        return {"sample": tf.cast(distribution.sample(count, seed=tf.stack([seed, 0])), tf.float64)}
+
+    def _distribution(self, inputs: dict[str, Tensor]) -> Any:
+        steps = self._steps(**inputs)
+        return transitions.transition(self.model, steps, transitions.from_curves(self.curves, steps), self.pieces)
+
+    def _steps(self, t: Tensor, dt: Tensor = None, **inputs: Tensor) -> Steps:
+        if "history" in inputs:
+            inputs["x"] = inputs["history"][:, 0]
+        if "covariates" in inputs:
+            places = [self.covariates.index(n) if n in self.covariates else 0 for n in self.model.covariate_names]
+            inputs["covariates"] = tf.gather(inputs["covariates"], places, axis=1)
+        first = tf.equal(tf.range(tf.size(t)), 0) if self.model.order else None
+        return Steps(t, tf.zeros_like(t) if dt is None else dt, first=first, **inputs)
+
+
+def _traced(function: Callable[..., Any], specs: dict[str, tf.TensorSpec], title: str) -> Any:
+    """`function` as a graph whose arguments can be passed by position or by name."""
+    signature = inspect.Signature([inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in specs])
+
+    def endpoint(*positional: Tensor, **named: Tensor) -> Any:
+        return function(**signature.bind(*positional, **named).arguments)
+
+    vars(endpoint)["__signature__"] = signature
+    traced = tf.function(endpoint, list(specs.values()), autograph=False)
+    graph = traced.get_concrete_function().graph.as_graph_def()
+    nodes = [*graph.node, *(node for inner in graph.library.function for node in inner.node_def)]
+    if any(node.op in _PYTHON_CALLS for node in nodes):
+        raise InputError(f"{title} calls Python code, which a SavedModel cannot hold. Use model.save instead.")
+    return traced
