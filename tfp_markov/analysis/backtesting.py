@@ -47,7 +47,7 @@ def backtest(model: Any, data: Any, level: float = 0.95) -> pd.DataFrame:
 
 def _score(mixture: tracking.Mixture, weights: Array, level: float, random: np.random.Generator) -> pd.DataFrame:
     distribution, outcomes = mixture.distribution, mixture.steps.y
-    size, discrete = len(outcomes) // len(weights), probabilities.is_discrete(distribution)
+    size, discrete = len(outcomes) // len(weights), probabilities.is_discrete(distribution, outcomes)
     # Streams of their own keep the numbers for one step the same, however many steps follow it.
     ranks, ties = random.spawn(2)
     located = probabilities.locate(distribution, outcomes, discrete, ranks).reshape(2, len(weights), size, -1)

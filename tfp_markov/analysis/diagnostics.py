@@ -58,7 +58,7 @@ def diagnose(model: Any, data: Any = None, level: float = 0.95) -> Diagnosis:
     check_level(level)
     data = given_or_fitted(model, data)
     steps = model.steps(data)
-    discrete = probabilities.is_discrete(model.distribution(steps.take(slice(50))))
+    discrete = probabilities.is_discrete(model.distribution(steps.take(slice(50))), steps.y)
     used = np.ones(steps.size, bool) if discrete else ~is_stale(steps)
     scores = _residuals(model, steps, discrete)[:, used]
     if (fewest := np.isfinite(scores[0]).sum(axis=0).min()) < _FEWEST:

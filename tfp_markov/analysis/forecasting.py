@@ -17,7 +17,7 @@ from ..data.steps import Steps
 from ..errors import FitWarning, InputError
 from ..limits import require_memory
 from ..parameters import Array
-from ..simulation.request import _covariates as covariates_of
+from ..simulation.request import covariates_of
 from . import filtering, probabilities, tracking
 from .observations import fitted_end, given_or_fitted, with_history
 from .tracking import Mixture, Tracker
@@ -122,7 +122,7 @@ class _Future:
 
         points, weights = tracking.nodes(self.tracker.tracks)
         mixture = self._first_step(points)
-        discrete = probabilities.is_discrete(mixture.distribution)
+        discrete = probabilities.is_discrete(mixture.distribution, self.past.x)
         if len(self.last) == 1 and not self.model.has_memory:
             found[:, 0, 0], exact_tail = self._first_quantiles(wanted, 1 - level, shifts, discrete)
             tail[0] = tail[0] if discrete else exact_tail

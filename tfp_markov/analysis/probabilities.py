@@ -7,6 +7,7 @@ import tensorflow as tf
 from scipy.optimize.elementwise import find_root
 from scipy.special import ndtr, ndtri, stdtr
 from scipy.stats import qmc
+from tensorflow_probability.python.distributions.distribution import DiscreteDistributionMixin
 
 from ..distributions import tfb, tfd
 from ..parameters import Array
@@ -22,10 +23,12 @@ def without_exp(distribution: Any) -> tuple[Any, bool]:
     return distribution, False
 
 
-def is_discrete(distribution: Any) -> bool:
-    """Whether all outcomes are whole numbers."""
-    if not distribution.dtype.is_floating:
+def is_discrete(distribution: Any, outcomes: Array) -> bool:
+    """Whether the outcomes are counts or categories."""
+    if isinstance(distribution, DiscreteDistributionMixin | tfd.FiniteDiscrete) or not distribution.dtype.is_floating:
         return True
+    if distribution.reparameterization_type == tfd.FULLY_REPARAMETERIZED or (outcomes % 1 > 0).any():
+        return False
     draws = _sample(distribution, 2, np.random.default_rng(0))
     return bool(np.all(draws[np.isfinite(draws)] % 1 == 0))
 
@@ -47,10 +50,10 @@ def cdf(distribution: Any, outcomes: Array) -> Array:
     if type(distribution) is tfd.StudentT:  # SciPy's is several times faster
         df, loc, scale = map(np.asarray, (distribution.df, distribution.loc, distribution.scale))
         return stdtr(df, (outcomes - loc) / scale)
-    if isinstance(distribution, tfd.Categorical | tfd.Bernoulli):
+    if isinstance(distribution, tfd.Categorical | tfd.FiniteDiscrete):
         masses = np.asarray(distribution.probs_parameter())
-        masses = masses if isinstance(distribution, tfd.Categorical) else np.stack([1 - masses, masses], axis=-1)
-        return (masses * (np.arange(masses.shape[-1]) <= outcomes[..., None])).sum(axis=-1)
+        states = np.asarray(getattr(distribution, "outcomes", range(masses.shape[-1])))
+        return (masses * (states <= outcomes[..., None])).sum(axis=-1)
     return distribution.cdf(tf.constant(outcomes)).numpy()
 
 
@@ -68,7 +71,7 @@ def locate(distribution: Any, outcomes: Array, discrete: bool, random: np.random
             below = upto = _locate_vectors(distribution, outcomes)
         else:
             upto = cdf(distribution, outcomes)
-            below = cdf(distribution, outcomes - 1) if discrete else upto
+            below = upto - distribution.prob(tf.constant(outcomes)).numpy() if discrete else upto
     except NotImplementedError:
         below, upto = _rank(distribution, outcomes, discrete, random)
     return np.where(np.isnan(outcomes), np.nan, [below, upto]).reshape(2, len(outcomes), -1)
@@ -101,8 +104,8 @@ def mixture_quantiles(distribution: Any, weights: Array, probabilities: Array, d
 
 def _invert(distribution: Any, weights: Array, probabilities: Array, discrete: bool) -> Array:
     mean, sd = (np.reshape(part, (len(weights), -1)) for part in (distribution.mean(), distribution.stddev()))
-    if not np.isfinite(mean + sd).all():
-        raise NotImplementedError("Without moments there is no bracket for the root.")
+    if isinstance(distribution, tfd.FiniteDiscrete) or not np.isfinite(mean + sd).all():
+        raise NotImplementedError("The search needs moments for its bracket, and whole numbers if it is discrete.")
     centre = weights @ mean
     spread = np.sqrt(weights @ (sd**2 + (mean - centre) ** 2)) + discrete
 

@@ -89,7 +89,7 @@ def _track(model: Any, steps: Steps, name: str, component: int, estimate: Estima
     except NotImplementedError:
         return replace(track, unit=2 * size)
     straight = np.abs(mean[0] - 2 * mean[1] + mean[2]).max() < 1e-4 * np.abs(mean[2] - mean[0]).max()
-    linear = bool(straight and np.allclose(sd[0], sd[2], atol=0) and not is_discrete(probe.distribution))
+    linear = bool(straight and np.allclose(sd[0], sd[2], atol=0) and not is_discrete(probe.distribution, steps.y))
     # The table of a linear component is a parabola, which a grid of any width holds exactly.
     return replace(track, unit=size * (1000 if linear else 2), linear=linear)
 
