@@ -4,7 +4,7 @@ Each is shown as the parameter's own value, with everything else held at its typ
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -14,9 +14,9 @@ from scipy.special import ndtri
 
 from ..curves.estimate import Estimate
 from ..curves.tables import check_level
-from ..curves.terms import Effect, Term
+from ..curves.terms import Cycle, Effect, Term
 from ..errors import InputError
-from ..parameters import Array
+from ..parameters import Array, Tensor
 
 BAND = ["estimate", "lower", "upper"]
 
@@ -45,31 +45,35 @@ class Component:
         start = sum(len(other.variances) for other in self.estimate.terms[: self.estimate.terms.index(term)])
         return slice(start, start + len(term.variances))
 
-    def typical(self) -> Array:
-        """The median over time of all the curve's unconstrained components."""
+    def without(self, terms: list[Any]) -> Estimate:
+        weights, factor = self.estimate.weights.copy(), self.estimate.weight_factor.copy()
+        for term in terms:
+            weights[self.rows(term)] = factor[self.rows(term)] = 0.0
+        return replace(self.estimate, weights=weights, weight_factor=factor)
+
+    def typical(self) -> float:
+        """The median over time of the unconstrained curve, apart from its cycles."""
         t = self.model.data.t
-        # A stride could fall in with a cycle.
-        sample = t[np.random.default_rng(0).integers(len(t), size=1000)]
-        return np.median(self.curve.unconstrained(tf.constant(sample)), axis=0)
+        return float(np.median(self.without(self.terms(Cycle)).value(tf.constant(t[:: 1 + len(t) // 2000]))))
 
     def constrain(self, unconstrained: Array) -> Array:
         """The parameter for unconstrained values of this component. A correlation also depends on the others."""
-        others = np.zeros(len(self.curve.names)) if self.curve.constraint.elementwise else self.typical()
+        others = [np.median(estimate.values) for estimate in self.curve.estimates]
         full = np.tile(others, (np.size(unconstrained), 1))
         full[:, self.position] = np.ravel(unconstrained)
         return self.curve.constraint.forward(tf.constant(full)).numpy()[:, self.position].reshape(unconstrained.shape)
 
-    def term(self, term: Term, t: Array, covariates: Array | None = None) -> tuple[Array, Array]:
-        """What a term adds to the unconstrained curve, and its standard deviation."""
-        features = term.features(tf.constant(t), None if covariates is None else tf.constant(covariates)).numpy()
-        rows = self.rows(term)
-        return features @ self.estimate.weights[rows], np.linalg.norm(
-            features @ self.estimate.weight_factor[rows], axis=1
+    def term(self, term: Term, features: Tensor) -> tuple[Array, Array]:
+        """What the first features of a term add to the unconstrained curve, and its standard deviation."""
+        weights, factor = (
+            table[self.rows(term)][: features.shape[1]]
+            for table in (self.estimate.weights, self.estimate.weight_factor)
         )
+        return np.dot(features, weights), np.linalg.norm(np.dot(features, factor), axis=1)
 
     def band(self, shift: Array, sd: Array, level: float, index: Any) -> pd.DataFrame:
         """The parameter and its band where it is shifted from its typical level."""
-        centre = self.typical()[self.position] + shift
+        centre = self.typical() + shift
         limits = centre[:, None] + np.outer(sd, [0, -1, 1]) * ndtri((1 + level) / 2)
         return pd.DataFrame(self.constrain(limits), index, BAND)
 
@@ -79,7 +83,7 @@ class Component:
         for term in self.terms(Effect):
             values = term.knots if len(term.knots) <= 20 else np.linspace(term.knots[0], term.knots[-1], 101)
             covariates = np.tile(values[:, None], term.column + 1)
-            shift, sd = self.term(term, np.zeros(len(values)), covariates)
+            shift, sd = self.term(term, term.features(0 * values, tf.constant(covariates)))
             tables[self.model.covariate_names[term.column]] = self.band(shift, sd, level, values)
         return tables
 

@@ -65,7 +65,7 @@ def _entry(name: str, finding: Finding, before: float, after: float, times: Time
     words = {"before": number(before, 3, after), "after": number(after, 3, before)}
     if finding.kind == "cycle":
         period, shortest, longest = map(duration, (finding.time, finding.earliest, finding.latest))
-        doubt = "" if shortest == longest else f" (between {shortest} and {longest})"
+        doubt = "" if period in (shortest, longest) else f" (between {shortest} and {longest})"
         text = f"{name} has a cycle of {period}{doubt}, from {words['before']} at its trough to {words['after']}."
         return {"kind": "cycle", "period": finding.time, "trough": before, "crest": after, "text": text}
     wording, up, down = _WORDING[finding.kind]

@@ -7,9 +7,9 @@ import numpy as np
 from ..data.time_axis import SECONDS, WEEKDAYS
 from .display import number
 
-# Families whose sigma is the volatility of the logarithm, and those where a gap to the level decays at rate kappa.
-_RELATIVE = {"BlackScholes", "Merton", "ExponentialOU"}
-_REVERTING = {"OrnsteinUhlenbeck", "CoxIngersollRoss", "CKLS", "ExponentialOU", "Jacobi", "Pearson"}
+# Families whose sigma is the volatility of the logarithm, and those whose mu is a drift and not a level.
+_RELATIVE = {"BlackScholes", "MertonJumpDiffusion", "ExponentialOrnsteinUhlenbeck"}
+_DRIFTING = {"BrownianMotion", "BlackScholes", "ThresholdDiffusion", "MertonJumpDiffusion", "CEV"}
 
 
 def _is(model: Any, families: set[str]) -> bool:
@@ -19,11 +19,12 @@ def _is(model: Any, families: set[str]) -> bool:
 def unit_of(model: Any, parameter: str) -> str:
     """Such as "per year", or nothing where the parameter's unit does not involve time or is not known."""
     unit = model.axis.unit or "unit of time"
-    if not hasattr(model, "drift"):
+    if not (hasattr(model, "drift") or _is(model, _DRIFTING)):
         return ""
     if parameter == "sigma":
-        return f"per root {unit}"
-    is_drift = parameter == "mu" and _is(model, {"BrownianMotion", "BlackScholes", "ThresholdDiffusion", "Merton"})
+        # Where the noise drives a velocity, sigma is that velocity's.
+        return f"per {unit} and root {unit}" if _is(model, {"IntegratedOrnsteinUhlenbeck"}) else f"per root {unit}"
+    is_drift = parameter == "mu" and _is(model, _DRIFTING)
     return f"per {unit}" if is_drift or parameter == "kappa" else ""
 
 
@@ -50,7 +51,7 @@ def interpret(model: Any, name: str, latest: dict[str, float], when: str) -> dic
     if parameter == "sigma" and _is(model, _RELATIVE) and model.axis.unit in SECONDS:
         kind, values = "annualised volatility", values * np.sqrt(_units_per_year(model.axis))
         texts = [f"{number(100 * value, 3)}%" for value in values]
-    elif parameter == "kappa" and _is(model, _REVERTING) and "," not in label:
+    elif parameter == "kappa" and getattr(model, "pulled", False) and "," not in label:
         with np.errstate(divide="ignore", over="ignore"):
             kind, values = "half-life", np.log(2) / values[[0, 2, 1]]
         texts = [_duration(model.axis, value) for value in values]

@@ -12,6 +12,7 @@ from . import findings
 from .display import Printable, Section, number
 from .effects import BAND, Component, components
 from .meaning import interpret, unit_of
+from .reversion import median_unbiased
 
 # How many rows of a table and sentences of a kind are printed. `to_dict` holds them all.
 _MOST_ROWS, _MOST_SENTENCES = 40, 6
@@ -34,9 +35,10 @@ class Summary(Printable):
             return [Section(title, rows=[*content["specification"].items(), *_options(content)])]
         level, curves = f"{100 * content['level']:g}%", content["curves"]
         constants = [
-            (name, *_estimate_and_interval(entry), entry["unit"]) for name, entry in content["parameters"].items()
+            (name, *_estimate_and_interval(entry), entry["unit"], _unbiased(entry))
+            for name, entry in content["parameters"].items()
         ]
-        constants += [(name, number(value), "fixed", "") for name, value in content["fixed"].items()]
+        constants += [(name, number(value), "fixed", "", "") for name, value in content["fixed"].items()]
         varying = [
             (name, _range(entry["minimum"], entry["maximum"]), *_estimate_and_interval(entry["latest"]))
             + (entry["unit"], _verdict(entry))
@@ -47,7 +49,7 @@ class Summary(Printable):
         ranked = [own[rank] for rank in range(max(map(len, found), default=0)) for own in found if rank < len(own)]
         return [
             Section(f"{content['model']} fitted to {_listed(content['columns'])}", rows=_overview(content)),
-            _table("Constant parameters", ("", "estimate", f"{level} interval", "unit"), constants),
+            _table("Constant parameters", ("", "estimate", f"{level} interval", "unit", "median-unbiased"), constants),
             _table("Varying parameters", ("", "range", "latest", f"{level} band", "unit", "does it vary?"), varying),
             Section("Findings", sentences=_texts(ranked)),
             Section("Covariates and series", sentences=_texts(content["effects"]) + _texts(content["random_effects"])),
@@ -112,8 +114,9 @@ def _parameters(model: Any, level: float, times: findings.Times, learned: dict[s
             else:
                 tables["fixed"][name] = latest["estimate"]
             facts.append(interpret(model, name, latest, "" if curve.is_flat else f" at {times.label(t.max())}"))
-    # UNBIASED
-    facts += [{"kind": "note", "text": text} for text in getattr(model, "describe", list)()]
+    if (unbiased := median_unbiased(model)) is not None:
+        tables["parameters"]["kappa"]["median_unbiased"] = unbiased
+    facts += [{"kind": "property", "text": text} for text in getattr(model, "describe", list)()]
     return tables | {"facts": [fact for fact in facts if fact]}
 
 
@@ -151,7 +154,7 @@ def _effects(part: Component, level: float) -> list[dict[str, Any]]:
 
 def _random_effect(part: Component, level: float) -> dict[str, Any]:
     table, spread = part.by_series(level), part.estimate.spread
-    low, high = part.constrain(part.typical()[part.position] + np.array([-spread, spread]))
+    low, high = part.constrain(part.typical() + np.array([-spread, spread]))
     text = (
         f"{part.name} lies between {number(low, 3, high)} and {number(high, 3, low)} for two series in three. "
         f"It is lowest for {table.estimate.idxmin()} ({number(table.estimate.min(), 3, high)}) "
@@ -197,6 +200,10 @@ def _range(low: float | None, high: float | None) -> str:
 def _estimate_and_interval(entry: dict[str, Any]) -> tuple[str, str]:
     interval = "" if entry["lower"] == entry["upper"] else _range(entry["lower"], entry["upper"])
     return number(entry["estimate"], 4, entry["lower"]), interval
+
+
+def _unbiased(entry: dict[str, Any]) -> str:
+    return "" if entry.get("median_unbiased") is None else number(entry["median_unbiased"])
 
 
 def _verdict(entry: dict[str, Any]) -> str:

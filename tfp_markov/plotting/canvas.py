@@ -40,7 +40,7 @@ _STYLE: Any = {
     "lines.linewidth": 1.2,
 }
 # In inches. Fixed margins draw in half the time of a layout engine.
-_WIDTH, _LEFT, _RIGHT, _TOP, _HEIGHT, _GAP, _FOOT = 10.0, 1.0, 0.3, 0.8, 1.9, 0.42, 0.55
+_WIDTH, _LEFT, _RIGHT, _TOP, _HEIGHT, _GAP, _FOOT = 10.0, 1.0, 0.3, 0.72, 1.9, 0.42, 0.55
 
 
 class Canvas:

@@ -35,10 +35,17 @@ _MOST_APART = 3
 _MOST_SERIES, _MOST_SMALL = 200, 12
 
 
-def plot(model: Any, path: Target = None, level: float = 0.95, parameters: str | Sequence[str] | None = None) -> Any:
+def plot(
+    model: Any,
+    path: Target = None,
+    level: float = 0.95,
+    parameters: str | Sequence[str] | None = None,
+    truth: Any = None,
+) -> Any:
     """A Matplotlib figure of the data and each varying curve with its band, saved to `path` if one is given.
 
-    `parameters` picks the curves to show, by names such as "sigma" or "mean[a]".
+    `parameters` picks the curves to show, by names such as "sigma" or "mean[a]". `truth` adds dashed true curves,
+    from another model or from a mapping of such names to numbers or functions of time.
     """
     check_level(level)
     require_fit(model, "picture")
@@ -46,6 +53,8 @@ def plot(model: Any, path: Target = None, level: float = 0.95, parameters: str |
     is_regression = model.order == 0 and {"mean", "scale"} <= set(model.parameters)
     needed = [*chosen, *({"mean", "scale", "df"} & set(model.parameters) if is_regression else ())]
     traced = {parameter: traces.trace(model, parameter, t, level) for parameter in dict.fromkeys(needed)}
+    for parameter in chosen if truth is not None else ():
+        traced[parameter].truth = traces.true_values(truth, model, parameter, t)
 
     wide = []
     if len(model.columns) > _MOST_APART:
@@ -153,6 +162,9 @@ def _curve(model: Any, parameter: str, k: int, trace: Trace, level: float, panel
     line, band = banded(panel, x, estimate, lower, upper)
     if (lower < upper).any():
         entries = [(line, "without cycles" if swings else "estimate"), (band, f"{100 * level:g}% band"), *entries]
+    if trace.truth is not None and not np.isnan(trace.truth[:, k]).all():
+        entries.append((panel.plot(x, trace.truth[:, k], "--", color=INK)[0], "truth"))
+        crest = np.fmax(crest, trace.truth[:, k])
     legend(panel, entries)
     panel.set_title(short(curve.names[k], 40))
     panel.set_ylabel(label(f"{parameter} {unit_of(model, parameter)}"))

@@ -1,6 +1,6 @@
 """A model's curves at the resolution of a picture."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,7 @@ class Trace:
     upper: Array
     trough: Array
     crest: Array
+    truth: Array | None = None
 
 
 def times(model: Any) -> Array:
@@ -50,18 +51,11 @@ def trace(model: Any, parameter: str, t: Array, level: float) -> Trace:
         return Trace(t, estimate, lower, upper, estimate, estimate)
     slow = as_curve(curve, parameter, curve.constraint)
     slow.bind(model.columns)
-    slow.estimates = [_without(part, cycles) for part, cycles in zip(parts, fast)]
+    slow.estimates = [part.without(cycles) for part, cycles in zip(parts, fast)]
     swings = np.stack([_swing(part, cycles, t) for part, cycles in zip(parts, fast)], axis=-1)
     trough, crest = (slow.value(tf.constant(t), shift=shift).numpy() for shift in swings)
     estimate, lower, upper = slow.band(t, level)
     return Trace(t, estimate, lower, upper, trough, crest)
-
-
-def _without(part: Component, cycles: list[Cycle]) -> Any:
-    weights, factor = part.estimate.weights.copy(), part.estimate.weight_factor.copy()
-    for cycle in cycles:
-        weights[part.rows(cycle)] = factor[part.rows(cycle)] = 0.0
-    return replace(part.estimate, weights=weights, weight_factor=factor)
 
 
 def _swing(part: Component, cycles: list[Cycle], t: Array) -> Array:
@@ -72,5 +66,27 @@ def _swing(part: Component, cycles: list[Cycle], t: Array) -> Array:
     places = np.linspace(t[0], t[-1], 25)
     # Whole turns apart, so that each place sees the same phases.
     sample = (places // longest)[:, None] * longest + np.linspace(0, 3 * longest, 601)
-    total = np.sum([part.term(cycle, sample.ravel())[0] for cycle in cycles], axis=0).reshape(sample.shape)
+    waves = [part.term(cycle, cycle.features(tf.constant(sample.ravel())))[0] for cycle in cycles]
+    total = np.sum(waves, axis=0).reshape(sample.shape)
     return np.stack([np.interp(t, places, ends) for ends in (total.min(axis=1), total.max(axis=1))])
+
+
+def true_values(truth: Any, model: Any, parameter: str, t: Array) -> Array:
+    """A curve's values in another model, or in a mapping from names to numbers or functions. NaN where not given."""
+    curve = model.parameter_curves[parameter]
+    if hasattr(truth, "curves"):
+        if truth.data is None:
+            truth.bind(model.columns)
+        table = truth.curves(t)
+        truth = {name: table[name, "estimate"].to_numpy() for name in curve.names if name in table}
+
+    def given(name: str) -> Array:
+        value = truth.get(name, np.nan)
+        return np.asarray(value(t) if callable(value) else value, float)
+
+    whole = given(parameter)
+    values = np.array(np.broadcast_to(whole.reshape(len(t), -1) if whole.ndim else whole, (len(t), len(curve.names))))
+    for position, name in enumerate(curve.names):
+        if name in truth:
+            values[:, position] = given(name)
+    return values

@@ -1,0 +1,115 @@
+import json
+import os
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import tfp_markov as tm
+from tfp_markov.cli import specification
+from tfp_markov.cli.arguments import RESULTS, parse
+from tfp_markov.cli.fitting import file_names
+from tfp_markov.cli.tables import as_text
+
+
+def summary(folder="results"):
+    return json.loads(Path(folder, "summary.json").read_text(), parse_constant=pytest.fail)
+
+
+def test_the_files_hold_the_volatility_of_the_log_returns(prices, results):
+    close = pd.read_csv(prices, index_col="Date").Close.sort_index()[:"2020-12-31"]
+    volatility = np.log(close).diff().std(ddof=0) * np.sqrt(252)
+    content, curves = summary(results), pd.read_csv(results / "curves.csv")
+    assert sorted(os.listdir(results)) == sorted(RESULTS)
+    assert [content[key] for key in ("model", "observations", "unit", "clock")] == [
+        "black-scholes",
+        262,
+        "year",
+        "trading",
+    ]
+    assert content["parameters"]["sigma"]["estimate"] == pytest.approx(volatility, rel=1e-4)
+    assert list(curves) == ["time", "mu", "mu_lower", "mu_upper", "sigma", "sigma_lower", "sigma_upper"]
+    assert list(curves.time) == list(close.index)
+    np.testing.assert_allclose(curves.sigma, tm.load(results / "model.keras").curves()["sigma", "estimate"])
+
+
+def test_without_a_model_it_chooses_one_and_says_why(run, prices):
+    code, output, _ = run("fit", prices, "--constant", "--noise", "normal")
+    content = summary()
+    assert code == 0 and not content["curves"] and len(content["choice"]["ranking"]) > 1
+    assert not any("Student" in entry["model"] for entry in content["choice"]["ranking"])
+    assert content["choice"]["reasons"][0].split()[0] in output
+    assert "Choice of model" in Path("results/report.html").read_text()
+
+
+def test_flags_become_curves(prices):
+    flags = "--model ornstein-uhlenbeck --fix kappa=2 --period mu=7D --constant sigma --random-effect sigma --id a"
+    arguments = parse(["fit", str(prices), *flags.split(), "--noise", "student", "--density", "euler"])
+    data = tm.Trajectory(["2020-01-01", "2020-01-02"], [1, 2], covariates={"wind": [3, 4]}, unit="day")
+    content = specification.named_model(arguments, data).summary().to_dict()
+    assert (content["options"]["noise"], content["options"]["density"]) == ("student", "euler")
+    expected = {
+        "kappa": "fixed at 2.0",
+        "mu": "varying, period 7.0, depends on wind",
+        "sigma": "constant, random effect",
+    }
+    assert expected.items() <= content["specification"].items()
+
+
+def test_bad_data_is_refused_with_its_place_and_a_remedy(run):
+    Path("oil.csv").write_text("DATE,OIL\n2020-04-16,19.8\n2020-04-17,.\n2020-04-20,-36.98\n2020-04-21,8.9\n")
+    code, output, errors = run("fit", "oil.csv", "--model", "black-scholes")
+    assert (code, output, os.listdir()) == (1, "", ["oil.csv"])
+    assert "-36.98 on 2020-04-20 (line 4)" in errors and "--model brownian-motion" in errors
+
+
+@pytest.mark.parametrize(("failure", "code"), [(KeyboardInterrupt, 130), (OSError(28, "No space left"), 1)])
+def test_a_stopped_run_leaves_what_was_there(run, prices, monkeypatch, failure, code):
+    def fail(*args, **kwargs):
+        raise failure
+
+    Path("old").mkdir()
+    Path("old/curves.csv").write_text("earlier")
+    monkeypatch.setattr(tm.MarkovModel, "save", fail)
+    for folder in ("old", "new/results"):
+        assert run("fit", prices, "--model", "black-scholes", "--constant", "--out", folder)[0] == code
+    assert sorted(map(str, Path().rglob("*"))) == ["old", str(Path("old/curves.csv"))]
+    assert Path("old/curves.csv").read_text() == "earlier"
+
+
+def test_a_failed_extra_keeps_the_fit_and_other_files_survive(run, prices, monkeypatch):
+    monkeypatch.setattr(tm.MarkovModel, "diagnose", None)
+    Path("notes.txt").write_text("mine")
+    code, _, errors = run("fit", prices, "--model", "black-scholes", "--constant", "--out", ".")
+    assert code == 0 and "the report has no checks" in errors
+    assert sorted(os.listdir()) == sorted([*RESULTS, "notes.txt"])
+
+
+def test_separate_fits_go_on_past_a_bad_series(run):
+    steps = np.random.default_rng(0).normal(size=(3, 40)) * [[1], [5], [0]]
+    ids = ["=1+1", "../b", "flat"]
+    table = pd.DataFrame({"t": np.tile(np.arange(40), 3), "x": steps.cumsum(1).ravel(), "name": np.repeat(ids, 40)})
+    table.to_csv("many.csv", index=False)
+    flags = "--model brownian-motion --fix mu=0 --constant --id name --separate"
+    code, _, errors = run("fit", "many.csv", *flags.split())
+    content = summary()
+    assert code == 0 and "series flat" in errors and list(content["errors"]) == ["flat"]
+    for name, own in zip(ids[:2], steps):
+        entry = content["series"][name]
+        assert entry["parameters"]["sigma"]["estimate"] == pytest.approx(np.sqrt(np.mean(own[1:] ** 2)), rel=1e-4)
+        assert len(tm.load(Path("results", entry["file"])).data) == 40
+    assert set(pd.read_csv("results/curves.csv").id) == {"'=1+1", "../b"}
+
+
+def test_ids_become_safe_and_distinct_file_names():
+    names = file_names(["a", "A", "../a", "NUL", "日本", "中国", "x" * 300])
+    assert list(names.values()) == ["a", "A-2", "a-3", "NUL-4", "series", "series-6", "x" * 60]
+
+
+@pytest.mark.parametrize(
+    ("cell", "written"),
+    [("=A1", "'=A1"), ("\t@x", "' @x"), ("-1+1", "'-1+1"), ("a;+b", "a;'+b"), ("-12", "-12"), ("a-b", "a-b")],
+)
+def test_text_cannot_become_a_formula(cell, written):
+    assert as_text(cell) == written

@@ -1,0 +1,99 @@
+import gc
+import weakref
+
+import matplotlib
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib import dates, pyplot
+from matplotlib.figure import Figure
+from scipy import stats
+
+import tfp_markov as tm
+from tfp_markov.plotting.canvas import points, thinned
+
+NAME = r"$\frac{US$ & <b>"
+
+
+@pytest.fixture(scope="module")
+def model():
+    days = pd.bdate_range("2020-01-01", periods=400, name="Date")
+    steps = np.linspace(0.01, 0.04, 400) * np.random.default_rng(0).normal(size=400)
+    model = tm.BlackScholes()
+    model.fit(pd.Series(np.exp(steps.cumsum()), days, name=NAME))
+    return model
+
+
+def test_the_picture_shows_the_data_and_the_curve_against_dates(model):
+    data, sigma = model.plot(truth={"sigma": lambda t: 0.3 + t}).axes
+    assert (data.get_ylabel(), sigma.get_ylabel(), sigma.get_xlabel()) == (NAME, "sigma per root year", "Date")
+    np.testing.assert_allclose(data.lines[0].get_xydata().T, [dates.date2num(model.data.index), model.data.x])
+    estimate, truth = sigma.lines
+    curve = model.curves()["sigma"]
+    np.testing.assert_allclose(np.interp(dates.date2num(curve.index), *estimate.get_data()), curve.estimate, rtol=1e-3)
+    assert sigma.collections[0].get_paths()[0].vertices[:, 1].max() == pytest.approx(curve.upper.max(), rel=1e-3)
+    assert truth.get_ydata()[0] == 0.3
+
+
+def test_names_stay_text_whatever_the_users_settings(model, tmp_path):
+    with matplotlib.rc_context({"text.usetex": True, "svg.fonttype": "none"}):
+        model.plot(tmp_path / "fit.svg")
+    assert r"$\frac{US$ &amp; &lt;b&gt;" in (tmp_path / "fit.svg").read_text()
+
+
+def test_a_figure_shows_in_a_notebook_and_is_not_kept(model):
+    before, figure = pyplot.get_fignums(), model.plot()
+    assert isinstance(figure, Figure) and figure._repr_png_().startswith(b"\x89PNG")
+    reference = weakref.ref(figure)
+    del figure
+    gc.collect()
+    assert reference() is None and pyplot.get_fignums() == before
+
+
+def test_bad_requests_are_refused(model, tmp_path):
+    with pytest.raises(tm.InputError, match="Choose among mu, sigma"):
+        model.plot(parameters="volatility")
+    with pytest.raises(tm.InputError, match="no kind of picture"):
+        model.plot(tmp_path / "fit.doc")
+    with pytest.raises(tm.InputError, match="Call fit first"):
+        tm.BlackScholes().plot()
+    assert not list(tmp_path.iterdir())
+
+
+def test_prediction_intervals_are_those_of_the_noise():
+    model = tm.Regression(mean=tm.Constant(), scale=2.0, noise="student", df=5.0)
+    model.fit(np.arange(50), np.random.default_rng(0).normal(size=50))
+    noise = stats.t(5, model.curves()["mean", "estimate"].iloc[0], 2 * np.sqrt(3 / 5))
+    for band, level in zip(model.plot().axes[0].collections, (0.68, 0.95), strict=True):
+        heights = band.get_paths()[0].vertices[:, 1]
+        assert (heights.min(), heights.max()) == pytest.approx(noise.interval(level))
+
+
+def test_many_cycles_are_an_envelope_and_one_turn():
+    hours = pd.date_range("2021-01-01 05:00", periods=24 * 200, freq="h")
+    y = 10 + 3 * np.cos(2 * np.pi * (hours.hour - 18) / 24) + np.random.default_rng(0).normal(size=len(hours))
+    model = tm.Regression(mean=tm.Varying(period="1D"), scale=tm.Constant())
+    model.fit(hours, y)
+    _, mean, turn = model.plot().axes
+    envelope = mean.collections[0].get_paths()[0].vertices[:, 1]
+    assert (envelope.min(), envelope.max()) == pytest.approx((7, 13), abs=0.3)
+    assert np.ptp(mean.lines[0].get_ydata()) < 0.3
+    share, values = turn.lines[0].get_data()
+    assert 24 * share[np.argmax(values)] == pytest.approx(18, abs=0.5)
+
+
+def test_many_columns_share_panels():
+    model = tm.Regression(mean=tm.Linear(), scale=tm.Constant(), correlation=0.0)
+    model.fit(np.arange(100), np.random.default_rng(0).normal(size=(100, 5)))
+    titles = [panel.get_title("left") for panel in model.plot().axes]
+    assert titles == ["5 columns", "mean: 5 curves, those that move most in colour", "Latest correlations"]
+    assert model.plot(parameters="mean[3]").axes[1].get_title("left") == "mean[3]"
+
+
+@pytest.mark.parametrize("reduce", [thinned, points])
+def test_a_long_series_keeps_its_extremes(reduce):
+    x = np.zeros(1_000_000)
+    x[[123_457, 765_431, 5]] = 9.0, -7.0, np.nan
+    t, kept = reduce(np.arange(len(x), dtype=float), x)
+    assert len(kept) < 25_000 and (np.nanmax(kept), np.nanmin(kept)) == (9.0, -7.0)
+    assert t[np.nanargmax(kept)] == pytest.approx(123_457, abs=2000)

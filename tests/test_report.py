@@ -1,0 +1,46 @@
+from html.parser import HTMLParser
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import tfp_markov as tm
+
+NAME = '"><script>alert(1)</script> {{ 7 * 7 }} <img src=x onerror=y>'
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, text):
+        self.text += text
+
+
+@pytest.fixture(scope="module")
+def model():
+    model = tm.BrownianMotion(sigma=tm.Constant())
+    model.fit(pd.Series(np.random.default_rng(0).normal(size=100).cumsum(), name=NAME))
+    return model
+
+
+def test_the_page_stands_alone_and_names_stay_text(model, tmp_path):
+    page = Page(tm.report(model, tmp_path / "report.html"))
+    names = [tag for tag, _ in page.tags]
+    assert NAME in page.text and "script" not in names and names.count("img") == 3
+    links = [value for _, attributes in page.tags for key, value in attributes.items() if key in ("src", "href")]
+    assert all(link.startswith(("data:", "#")) for link in links)
+
+
+def test_a_failed_extra_leaves_the_rest(model, tmp_path, monkeypatch):
+    def fail(*args, **kwargs):
+        raise tm.InputError("The future is <unknown>.")
+
+    monkeypatch.setattr(tm.MarkovModel, "forecast", fail)
+    page = Page(tm.report(model, tmp_path / "report.html"))
+    assert "Left out: The future is <unknown>." in page.text and [tag for tag, _ in page.tags].count("img") == 2

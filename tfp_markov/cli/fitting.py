@@ -1,0 +1,109 @@
+"""`tfp-markov fit`."""
+
+import json
+import re
+from argparse import Namespace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from tqdm.auto import tqdm
+
+import tfp_markov as tm
+from tfp_markov.analysis.display import Section, printable
+from tfp_markov.choice import command_name
+from tfp_markov.report import Report
+
+from . import specification
+from .arguments import RESULTS
+from .destination import drafting
+from .messages import complain, explain, in_flags
+from .tables import read, write_csv
+
+_MOST_SERIES_SHOWN = 20
+
+
+def fit(arguments: Namespace) -> None:
+    data = read(arguments.file, arguments)
+    if arguments.separate:
+        _fit_separately(arguments, data)
+        return
+    comparison = None
+    if arguments.model:
+        model = specification.named_model(arguments, data)
+        model.fit(data)
+    else:
+        comparison = tm.compare(data, specification.candidates(arguments, data), screen=True)
+        model = comparison.best
+    report = Report(model, comparison, arguments.level, in_flags)
+    summary = _summary(model, report.summary) | {"advice": report.advice}
+    if comparison is not None:
+        ranking = json.loads(comparison.table.reset_index().to_json(orient="records"))
+        summary["choice"] = {"ranking": ranking, "reasons": comparison.reasons, "failed": comparison.failed}
+    with drafting(arguments.out) as draft:
+        write_csv(_curves(model, arguments.level), draft / "curves.csv")
+        _write_json(summary, draft / "summary.json")
+        model.save(draft / "model.keras")
+        (draft / "fit.png").write_bytes(report.picture)
+        (draft / "report.html").write_text(report.html(), encoding="utf-8")
+
+    for part, reason in report.left_out.items():
+        complain(f"warning: the report has no {part}. {reason}")
+    if comparison is not None:
+        print(comparison, end="\n\n")
+    print(report.summary)
+    if report.diagnosis is not None:
+        print("\n" + Section("Checks", sentences=report.advice or ["The residuals pass every check."]).text())
+    print(printable(f"\nWrote {', '.join(RESULTS)} to {arguments.out}"))
+
+
+def _fit_separately(arguments: Namespace, data: tm.Trajectory) -> None:
+    models = tm.fit_many(specification.named_model(arguments, data), data)
+    errors = {str(series): explain(message) for series, message in models.errors.items()}
+    for series, message in errors.items():
+        complain(f"warning: series {series} was left out. {message}")
+    if not len(models):
+        raise tm.FitError("No series could be fitted.")
+    summaries, curves = {}, {}
+    with drafting(arguments.out) as draft:
+        (draft / "models").mkdir()
+        files = tqdm(file_names(list(models)).items(), "Saving", disable=None, delay=1, leave=False)
+        for series, name in files:
+            model, file = models[series], f"models/{name}.keras"
+            model.save(draft / file)
+            summaries[series] = _summary(model, model.summary(arguments.level)) | {"file": file}
+            curves[series] = _curves(model, arguments.level)
+        write_csv(pd.concat(curves, names=["id"]), draft / "curves.csv")
+        _write_json({"model": arguments.model, "series": summaries, "errors": errors}, draft / "summary.json")
+
+    latest = {series: table.iloc[-1].filter(regex="(?<!_lower)(?<!_upper)$") for series, table in curves.items()}
+    shown = pd.DataFrame(latest).T.rename_axis("id").iloc[:_MOST_SERIES_SHOWN, :8]
+    title = f"Latest estimates of {len(shown):,} of the {len(models):,} series fitted ({len(errors):,} left out)"
+    print(Section.from_frame(title, shown).text())
+    print(printable(f"\nWrote curves.csv, summary.json and models/ to {arguments.out}"))
+
+
+def file_names(ids: list[str]) -> dict[str, str]:
+    """A name for each id that any file system takes, and that differs from the others in more than case."""
+    names, taken = {}, {"con", "prn", "aux", "nul", *(f"{port}{k}" for port in ("com", "lpt") for k in range(10))}
+    for position, series in enumerate(ids, 1):
+        name = re.sub(r"[^A-Za-z0-9_-]+", "_", series).strip("_-")[:60] or "series"
+        while name.lower() in taken:
+            name += f"-{position}"
+        taken.add(name.lower())
+        names[series] = name
+    return names
+
+
+def _summary(model: Any, summary: Any) -> dict[str, Any]:
+    return summary.to_dict() | {"model": command_name(type(model))}
+
+
+def _curves(model: Any, level: float) -> pd.DataFrame:
+    table = model.curves(level=level)
+    table.columns = [name if kind == "estimate" else f"{name}_{kind}" for name, kind in table.columns]
+    return table
+
+
+def _write_json(content: dict[str, Any], path: Path) -> None:
+    path.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n", encoding="utf-8")

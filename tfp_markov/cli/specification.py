@@ -1,0 +1,101 @@
+"""Builds the models that the flags describe."""
+
+from argparse import Namespace
+from typing import Any
+
+import tfp_markov as tm
+from tfp_markov import choice
+
+from .messages import UsageError, in_flags
+
+
+def named_model(arguments: Namespace, data: tm.Trajectory) -> Any:
+    model = _plain(choice.MODELS[arguments.model], {}, arguments, data)
+    _require_known(arguments, [model])
+    return _with_curves(model, arguments, data)
+
+
+def candidates(arguments: Namespace, data: tm.Trajectory) -> list[Any]:
+    """The models that suit the data and that take the flags. A parameter's flag acts on those that have it."""
+    models = []
+    for model in choice.candidates(data):
+        if arguments.noise in (None, model.options.get("noise")):
+            try:
+                models.append(_plain(type(model), _settings(model), arguments, data))
+            except UsageError:
+                continue
+    if not models:
+        raise UsageError("No model that suits these data takes these flags. Name one with --model.")
+    _require_known(arguments, models)
+    return [_with_curves(model, arguments, data) for model in models]
+
+
+def _settings(model: Any) -> dict[str, Any]:
+    return dict(zip(model.parameters, model.recipe.positional)) | model.recipe.named
+
+
+def _build(family: type, settings: dict[str, Any]) -> Any:
+    try:
+        return family(**settings)
+    except (tm.InputError, TypeError) as error:
+        raise UsageError(in_flags(str(error))) from None
+
+
+def _plain(family: type, own: dict[str, Any], arguments: Namespace, data: tm.Trajectory) -> Any:
+    """A model with the flags' options and the data's columns, which decide what parameters it has."""
+    noise = tm.Constant() if arguments.observation_noise is True else arguments.observation_noise
+    options = {"noise": arguments.noise, "density": arguments.density, "observation_noise": noise}
+    given = {name: value for name, value in options.items() if value is not None}
+    model = _build(family, own | given | dict(arguments.option))
+    model.bind(data.columns)
+    return model
+
+
+def _roles(arguments: Namespace) -> dict[str, str]:
+    """The flag that settles each named parameter's kind of curve."""
+    flags = {
+        "--constant": arguments.constant or [],
+        "--linear": arguments.linear,
+        "--fix": [name for name, _ in arguments.fix],
+        "--vary": arguments.vary,
+        "--period": [period.partition("=")[0] for period in arguments.period if "=" in period],
+    }
+    roles: dict[str, str] = {}
+    for flag, names in flags.items():
+        for name in names:
+            if (other := roles.setdefault(name, flag)) != flag and other != "--vary":
+                raise UsageError(f"{other} and {flag} both name {name}. Drop one.")
+    if both := [name for name in arguments.random_effect if roles.get(name) == "--fix"]:
+        raise UsageError(f"--fix and --random-effect both name {both[0]}. Drop one.")
+    return roles
+
+
+def _require_known(arguments: Namespace, models: list[Any]) -> None:
+    known = list(dict.fromkeys(name for model in models for name in model.parameters))
+    for name, flag in (_roles(arguments) | dict.fromkeys(arguments.random_effect, "--random-effect")).items():
+        if name not in known:
+            raise UsageError(f"{flag} names {name!r}, but the parameters are {', '.join(known)}.")
+    if arguments.random_effect and not arguments.id:
+        raise UsageError("--random-effect needs --id, the column that tells the series apart.")
+
+
+def _with_curves(model: Any, arguments: Namespace, data: tm.Trajectory) -> Any:
+    roles, curves = _roles(arguments), {}
+    for name, default in model.parameter_curves.items():
+        pooling = {"random_effect": name in arguments.random_effect}
+        varies = isinstance(default, tm.Varying) and arguments.constant != []
+        role = roles.get(name, "--vary" if varies else None)
+        if role == "--fix":
+            curves[name] = dict(arguments.fix)[name]
+        elif role in ("--vary", "--period"):
+            parts = [period.rpartition("=") for period in arguments.period]
+            periods = [data.axis.length(length) for owner, _, length in parts if owner in ("", name)]
+            if periods or data.covariate_names or pooling["random_effect"] or not varies:
+                curves[name] = tm.Varying(period=periods or None, inputs=data.covariate_names, **pooling)
+        elif role == "--linear":
+            curves[name] = tm.Linear(**pooling)
+        elif role or isinstance(default, tm.Varying) or pooling["random_effect"]:
+            curves[name] = tm.Constant(**pooling)
+    if (arguments.period or arguments.covariates) and not any(isinstance(c, tm.Varying) for c in curves.values()):
+        raise UsageError("--period and --covariates act on varying parameters, and none varies. Name one with --vary.")
+    return _build(type(model), _settings(model) | curves)

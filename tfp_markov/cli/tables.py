@@ -1,0 +1,69 @@
+"""Tables in and out: the user's file as a trajectory, and results as CSV."""
+
+import re
+import sys
+from argparse import Namespace
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from tqdm.auto import tqdm
+
+from tfp_markov import InputError, Trajectory, read_csv
+from tfp_markov.analysis.display import printable
+
+from .messages import UsageError
+
+_READING = "time values id covariates unit clock dayfirst date_format timezone decimal missing separator encoding sheet"
+_ROWS_AT_ONCE = 50_000
+# Where a spreadsheet would start a formula. Some also split cells at semicolons and line ends.
+_FORMULA = re.compile(r"(?:^|(?<=[;\n]))(?=[\s\"]*[=+\-@])")
+
+
+def read(path: Path, arguments: Namespace, **defaults: Any) -> Trajectory:
+    given = {name: value for name in _READING.split() if (value := vars(arguments).get(name)) not in (None, [])}
+    data = read_csv(path, **(defaults | given))
+    if arguments.since is None and arguments.before is None:
+        return data
+    kept = (data.t >= _time(data, arguments.since, -np.inf)) & (data.t < _time(data, arguments.before, np.inf))
+    if not kept.any():
+        raise InputError(
+            f"--since and --before leave no rows. The file runs from {data.index.min()} to {data.index.max()}."
+        )
+    part = data[kept]
+    part.dropped = data.dropped
+    return part
+
+
+def _time(data: Trajectory, text: str | None, default: float) -> float:
+    if text is None:
+        return default
+    try:
+        return data.axis.numbers(pd.to_datetime([text], format="ISO8601"))[0] if data.axis.dated else float(text)
+    except ValueError:
+        example = "a date such as 2020-01-31" if data.axis.dated else "a number"
+        raise UsageError(f"--since and --before take {example} for this file, but got {text!r}.") from None
+
+
+def as_text(cell: str) -> str:
+    """The user's text, marked with an apostrophe wherever a spreadsheet would run it."""
+    return cell if re.fullmatch(r"-\d+(\.\d+)?", cell) else _FORMULA.sub("'", printable(cell))
+
+
+def write_csv(table: pd.DataFrame, path: Path | None) -> None:
+    """Writes a table whose index ends in its times, to a file or else to standard output."""
+    keys = {}
+    for level, name in enumerate([*table.index.names[:-1], "time"]):
+        codes, values = table.index.get_level_values(level).factorize()
+        if isinstance(values, pd.DatetimeIndex):
+            values = values.astype(str).str.replace(" ", "T")
+        elif pd.api.types.is_string_dtype(values):
+            values = values.map(as_text)
+        keys[name] = values.take(codes)
+    table = table.rename(columns=as_text).set_axis(pd.MultiIndex.from_arrays(list(keys.values()), names=list(keys)))
+    starts = range(0, len(table), _ROWS_AT_ONCE)
+    with open(path, "w", encoding="utf-8", newline="") if path else nullcontext(sys.stdout) as file:
+        for start in tqdm(starts, "Writing", disable=None if path else True, delay=1, leave=False):
+            table.iloc[start : start + _ROWS_AT_ONCE].to_csv(file, header=start == 0, lineterminator="\n")

@@ -1,0 +1,97 @@
+"""One self-contained web page about a fit."""
+
+import base64
+import os
+from collections.abc import Callable
+from importlib.metadata import version
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import numpy as np
+import pandas as pd
+
+from .analysis.display import Section
+from .analysis.effects import require_fit
+from .files import replacing
+from .plotting.forecast import FAN, fan_chart
+
+_FORECAST_STEPS, _FORECAST_PATHS = 20, 4000
+_MOST_SERIES = 6
+
+
+class Report:
+    """The parts of the page. Checks and a forecast are extras: if one fails, `left_out` says why and the rest stands.
+
+    `reword` may turn the Python terms of the advice into others.
+    """
+
+    def __init__(
+        self, model: Any, comparison: Any = None, level: float = 0.95, reword: Callable[[str], str] = str
+    ) -> None:
+        require_fit(model, "report")
+        self.model, self.comparison, self.level, self.reword = model, comparison, level, reword
+        self.summary = model.summary(level)
+        self.picture = model.plot(level=level).png()
+        self.diagnosis: Any = None
+        self.advice: list[str] = []
+        self.extras: dict[str, tuple[bytes, Section]] = {}
+        self.left_out: dict[str, str] = {}
+        for name, make in (("checks", self._checks), ("forecast", self._forecast)):
+            try:
+                self.extras[name] = make()
+            except Exception as error:
+                self.left_out[name] = reword(str(error))
+
+    def _checks(self) -> tuple[bytes, Section]:
+        self.diagnosis = self.model.diagnose()
+        self.advice = [self.reword(sentence) for sentence in self.diagnosis.advice]
+        picture = self.model.plot_diagnostics(diagnosis=self.diagnosis).png()
+        return picture, Section.from_frame("", self.diagnosis.table, self.advice)
+
+    def _forecast(self) -> tuple[bytes, Section]:
+        model, data = self.model, self.model.data
+        if data.series is not None:
+            data = data[data.series < data.series[0] + _MOST_SERIES]
+        steps = int(np.clip(len(data) // len(data.ids or [None]) // 5, 1, _FORECAST_STEPS))
+        table = model.forecast(steps, data, self.level, quantiles=FAN, paths=_FORECAST_PATHS)
+        picture, notes = fan_chart(model, table, None, self.level, data).png(), table.attrs.get("note")
+        risk = (
+            f"The value at risk is the fall from the last value that is exceeded with probability {1 - self.level:.3g}."
+            " The expected shortfall is the mean fall when it is."
+        )
+        return picture, Section.from_frame("", _excerpt(table), [risk, *([self.reword(notes)] if notes else [])])
+
+    def html(self) -> str:
+        environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+        environment.filters["embedded"] = lambda png: "data:image/png;base64," + base64.b64encode(png).decode()
+        template = environment.from_string(files(__package__).joinpath("report.html").read_text(encoding="utf-8"))
+        overview, *sections = self.summary.sections()
+        return template.render(
+            report=self,
+            title=overview.title,
+            overview=Section(rows=overview.rows),
+            sections=sections,
+            version=version("tfp-markov"),
+        )
+
+
+def _excerpt(table: pd.DataFrame) -> pd.DataFrame:
+    """A few steps of a forecast; of several series or columns, the last step of each."""
+    if table.index.nlevels > 1:
+        table = table.groupby(level=0, sort=False).tail(1)
+    else:
+        table = table.iloc[[-1] if table.columns.nlevels > 1 else np.unique(np.minimum([0, 4, 9, 19], len(table) - 1))]
+    if table.columns.nlevels > 1:
+        table = table.stack(level=1)
+    keys = [table.index.get_level_values(level) for level in range(table.index.nlevels)]
+    texts = [key.map("{:.10g}".format) if key.dtype.kind == "f" else key.astype(str) for key in keys]
+    return table.drop(columns=[f"q{q:g}" for q in FAN]).set_axis([", ".join(key) for key in zip(*texts)]).head(40)
+
+
+def report(model: Any, path: str | os.PathLike, comparison: Any = None, level: float = 0.95) -> Path:
+    """Writes a page with the data, curves, findings, checks and forecast of a fit, and the `comparison` it won."""
+    with replacing(path) as draft:
+        draft.write_text(Report(model, comparison, level).html(), encoding="utf-8")
+    return Path(path)
