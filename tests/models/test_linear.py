@@ -159,6 +159,14 @@ def test_observation_noise_does_not_look_like_volatility(noise):
     np.testing.assert_allclose(estimates(model)["observation_noise"], 0.2, atol=0.015)
 
 
+def test_absent_observation_noise_gets_a_band_near_zero():
+    model = tm.BrownianMotion(observation_noise=tm.Constant())
+    for x in np.random.default_rng(0).normal(size=(3, 2000)).cumsum(axis=1):
+        model.fit(np.arange(2000), x)
+        assert model.curves()["observation_noise", "upper"].max() < 0.6
+        np.testing.assert_allclose(estimates(model)["sigma"], 1, atol=0.1)
+
+
 def test_fit_with_gaps_maximises_the_dense_likelihood():
     t = np.arange(60.0)
     x = build("brownian", 2, False)[0].simulate(t, [0, 0], seed=0)[0]

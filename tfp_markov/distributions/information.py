@@ -128,8 +128,10 @@ def _(distribution: Elliptical) -> list[Coordinate]:
     spread = Coordinate(log_pivots, 2 * weight)
     if distribution.outcome is not None:
         # Finite differences see through stop_gradient. They get each coordinate's mean given those before it.
-        surprise = pivots * whiten(factor, distribution.masked(distribution.outcome - distribution.loc))
-        return _columns(Coordinate(surprise, weight / tf.square(pivots)), spread, most=np.inf) + shared
+        standard = whiten(factor, distribution.masked(distribution.outcome - distribution.loc))
+        if shared:
+            weight *= ((df + count) / (df + tf.reduce_sum(tf.square(standard), -1)))[..., None]
+        return _columns(Coordinate(pivots * standard, weight / tf.square(pivots)), spread, most=np.inf) + shared
     inverse = tf.stop_gradient(solve_lower(factor, np.eye(size)))
     rows, columns = np.tril_indices(size, -1)
     below = tf.gather(tf.reshape(tf.matmul(inverse, factor), [-1, size * size]), rows * size + columns, axis=-1)

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from .. import transitions
 from ..curves import Constant, as_curve
+from ..data import Trajectory
 from ..data.steps import Steps
 from ..distributions import kalman
 from ..distributions.kalman import LinearStep
@@ -56,6 +57,16 @@ class LinearSDE(SDE):
     def bind(self, columns: list[str]) -> None:
         self._use_correlation(len(columns) > 1)
         super().bind(columns)
+
+    def adopt(self, data: Trajectory | None) -> None:
+        super().adopt(data)
+        if data is not None and self.has_observation_noise:
+            # Where there is no noise, its logarithm has no best value and its band no end. A weak prior gives both.
+            changes = np.abs(np.diff(data.x.reshape(len(data), -1), axis=0))
+            if self.logarithmic:
+                changes /= np.maximum(np.abs(data.x[1:].reshape(changes.shape)), 1e-300)
+            if sizes := [np.log(np.median(column[column > 0])) for column in changes.T if (column > 0).any()]:
+                self.parameters["observation_noise"].prior = (np.mean(sizes) - 2, 1.2 + np.std(sizes))
 
     @property
     def is_hidden(self) -> bool:

@@ -10,7 +10,9 @@ from scipy import stats
 from .. import transitions
 from ..curves import Fixed, Known, tables
 from ..data import Trajectory
+from ..data.datasets import as_data
 from ..data.steps import Steps
+from ..fitting.objective import check_settings
 from ..parameters import Array, Correlation, Positive, Real, Values
 from .sde import NoisyModel
 
@@ -37,16 +39,13 @@ class Regression(NoisyModel):
         return {"mean": np.nanmean(steps.y, axis=0)} | spread
 
     def __call__(self, inputs: Any, x: Any = None, **kwargs: Any) -> Any:
-        """The distribution at each of the times `inputs`, in the order given, or at each row of data."""
-        if x is not None or self._are_times(inputs):
-            return self.distribution(self._steps_at(inputs))
-        return super().__call__(inputs, **kwargs)
+        """The distribution at each of the times `inputs`, or at each row of data, in the order given."""
+        return self.distribution(self._steps_as_given(inputs, x))
 
-    def predict(self, x: Any, y: Any = None, **kwargs: Any) -> Array:
-        """The mean at each of the times `x`, in the order given, or at each row of data."""
-        if y is not None or self._are_times(x):
-            return self.over_chunks(self._steps_at(x), lambda distribution, _: transitions.centre(distribution))
-        return super().predict(x, **kwargs)
+    def predict(self, x: Any, y: Any = None, **settings: Any) -> Array:
+        """The mean at each of the times `x`, or at each row of data, in the order given."""
+        check_settings("predict", settings)
+        return self.over_chunks(self._steps_as_given(x, y), lambda distribution, _: transitions.centre(distribution))
 
     def predict_interval(self, t: Any = None, level: float = 0.95) -> pd.DataFrame:
         """`mean`, and the `lower` and `upper` limit for a new observation, at times `t` or else the fitted ones.
@@ -70,11 +69,20 @@ class Regression(NoisyModel):
         table = pd.concat({name: pd.DataFrame(part, index, self.columns) for name, part in parts.items()}, axis=1)
         return table if len(self.columns) > 1 else table.droplevel(1, axis=1)
 
+    def _steps_as_given(self, given: Any, values: Any) -> Steps:
+        if isinstance(given, Steps):
+            return given
+        if values is None and self._are_times(given):
+            return self._steps_at(given)
+        data = as_data(given, values)
+        steps = self.steps(data)
+        return steps if data is given else steps.take(np.argsort(data._rows))
+
     def _are_times(self, given: Any) -> bool:
         """Whether `given` holds times alone. A Series does unless it has the name, or an index, of data."""
         if not isinstance(given, pd.Series):
             pair = isinstance(given, tuple) and len(given) == 2 and np.ndim(given[0]) > 0
-            return not (pair or isinstance(given, Trajectory | Steps | pd.DataFrame | tf.data.Dataset))
+            return not (pair or isinstance(given, Trajectory | pd.DataFrame | tf.data.Dataset))
         if given.dtype.kind not in "iuf" or self.data is not None and given.name == self.data.time_name:
             return True
         timed_by_row = self.data is not None and isinstance(self.data.index, pd.RangeIndex)

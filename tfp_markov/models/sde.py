@@ -1,6 +1,6 @@
 """Stochastic differential equations: a drift and a diffusion, and a density for a step."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from ..distributions import kalman
 from ..distributions.multivariate import root
 from ..distributions.noise import multivariate, univariate
 from ..errors import InputError
-from ..parameters import Array, Constraint, DegreesOfFreedom, Tensor, Values
+from ..parameters import Constraint, DegreesOfFreedom, Tensor, Values
 from .base import MarkovModel
 from .schemes import HIGHER_ORDER
 
@@ -114,10 +114,12 @@ class SDE(NoisyModel):
             raise InputError(f"density={self.density!r} needs one column of values. Use density='euler' for several.")
         super().bind(columns)
 
-    def log_probs(self, steps: Steps) -> Array:
-        result = super().log_probs(steps)
-        if len(bad := np.flatnonzero(np.isnan(result))) and (reason := self._singular(steps.take(bad[:1]))):
-            raise InputError(reason)
+    def distribution(self, steps: Steps, shifts: Mapping[str, Tensor] | None = None, pieces: int | None = None) -> Any:
+        result = super().distribution(steps, shifts, pieces)
+        if self.density == "euler" and hasattr(result, "scale_tril") and tf.executing_eagerly():
+            bad = np.flatnonzero(~np.all(tf.linalg.diag_part(result.scale_tril) > 0, axis=-1))
+            if len(bad) and (reason := self._singular(steps.map(np.asarray).take(bad[:1]))):
+                raise InputError(reason)
         return result
 
     def explain_impossible(self, step: Steps) -> str:
