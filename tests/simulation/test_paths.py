@@ -153,3 +153,29 @@ def test_a_users_attribute_is_read_anew():
     model = Drifting(0.0)
     for model.speed in (1.0, 2.0):
         assert model.simulate([0, 1], 0.0, noise=np.zeros((1, 1)))[0, 1] == model.speed
+
+
+@pytest.mark.parametrize("sigma", [0.05, 1.5, 3.0], ids=["far from zero", "reaching zero", "piling up at zero"])
+def test_square_root_steps_compose_to_the_noncentral_chi_square(sigma):
+    x = tm.CoxIngersollRoss(2.0, 0.5, sigma).simulate(np.linspace(0, 0.5, 8), 1.0, 20_000, seed=0)[:, -1]
+    unit = sigma**2 * (1 - np.exp(-1)) / 8
+    assert stats.kstest(x / unit, "ncx2", (4 / sigma**2, np.exp(-1) / unit)).pvalue > 0.001
+
+
+@pytest.mark.parametrize("sigma", [1.0, 3.0])
+def test_one_square_root_path_has_the_stationary_law(sigma):
+    x = tm.CoxIngersollRoss(2.0, 0.5, sigma).simulate(np.arange(40_000) / 4, 1.0, seed=0)[0]
+    assert stats.kstest(x[10::10], "gamma", (2 / sigma**2, 0, sigma**2 / 4)).pvalue > 0.001
+
+
+def test_observation_noise_does_not_accumulate():
+    x = tm.BrownianMotion(0.0, 1.0, observation_noise=2.0).simulate(np.arange(6), 0.0, 20_000, seed=0)[:, 1:]
+    times = np.arange(1, 6)
+    np.testing.assert_allclose(np.cov(x.T), np.minimum.outer(times, times) + 4 * np.eye(5), atol=0.3)
+
+
+@pytest.mark.parametrize("density", ["exact", "euler"])
+def test_correlated_prices(density):
+    model = tm.BlackScholes(0.0, [0.1, 0.2], correlation=-0.5, density=density)
+    x = model.simulate([0, 1], [1.0, 5.0], 20_000, seed=0, substeps=20)[:, -1]
+    np.testing.assert_allclose(np.cov(np.log(x).T), [[0.01, -0.01], [-0.01, 0.04]], rtol=0.06)

@@ -1,4 +1,4 @@
 """Paths of any model: `simulate` checks a user's request, and `run` draws the paths."""
 
 from .paths import run
-from .request import simulate, steps_between, time_axis
+from .request import check_count, covariates_of, simulate, steps_between, time_axis

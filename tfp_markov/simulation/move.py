@@ -28,7 +28,10 @@ def observed(model: Any, states: Array) -> Array:
 
 
 def move(model: Any, step: Steps, source: Source, pieces: Count, normals: Normals, seed: Tensor) -> Tensor:
-    """The next states. They are a function of `normals` wherever the noise is Normal, which couples models."""
+    """The next states. They are a function of `normals` wherever the noise is Normal, which couples models.
+
+    Without a `seed` nothing else is drawn: the call only shows what the step reads.
+    """
     if is_hidden(model):
         step, p = transitions.arguments(model, step._replace(x=step.x[:, : -len(model.columns)]), source, pieces)
         hidden, observation = model.move(step, p, normals)
@@ -55,6 +58,8 @@ def _draw(distribution: Any, step: Steps, model: Any, normals: Normals, seed: Te
         return shock if distribution.loc is None else distribution.loc + shock
     if isinstance(distribution, tfd.MultivariateNormalLinearOperator):
         return distribution.mean() + _mixed(distribution.scale.to_dense(), normals)
+    if seed is None:
+        return step.x
     if not distribution.batch_shape.rank:
         return tf.cast(distribution.sample(tf.shape(step.t), seed=seed), tf.float64)
     return tf.cast(distribution.sample(seed=seed), tf.float64)
@@ -66,6 +71,8 @@ def _mixed(matrix: Tensor, normals: Normals) -> Tensor:
 
 def _stretch(df: Tensor, seed: Tensor) -> Tensor:
     """The random factor that turns Normal noise into Student's."""
+    if seed is None:
+        return df
     return tf.sqrt(df / 2 / tf.random.stateless_gamma(tf.shape(df), seed, df / 2, dtype=tf.float64))
 
 

@@ -1,4 +1,4 @@
-"""The standard Normal numbers that drive paths."""
+"""The random numbers that drive paths."""
 
 import math
 
@@ -18,6 +18,8 @@ class Noise:
 
     def __init__(self, random: np.random.Generator, given: Array | None = None) -> None:
         self._bits = np.random.SFC64(random.integers(2**63, size=2))
+        # For all that is not Normal.
+        self.random = np.random.Generator(np.random.SFC64(random.integers(2**63, size=2)))
         self._given = None if given is None else given.reshape(*given.shape[:2], -1).swapaxes(0, 1)
         self._left = np.zeros(0, np.float32)
 
@@ -38,6 +40,13 @@ class Noise:
             self._box_muller(*pairs)
         self._left = numbers[count:]
         return numbers[:count].reshape(steps, paths, width)
+
+    def gamma(self, shape: Array, size: tuple[int, int]) -> Array:
+        return self.random.standard_gamma(shape if np.ptp(shape) else shape.flat[0], size)
+
+    def seeds(self, *size: int) -> Array:
+        """Seeds for TensorFlow's stateless samplers."""
+        return self.random.integers(2**31, size=(*size, 2), dtype=np.int32)
 
     def _box_muller(self, first: Array, second: Array) -> None:
         # Drawing noise is most of the cost of a path, and this is four times as fast as Generator.standard_normal.

@@ -11,9 +11,9 @@ from .. import transitions
 from ..data.steps import Steps
 from ..errors import InputError
 from ..parameters import Array
-from . import affine
 from .move import is_hidden, move, observed
 from .noise import Noise
+from .recursions import Recursion
 from .stepper import Reading, Stepper, stepper_for
 
 # So many parameter values are read at once, and so many states are drawn at once.
@@ -60,9 +60,9 @@ def fill(
     if is_hidden(model):
         start = np.pad(start, [(0, 0), (0, len(model.columns))])
     if model.order:
-        blocks = _chain(model, steps, np.array(start, float), random, shifts or {}, source, every)
+        blocks = _chain(model, steps, np.array(start, float), shifts or {}, source, every)
     else:
-        blocks = _independent(model, steps, len(start), random, shifts or {}, source)
+        blocks = _independent(model, steps, len(start), shifts or {}, source)
     done, before = 0, observed(model, start[None])[0]
     title = f"Simulating {type(model).__name__}"
     with tqdm(desc=title, total=steps.size, unit="step", disable=None, delay=1, leave=False) as bar:
@@ -79,13 +79,7 @@ def _slices(count: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
-def _seeds(random: np.random.Generator, *shape: int) -> Array:
-    return random.integers(2**31, size=(*shape, 2), dtype=np.int32)
-
-
-def _independent(
-    model: Any, steps: Steps, paths: int, random: np.random.Generator, shifts: dict[str, Array], noise: Noise
-) -> Iterator[Array]:
+def _independent(model: Any, steps: Steps, paths: int, shifts: dict[str, Array], noise: Noise) -> Iterator[Array]:
     """Observations that do not depend on earlier ones: every time and path is one row of a batch."""
     for rows in _slices(steps.size, max(_BLOCK // paths // len(model.columns) ** 2, 1)):
         count = rows.stop - rows.start
@@ -96,18 +90,12 @@ def _independent(
             return tf.constant(noise.take(count, paths, width).reshape(-1, width), tf.float64)
 
         source = transitions.from_curves(model.parameter_curves, step, moved)
-        block = move(model, step, source, 1, normals, _seeds(random)).numpy()
+        block = move(model, step, source, 1, normals, noise.seeds()).numpy()
         yield block.reshape(count, paths, *block.shape[1:])
 
 
 def _chain(
-    model: Any,
-    steps: Steps,
-    state: Array,
-    random: np.random.Generator,
-    shifts: dict[str, Array],
-    noise: Noise,
-    every: int,
+    model: Any, steps: Steps, state: Array, shifts: dict[str, Array], noise: Noise, every: int
 ) -> Iterator[Array]:
     paths = len(state)
     pieces = _pieces(model, steps, state)
@@ -121,10 +109,10 @@ def _chain(
         moved = {name: shift[:, np.arange(rows.start, rows.stop) // every] for name, shift in shifts.items()}
         reading = Reading(model, part, state, pieces, moved)
         stepper = stepper or stepper_for(model, part, state, pieces, reading)
-        if stepper.is_affine:
-            blocks = _affine(stepper, part, reading.values, state, random, noise)
+        if recursion := stepper.recursion:
+            blocks = _recurred(recursion, stepper.coefficients(part, reading.values, recursion.at), state, noise)
         else:
-            blocks = _looped(stepper, part, reading.values, state, random, noise, size, steps.size >= _COMPILE)
+            blocks = _looped(stepper, part, reading.values, state, noise, size, steps.size >= _COMPILE)
         for block in blocks:
             state = block[-1]
             yield observed(model, block)
@@ -143,19 +131,11 @@ def _pieces(model: Any, steps: Steps, state: Array) -> int:
     return counts[-1]
 
 
-def _affine(
-    stepper: Stepper, steps: Steps, values: list[Array], state: Array, random: np.random.Generator, noise: Noise
-) -> Iterator[Array]:
-    parts = stepper.coefficients(steps, values)
-    state = np.log(state) if stepper.logarithm else state
-    for rows in _slices(steps.size, max(_BLOCK // 2 // len(state), 1)):
-        block = np.empty((rows.stop - rows.start, len(state)))
+def _recurred(recursion: Recursion, coefficients: dict[str, Array], state: Array, noise: Noise) -> Iterator[Array]:
+    for rows in _slices(max(map(len, coefficients.values())), max(_BLOCK // 2 // len(state), 1)):
         with np.errstate(all="ignore"):
-            coefficients = {name: part[rows] for name, part in parts.items()}
-            affine.fill(block, state, coefficients, noise.take(*block.shape, 1)[..., 0], random)
-            state = block[-1].copy()
-            if stepper.logarithm:
-                np.exp(block, out=block)
+            block = recursion.run(state, noise, **{name: part[rows] for name, part in coefficients.items()})
+        state = block[-1]
         yield block
 
 
@@ -164,7 +144,6 @@ def _looped(
     steps: Steps,
     values: list[Array],
     state: Array,
-    random: np.random.Generator,
     noise: Noise,
     size: int,
     compiled: bool,
@@ -176,7 +155,7 @@ def _looped(
         normals = noise.take(count, len(state), stepper.width)
         normals = normals if len(padded) == count else normals[padded]
         own = rows.start + padded
-        inputs = steps.take(own), [value[own] for value in values], state, normals, _seeds(random, len(own))
+        inputs = steps.take(own), [value[own] for value in values], state, normals, noise.seeds(len(own))
         block = stepper.loop(*inputs, compiled)[:count]
         state = block[-1]
         yield block

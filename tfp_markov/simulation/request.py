@@ -40,9 +40,8 @@ def simulate(
         covariates: One row for each time. By default they are held at their means.
         parameter_uncertainty: Whether each path follows its own draw of the curves from their posterior.
     """
-    for name, count in (("paths", paths), ("substeps", substeps)):
-        if not isinstance(count, int | np.integer) or count < 1:
-            raise InputError(f"{name} must be a whole number of at least 1, but it is {count!r}.")
+    check_count("paths", paths)
+    check_count("substeps", substeps)
     if seed is not None and (not isinstance(seed, int | np.integer) or seed < 0):
         raise InputError(f"seed must be None or a whole number of at least 0, but it is {seed!r}.")
     if substeps > 1 and not hasattr(model, "drift"):
@@ -71,7 +70,7 @@ def simulate(
 
     steps = steps_between(axis, index) if model.order else Steps(times, np.zeros(len(times)))
     if covariates is not None:
-        steps = steps._replace(covariates=_covariates(model, covariates, len(times))[: steps.size])
+        steps = steps._replace(covariates=covariates_of(model, covariates, len(times))[: steps.size])
     if noise is not None:
         noise = _numbers(noise, "noise")
         if noise.ndim > 3 or noise.shape[:2] != (paths, steps.size * substeps):
@@ -90,6 +89,11 @@ def simulate(
         shifts = tables.draw_shifts(model, steps.t, paths, random.spawn(1)[0]) if parameter_uncertainty else None
         fill(out[-steps.size :], model, _cut(steps, substeps), start, random, shifts, noise, substeps)
     return out.swapaxes(0, 1)
+
+
+def check_count(name: str, count: Any) -> None:
+    if not isinstance(count, int | np.integer) or count < 1:
+        raise InputError(f"{name} must be a whole number of at least 1, but it is {count!r}.")
 
 
 def time_axis(model: Any, t: Any) -> TimeAxis:
@@ -182,7 +186,7 @@ def _start(model: Any, x0: Array | None, paths: int) -> Array:
     return start[:, ::-1] if model.order > 1 else start
 
 
-def _covariates(model: Any, given: Any, count: int) -> Array:
+def covariates_of(model: Any, given: Any, count: int) -> Array:
     """The user's covariates in the model's order. Unnamed ones are taken to be in it."""
     values, names = as_columns(given, "covariates", count, lambda row: f"in row {row}")
     wanted = list(model.covariate_names)

@@ -7,13 +7,12 @@ import tensorflow as tf
 
 from .. import transitions
 from ..data.steps import Steps
-from ..distributions.information import unwrap
 from ..errors import InputError
 from ..fitting.kernel import _shares_traces as shares_traces
 from ..fitting.kernel import signature
 from ..parameters import Array, Count, Source, Tensor
-from . import affine
 from .move import move
+from .recursions import Recursion, degrees_in, recognise
 
 
 class Reading:
@@ -43,7 +42,7 @@ class Reading:
 
         states = tf.constant(np.broadcast_to(state[:1], (steps.size, *state.shape[1:])))
         step = _with_state(steps.map(tf.constant), states, model.order)
-        move(model, step, source, pieces, normals, tf.zeros(2, tf.int32))
+        move(model, step, source, pieces, normals, None)
 
 
 def _with_state(step: Steps, state: Tensor, order: int) -> Steps:
@@ -55,7 +54,7 @@ def _replay(values: list[Tensor], state: Tensor) -> Source:
     waiting, rows = iter(values), tf.shape(state)[0]
 
     def source(name: str, fraction: Tensor) -> Tensor:
-        if tf.is_tensor(fraction) and fraction.ref() in affine.degrees_in(state, logarithm=False):
+        if tf.is_tensor(fraction) and fraction.ref() in degrees_in(state):
             raise InputError(f"The model reads {name} at times that depend on the state. Use step.t and step.dt only.")
         value = next(waiting)
         return tf.broadcast_to(value, [*value.shape[:-2], rows, value.shape[-1]])
@@ -72,15 +71,11 @@ class Stepper:
         self._values = [tf.TensorSpec([None, *v.shape[1:-2], None, v.shape[-1]], tf.float64) for v in reading.values]
         self._state = _any_length(state)
         self._loops: dict[bool, Any] = {}
-        self.logarithm = False
+        self.recursion: Recursion | None = None
         self._coefficients = self._trace_coefficients() if state.ndim == 1 else None
 
-    @property
-    def is_affine(self) -> bool:
-        return self._coefficients is not None
-
-    def coefficients(self, steps: Steps, values: list[Array]) -> dict[str, Array]:
-        """The coefficients of an affine step, each (steps, 1) or, where the values differ by path, (steps, paths)."""
+    def coefficients(self, steps: Steps, values: list[Array], at: float) -> dict[str, Array]:
+        """The coefficients of the recursion, each (steps, 1) or, where the values differ by path, (steps, paths)."""
         paths = max((value.shape[-2] for value in values), default=1)
         rows = [
             np.moveaxis(np.broadcast_to(v, (*v.shape[:-2], paths, v.shape[-1])), 0, -3).reshape(
@@ -88,7 +83,7 @@ class Stepper:
             )
             for v in values
         ]
-        x = np.full(steps.size * paths, float(self.logarithm))
+        x = np.full(steps.size * paths, at)
         parts = self._coefficients(*_tensors(steps.map(lambda field: field.repeat(paths, 0)), rows, x))
         return {name: part.numpy().reshape(steps.size, paths) for name, part in parts.items()}
 
@@ -96,13 +91,10 @@ class Stepper:
         def coefficients(steps: Steps, values: list[Tensor], x: Tensor) -> Any:
             source = _replay([value[0] for value in values], x)
             distribution = transitions.transition(self.model, steps._replace(x=x), source, self.pieces)
-            self.logarithm = unwrap(distribution)[0] is not distribution
-            return affine.coefficients(distribution, x)
+            self.recursion, parts = recognise(distribution, x) or (None, {})
+            return {name: tf.broadcast_to(part, tf.shape(x)) for name, part in parts.items()}
 
-        if getattr(self.model, "density", None) == "euler":
-            return None
-        function = self._trace(coefficients, False)
-        return None if function.structured_outputs is None else function
+        return None if getattr(self.model, "density", None) == "euler" else self._trace(coefficients, False)
 
     def loop(self, steps: Steps, values: list[Array], state: Array, noise: Array, seeds: Array, compiled: bool) -> Any:
         """The states (steps, paths, ...) after each step."""
