@@ -47,15 +47,16 @@ class Run(keras.callbacks.Callback):
 
     def refresh(self) -> None:
         """Writes the curves, their bands and the report, unless the weights are as they were last time."""
-        with tf.init_scope():
-            step = int(self.model.optimizer.iterations.numpy()) if self.active else -1
-            if step == self.published:
-                return
-            self.published = step
-            effective, cost = self.laplace.publish()
-            stale = sorted(run for runs in self.trainable.data.stale.values() for run in runs)
-            log_likelihood = float(self.model.log_probs(self.steps).sum())
-            self.model.report = FitReport(self.steps.size, log_likelihood, effective, cost, stale=stale)
+        if not tf.executing_eagerly():
+            return
+        step = int(self.model.optimizer.iterations.numpy()) if self.active else -1
+        if step == self.published:
+            return
+        self.published = step
+        effective, cost = self.laplace.publish()
+        stale = sorted(run for runs in self.trainable.data.stale.values() for run in runs)
+        log_likelihood = float(self.model.log_probs(self.steps).sum())
+        self.model.report = FitReport(self.steps.size, log_likelihood, effective, cost, stale=stale)
 
     def weights_changed(self) -> None:
         self.published = None
