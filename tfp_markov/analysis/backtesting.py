@@ -33,12 +33,12 @@ def backtest(model: Any, data: Any, level: float = 0.95) -> pd.DataFrame:
     targets = np.arange(len(data))[target_rows(data, model.order)]
     later = data.t[targets] > fitted_end(model)
     # A model with memory reads the steps before, so those are dropped only afterwards.
-    scored = later | model.has_memory
-    steps, ends = model.steps(data).take(scored), data.t[targets[scored]]
+    scored = later | tracking.remembers(model, steps := model.steps(data))
+    steps, ends = steps.take(scored), data.t[targets[scored]]
     origins = steps.t if model.order else np.nextafter(steps.t, -np.inf)
     points, weights = tracking.nodes(tracker.tracks)
     random, parts = np.random.default_rng(0), []
-    for rows in tracking.batches(model, steps.size, len(weights)):
+    for rows in tracking.batches(model, steps, len(weights)):
         drifts = tracker.drifts(origins[rows], ends[rows], points)
         parts.append(_score(tracking.Mixture(model, tracker.tracks, steps.take(rows), drifts), weights, level, random))
     table = pd.concat(parts)[later[scored]].set_axis(labels(data, targets[later]))
@@ -80,7 +80,7 @@ def coverage(backtest: pd.DataFrame, tails: Sequence[float] = (0.01, 0.05)) -> p
         pairs = np.bincount((2 * breached[:-1] + breached[1:])[np.diff(series) == 0], minlength=4).reshape(2, 2)
         rate = 2 * (_best_log_likelihood(counts) - counts @ np.log([1 - tail, tail]))
         independence = 2 * (sum(map(_best_log_likelihood, pairs)) - _best_log_likelihood(pairs.sum(axis=0)))
-        rate, independence = max(rate, 0.0), max(independence, 0.0)
+        rate, independence = np.maximum([rate, independence], 0.0)
         rows[tail] = {
             "steps": len(pit),
             "expected": tail * len(pit),

@@ -54,7 +54,7 @@ class _Check(NamedTuple):
 
 
 def diagnose(model: Any, data: Any = None, level: float = 0.95) -> Diagnosis:
-    """Tests the model on `data`, by default the fitted data. Each check fails by chance with probability 1 - `level`."""
+    """Tests the model on `data`, by default its own. A check fails by chance with probability 1 - `level`."""
     check_level(level)
     data = given_or_fitted(model, data)
     steps = model.steps(data)
@@ -100,7 +100,7 @@ def _residuals(model: Any, steps: Steps, discrete: bool) -> Array:
     pieces = transitions.count_pieces(model.parameter_curves.values(), steps) if model.order else 1
     for sign in (0, 1, -1) if shifts else (0,):
         random, parts = np.random.default_rng(1), []
-        for rows in tracking.batches(model, steps.size, pieces):
+        for rows in tracking.batches(model, steps, pieces):
             distribution = model.distribution(steps.take(rows), {n: sign * s[rows] for n, s in shifts.items()}, pieces)
             parts.append(probabilities.locate(distribution, steps.y[rows], discrete, random))
         sets.append(probabilities.normal_scores(probabilities.uniform(np.concatenate(parts, axis=1), random)))
@@ -150,7 +150,7 @@ def _check_distribution(model: Any, scores: Array, discrete: bool) -> _Check:
         )
     else:
         shape = (
-            f"The residuals are skewed: large {'rises' if skew > 0 else 'falls'} are more common than the model expects. "
+            f"The residuals are skewed: the model expects too few large {'rises' if skew > 0 else 'falls'}. "
             "Try another family of models, or a transformation of the values such as the logarithm."
         )
     by_shape = _joined(np.array([skew, tails]), shape)
@@ -161,11 +161,12 @@ def _check_distribution(model: Any, scores: Array, discrete: bool) -> _Check:
     means = filled.mean(axis=0).sum(axis=0) / np.sqrt(pairs.diagonal())
     spreads = np.log(np.maximum(covariance.diagonal(), 1e-300)) * np.sqrt(pairs.diagonal() / 2)
     links = (covariance * np.sqrt(pairs))[np.tril_indices(len(pairs), -1)]
+    width = np.sqrt(covariance.diagonal()[np.abs(spreads).argmax()])
     worst = np.argmax([np.abs(part).max(initial=0) for part in (means, spreads, links)])
     moments = [
         f"The values lie {'above' if means.sum() > 0 else 'below'} their predictions on average. "
         "Let the drift or the mean be learned, or fit these data anew.",
-        f"The residuals are {np.sqrt(covariance.diagonal()[np.abs(spreads).argmax()]):.2g} times as wide as the model says. "
+        f"The residuals are {width:.2g} times as wide as the model says. "
         + ("Try a distribution with a dispersion of its own." if discrete else "Let the size of the noise be learned."),
         "The columns move together in a way that the model misses. Let their correlation be learned.",
     ][worst]

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import tensorflow as tf
+from tqdm.auto import tqdm
 
 from .. import simulation, transitions
 from ..curves import Learned
@@ -17,9 +18,8 @@ from ..data.steps import Steps
 from ..errors import FitWarning, InputError
 from ..limits import require_memory
 from ..parameters import Array
-from ..simulation.request import covariates_of
 from . import filtering, probabilities, tracking
-from .observations import fitted_end, given_or_fitted, with_history
+from .observations import fitted_end, given_or_fitted, names, with_history
 from .tracking import Mixture, Tracker
 
 # The number of posterior draws of the curves, among which the paths are shared.
@@ -58,19 +58,16 @@ def forecast(
     quantiles = [float(quantile) for quantile in np.atleast_1d(quantiles)]
     if not all(0 < quantile < 1 for quantile in quantiles):
         raise InputError(f"quantiles are probabilities between 0 and 1, but they are {quantiles}.")
-    for name, count in {
-        "paths": paths,
-        **({"steps": steps} if isinstance(steps, int | float | np.number) else {}),
-    }.items():
-        if not isinstance(count, int | np.integer) or count < 1:
-            raise InputError(f"{name} must be a whole number of at least 1, but it is {count!r}.")
+    simulation.check_count("paths", paths)
+    if isinstance(steps, int | float | np.number):
+        simulation.check_count("steps", steps)
     data = with_history(model, given_or_fitted(model, data))
     count = steps if isinstance(steps, int | np.integer) else np.size(steps)
     width = len(model.columns) + sum(len(curve.labels) for curve in model.parameter_curves.values())
     require_memory(2 * count * paths * width, f"{paths:,} paths of {count:,} steps", "Ask for fewer steps or paths.")
 
     tracker, random, tables = tracking.track(model, data), np.random.default_rng(seed), {}
-    for code, name in enumerate(data.ids or [""]):
+    for code, name in enumerate(tqdm(data.ids or [""], "Forecasting", disable=None, delay=1, leave=False)):
         if len(past := data if data.series is None else data[data.series == code]):
             future = _Future(model, tracker, past, steps, covariates)
             tables[name] = future.table(level, quantiles, paths, random)
@@ -89,7 +86,9 @@ class _Future:
 
     def __init__(self, model: Any, tracker: Tracker, past: Trajectory, steps: Any, covariates: Any) -> None:
         self.model, self.tracker, self.past, axis = model, tracker, past, past.axis
-        self.index = axis.following(past.index, steps) if isinstance(steps, int | np.integer) else axis.index(steps)
+        self.index = (
+            axis.following(past.index, int(steps)) if isinstance(steps, int | np.integer) else axis.index(steps)
+        )
         self.index = self.index.rename(past.time_name)
         self.origin, self.ends, count = past.t[-1:], axis.numbers(self.index), len(self.index)
         if not count or not (np.diff(self.ends, prepend=self.origin) > 0).all():
@@ -103,14 +102,14 @@ class _Future:
         # Placeholders for the future let the model cut all into steps, with its own codes for series and covariates.
         values, known = values.iloc[rows], known.iloc[rows].reset_index(drop=True)
         if covariates is not None:
-            given = pd.DataFrame(covariates_of(model, covariates, count), columns=model.covariate_names)
+            given = pd.DataFrame(simulation.covariates_of(model, covariates, count), columns=model.covariate_names)
             known.update(given.set_axis(known.index[-count:]))
-        ids = None if past.ids is None else np.full(len(rows), past.ids[past.series[0]])
+        ids = None if past.ids is None else names(past)[rows]
         inputs = known if past.covariate_names else None
         whole = model.steps(Trajectory(past.index.append(self.index), values, ids, inputs, axis.unit, axis.clock))
         whole = whole._replace(observed=None)
         self.steps = whole.take(slice(-count, None))
-        self.first = whole.take(slice(None if model.has_memory else -count, whole.size - count + 1))
+        self.first = whole.take(slice(None if tracking.remembers(model, whole) else -count, whole.size - count + 1))
 
     def table(self, level: float, quantiles: list[float], paths: int, random: np.random.Generator) -> pd.DataFrame:
         wanted = np.array([(1 - level) / 2, (1 + level) / 2, 0.5, 1 - level, *quantiles])
@@ -194,4 +193,4 @@ class _Future:
         )
         weights = np.full(mixture.count, 1 / mixture.count)
         found = probabilities.mixture_quantiles(mixture.distribution, weights, wanted, discrete)
-        return found[:-16], 2 * (shares * roots**3) @ found[-16:]
+        return found[:-16], float(2 * (shares * roots**3) @ found[-16:])

@@ -78,7 +78,7 @@ def locate(distribution: Any, outcomes: Array, discrete: bool, random: np.random
 
 
 def uniform(located: Array, random: np.random.Generator) -> Array:
-    """A point drawn evenly between the two probabilities, so that it is uniform for counts too (Dunn and Smyth, 1996)."""
+    """A random point between the two probabilities, which is uniform for counts too (Dunn and Smyth, 1996)."""
     below, upto = located
     return below + random.random(below.shape) * (upto - below)
 
@@ -139,7 +139,7 @@ def _locate_vectors(distribution: Any, outcomes: Array) -> Array:
 
 def _whiten(errors: Array, covariance: Array) -> Array:
     """Uncorrelated errors (..., steps, columns) of variance 1. A missing one becomes 0 and leaves the others alone."""
-    missing = np.isnan(errors).any(axis=tuple(range(errors.ndim - 2)))
+    missing = np.isnan(errors.reshape(-1, *errors.shape[-2:])[0])
     covariance = np.where(missing[:, :, None] | missing[:, None, :], np.eye(errors.shape[-1]), covariance)
     return np.einsum("nij,...nj->...ni", np.linalg.inv(np.linalg.cholesky(covariance)), np.where(missing, 0.0, errors))
 

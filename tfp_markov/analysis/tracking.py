@@ -6,7 +6,6 @@ are kept. The rest is replaced by its mean level plus a drifting number, which `
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
 from itertools import product
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -32,6 +31,8 @@ WINDOW = 1 << 14
 # So many steps are evaluated at once.
 _ROWS = 1 << 17
 _MOST_NODES = 128
+# Where a model with memory is taken in parts, each starts so many steps early.
+_WARM_UP = 128
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +70,7 @@ def tracks_of(model: Any) -> list[Track]:
         if np.ptp(estimate.values) > 0 and (estimate.p_constant or 0.0) < 0.05
     ]
     if drifting and drifting[0][2] not in _tuned:
-        tracker = Tracker(model, model.data, [])
+        tracker = Tracker(model, []).read(model.data)
         tracker.tracks = sorted((_track(model, tracker.steps, *part) for part in drifting), key=lambda t: not t.linear)
         tracker.follow()
         _tuned[drifting[0][2]] = tracker.tracks
@@ -99,7 +100,7 @@ def nodes(tracks: list[Track]) -> tuple[Array, Array]:
     # A mean may be less certain than the noise around it, and then takes more points.
     rules = [np.polynomial.hermite_e.hermegauss(24 if track.linear else 5) for track in tracks]
     if np.prod([len(points) for points, _ in rules], dtype=float) <= _MOST_NODES:
-        weights = reduce(np.kron, [weights for _, weights in rules], np.ones(1))
+        weights = np.prod(list(product(*[weights for _, weights in rules])), axis=1)
         return np.array(list(product(*[points for points, _ in rules]))).T, weights / weights.sum()
     return even_normals(len(tracks), _MOST_NODES), np.full(_MOST_NODES, 1 / _MOST_NODES)
 
@@ -117,7 +118,7 @@ class Mixture:
         self.count = drifts.shape[1]
         rows = np.tile(np.arange(steps.size), self.count)
         self.steps = steps.take(rows)
-        if model.has_memory:
+        if steps.first is not None:
             self.steps.first[:: steps.size] = True
         single = Steps(steps.t, steps.dt, steps.span, covariates=steps.covariates, series=steps.series)
         single = single.map(tf.convert_to_tensor)
@@ -155,18 +156,28 @@ def _pieces(model: Any, tracks: list[Track], steps: Steps) -> int:
     return transitions.count_pieces(curves, steps, _ROWS if tracks else None)
 
 
-def batches(model: Any, size: int, alternatives: int) -> Iterator[slice]:
+def remembers(model: Any, steps: Steps) -> bool:
+    """Whether a transition reads earlier steps, as it does to see through noise or to bridge a missing value."""
+    return bool(model.has_memory or steps.known is not None)
+
+
+def batches(model: Any, steps: Steps, alternatives: int, may_forget: bool = False) -> Iterator[slice]:
     """Ranges of steps whose mixtures take little memory."""
-    length = size if model.has_memory else max(_ROWS // alternatives // len(model.columns) ** 2, 1)
-    ranges = [slice(start, start + length) for start in range(0, size, length)]
+    length = max(_ROWS // alternatives // len(model.columns) ** 2, _WARM_UP)
+    length = steps.size if remembers(model, steps) and not may_forget else length
+    ranges = [slice(start, start + length) for start in range(0, steps.size, length)]
     yield from tqdm(ranges, f"Filtering {type(model).__name__}", disable=None, delay=1, leave=False)
 
 
 class Tracker:
-    """What was known about each track after each step of `data`. Several series share their curves, so all inform it."""
+    """What was known about each track after each step of `data`. Series share their curves, so all inform it."""
 
-    def __init__(self, model: Any, data: Trajectory, tracks: list[Track]) -> None:
+    def __init__(self, model: Any, tracks: list[Track]) -> None:
         self.model, self.tracks = model, list(tracks)
+        self.beliefs: dict[int, Belief] = {}
+
+    def read(self, data: Trajectory) -> "Tracker":
+        model, tracks = self.model, self.tracks
         ends = data.t[target_rows(data, model.order)]
         order = np.argsort(ends, kind="stable")
         order = order[max(np.count_nonzero(ends <= fitted_end(model)) - WINDOW, 0) :]
@@ -176,7 +187,7 @@ class Tracker:
         # The steps stay series by series, as a model with memory needs them. `order` sorts them by time.
         rows = np.sort(order)
         self.steps, self.order, self.times = model.steps(data).take(rows), np.searchsorted(rows, order), ends[order]
-        self.beliefs: dict[int, Belief] = {}
+        return self
 
     def follow(self) -> "Tracker":
         """Filters one track at a time, given the others' last paths, and tunes those that have no prior yet."""
@@ -217,7 +228,9 @@ class Tracker:
         """The log-likelihood (steps, grid) of each step at each value of one track."""
         track, table = self.tracks[number], np.empty((self.steps.size, len(GRID)))
         values = np.array([0.0, track.size]) if track.linear else track.unit * GRID
-        for rows in batches(self.model, self.steps.size, len(values)):
+        for kept in batches(self.model, self.steps, len(values), may_forget=True):
+            early = min(kept.start, _WARM_UP) * remembers(self.model, self.steps)
+            rows = slice(kept.start - early, kept.stop)
             steps, moved = self.steps.take(rows), drifts[:, None, rows].repeat(len(values), 1)
             moved[number] = values[:, None]
             mixture = Mixture(self.model, self.tracks, steps, moved)
@@ -225,13 +238,15 @@ class Tracker:
                 mean, sd = mixture.moments()
                 outcomes = np.log(steps.y) if without_exp(mixture.distribution)[1] else steps.y
                 means = mean[0] + (mean[1] - mean[0]) * (GRID * track.unit / track.size)[:, None, None]
-                table[rows] = -np.nansum(((outcomes.reshape(steps.size, -1) - means) / sd[0]) ** 2, axis=-1).T / 2
+                part = -np.nansum(((outcomes.reshape(steps.size, -1) - means) / sd[0]) ** 2, axis=-1).T / 2
             else:
                 # A step that is impossible at some values must not spoil the cubics through the others.
                 logs = np.nan_to_num(mixture.log_probs().T, nan=-1e300, neginf=-1e300)
-                table[rows] = np.maximum(logs - logs.max(axis=1, keepdims=True), -1e8)
+                part = np.maximum(logs - logs.max(axis=1, keepdims=True), -1e8)
+            table[kept] = part[early:]
         return table
 
 
 def track(model: Any, data: Trajectory) -> Tracker:
-    return Tracker(model, data, tracks_of(model)).follow()
+    tracker = Tracker(model, tracks_of(model))
+    return tracker.read(data).follow() if tracker.tracks else tracker
