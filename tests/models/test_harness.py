@@ -72,7 +72,7 @@ CASES = [
     Case(tm.ExponentialOrnsteinUhlenbeck, PULL),
     Case(tm.LogisticGrowth, {"rate": 1.0, "capacity": 50.0, "sigma": 0.3}, x0=20.0),
     Case(tm.Jacobi, PULL, x0=0.5),
-    Case(tm.Pearson, PULL | {"width": 0.5, "skew": 0.3}),
+    Case(tm.Pearson, PULL | {"width": 0.5, "skew": -0.5}),
     Case(tm.MertonJumpDiffusion, {"mu": 0.1, "sigma": 0.2, **JUMPS}),
     Case(tm.OrnsteinUhlenbeckJumps, PULL | {"sigma": 0.2, **JUMPS}),
     Case(
@@ -181,3 +181,17 @@ def test_varying_parameter_gets_a_finite_band_and_survives_saving(case, tmp_path
     pd.testing.assert_frame_equal(loaded.curves(), model.curves(), check_exact=True)
     assert loaded.evaluate(case.data) == model.evaluate(case.data)
     assert str(loaded.summary()) == str(model.summary())
+
+
+def test_export_gives_the_same_density_and_mean(case, tmp_path):
+    model = case.fitted
+    model.export(tmp_path / "model")
+    exported = tf.saved_model.load(tmp_path / "model").signatures
+    steps = model.steps(case.data)
+
+    def call(name):
+        inputs = {key: tf.constant(getattr(steps, key)) for key in exported[name].structured_input_signature[1]}
+        return exported[name](**inputs)
+
+    np.testing.assert_allclose(call("log_prob")["log_prob"], model.log_probs(steps), rtol=1e-9, atol=1e-9)
+    np.testing.assert_allclose(call("predict")["mean"], model.predict(case.data), rtol=1e-9)

@@ -111,12 +111,11 @@ def _measure(model: Any) -> _Law:
     estimate = float(kappa.value(tf.zeros(1, tf.float64))[0, 0])
     relative = float(kappa.estimates[0].sd(np.zeros(1))[0])
     step = 0.0 if getattr(model, "density", None) in ("euler", "milstein") else float(np.median(steps.dt))
-    centre, error = estimate, estimate * relative
-    if relative > 2 and estimate * step < 0.5:
-        # The fit is at or near the edge kappa = 0. One step of least squares finds the optimum beyond it.
-        regressor = gap * steps.dt / sd
-        error = 1 / np.sqrt(regressor @ regressor)
-        centre -= error**2 * (regressor @ (residual / sd))
+    centre, error, regressor = estimate, estimate * relative, gap * steps.dt / sd
+    information = max(regressor @ regressor, 1e-300)
+    if estimate * np.sqrt(information) < 0.5 and estimate * step < 0.5:
+        # Near the edge kappa = 0 the fit's own error means little. One step of least squares looks beyond that edge.
+        centre, error = estimate - regressor @ (residual / sd) / information, information**-0.5
     return _Law(estimate, centre, error, step, *_simulate(steps, sd, gap, regressors))
 
 

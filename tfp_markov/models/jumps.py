@@ -35,11 +35,11 @@ def _guess_jumps(change: Array, dt: Array) -> dict[str, Any]:
     return {"sigma": sigma, "jump_rate": len(jumps) / dt.sum(), "jump_mean": jumps.mean() / 2, "jump_sd": spread}
 
 
-def _describe_jumps(model: MarkovModel) -> dict[str, str]:
+def _describe_jumps(model: MarkovModel) -> list[str]:
     sigma, rate, mean, sd = fitted_values(model, "sigma", *_JUMPS)
     share = 1 - sigma**2 / (sigma**2 + rate * (mean**2 + sd**2))
     unit = model.axis.unit or "unit of time"
-    return {f"Jumps per {unit}": extent(rate), "Share of the variance from jumps": f"{extent(100 * share)}%"}
+    return [f"There are {extent(rate)} jumps per {unit}, which carry {extent(100 * share)}% of the variance."]
 
 
 class MertonJumpDiffusion(MarkovModel):
@@ -65,7 +65,7 @@ class MertonJumpDiffusion(MarkovModel):
 
 
 class OrnsteinUhlenbeckJumps(Pulled):
-    """dX = kappa (mu - X) dt + sigma dW + dJ: spikes that fade, as in power prices.
+    """dX = kappa (mu - X) dt + sigma dW + dJ: spikes that fade. J is the jumps less their mean.
 
     What is left of a jump at the end of its step is taken as Normal, with the exact mean and variance.
     """
@@ -76,8 +76,10 @@ class OrnsteinUhlenbeckJumps(Pulled):
 
     def transition(self, step: Steps, p: Values) -> Any:
         piece, length = p.pieces()
-        weights = (fading(power * piece.kappa, length)[1] for power in (1, 2))
-        return _with_jumps(*gaussian_moments(step.x, piece, length), piece, length, *weights)
+        mean, variance = gaussian_moments(step.x, piece, length)
+        once, twice = (fading(power * piece.kappa, length)[1] for power in (1, 2))
+        mean -= tf.reduce_sum(once * piece.jump_rate * piece.jump_mean, 0)
+        return _with_jumps(mean, variance, piece, length, once, twice)
 
     def guess(self, steps: Steps) -> dict[str, Any]:
         pull = guess_pull(steps)

@@ -27,15 +27,20 @@ class Jacobi(Pulled, Confined):
         return guess_pull(steps, np.sqrt(steps.x * (1 - steps.x)))
 
 
+class _Skew(Interval):
+    # For a very small or very large width, the data say nothing about it.
+    prior = (0.0, 5.0)
+
+
 class Pearson(Pulled, SDE):
-    """dX = kappa (mu - X) dt + sigma sqrt(1 + 2 skew Z + Z^2) dW with Z = (X - mu) / width: heavy, skewed tails."""
+    """dX = kappa (mu - X) dt + sigma sqrt(1 + 2 skew Z + Z^2) dW with Z = X / width: heavy, skewed tails."""
 
     parameters = {
         "kappa": Positive(Constant),
         "mu": Real(Constant),
         "sigma": Positive(),
         "width": Positive(Constant),
-        "skew": Interval(-1, 1, Constant),
+        "skew": _Skew(-1, 1, Constant),
     }
     univariate = True
 
@@ -43,8 +48,9 @@ class Pearson(Pulled, SDE):
         super().__init__(*curves, density=density or "kessler", **named)
 
     def diffusion(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
-        z = (x - p.mu) / p.width
+        z = x / p.width
         return p.sigma * tf.sqrt(1 + z * (2 * p.skew + z))
 
     def guess(self, steps: Steps) -> dict[str, Any]:
-        return guess_pull(steps) | {"width": 3 * steps.y.std(), "skew": 0.0}
+        width = np.sqrt(np.mean(steps.y**2))
+        return guess_pull(steps, np.hypot(1, steps.x / width)) | {"width": width, "skew": 0.0}
