@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import tfp_markov as tm
 
@@ -26,6 +27,6 @@ true = tm.Regression(
 x = true.simulate(t, seed=0)[0]
 
 model = tm.Regression()
-model.fit(t, x)
+model.fit(t, pd.DataFrame(x, columns=["x1", "x2"]))
 print(model.summary())
 model.plot(folder / "regression.png", truth=true)

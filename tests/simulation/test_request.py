@@ -106,6 +106,8 @@ def test_parameter_uncertainty_adds_the_variance_of_the_drift(density):
         (lambda: OU.simulate(T, 1.0, paths=0), "paths must be"),
         (lambda: OU.simulate(T, 1.0, seed=-1), "seed must be"),
         (lambda: OU.simulate(np.arange(10**6), 1.0, paths=10**6), "would take 8,000"),
+        (lambda: OU.simulate(range(10**12), 1.0), "would take"),
+        (lambda: OU.simulate(T, 1.0, substeps=10**12), "would take"),
         (lambda: OU.simulate(T, 1.0, noise=np.ones((1, 11))), "noise must have the shape"),
         (lambda: OU.simulate(T, 1.0, noise=np.ones((1, 10, 2))), "this model takes 1"),
         (lambda: tm.Regression(0.0, 1.0).simulate(T, substeps=2), "substeps cut the steps of an SDE"),

@@ -1,5 +1,6 @@
 """Checks what a user asks to simulate, and turns it into steps and starting states."""
 
+from operator import length_hint
 from typing import Any
 
 import numpy as np
@@ -47,6 +48,7 @@ def simulate(
     if substeps > 1 and not hasattr(model, "drift"):
         raise InputError(f"substeps cut the steps of an SDE, and {type(model).__name__} is none. Leave them out.")
     paths, substeps = int(paths), int(substeps)
+    _require_room(length_hint(t), paths, substeps)
 
     fitted = model.data is not None
     if not fitted:
@@ -62,11 +64,7 @@ def simulate(
         model.bind(["x"] if dimension == 1 else [str(k) for k in range(dimension)])
     dimension = len(model.columns)
     components = sum(len(c.labels) for c in model.parameter_curves.values() if isinstance(c, Learned))
-    require_memory(
-        len(times) * (paths * (dimension + 3 * components * parameter_uncertainty) + 4 * substeps),
-        f"{paths:,} path(s) of {len(times) * substeps:,} steps",
-        "Ask for fewer paths or steps at a time.",
-    )
+    _require_room(len(times), paths, substeps, dimension + 3 * components * parameter_uncertainty)
 
     steps = steps_between(axis, index) if model.order else Steps(times, np.zeros(len(times)))
     if covariates is not None:
@@ -130,6 +128,11 @@ def _numbers(value: Any, name: str) -> Array:
     if not numbers.size or not np.isfinite(numbers).all():
         raise InputError(f"{name} is empty, missing or infinite. Give finite numbers.")
     return numbers
+
+
+def _require_room(times: int, paths: int, substeps: int, width: int = 1) -> None:
+    request = f"{paths:,} path(s) of {times * substeps:,} steps"
+    require_memory(times * (paths * width + 4 * substeps), request, "Ask for fewer paths or steps at a time.")
 
 
 def _require_given(model: Any) -> None:

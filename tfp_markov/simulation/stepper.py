@@ -72,7 +72,7 @@ class Stepper:
         self._state = _any_length(state)
         self._loops: dict[bool, Any] = {}
         self.recursion: Recursion | None = None
-        self._coefficients = self._trace_coefficients() if state.ndim == 1 else None
+        self._coefficients: Any = self._trace_coefficients() if state.ndim == 1 else None
 
     def coefficients(self, steps: Steps, values: list[Array], at: float) -> dict[str, Array]:
         """The coefficients of the recursion, each (steps, 1) or, where the values differ by path, (steps, paths)."""
