@@ -61,7 +61,11 @@ class Report:
             f"The value at risk is the fall from the last value that is exceeded with probability {1 - self.level:.3g}."
             " The expected shortfall is the mean fall when it is."
         )
-        return picture, Section.from_frame("", _excerpt(table), [risk, *([self.reword(notes)] if notes else [])])
+        shown = _excerpt(table)
+        # A level far above its own uncertainty needs more digits.
+        ratio = (shown["median"].abs() / (shown["upper"] - shown["lower"])).max()
+        digits = int(np.clip(3 + np.log10(np.nan_to_num(ratio) + 1), 4, 12))
+        return picture, Section.from_frame("", shown, [risk, *([self.reword(notes)] if notes else [])], digits)
 
     def html(self) -> str:
         environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)

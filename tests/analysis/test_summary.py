@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.signal import lfilter
+from scipy.stats import linregress
 
 import tfp_markov as tm
 
@@ -67,6 +68,26 @@ def test_half_life_and_aic_match_an_autoregression():
     assert "median-unbiased" in str(model.summary())
 
 
+def test_a_models_own_facts_are_printed():
+    class Described(tm.Regression):
+        def describe(self):
+            return {"Feller condition": "holds"}
+
+    model = Described(mean=0.0, scale=tm.Constant())
+    model.fit(np.arange(4), [2.0, -2.0, 2.0, -2.0])
+    assert "Feller condition: holds." in str(model.summary())
+
+
 def test_an_unfitted_model_lists_its_settings():
     text = str(tm.OrnsteinUhlenbeck(kappa=2.0, mu=tm.Varying(period="7D")).summary())
     assert "not fitted" in text and "fixed at 2.0" in text and "varying, period 7D" in text
+
+
+def test_a_line_has_the_slope_and_test_of_least_squares():
+    t = np.arange(400.0)
+    y = 0.001 * t + np.random.default_rng(0).normal(size=400)
+    model, reference = tm.Regression(mean=tm.Linear(), scale=tm.Constant()), linregress(t, y)
+    model.fit(t, y)
+    line = model.summary().to_dict()["curves"]["mean"]
+    assert line["findings"][0]["estimate"] == pytest.approx(reference.slope, rel=1e-3)
+    assert line["p_constant"] == pytest.approx(reference.pvalue, rel=0.3)

@@ -90,6 +90,14 @@ def test_many_columns_share_panels():
     assert model.plot(parameters="mean[3]").axes[1].get_title("left") == "mean[3]"
 
 
+def test_a_long_stretch_without_data_is_narrowed():
+    model = tm.Regression(mean=tm.Constant(), scale=tm.Constant())
+    model.fit(np.append(np.arange(50), 10_000 + np.arange(50)), np.random.default_rng(0).normal(size=100))
+    panel = model.plot().axes[0]
+    across = (panel.transData - panel.transAxes).transform([(t, 0) for t in (0, 49, 10_000, 10_049)])[:, 0]
+    assert np.diff(across) == pytest.approx([0.46, 0.07, 0.46], abs=0.01)
+
+
 @pytest.mark.parametrize("reduce", [thinned, points])
 def test_a_long_series_keeps_its_extremes(reduce):
     x = np.zeros(1_000_000)

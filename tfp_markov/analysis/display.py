@@ -30,10 +30,10 @@ def number(value: float, digits: int = 4, beside: float | None = None) -> str:
     return f"{value:.{digits}g}"
 
 
-def _cell(value: Any) -> str:
+def _cell(value: Any, digits: int) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
-    return number(value) if isinstance(value, float) else str(value)
+    return number(value, digits + (abs(value) >= 1e3) + (abs(value) >= 1e4)) if isinstance(value, float) else str(value)
 
 
 @dataclass
@@ -46,9 +46,9 @@ class Section:
     sentences: Sequence[str] = ()
 
     @classmethod
-    def from_frame(cls, title: str, frame: pd.DataFrame, sentences: Sequence[str] = ()) -> "Section":
+    def from_frame(cls, title: str, frame: pd.DataFrame, sentences: Sequence[str] = (), digits: int = 4) -> "Section":
         header = [str(name or "").replace("_", " ") for name in (frame.index.name, *frame.columns)]
-        return cls(title, header, [[_cell(value) for value in row] for row in frame.itertuples()], sentences)
+        return cls(title, header, [[_cell(value, digits) for value in row] for row in frame.itertuples()], sentences)
 
     def text(self) -> str:
         table = [[" ".join(cell.splitlines()) for cell in row] for row in (self.header, *self.rows) if row]

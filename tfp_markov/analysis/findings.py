@@ -79,6 +79,13 @@ def _entry(name: str, finding: Finding, before: float, after: float, times: Time
     return {"kind": finding.kind, **place, "width": width, "before": before, "after": after, "text": f"{name} {text}."}
 
 
+def slope(component: Component, value: float, reach: float) -> dict[str, Any]:
+    """The slope of a straight line, with its interval."""
+    lower, upper, unit = value - reach, value + reach, component.model.axis.unit or "unit of time"
+    text = f"{component.name} changes by {number(value)} per {unit} ({number(lower)} to {number(upper)})."
+    return {"kind": "slope", "estimate": value, "lower": lower, "upper": upper, "text": text}
+
+
 def set_aside(model: Any, times: Times) -> dict[str, list[dict[str, Any]]]:
     """The stale stretches and the outliers that the fit left out, the largest first."""
     stale = [

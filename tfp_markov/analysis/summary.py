@@ -5,9 +5,11 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtr, ndtri
 
-from ..curves import Learned
+from ..curves import Learned, Linear
 from ..curves.tables import check_level
+from ..curves.terms import Line
 from . import findings
 from .display import Printable, Section, number
 from .effects import BAND, Component, components
@@ -108,7 +110,9 @@ def _parameters(model: Any, level: float, times: findings.Times, learned: dict[s
             latest, unit = dict(zip(BAND, last[position])), unit_of(model, parameter)
             if values is not None:
                 extremes = {"minimum": values[:, position].min(), "maximum": values[:, position].max()}
-                tables["curves"][name] = extremes | {"latest": latest, "unit": unit} | _shape(learned.get(name), times)
+                tables["curves"][name] = (
+                    extremes | {"latest": latest, "unit": unit} | _shape(learned.get(name), times, level)
+                )
             elif isinstance(curve, Learned):
                 tables["parameters"][name] = latest | {"unit": unit}
             else:
@@ -116,7 +120,7 @@ def _parameters(model: Any, level: float, times: findings.Times, learned: dict[s
             facts.append(interpret(model, name, latest, "" if curve.is_flat else f" at {times.label(t.max())}"))
     if (unbiased := median_unbiased(model)) is not None:
         tables["parameters"]["kappa"]["median_unbiased"] = unbiased
-    facts += [{"kind": "property", "text": text} for text in getattr(model, "describe", list)()]
+    facts += [{"kind": key, "text": f"{key}: {text}."} for key, text in getattr(model, "describe", dict)().items()]
     return tables | {"facts": [fact for fact in facts if fact]}
 
 
@@ -129,11 +133,16 @@ def _telling_times(t: np.ndarray, curve: Any, most: int) -> np.ndarray:
     return np.clip(np.concatenate([sample, [-np.inf, np.inf], *peaks]), t.min(), t.max())
 
 
-def _shape(part: Component | None, times: findings.Times) -> dict[str, Any]:
+def _shape(part: Component | None, times: findings.Times, level: float) -> dict[str, Any]:
     if part is None:
         return {"learned": False, "p_constant": None, "effective_weights": 0.0, "findings": []}
-    measures = {"p_constant": part.estimate.p_constant, "effective_weights": part.estimate.effective_weights}
-    return {"learned": True, **measures, "findings": findings.describe(part, times)}
+    p_constant, found = part.estimate.p_constant, findings.describe(part, times)
+    for line in part.terms(Line) if isinstance(part.curve, Linear) else ():
+        (slope,), (sd,) = part.term(line, np.array([[1 / line.scale]]))
+        p_constant = 2 * ndtr(-abs(slope) / sd) if sd > 0 else None
+        found += [] if part.curve.constraint.bounded else [findings.slope(part, slope, ndtri((1 + level) / 2) * sd)]
+    measures = {"p_constant": p_constant, "effective_weights": part.estimate.effective_weights}
+    return {"learned": True, **measures, "findings": found}
 
 
 def _effects(part: Component, level: float) -> list[dict[str, Any]]:

@@ -33,6 +33,8 @@ _REWORDINGS = {
     rf"`({_OPTIONS})`": lambda match: "--" + match[1].replace("_", "-"),
     r"""`?\b(noise|density|clock|unit)=["']([\w-]+)["']`?""": r"--\1 \2",
     r"`?\bobservation_noise=(tm\.)?Constant\(\)`?": "--observation-noise",
+    r"`?\b(tm\.)?Varying\(period=[^)]*\)`?": "--period",
+    r"`?\b(tm\.)?Varying\(inputs=[^)]*\)`?": "--covariates",
     r"`?\b(\w+)=(tm\.)?Constant\(\)`?": r"--constant \1",
     r"`?\b(\w+)=(tm\.)?Varying\(\)`?": r"--vary \1",
     r"`?\bcovariates=`?": "--future",

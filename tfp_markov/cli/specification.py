@@ -34,9 +34,10 @@ def _settings(model: Any) -> dict[str, Any]:
     return dict(zip(model.parameters, model.recipe.positional)) | model.recipe.named
 
 
-def _build(family: type, settings: dict[str, Any]) -> Any:
+def _as_usage(function: Any, /, **settings: Any) -> Any:
+    """Calls a function whose arguments all come from flags, so that its refusal is one of usage."""
     try:
-        return family(**settings)
+        return function(**settings)
     except (tm.InputError, TypeError) as error:
         raise UsageError(in_flags(str(error))) from None
 
@@ -46,7 +47,7 @@ def _plain(family: type, own: dict[str, Any], arguments: Namespace, data: tm.Tra
     noise = tm.Constant() if arguments.observation_noise is True else arguments.observation_noise
     options = {"noise": arguments.noise, "density": arguments.density, "observation_noise": noise}
     given = {name: value for name, value in options.items() if value is not None}
-    model = _build(family, own | given | dict(arguments.option))
+    model = _as_usage(family, **own | given | dict(arguments.option))
     model.bind(data.columns)
     return model
 
@@ -89,7 +90,7 @@ def _with_curves(model: Any, arguments: Namespace, data: tm.Trajectory) -> Any:
             curves[name] = dict(arguments.fix)[name]
         elif role in ("--vary", "--period"):
             parts = [period.rpartition("=") for period in arguments.period]
-            periods = [data.axis.length(length) for owner, _, length in parts if owner in ("", name)]
+            periods = [_as_usage(data.axis.length, value=length) for owner, _, length in parts if owner in ("", name)]
             if periods or data.covariate_names or pooling["random_effect"] or not varies:
                 curves[name] = tm.Varying(period=periods or None, inputs=data.covariate_names, **pooling)
         elif role == "--linear":
@@ -98,4 +99,4 @@ def _with_curves(model: Any, arguments: Namespace, data: tm.Trajectory) -> Any:
             curves[name] = tm.Constant(**pooling)
     if (arguments.period or arguments.covariates) and not any(isinstance(c, tm.Varying) for c in curves.values()):
         raise UsageError("--period and --covariates act on varying parameters, and none varies. Name one with --vary.")
-    return _build(type(model), _settings(model) | curves)
+    return _as_usage(type(model), **_settings(model) | curves)

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.interpolate import make_interp_spline
 
 from ..analysis.display import printable
 from ..errors import InputError
@@ -82,6 +83,31 @@ class Canvas:
             panel.xaxis.set_major_locator(locator)
             panel.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, axis.origin.tz))
 
+    def close_gaps(self, model: Any, t: Array) -> None:
+        """Narrows stretches without data that would take over a third of the time axis, and hatches them."""
+        t = t if (t[1:] >= t[:-1]).all() else np.sort(t)
+        rows = 10 + np.flatnonzero(np.diff(t[10:-10]) > np.ptp(t) / 3)
+        if not len(rows):
+            return
+        edges = np.sort(np.concatenate([t[[0, -1]], t[rows], t[rows + 1]]))
+        widths, panel = np.diff(edges), self.wide[-1]
+        if not (widths > 0).all():
+            return
+        widths[1::2] = 0.08 * widths[::2].sum()
+        true, shown = place(model, edges), np.append(0, widths.cumsum())
+        scale = (make_interp_spline(true, shown, 1), make_interp_spline(shown, true, 1))
+        marks = []
+        for first, last, width in zip(edges[::2], edges[1::2], widths[::2]):
+            count = max(round(5 * width / shown[-1]), 1)
+            marks += [(first + (k + 0.5) / count * width, width / count) for k in range(count)]
+        panel.set_xscale("function", functions=scale)
+        panel.set_xlim(scale[1](shown[-1] * np.array([-0.005, 1.005])))
+        names = [model.axis.label(time, step) for time, step in marks]
+        panel.set_xticks(place(model, model.axis.numbers(names) if model.axis.dated else np.array(names, float)), names)
+        for each in self.wide:
+            for gap in true[1:-1].reshape(-1, 2):
+                each.axvspan(*gap, facecolor="white", edgecolor="#c5cad3", hatch="///", linewidth=0, zorder=2.4)
+
 
 @contextmanager
 def drawing(path: Target, *layout: Any) -> Iterator[Canvas]:
@@ -92,7 +118,7 @@ def drawing(path: Target, *layout: Any) -> Iterator[Canvas]:
         canvas = Canvas(*layout)
         kind = Path(path or "").suffix[1:].lower()
         if path is not None and kind not in canvas.figure.canvas.get_supported_filetypes():
-            raise InputError(f"{path} names no kind of picture. End it with .png, .svg or .pdf.")
+            raise InputError(f"{Path(path).name} names no kind of picture. End it with .png, .svg or .pdf.")
         yield canvas
         if path is not None:
             with replacing(path) as temporary:

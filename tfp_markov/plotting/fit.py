@@ -76,6 +76,7 @@ def plot(
         for draw, panel in zip(wide + small, canvas.wide + canvas.small):
             draw(panel)
         canvas.label_time(model, t[0], t[-1])
+        canvas.close_gaps(model, model.data.t)
     return canvas.figure
 
 
@@ -171,6 +172,8 @@ def _curve(model: Any, parameter: str, k: int, trace: Trace, level: float, panel
     if curve.constraint.description == "positive" and crest.max() > 0:
         # A band that opens wide where there are no data would flatten the curve.
         panel.set_ylim(0, 1.05 * min(max(upper.max(), crest.max()), 3 * crest.max()))
+    elif parameter == "correlation":
+        panel.set_ylim(-1, 1)
 
 
 def _components(model: Any, parameter: str, trace: Trace, panel: Any) -> None:

@@ -21,6 +21,7 @@ def plot_diagnostics(model: Any, path: Target = None, diagnosis: Any = None) -> 
         legend(over_time, [(limits, "95% should lie between these")])
         over_time.set(title="Over time", ylabel="quantile residual")
         canvas.label_time(model, t.min(), t.max())
+        canvas.close_gaps(model, t)
 
         quantiles.fill_between(qq.expected, qq.lower, qq.upper, color=BLUE, alpha=0.22, linewidth=0)
         quantiles.plot(qq.expected, qq.expected, color=BLUE, linewidth=0.8)
