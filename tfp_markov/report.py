@@ -11,6 +11,7 @@ from typing import Any
 import jinja2
 import numpy as np
 import pandas as pd
+from tqdm.auto import tqdm
 
 from .analysis.display import Section
 from .analysis.effects import require_fit
@@ -38,7 +39,8 @@ class Report:
         self.advice: list[str] = []
         self.extras: dict[str, tuple[bytes, Section]] = {}
         self.left_out: dict[str, str] = {}
-        for name, make in (("checks", self._checks), ("forecast", self._forecast)):
+        makers = {"checks": self._checks, "forecast": self._forecast}
+        for name, make in tqdm(makers.items(), "Checking and forecasting", disable=None, delay=1, leave=False):
             try:
                 self.extras[name] = make()
             except Exception as error:
@@ -55,7 +57,9 @@ class Report:
         if data.series is not None:
             data = data[data.series < data.series[0] + _MOST_SERIES]
         steps = int(np.clip(len(data) // len(data.ids or [None]) // 5, 1, _FORECAST_STEPS))
-        table = model.forecast(steps, data, self.level, quantiles=FAN, paths=_FORECAST_PATHS)
+        # The cost of a path grows with the square of the number of columns.
+        paths = int(np.clip(16 * _FORECAST_PATHS / data.dimension**2, 500, _FORECAST_PATHS))
+        table = model.forecast(steps, data, self.level, quantiles=FAN, paths=paths)
         picture, notes = fan_chart(model, table, None, self.level, data).png(), table.attrs.get("note")
         risk = (
             f"The value at risk is the fall from the last value that is exceeded with probability {1 - self.level:.3g}."

@@ -1,4 +1,5 @@
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -69,13 +70,9 @@ def test_half_life_and_aic_match_an_autoregression():
 
 
 def test_a_models_own_facts_are_printed():
-    class Described(tm.Regression):
-        def describe(self):
-            return {"Feller condition": "holds"}
-
-    model = Described(mean=0.0, scale=tm.Constant())
-    model.fit(np.arange(4), [2.0, -2.0, 2.0, -2.0])
-    assert "Feller condition: holds." in str(model.summary())
+    model = tm.CoxIngersollRoss(kappa=1.0, mu=1.0, sigma=tm.Constant(), density="euler")
+    model.fit(np.arange(4), [1.0, 1.1, 0.9, 1.0])
+    assert re.search("Feller condition.* holds", str(model.summary()))
 
 
 def test_an_unfitted_model_lists_its_settings():

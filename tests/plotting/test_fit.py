@@ -86,7 +86,7 @@ def test_many_columns_share_panels():
     model = tm.Regression(mean=tm.Linear(), scale=tm.Constant(), correlation=0.0)
     model.fit(np.arange(100), np.random.default_rng(0).normal(size=(100, 5)))
     titles = [panel.get_title("left") for panel in model.plot().axes]
-    assert titles == ["5 columns", "mean: 5 curves, those that move most in colour", "Latest correlations"]
+    assert titles == ["5 columns", "mean: 5 curves, the most varying in colour", "Latest correlations"]
     assert model.plot(parameters="mean[3]").axes[1].get_title("left") == "mean[3]"
 
 

@@ -40,6 +40,12 @@ _STYLE: Any = {
     "legend.fontsize": 8.5,
     "lines.linewidth": 1.2,
 }
+# For ticks that are years, months, days, hours, minutes and seconds apart. A day always names its month.
+_DATE_FORMATS: Any = {
+    "formats": ["%Y", "%b", "%d %b", "%H:%M", "%H:%M", "%S.%f"],
+    "zero_formats": ["", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M"],
+    "offset_formats": ["", "%Y", "%Y", "%Y-%m-%d", "%Y-%m-%d", "%Y-%m-%d %H:%M"],
+}
 # In inches. Fixed margins draw in half the time of a layout engine.
 _WIDTH, _LEFT, _RIGHT, _TOP, _HEIGHT, _GAP, _FOOT = 10.0, 1.0, 0.3, 0.72, 1.9, 0.42, 0.55
 
@@ -53,7 +59,7 @@ class Canvas:
         rows, across = math.ceil(small / 3), min(max(small, 2), 3)
         total = _TOP + wide * (height + _GAP) + rows * (_HEIGHT + _GAP + _FOOT) + (_FOOT if wide else 0) - _GAP
         self.figure = Picture(figsize=(_WIDTH, total), dpi=120)
-        self.figure.suptitle(short(title, 100), x=_LEFT / _WIDTH, y=1 - 0.15 / total, ha="left", size=12, weight="bold")
+        self.figure.suptitle(short(title, 80), x=_LEFT / _WIDTH, y=1 - 0.15 / total, ha="left", size=12, weight="bold")
 
         def panel(left: float, top: float, width: float, height: float, **shared: Any) -> Any:
             box = (left / _WIDTH, 1 - (top + height) / total, width / _WIDTH, height / total)
@@ -81,7 +87,7 @@ class Canvas:
         if axis.dated:
             locator = dates.AutoDateLocator(axis.origin.tz, minticks=4, maxticks=10)
             panel.xaxis.set_major_locator(locator)
-            panel.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, axis.origin.tz))
+            panel.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, axis.origin.tz, **_DATE_FORMATS))
 
     def close_gaps(self, model: Any, t: Array) -> None:
         """Narrows stretches without data that would take over a third of the time axis, and hatches them."""
@@ -97,7 +103,7 @@ class Canvas:
         true, shown = place(model, edges), np.append(0, widths.cumsum())
         scale = (make_interp_spline(true, shown, 1), make_interp_spline(shown, true, 1))
         marks = []
-        for first, last, width in zip(edges[::2], edges[1::2], widths[::2]):
+        for first, width in zip(edges[::2], widths[::2]):
             count = max(round(5 * width / shown[-1]), 1)
             marks += [(first + (k + 0.5) / count * width, width / count) for k in range(count)]
         panel.set_xscale("function", functions=scale)

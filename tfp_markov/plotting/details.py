@@ -73,7 +73,7 @@ def correlations(model: Any, panel: Any) -> None:
     image = panel.imshow(matrix, cmap="RdBu_r", vmin=-1, vmax=1)
     panel.figure.colorbar(image, cax=panel.inset_axes((1.04, 0, 0.05, 1)), ticks=[-1, 0, 1])
     shown = range(0, len(model.columns), 1 + len(model.columns) // 21)
-    names = [short(model.columns[k], 8) for k in shown]
+    names = [short(model.columns[k], 7) for k in shown]
     panel.set_xticks(shown, names, rotation=90, size=6.5)
     panel.set_yticks(shown, names, size=6.5)
     panel.grid(False)

@@ -71,7 +71,8 @@ def plot(
     if parameters is None and len(model.columns) > 2 and "correlation" in model.parameters:
         small.append(partial(details.correlations, model))
 
-    title = f"{type(model).__name__} fitted to {', '.join(model.columns)}"
+    subject = f"{len(model.columns)} columns" if len(model.columns) > _MOST_APART else ", ".join(model.columns)
+    title = f"{type(model).__name__} fitted to {subject}"
     with drawing(path, title, len(wide), len(small)) as canvas:
         for draw, panel in zip(wide + small, canvas.wide + canvas.small):
             draw(panel)
@@ -185,9 +186,9 @@ def _components(model: Any, parameter: str, trace: Trace, panel: Any) -> None:
     entries = []
     for k, colour in zip(np.argsort(-movement, kind="stable")[:_MOST_APART], COLOURS):
         line, _ = banded(panel, x, trace.estimate[:, k], trace.lower[:, k], trace.upper[:, k], colour)
-        entries.append((line, short(curve.labels[k][1:-1], 16)))
+        entries.append((line, short(curve.labels[k][1:-1], 18)))
     legend(panel, entries)
-    panel.set_title(f"{parameter}: {len(movement)} curves, those that move most in colour")
+    panel.set_title(f"{parameter}: {len(movement)} curves, the most varying in colour")
     panel.set_ylabel(label(f"{parameter} {unit_of(model, parameter)}"))
     if positive and trace.estimate.max() > 30 * trace.estimate.min():
         panel.set_yscale("log")
