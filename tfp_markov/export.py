@@ -33,7 +33,7 @@ def export(model: Any, filepath: Any, format: str = "tf_saved_model", verbose: A
     module = tf.Module()
     module.model_variables = [variable.value for variable in model.variables]
     start = frozen.step_inputs
-    endpoints = {
+    endpoints: dict[str, tuple[Callable[..., Any], list[str]]] = {
         "parameters": (frozen.parameters, ["t", *frozen.curve_inputs]),
         "log_prob": (frozen.log_prob, [*start, "y", *frozen.curve_inputs]),
         "predict": (frozen.predict, [*start, *frozen.curve_inputs]),
@@ -49,8 +49,7 @@ def export(model: Any, filepath: Any, format: str = "tf_saved_model", verbose: A
             setattr(module, name, signatures[name])
     with replacing(folder) as draft:
         default = {"serving_default": signatures["predict"]} if "predict" in signatures else {}
-        options = tf.saved_model.SaveOptions(experimental_custom_gradients=False)
-        tf.saved_model.save(module, draft, signatures | default, options)
+        tf.saved_model.save(module, draft, signatures | default)
         (draft / "assets.extra").mkdir()
         (draft / "assets.extra" / "model.json").write_text(json.dumps(frozen.description, indent=2))
 
@@ -107,7 +106,7 @@ class Frozen:
 
     def predict(self, **inputs: Tensor) -> dict[str, Tensor]:
         mean = tf.cast(transitions.centre(self._distribution(inputs)), tf.float64)
-        return {"mean": tf.broadcast_to(mean, [tf.size(inputs["t"]), *self.state])}
+        return {"prediction": tf.broadcast_to(mean, [tf.size(inputs["t"]), *self.state])}
 
     def sample(self, seed: Tensor, **inputs: Tensor) -> dict[str, Tensor]:
         distribution = self._distribution(inputs)

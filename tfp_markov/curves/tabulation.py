@@ -26,6 +26,8 @@ class Table:
     @property
     def limits(self) -> tuple[float, float]:
         """The first and last time, with room for rounding."""
+        if not len(self.knots):
+            raise InputError("A config holds no known function. Load the whole file, or pass the function itself.")
         slack = 4 * np.spacing(np.abs(self.knots[[0, -1]]).max())
         return self.knots[0] - slack, self.knots[-1] + slack
 

@@ -41,7 +41,7 @@ def batches(dataset: tf.data.Dataset) -> Iterator[dict[str, Any]]:
     spec = _named(dataset.element_spec)
     values = tf.nest.flatten(spec["x"])[0].shape
     # A lone time of shape (1,) beside several values is one observation, not a batch of one.
-    if spec["t"].shape.rank == 0 or spec["t"].shape == [1] and values.rank == 1:
+    if spec["t"].shape.rank == 0 or spec["t"].shape == [1] and values.rank in (0, 1):
         dataset = dataset.batch(1 << 16)
     for batch in dataset.as_numpy_iterator():
         yield tf.nest.map_structure(_plain, _named(batch))

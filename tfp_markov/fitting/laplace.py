@@ -70,7 +70,7 @@ class Laplace:
             require_memory(2 * _MOST_TANGENTS * network.count_params(), request, "Use a smaller network.")
         first, last = trainable.first, trainable.last
         self.beyond = np.concatenate([first - (last - first) * _BEYOND[::-1], last + (last - first) * _BEYOND])
-        inside = np.linspace(first, last, 2049 if trainable.networks else 1025)
+        inside = np.linspace(first, last, np.clip((4 if trainable.networks else 2) * len(self.grid), 256, 2048) + 1)
         self.knots = np.unique(np.concatenate([self.beyond, inside, self.grid.nodes]))
         self.nodes = np.searchsorted(self.knots, self.grid.nodes)
 

@@ -32,10 +32,14 @@ _MIDDLE = np.full((1, 1), 0.5)
 class FreeWeights(keras.layers.Layer):
     """The one Keras variable that holds all trained weights outside users' networks."""
 
-    def __init__(self, size: int, dtype: str) -> None:
+    def __init__(self, dtype: str) -> None:
         super().__init__(name="free_weights", dtype=dtype)
-        self.values = self.add_weight((size,), "zeros", name="values")
         self.built = True
+
+    def resize(self, size: int) -> None:
+        if self.weights:
+            del self.values
+        self.values: Any = self.add_weight((size,), "zeros", name="values")
 
     def load_own_variables(self, store: Any) -> None:
         # A fit derives these from the curves, so a file without them, or of another size, loses nothing.

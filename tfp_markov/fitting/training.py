@@ -58,7 +58,8 @@ def fit(
         source, validation = Source(steps, model.has_memory), None
         if validation_data is not None:
             validation = model.steps(validation_data)
-        if model.optimizer is not None or any(getattr(curve, "network", None) is not None for curve in learned):
+        has_network = any(getattr(curve, "network", None) is not None for curve in learned)
+        if model.optimizer is not None or has_network or any(v.trainable for v in gradient.users_variables(model)):
             resume = before is not None and _same(data, before)
             history = gradient.train(model, source, resume, validation, callbacks, settings)
         else:

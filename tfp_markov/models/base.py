@@ -234,7 +234,7 @@ class MarkovModel(keras.Model):
         if self.data is not None:
             rows = np.arange(len(self.data))[target_rows(self.data, self.order)]
             same = make_steps(self.data, self.order).t == step.t[0]
-            if step.series is not None:
+            if self.data.series is not None and step.series is not None:
                 same &= self.data.series[rows] == step.series[0]
             place = self.data.where(int(rows[same.argmax()]))
         return (

@@ -30,11 +30,6 @@ def check_format(found: Any) -> None:
         )
 
 
-def unsaved_function(*arguments: Any) -> Any:
-    """Stands in for a known function until its table has been read."""
-    raise InputError("A function of this model is not in its file. Build the model anew, then call load_weights.")
-
-
 class Writer:
     """Encodes values. Their arrays and Keras objects are set aside in lists, and referred to by number."""
 
@@ -56,11 +51,11 @@ class Writer:
             return {"dict": [self.encode([key, item]) for key, item in value.items()]}
         if isinstance(value, tf.Tensor):
             return {"tensor": self.encode(np.asarray(value))}
+        if any(value is function for function in self.known_functions):
+            return {"function": None}
         if RECORDS.get(type(value).__name__) is type(value):
             fields = {field.name: self.encode(getattr(value, field.name)) for field in dataclasses.fields(value)}
             return {"record": type(value).__name__, "fields": fields}
-        if any(value is function for function in self.known_functions):
-            return {"function": None}
         if isinstance(value, Curve):
             return self.encode(type(value)) | {"settings": self.encode(value.get_config())}
         if isinstance(value, type) and issubclass(value, Curve):
@@ -102,7 +97,7 @@ def decode(value: Any, arrays: Sequence[Array], objects: Sequence[Any] = ()) -> 
         case {"object": number}:
             return objects[number]
         case {"function": None}:
-            return unsaved_function
+            return tabulation.Table("", np.zeros(0), np.zeros(0))  # filled when the weights are read
         case {"record": name, "fields": fields} if name in RECORDS:
             return RECORDS[name](**{key: inner(item) for key, item in fields.items()})
         case {"curve": name} if isinstance(kind := keras.saving.get_registered_object(name), type):

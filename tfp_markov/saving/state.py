@@ -8,10 +8,12 @@ import keras
 import numpy as np
 
 from ..curves import Known, Learned
+from ..curves.tabulation import Table
 from ..data import Trajectory
 from ..errors import InputError
+from ..fitting.gradient import users_variables
 from ..parameters import Array
-from .codec import FORMAT, Writer, check_format, decode, unsaved_function
+from .codec import FORMAT, Writer, check_format, decode
 
 
 def get_weights(model: Any) -> list[Array]:
@@ -21,12 +23,12 @@ def get_weights(model: Any) -> list[Array]:
     """
     if model.run is not None and model.run.active:
         return keras.Model.get_weights(model)
-    return [variable.numpy() for variable in _users_variables(model)] + _pack(model, {})
+    return [variable.numpy() for variable in users_variables(model)] + _pack(model, {})
 
 
 def set_weights(model: Any, weights: Sequence[Array]) -> None:
     """Puts the model back to where it was when `get_weights` gave `weights`."""
-    variables = _users_variables(model)
+    variables = users_variables(model)
     if len(weights) > len(variables) and np.asarray(weights[len(variables)]).dtype == np.uint8:
         state = _unpack(model, weights[len(variables) :])
         for variable, value in zip(variables, weights):
@@ -37,10 +39,6 @@ def set_weights(model: Any, weights: Sequence[Array]) -> None:
         model.run.weights_changed()
     else:
         raise InputError("set_weights takes the whole list from get_weights of a model built with the same arguments.")
-
-
-def _users_variables(model: Any) -> list[Any]:
-    return [v for v in model.weights if model.free_weights is None or v is not model.free_weights.values]
 
 
 def save_own_variables(model: Any, store: Any) -> None:
@@ -104,5 +102,6 @@ def _apply(model: Any, state: dict[str, Any]) -> None:
     for name, estimates in state["estimates"].items():
         model.parameter_curves[name].estimates = estimates
     for name, table in state["tables"].items():
-        if model.parameter_curves[name].function is unsaved_function:
-            model.parameter_curves[name].function = table
+        function = model.parameter_curves[name].function
+        if isinstance(function, Table) and not len(function.knots):
+            vars(function).update(vars(table))
