@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -78,10 +78,10 @@ def compare(data: Any, models: Any = None, *, screen: bool | None = None, verbos
     """
     data = as_trajectory(data)
     entrants = _labelled(candidates(data) if models is None else models, data)
-    queue = sorted(entrants, key=lambda label: getattr(entrants[label], "noise", None) == "normal")
     scores: dict[str, _Score] = {}
     failed, skipped, warned = {}, [], {}
-    for label in tqdm(queue, "Comparing models", disable=None if verbose == "auto" else not verbose, leave=False):
+    disable = None if verbose == "auto" else not verbose
+    for label in tqdm(_queue(entrants, scores), "Comparing models", len(entrants), leave=False, disable=disable):
         if (models is None if screen is None else screen) and _is_hopeless(entrants[label], scores):
             skipped.append(label)
             continue
@@ -118,13 +118,16 @@ def candidates(data: Any) -> list[MarkovModel]:
         reversals = (pairs < 0).sum(axis=0) / np.maximum((pairs != 0).sum(axis=0), 1)
         doubt = 1 / np.sqrt(len(signs))
         families = [built_in.BrownianMotion, built_in.OrnsteinUhlenbeck]
-        if np.nanmin(data.x) > 0:
+        # Map coordinates are positive too, but change so little that their logarithms add nothing.
+        growth = np.nanmax(data.x, axis=0) > 1.05 * np.nanmin(data.x, axis=0)
+        if np.nanmin(data.x) > 0 and (data.dimension == 1 or growth.any()):
             families += [built_in.BlackScholes, *([built_in.CoxIngersollRoss] if data.dimension == 1 else [])]
-        elif data.dimension == 1 and np.count_nonzero(np.diff(data.x > 0)) >= 10:
+        elif data.dimension == 1 and 0.05 < np.mean(data.x < 0) < 0.95:
             families.append(built_in.ThresholdDiffusion)
         if reversals.max() > 0.6 - doubt or len(signs) < 100:
             families.append(built_in.Regression)
-        if reversals.max() < 0.44 - doubt:
+        # The Kalman filter is slow, so a lone column must be as smooth as a track to earn it.
+        if reversals.max() < (0.2 if data.dimension == 1 else 0.44) - doubt:
             others.append(built_in.IntegratedOrnsteinUhlenbeck())
     return [family(noise=noise) for family in families for noise in ("normal", "student")] + others
 
@@ -215,6 +218,14 @@ def _ranking(scores: dict[str, _Score]) -> pd.DataFrame:
     columns |= {"log_likelihood": fit, "effective_weights": weights, "aic": 2 * (weights - fit)}
     table = pd.DataFrame(columns, pd.Index(list(scores), name="model"))
     return table.sort_values("evidence", ascending=False, kind="stable")
+
+
+def _queue(entrants: dict[str, MarkovModel], scores: dict[str, _Score]) -> Iterator[str]:
+    """Models with Normal noise come last, in the order in which `scores` by then ranks their families."""
+    normal = [label for label, model in entrants.items() if getattr(model, "noise", None) == "normal"]
+    yield from (label for label in entrants if label not in normal)
+    families = [type(entrants[label]) for label in _ranking(scores).index] if scores else []
+    yield from sorted(normal, key=lambda label: [*families, type(entrants[label])].index(type(entrants[label])))
 
 
 def _is_hopeless(model: MarkovModel, scores: dict[str, _Score]) -> bool:

@@ -118,6 +118,15 @@ def test_series_and_covariates():
     np.testing.assert_allclose(width(table), np.c_[first, np.hypot(first, np.exp(0.9))].ravel(), rtol=0.15)
 
 
+def test_model_that_reads_parameters_inside_a_step():
+    t = np.arange(600) / 100
+    x = tm.BrownianMotion(0.0, lambda t: np.exp(np.sin(t**1.3))).simulate(t, 0.0, seed=0)[0]
+    models = [tm.BrownianMotion(0.0, density=density) for density in ("exact", "kessler")]
+    for model in models:
+        model.fit(t, x)
+    np.testing.assert_allclose(*(width(model.forecast(3)) for model in models), rtol=0.1)
+
+
 def test_several_columns():
     data = pd.DataFrame({"a": [0.0, 1.0], "b": [0.0, 5.0]})
     table = tm.BrownianMotion([1.0, -1.0], [1.0, 3.0], correlation=0.5).forecast(2, data)

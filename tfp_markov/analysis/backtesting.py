@@ -40,7 +40,9 @@ def backtest(model: Any, data: Any, level: float = 0.95) -> pd.DataFrame:
     random, parts = np.random.default_rng(0), []
     for rows in tracking.batches(model, steps, len(weights)):
         drifts = tracker.drifts(origins[rows], ends[rows], points)
-        parts.append(_score(tracking.Mixture(model, tracker.tracks, steps.take(rows), drifts), weights, level, random))
+        parts.append(
+            _score(tracking.Mixture(tracker.model, tracker.tracks, steps.take(rows), drifts), weights, level, random)
+        )
     table = pd.concat(parts)[later[scored]].set_axis(labels(data, targets[later]))
     return table.rename(columns={number: f"pit[{name}]" for number, name in enumerate(data.columns)})
 

@@ -167,7 +167,7 @@ def _check_distribution(model: Any, scores: Array, discrete: bool) -> _Check:
         f"The values lie {'above' if means.sum() > 0 else 'below'} their predictions on average. "
         "Let the drift or the mean be learned, or fit these data anew.",
         f"The residuals are {width:.2g} times as wide as the model says. "
-        + ("Try a distribution with a dispersion of its own." if discrete else "Let the size of the noise be learned."),
+        + ("Try a model with a dispersion of its own." if discrete else "Free any fixed scale, or try other noise."),
         "The columns move together in a way that the model misses. Let their correlation be learned.",
     ][worst]
     by_moments = _joined(np.concatenate([means, spreads, links]), moments)

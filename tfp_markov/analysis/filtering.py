@@ -75,7 +75,7 @@ def tune(table: Array, gaps: Array, size: float) -> Array:
         pull = ((log_priors - bounds.mean(axis=1)[:, None]) ** 2).sum(axis=0) / 50
         return np.nan_to_num(pull - _run(table, gaps, np.exp(log_priors))[0], nan=np.inf)
 
-    options = {"popsize": _PRIORS // 4, "maxiter": 20, "tol": 0, "init": "sobol", "polish": False, "rng": 0}
+    options = {"popsize": _PRIORS // 4, "maxiter": 16, "tol": 0, "init": "sobol", "polish": False, "rng": 0}
     return np.exp(differential_evolution(loss, bounds, vectorized=True, updating="deferred", **options).x)
 
 

@@ -2,17 +2,14 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import tensorflow as tf
 from tqdm.auto import tqdm
 
 from .. import simulation, transitions
-from ..curves import Learned
-from ..curves.tables import check_level
+from ..curves.tables import check_level, draw_shifts
 from ..data import Trajectory
 from ..data.steps import Steps
 from ..errors import FitWarning, InputError
@@ -143,22 +140,15 @@ class _Future:
 
     def _posterior_shifts(self, random: np.random.Generator) -> dict[str, Array]:
         """Draws (draws, steps, components) of the error of all that is not filtered, in opposite pairs."""
-        learned = {name: c for name, c in self.model.parameter_curves.items() if isinstance(c, Learned) and c.labels}
-        tracked = {(track.name, track.component) for track in self.tracker.tracks}
-        size = max((estimate.shared for curve in learned.values() for estimate in curve.estimates), default=0)
-        shared, shifts = random.standard_normal((size, _DRAWS // 2)), {}
-        for name, curve in learned.items():
-            parts = []
-            for component, estimate in enumerate(curve.estimates):
-                if (name, component) in tracked:
-                    estimate = replace(estimate, factor=0 * estimate.factor, rough_sd=np.zeros(0), jumps=[])
-                part = estimate.deviations(self.steps.time(0.5), shared, random).T
-                if len(estimate.offsets) and self.steps.series is not None:
-                    sd = np.append(estimate.spread, estimate.offset_sd)[self.steps.series[0] + 1]
-                    part = part + sd * random.standard_normal((len(part), 1))
-                parts.append(part.clip(-_FURTHEST, _FURTHEST) if curve.constraint.bounded else part)
-            if parts:
-                shifts[name] = np.concatenate([np.stack(parts, axis=-1), -np.stack(parts, axis=-1)])
+        shifts = draw_shifts(self.tracker.model, self.steps.time(0.5), _DRAWS // 2, random)
+        for name, shift in shifts.items():
+            curve = self.model.parameter_curves[name]
+            if curve.random_effect and self.steps.series is not None:
+                # A series that the fit has not seen has the code -1, and is one more draw from the population.
+                sd = [np.append(part.offset_sd, part.spread)[self.steps.series[0]] for part in curve.estimates]
+                shift = shift + sd * random.standard_normal(shift[:, :1].shape)
+            shift = shift.clip(-_FURTHEST, _FURTHEST) if curve.constraint.bounded else shift
+            shifts[name] = np.concatenate([shift, -shift])
         return shifts
 
     def _paths(self, shifts: dict[str, Array], paths: int, random: np.random.Generator) -> Array:
@@ -166,18 +156,18 @@ class _Future:
         shifts = {name: shift[np.arange(paths) % _DRAWS] for name, shift in shifts.items()}
         for number, track in enumerate(self.tracker.tracks):
             belief, gaps = self.tracker.known(number, self.origin, self.origin), np.diff(self.ends, prepend=self.origin)
-            drift = track.unit * filtering.draw(belief, gaps, track.prior, paths, random)
-            shifts[track.name][..., track.component] += drift + track.correction(tf.constant(steps.time(0.5))).numpy()
+            drift = filtering.draw(belief, gaps, track.prior, paths, random)
+            shifts[track.name][..., track.component] += track.unit * drift
         state = steps.history if order > 1 else steps.x if order else steps.t
         start = state[:1].repeat(paths, 0)
         if getattr(self.model, "is_hidden", False):
             mean, covariance = self.model.last_state(self.past)
             start = random.multivariate_normal(mean[-1], covariance[-1], paths, method="eigh")
-        return simulation.run(self.model, steps, start, random, shifts)
+        return simulation.run(self.tracker.model, steps, start, random, shifts)
 
     def _first_step(self, points: Array, steps: Steps | None = None, shifts: Any = None) -> Mixture:
         drifts = self.tracker.drifts(self.origin, self.ends[:1], points)
-        return Mixture(self.model, self.tracker.tracks, steps or self.first, drifts, shifts)
+        return Mixture(self.tracker.model, self.tracker.tracks, steps or self.first, drifts, shifts)
 
     def _first_quantiles(
         self, wanted: Array, tail: float, shifts: dict[str, Array], discrete: bool

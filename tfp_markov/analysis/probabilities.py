@@ -120,7 +120,9 @@ def _invert(distribution: Any, weights: Array, probabilities: Array, discrete: b
     # Cantelli's inequality brackets the quantile of any distribution.
     odds = np.sqrt(probabilities / (1 - probabilities))
     tolerances = {"xatol": 0.01 / spread.max()} if discrete else {"fatol": 1e-7}
-    root = find_root(excess, (-1.01 / odds, 1.01 * odds), args=(np.arange(len(centre)),), tolerances=tolerances).x
+    found = find_root(excess, (-1.01 / odds, 1.01 * odds), args=(np.arange(len(centre)),), tolerances=tolerances)
+    # Where the cdf jumps, as it may at the edge of the support, the quantile is the value after the jump.
+    root = np.where(np.abs(found.f_x) < 1e-6, found.x, found.bracket[1])
     return np.round(centre + root * spread) + 0.0 if discrete else centre + root * spread
 
 

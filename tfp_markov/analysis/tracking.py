@@ -6,6 +6,7 @@ are kept. The rest is replaced by its mean level plus a drifting number, which `
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -33,27 +34,24 @@ _ROWS = 1 << 17
 _MOST_NODES = 128
 # Where a model with memory is taken in parts, each starts so many steps early.
 _WARM_UP = 128
+_STRIDES_PER_WEIGHT = 30
 
 
 @dataclass(frozen=True, eq=False)
 class Track:
     """One component of a parameter that drifts: on its unconstrained scale it is `level` + `unit` * the number.
 
-    `table` is the fitted curve that this replaces. A `linear` component moves the mean in proportion and nothing else.
+    A `linear` component moves the mean in proportion and nothing else. The filter is tuned on sums of `stride` steps.
     """
 
     name: str
     component: int
-    table: Estimate
     level: float
     size: float
+    stride: int
     unit: float = 1.0
     linear: bool = False
     prior: Any = None
-
-    def correction(self, t: Tensor) -> Tensor:
-        """The shift that takes the fitted curve to its level."""
-        return self.level - self.table.value(t)
 
 
 # By the first estimate that drifts, which a new fit replaces.
@@ -70,21 +68,54 @@ def tracks_of(model: Any) -> list[Track]:
         if np.ptp(estimate.values) > 0 and (estimate.p_constant or 0.0) < 0.05
     ]
     if drifting and drifting[0][2] not in _tuned:
-        tracker = Tracker(model, []).read(model.data)
-        tracker.tracks = sorted((_track(model, tracker.steps, *part) for part in drifting), key=lambda t: not t.linear)
-        tracker.follow()
-        _tuned[drifting[0][2]] = tracker.tracks
+        steps = Tracker(model, []).read(model.data).steps
+        tracks = sorted((_track(model, steps, *part) for part in drifting), key=lambda track: not track.linear)
+        # Until a track has been filtered, its fitted curve stands in for it.
+        fitted = [_table(model, track.name, track.component, steps) - track.level for track in tracks]
+        _tuned[drifting[0][2]] = Tracker(model, tracks).read(model.data).follow(np.array(fitted)).tracks
     return _tuned[drifting[0][2]] if drifting else []
 
 
+def _table(model: Any, name: str, component: int, steps: Steps) -> Array:
+    """A fitted curve at the steps, without its seasons and covariates."""
+    estimate = model.parameter_curves[name].estimates[component]
+    return np.interp(steps.time(0.5), estimate.knots, estimate.values)
+
+
+def _levelled(model: Any, tracks: list[Track]) -> Any:
+    """A view of the model in which each track's table is flat at its level, and certain."""
+
+    def view(layer: Any, **changes: Any) -> Any:
+        # copy.copy would save and load a Keras layer.
+        twin = object.__new__(type(layer))
+        vars(twin).update(vars(layer) | changes)
+        return twin
+
+    curves = dict(model.parameter_curves)
+    for track in tracks:
+        estimates = list(curves[track.name].estimates)
+        old = estimates[track.component]
+        flat = Estimate.constant(track.level, np.zeros(old.factor.shape[1]))
+        table = {name: getattr(flat, name) for name in ("knots", "values", "factor", "rough_sd", "jumps")}
+        estimates[track.component] = replace(old, **table)
+        curves[track.name] = view(curves[track.name])
+        curves[track.name].estimates = tuple(estimates)
+    return view(model, parameter_curves=curves) if tracks else model
+
+
 def _track(model: Any, steps: Steps, name: str, component: int, estimate: Estimate) -> Track:
-    table = replace(estimate, terms=[], offsets=np.zeros(0))
-    values = table.value(tf.constant(steps.time(0.5))).numpy()
-    size = max(float(values.std()), float(table.sd(steps.t[-1:])[0]), 1e-12)
-    track = Track(name, component, table, float(values.mean()), size)
+    values = _table(model, name, component, steps)
+    size = max(float(values.std()), 1e-3 * float(np.ptp(estimate.values)))
+    # A curve with few weights changes little from step to step, and tuning may take many steps as one.
+    stride = int(
+        np.clip(len(model.data) / (_STRIDES_PER_WEIGHT * estimate.effective_weights), 1, 1 + steps.size // 1000)
+    )
+    track = Track(name, component, float(values.mean()), size, stride)
     if model.parameters[name].bounded:
         return track
-    probe = Mixture(model, [track], steps.take(slice(200)), size * np.array([[[-1.0], [0.0], [1.0]]]))
+    probe = Mixture(
+        _levelled(model, [track]), [track], steps.take(slice(200)), size * np.array([[[-1.0], [0.0], [1.0]]])
+    )
     try:
         mean, sd = probe.moments()
     except NotImplementedError:
@@ -124,21 +155,19 @@ class Mixture:
         single = single.map(tf.convert_to_tensor)
 
         def source(name: str, fraction: Tensor) -> Tensor:
-            if np.shape(fraction)[-1:] > (1,):
+            if tuple(np.shape(fraction))[-1:] > (1,):
                 fraction = fraction[..., : steps.size]
             curve, t = model.parameter_curves[name], single.time(fraction)
             own = [(track, drift) for track, drift in zip(tracks, drifts) if track.name == name]
             if not own and name not in (shifts or {}):
                 return tf.gather(curve.value(t, single.covariates, single.series), rows, axis=-2)
             value = curve.unconstrained(t, single.covariates, single.series)[..., None, :, :]
-            value += (shifts or {}).get(name, np.zeros((self.count, 1, 1)))
-            for track, drift in own:
-                value += (track.correction(t)[..., None, :] + drift)[..., None] * np.eye(value.shape[-1])[
-                    track.component
-                ]
-            return curve.constraint.forward(tf.reshape(value, [*t.shape[:-1], len(rows), value.shape[-1]]))
+            components = np.eye(value.shape[-1])
+            value += (shifts or {}).get(name, 0) + sum(drift[..., None] * components[k.component] for k, drift in own)
+            return curve.constraint.forward(tf.reshape(value, [*t.shape[:-1], len(rows), len(components)]))
 
-        self.distribution = transitions.transition(model, self.steps, source, lambda: _pieces(model, tracks, steps))
+        count = partial(transitions.count_pieces, model.parameter_curves.values(), steps, _ROWS if tracks else None)
+        self.distribution = transitions.transition(model, self.steps, source, count)
 
     def log_probs(self) -> Array:
         """(alternatives, steps)"""
@@ -148,12 +177,6 @@ class Mixture:
         """Means and standard deviations (alternatives, steps, columns); for an exponential, of its logarithm."""
         distribution, shape = without_exp(self.distribution)[0], (self.count, len(self.steps.t) // self.count, -1)
         return np.reshape(distribution.mean(), shape), np.reshape(distribution.stddev(), shape)
-
-
-def _pieces(model: Any, tracks: list[Track], steps: Steps) -> int:
-    replaced = {track.name for track in tracks if not model.parameter_curves[track.name].estimates[0].terms}
-    curves = [curve for name, curve in model.parameter_curves.items() if name not in replaced]
-    return transitions.count_pieces(curves, steps, _ROWS if tracks else None)
 
 
 def remembers(model: Any, steps: Steps) -> bool:
@@ -170,10 +193,13 @@ def batches(model: Any, steps: Steps, alternatives: int, may_forget: bool = Fals
 
 
 class Tracker:
-    """What was known about each track after each step of `data`. Series share their curves, so all inform it."""
+    """What was known about each track after each step of `data`. Series share their curves, so all inform it.
+
+    Its `model` has each track at its level, and the drifts move it from there.
+    """
 
     def __init__(self, model: Any, tracks: list[Track]) -> None:
-        self.model, self.tracks = model, list(tracks)
+        self.model, self.tracks = _levelled(model, tracks), list(tracks)
         self.beliefs: dict[int, Belief] = {}
 
     def read(self, data: Trajectory) -> "Tracker":
@@ -189,18 +215,17 @@ class Tracker:
         self.steps, self.order, self.times = model.steps(data).take(rows), np.searchsorted(rows, order), ends[order]
         return self
 
-    def follow(self) -> "Tracker":
-        """Filters one track at a time, given the others' last paths, and tunes those that have no prior yet."""
-        gaps, drifts = np.diff(self.times, prepend=self.times[0]), np.zeros((len(self.tracks), self.steps.size))
-        untuned = any(track.prior is None for track in self.tracks)
-        if untuned:
-            for drift, track in zip(drifts, self.tracks):
-                drift -= track.correction(tf.constant(self.steps.time(0.5))).numpy()
+    def follow(self, drifts: Array | None = None) -> "Tracker":
+        """Filters one track at a time, given the others' last `drifts`, and tunes them if they have no priors yet."""
+        gaps, untuned = np.diff(self.times, prepend=self.times[0]), self.tracks[0].prior is None
+        drifts = np.zeros((len(self.tracks), self.steps.size)) if drifts is None else drifts
         for _ in range(min(len(self.tracks), 2)):
             for number, track in enumerate(self.tracks):
-                table = self._table(number, drifts)[self.order]
+                table = self._log_likelihoods(number, drifts)[self.order]
                 if untuned:
-                    track = replace(track, prior=filtering.tune(table, gaps, track.size / track.unit))
+                    starts = np.arange(0, len(gaps), track.stride)
+                    sums, lengths = np.add.reduceat(table, starts), np.add.reduceat(gaps, starts)
+                    track = replace(track, prior=filtering.tune(sums, lengths, track.size / track.unit))
                 self.tracks[number], self.beliefs[number] = track, filtering.run(table, gaps, track.prior)
                 # Errors from the prediction are too large for the other tracks to learn the noise from, and those
                 # from the update too small. Half way is right to first order.
@@ -224,7 +249,7 @@ class Tracker:
             )
         return result
 
-    def _table(self, number: int, drifts: Array) -> Array:
+    def _log_likelihoods(self, number: int, drifts: Array) -> Array:
         """The log-likelihood (steps, grid) of each step at each value of one track."""
         track, table = self.tracks[number], np.empty((self.steps.size, len(GRID)))
         values = np.array([0.0, track.size]) if track.linear else track.unit * GRID
