@@ -40,6 +40,11 @@ class CurveFit:
     def best(self) -> Hypothesis:
         return self.hypotheses[0]
 
+    def forget(self) -> None:
+        """Drops the smoothers, whose ranges of amplitudes came from a curve that has since changed much."""
+        for hypothesis in self.hypotheses:
+            hypothesis.smoother = None
+
     def copy(self) -> "CurveFit":
         other = copy.copy(self)
         other.hypotheses = [replace(hypothesis) for hypothesis in self.hypotheses]
@@ -47,12 +52,14 @@ class CurveFit:
 
     def search(self, local: Local, effort: str) -> None:
         """Effort is "pilot", "grow", "explore" (other links and warps), "revise" or "settle"."""
-        side = local.side.essential(local.information)
+        side = local.essential
         if effort == "explore":
             self._explore(local, side)
         else:
             for hypothesis in self.hypotheses:
                 hypothesis.search(local, side, effort)
+        for hypothesis in self.hypotheses:
+            hypothesis.merit = float(np.nan_to_num(hypothesis.merit, nan=-1e300))
         self.hypotheses.sort(key=lambda hypothesis: -hypothesis.merit)
         self.hypotheses = [h for h in self.hypotheses if h.merit >= self.best.merit - _BEHIND]
 
@@ -68,7 +75,7 @@ class CurveFit:
             state = hypothesis.state
             if problem.smoother is not state.problem.smoother:
                 state = hypothesis.state = problem.assess(hypothesis.units).settled()
-            if problem.exact and searched:
+            if problem.exact and state.problem.exact and searched:
                 problem = problem.around(state.problem.current)
             for part, setting in state.representatives(max(round(settings * share), 1)):
                 self.candidates.append(

@@ -11,7 +11,6 @@ from .grid import Grid
 
 MOST_HARMONICS = 32
 _MOST_BINS = 1 << 20
-_FEWEST_TURNS = 2.8
 
 
 class Periodogram:
@@ -52,10 +51,10 @@ class Periodogram:
         background = np.exp(np.interp(np.log(turns), np.log(self.middles), np.log(self.levels)))
         return np.where(turns <= self.fastest * 1.001, self.power[bins] / background, 0.0)
 
-    def peak(self, taken: Array, fastest: float) -> float | None:
-        """The frequency of the most promising new cycle, up to `fastest` and away from those `taken`."""
+    def peak(self, taken: Array, slowest: float, fastest: float) -> float | None:
+        """The frequency of the most promising new cycle, from `slowest` to `fastest` and away from those `taken`."""
         power = self.power.copy()
-        power[: int(_FEWEST_TURNS / self.turns_per_bin)] = 0
+        power[: int(slowest / self.turns_per_bin)] = 0
         power[int(min(fastest / self.turns_per_bin, len(power))) :] = 0
         for turns in taken:
             # Peaks close beside a cycle only say that its size or phase drifts.
@@ -78,7 +77,7 @@ class Periodogram:
             chosen + (np.clip((around[0] - around[2]) / (2 * bend), -1, 1) if bend < 0 else 0)
         ) * self.turns_per_bin
         for divisor in (4, 3, 2):
-            if frequency / divisor > _FEWEST_TURNS and self.contrast(np.array([frequency / divisor]))[0] > 10:
+            if frequency / divisor > slowest / 4 + 2 and self.contrast(np.array([frequency / divisor]))[0] > 10:
                 return float(frequency / divisor)
         return float(frequency)
 
@@ -91,7 +90,7 @@ class Periodogram:
         if not len(fresh):
             return present
         plain = self.power[np.minimum(np.round(fresh * turns / self.turns_per_bin).astype(int), len(self.power) - 1)]
-        worth = np.cumsum(np.minimum(np.sqrt(plain * self.contrast(fresh * turns)), 30) - 2.2)
+        worth = np.cumsum(np.minimum(plain**0.25 * self.contrast(fresh * turns) ** 0.75, 30) - 2.2)
         count = int(worth.argmax()) + 1 if worth.max() > (3 if len(present) else 0) else 0
         count += count // 2
         return np.concatenate([present, fresh[: max(count, at_least - len(present))]]).astype(int)

@@ -20,7 +20,8 @@ from .source import Source, blur_repeats, repeats, stale_runs
 # Below this many steps, they are coarse enough for a learned curve's change within one to matter.
 _COARSE = 2000
 _MOST_CACHED_FEATURES = 1 << 26
-NO_CLIP = 1e300
+# While the shape of a curve is learned, a residual counts for at most 4 standard deviations.
+CLIP, NO_CLIP = 16.0, 1e300
 
 
 @dataclass(eq=False)

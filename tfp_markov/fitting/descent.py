@@ -29,20 +29,39 @@ class Descent:
         positive = [isinstance(slot.curve.constraint, Positive) for slot in slots]
         self.is_scale = np.array([p and slot.curve.parameter in traits.scale for p, slot in zip(positive, slots)])
         self.fits = [CurveFit(int(slot), positive[slot]) for slot in np.flatnonzero(self.varying)]
+        self.means = [fit for fit in self.fits if slots[fit.slot].curve.parameter in traits.location]
+        # At first, a supple scale would swell wherever the mean is still wrong, and so excuse it.
+        self.stiff = [fit for fit in self.fits if self.is_scale[fit.slot] and self.means]
         # Beside a varying mean, a far smaller scale would only measure rounding errors.
-        means = any(slots[fit.slot].curve.parameter in traits.location for fit in self.fits)
         reach = np.log(3e6 / np.sqrt(data.source.size))
-        self.lowest = np.where(self.is_scale & means, point.values[:, 0] - reach, -np.inf)
+        self.lowest = np.where(self.is_scale & bool(self.means), point.values[:, 0] - reach, -np.inf)
+        # By how much the last step raised the log-likelihood, and the effective number of weights after it.
+        self.gain = 0.0
+        self.weights: float = len(slots)
+        # The share of its own information added to each constant and weight, after steps that had to be cut back.
+        self.caution = 0.0
         self.spreads: dict[int, tuple[Array, float]] = {}
         self.leverage = np.zeros((len(slots), 1))
         # The model under which the curves took their final shapes, once only their levels still move.
         self.shaped: Quadratic | None = None
 
+    def release(self) -> None:
+        """Lets the scales that were held stiff go."""
+        for fit in self.stiff:
+            fit.forget()
+        self.stiff = []
+
+    def has_steep_mean(self) -> bool:
+        """Whether some mean changes by more than the noise from one cell to the next."""
+        slots = [fit.slot for fit in self.means]
+        precision = (self.sums.information[slots] / self.data.grid.counts)[:, 1:]
+        return bool(np.any(np.diff(self.point.values[slots]) ** 2 * precision > 1))
+
     def measure(self, point: Point) -> None:
         self.point, self.sums = point, self.data.calibrate(point, self.data.run(point))
 
     def quadratic(self) -> Quadratic:
-        quadratic = Quadratic(self.data, self.varying, self.point, self.sums)
+        quadratic = Quadratic(self.data, self.varying, self.point, self.sums, self.caution)
         quadratic.score += self.leverage
         quadratic.score[(self.point.values < self.lowest[:, None] + 0.01) & (quadratic.score < 0)] = 0.0
         return quadratic
@@ -70,36 +89,52 @@ class Descent:
 
     def step(self, effort: str) -> float:
         """Moves to the optimum of the quadratic model. Returns the squared length of the move per effective weight."""
+        for _ in range(4):
+            if (moved := self._try_step(effort)) is not None:
+                return moved
+            if not self.data.slots or self.varying.all() and not len(self.point.weights):
+                break
+            effort = "pilot" if effort == "pilot" else "hold"
+        return 0.0
+
+    def _try_step(self, effort: str) -> float | None:
         quadratic = self.quadratic()
         coupling = np.abs(self.sums.correlation - np.eye(len(self.varying)))[np.ix_(self.varying, self.varying)]
         settings = 1 if effort == "pilot" else 12 if len(self.fits) < 20 else 4
         exact = np.zeros(len(self.varying), bool)
-        for sweep in range(1 + 2 * (coupling.max(initial=0) > 0.5)):
+        for sweep in range(8 if coupling.max(initial=0) > 0.5 else 1):
+            before = quadratic.expected()[0]
             for fit in self.fits:
                 members = quadratic.members(fit.slot)
-                local = quadratic.local(fit.slot, quadratic.side(fit.slot, members))
+                stiff = fit in self.stiff
+                local = quadratic.local(fit.slot, quadratic.side(fit.slot, members), stiff)
                 if searched := not sweep and effort != "hold":
-                    fit.search(local, effort)
-                if self._tune_terms(quadratic, fit, members, local):
-                    local = quadratic.local(fit.slot, quadratic.side(fit.slot, members))
+                    fit.search(local, "pilot" if stiff else effort)
+                if not sweep and self._tune_terms(quadratic, fit, members, local):
+                    local = quadratic.local(fit.slot, quadratic.side(fit.slot, members), stiff)
                 values, side_step = fit.solve(local, settings, searched)
-                if effort == "pilot" and self.is_scale[fit.slot] and not local.is_log_scale:
+                if effort == "pilot" and self.is_scale[fit.slot] and local.stands_alone and not local.is_exact:
                     values = local.values + scale_step(values - local.values)
                 quadratic.move_curve(fit.slot, np.maximum(values, self.lowest[fit.slot]) - local.values)
-                exact[fit.slot] = local.is_log_scale
+                exact[fit.slot] = local.is_exact
                 quadratic.move_side(members, side_step)
+            if sweep and abs(quadratic.expected()[0] - before) < 0.02 * self.weights:
+                break
         if not self.fits or self.sums.pairs is None and len(self.point.weights):
             members = quadratic.members(None)
             side = quadratic.side(None, members)
             quadratic.move_side(members, invert(side.gram) @ side.score)
         expected, length = quadratic.expected()
         target, offset_length = self._with_offsets(quadratic.point)
+        if effort == "pilot" and self.data.plan.traits.normal and self.means:
+            scales = self.is_scale & ~self.varying & (np.abs(self.sums.correlation).sum(axis=1) < 1.3)
+            target.values[scales] = self.point.values[scales] + scale_step((target.values - self.point.values)[scales])
         target = self._limited(target, exact)
         astray = self._astray(target.values - self.point.values, quadratic.bounded)
         if not self._search_line(target, expected, length, exact.any()):
-            return 0.0
+            return None
         self._note_leverage()
-        weights = len(self.varying) + len(self.point.weights) + sum(fit.weights for fit in self.fits)
+        weights = self.weights = len(self.varying) + len(self.point.weights) + sum(fit.weights for fit in self.fits)
         return float(max((length / self.sums.dispersion.mean() + offset_length) / weights, astray))
 
     def _astray(self, change: Array, bounded: Array) -> float:
@@ -151,22 +186,29 @@ class Descent:
     def _limited(self, target: Point, exact: Array) -> Point:
         """The target with bounded parameters kept to moves that their model can be trusted for."""
         limits = np.where(exact, 4.0, [1.5 if slot.curve.constraint.bounded else np.inf for slot in self.data.slots])
-        change = np.clip(target.values - self.point.values, -limits[:, None], limits[:, None])
+        # Levels may trade off against each other, so they are cut back together.
+        levels = np.abs((target.values - self.point.values).mean(axis=1)) / limits
+        target = self.point.towards(target, 1 / max(levels.max(), 1.0))
+        change = np.clip(target.values - self.point.values, -1.5 * limits[:, None], 1.5 * limits[:, None])
         return replace(target, values=self.point.values + change)
 
     def _search_line(self, target: Point, expected: float, length: float, exact: bool) -> bool:
-        """Halves the step while the likelihood falls far short of the model. It may fall: the prior pulls too."""
+        """Halves the step while the likelihood falls short of the model. It may fall: the prior pulls too."""
         start, sums = self.point, self.sums
-        slope = expected + length / 2
-        for share in 0.5 ** np.arange(8):
+        slope, scatter = expected + length / 2, sums.dispersion.max()
+        for share in (1.0, 0.5, 0.25, 0.1, 0.03):
             trial = self._retimed(start.towards(target, share))
             trial_sums = self.data.run(trial)
-            promised = min(share * slope - share**2 * length / 2, 0.0)
-            # A scale that was solved exactly may lose more than its quadratic model says, and rightly so.
-            allowed = (3.0 if exact else 1.5) * promised - 0.2 * share**2 * length - 3
+            # A scale that was solved exactly may lose more than its quadratic model says, and rightly so. But the
+            # prior can claim back no more than the weights had gained.
+            allowed = (3.0 if exact else 1.5) * min(share * slope - share**2 * length / 2, 0.0)
+            allowed = max(allowed - min(0.2 * share**2 * length, self.weights / 2), -4 * self.weights * scatter - 30) - 3
             if trial_sums.is_finite and trial_sums.log_prob - sums.log_prob > allowed:
+                self.gain = trial_sums.log_prob - sums.log_prob
                 self.point, self.sums = trial, self.data.calibrate(trial, trial_sums)
+                self.caution = self.caution / 10 if share == 1 else self.caution if share > 0.3 else 10 * self.caution + 1e-3
                 return True
+        self.caution = 30 * self.caution + 1e-2
         return False
 
     def _retimed(self, point: Point) -> Point:
@@ -182,9 +224,8 @@ class Descent:
 
         As in restricted likelihood, their scores get the derivative of the mean's Laplace volume.
         """
-        slots, traits = self.data.slots, self.data.plan.traits
         self.leverage = np.zeros_like(self.sums.score)
-        means = [fit for fit in self.fits if slots[fit.slot].curve.parameter in traits.location and fit.candidates]
+        means = [fit for fit in self.means if fit.candidates]
         elasticity = self._elasticities() if means else np.zeros(0)
         for fit in means:
             solution = max(fit.candidates, key=lambda candidate: candidate.share).solution

@@ -11,7 +11,7 @@ from ..curves import Varying
 from ..curves.terms import Line
 from ..errors import FitError, InputError
 from . import jumps, levels, outliers, shrinkage
-from .data_pass import NO_CLIP, DataPass
+from .data_pass import CLIP, NO_CLIP, DataPass
 from .descent import Descent
 from .grid import BASE_CELLS, even_cuts
 from .point import Attached, Point
@@ -21,8 +21,6 @@ from .seasons import MOST_CYCLES, Seasons
 from .source import Source
 from .units import WIDTHLESS
 
-# While the shape of a curve is learned, a residual counts for at most 4 standard deviations.
-_CLIP = 16.0
 # Where the scale can cross zero: the floor under the variance while cycles and units are chosen, and at the end.
 _FLOORS = (0.1, 0.0032)
 _MOST_CELLS = 8192
@@ -117,7 +115,7 @@ class Estimator:
         self.descent = Descent(data, point, data.calibrate(point, sums) if exactly else sums)
 
     def _start_curves(self) -> None:
-        self.data.clip = _CLIP
+        self.data.clip = CLIP
         for attached in self.effects:
             self.descent.point = self.descent.point.with_term(len(self.descent.point.terms), attached)
         self.descent.regrid(even_cuts(self.times, BASE_CELLS))
@@ -132,33 +130,18 @@ class Estimator:
             self._fit_constants()
             self._start_curves()
         descent = self.descent
+        self.seasons = Seasons(descent, self._usual_step())
         yield from self._pilot()
         yield from self._lower_floor(_FLOORS[0], "settle")
-
-        self.seasons = seasons = Seasons(descent, self._usual_step())
-        seasons.add_given()
-        for _ in range(MOST_CYCLES + 2):
-            if not seasons.search("pilot"):
-                break
+        self.seasons.add_given()
+        if descent.stiff:
+            if descent.has_steep_mean():
+                yield from self._find_features(self.seasons)
+            descent.release()
             yield from self._pilot()
-
-        self._refine_for_roughness()
-        descent.step("grow")
+        yield from self._find_features(self.seasons)
         self.provisional = False
         yield True
-        if self._has_units():
-            for _ in range(4):
-                if not self._refine_for_units():
-                    break
-                descent.step("grow")
-            if self._locate_jumps():
-                descent.step("grow")
-            while seasons.prune():
-                descent.step("grow")
-            if seasons.search("settle"):
-                descent.step("settle")
-                descent.step("revise")
-            yield True
         if self._set_outliers_aside(curves_fitted=True):
             descent.regrid(self.data.grid.edges[1:-1])
             descent.step("revise")
@@ -167,13 +150,38 @@ class Estimator:
         if self._locate_jumps() or moved > 0.3:
             yield from self._settle()
 
+    def _find_features(self, seasons: Seasons) -> Iterator[bool]:
+        descent = self.descent
+        for _ in range(MOST_CYCLES + 2):
+            if not seasons.search("pilot"):
+                break
+            yield from self._pilot()
+        descent.step("grow")
+        self._refine_for_roughness()
+        yield True
+        grown = any(unit.kind != "trend" for fit in descent.fits for unit in fit.best.units)
+        for _ in range(4):
+            if not self._refine_for_units():
+                break
+            descent.step("grow")
+        if self._locate_jumps():
+            descent.step("grow")
+        while seasons.prune():
+            descent.step("grow")
+        # Slow cycles come last: a few harmonics can pass for a jump, or for nearly anything else.
+        for _ in range(3):
+            if not seasons.search("settle", coarse=not grown):
+                break
+            descent.step("settle")
+            descent.step("revise")
+
     def _pilot(self) -> Iterator[bool]:
         """Rough curves, which are cheap and can follow anything, bring the fit near its optimum."""
         for number in range(_MOST_ROUNDS):
             # A mean that stands far above its noise takes many rounds, and a rough curve would never fit it closely.
             moved = self.descent.step("pilot" if number < 4 else "settle")
             yield True
-            if not self._refine_for_curvature() and moved < 3:
+            if not self._refine_for_curvature() and (moved < 3 or number > 3 and self.descent.gain < 3):
                 return
 
     def _lower_floor(self, to: float, effort: str) -> Iterator[bool]:
@@ -194,7 +202,7 @@ class Estimator:
             # After a long move, the units were chosen under a model that no longer holds. If the choices keep
             # swinging, they are held.
             moved = self.descent.step("hold" if number > 7 else "revise" if moved > 2 else "settle")
-            if moved < (0.3 if self.descent.fits else 1e-3):
+            if moved < (0.3 if self.descent.fits else 1e-3) and not self._locate_jumps():
                 return
             yield True
 
@@ -210,9 +218,6 @@ class Estimator:
             descent.sums = self.data.run(point)
         self._check_noise(sums.log_prob / self.data.grid.counts.sum())
 
-    def _has_units(self) -> bool:
-        return any(unit.kind != "trend" for fit in self.descent.fits for unit in fit.best.units)
-
     def _usual_step(self) -> float:
         steps = next(iter(self.source))
         gaps = np.diff(steps.t)
@@ -225,21 +230,22 @@ class Estimator:
         descent = self.descent
         while (cells := len(self.data.grid)) < min(_MOST_CELLS / 2, len(self.times) / 1.5):
             if max(fit.weights for fit in descent.fits) < cells / 3.5:
-                return
+                break
             descent.regrid(even_cuts(self.times, min(3 * cells, _MOST_CELLS)))
-            if len(self.data.grid) == cells:
-                return
-            descent.step("pilot")
+            if len(self.data.grid) <= cells:
+                break
+            descent.step("settle")
 
     def _refine_for_curvature(self) -> bool:
         """Divides all cells if the straight pieces within them miss a curve by a fair share of the noise."""
         descent, grid = self.descent, self.data.grid
         if not 8 < len(grid) < min(_MOST_CELLS, len(self.times)):
             return False
-        values, information = descent.point.values[descent.varying], descent.sums.information[descent.varying]
+        smooth = [fit.slot for fit in descent.fits if fit.best.state and not fit.best.state.best.chain]
+        values, information = descent.point.values[smooth], descent.sums.information[smooth]
         bend = np.diff(np.diff(values) / np.diff(grid.nodes)) * np.diff(grid.edges)[1:-1] / 8
-        miss = np.quantile(bend**2 * (information / grid.counts * (grid.counts > 1))[:, 1:-1], 0.8, axis=1).max()
-        if miss < 0.003:
+        miss = bend**2 * (information / grid.counts * (grid.counts > 1))[:, 1:-1]
+        if not smooth or np.quantile(miss, 0.7, axis=1).max() < 0.005:
             return False
         descent.regrid(even_cuts(self.times, min(4 * len(grid), _MOST_CELLS)))
         return len(self.data.grid) > len(grid)

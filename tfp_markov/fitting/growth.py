@@ -52,14 +52,14 @@ def refine(unit: Unit, rest: Solution, rounds: int = 5) -> Neighbourhood:
     sharp, has_width = kind in SHARP, kind not in WIDTHLESS
     position, width = unit.position, unit.width
     cell = grid.cell(position)
-    finest = max(grid.widths[cell] / min(grid.counts[cell], 4), 1e-9)
+    finest = max(grid.widths[cell] / grid.counts[cell] / (1 if sharp else 8), 1e-9)
     reach = 0 if unit.jump else 6 if sharp and not has_width else 3
     along, across = np.meshgrid(np.arange(-reach, reach + 1.0), np.arange(-2.0, 3) if has_width else [0.0])
     along, across = along.ravel(), across.ravel()
     stride, width_stride = unit.spread
     if not stride:
         stride = {"step": grid.widths[cell], "kink": 0.02}.get(kind, width * (0.1 if sharp else 0.25))
-    stride, width_stride = max(stride, finest / (1 if sharp else 8)), width_stride or 0.35
+    stride, width_stride = max(stride, finest), width_stride or 0.35
     for attempt in range(rounds):
         positions, widths = position + stride * along, width * np.exp(width_stride * across)
         valid = (positions >= 0) & (positions <= 1)
@@ -82,7 +82,7 @@ def refine(unit: Unit, rest: Solution, rounds: int = 5) -> Neighbourhood:
         scatter = np.sqrt((offsets - offsets[:, best, None]) ** 2 @ masses / masses.sum())
         at_rim = np.abs(offsets[:, best]) >= (max(reach, 1), 2)
         factors = np.where(at_rim, 1.5, np.clip(scatter, 0.3, 1.5))
-        next_stride = stride if unit.jump else max(stride * factors[0], finest / (1 if sharp else 8))
+        next_stride = stride if unit.jump else max(stride * factors[0], finest)
         next_width_stride = float(np.clip(width_stride * factors[1], 0.005, 0.6)) if has_width else width_stride
         settled = not at_rim.any() and next_stride > 0.6 * stride and next_width_stride > 0.6 * width_stride
         stride, width_stride = min(next_stride, 0.1), next_width_stride
@@ -156,8 +156,9 @@ class Growth:
     def revise(self) -> None:
         """Moves each unit given the others, and drops those that no longer pay."""
         for number in range(len(self.state.units)):
-            self.state = _moved(self.state, number)
-        self.state = self.state.settled()
+            # Costs are estimated anew with each move, so a small loss of merit may be no loss at all.
+            moved = _moved(self.state, number).settled()
+            self.state = moved if moved.evidence > self.state.evidence - 5 else self.state
         for unit in self.state.units:
             self._prune(unit)
         self._try_plateaus()

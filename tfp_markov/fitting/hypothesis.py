@@ -1,12 +1,15 @@
 """One way of describing a curve: the scale on which its parts add up, a warp of time, and its grown units."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from ..parameters import Array
+from .data_pass import CLIP
 from .grid import Grid
 from .growth import Growth, merit
+from .levels import invert
 from .problem import Assessment, Problem, Side
 from .smooth import Smoother
 from .units import Unit
@@ -26,9 +29,25 @@ class Local:
     information: Array
     dispersion: float
     side: Side
-    # Whether the curve is a mean, and whether it is the log scale of Normal noise.
-    is_location: bool = False
-    is_log_scale: bool = False
+    # The most effective weights that a rough curve may have, and whether this is the log scale of Normal noise.
+    most_weights: float
+    is_log_scale: bool
+
+    @cached_property
+    def essential(self) -> Side:
+        return self.side.essential(self.information)
+
+    @cached_property
+    def stands_alone(self) -> bool:
+        """Whether the curve's move is all that happens to its parameter: nothing trades off against it or adds to it."""
+        if len(self.essential.score):
+            return False
+        step = invert(self.side.gram) @ self.side.score if len(self.side.score) else np.zeros(0)
+        return bool(np.sum((self.side.cross @ step) ** 2 / self.information) < 10)
+
+    @property
+    def is_exact(self) -> bool:
+        return self.is_log_scale and self.stands_alone
 
 
 @dataclass(frozen=True)
@@ -67,10 +86,15 @@ class ExactScale:
     link: Link
 
     def at(self, curve: Array) -> tuple[float, Array]:
-        distance, count = self.link.values(curve) - self.local.values, self.local.information / 2
+        distance = np.clip(self.link.values(curve) - self.local.values, -30, 30)
+        count = self.local.information / 2
         squares = np.maximum(count + self.local.score, 0.0)
-        gain = -count @ distance - squares @ np.expm1(-2 * distance) / 2
-        return float(gain), (squares * np.exp(-2 * distance) - count) * self.link.slope(curve)
+        # As in the data pass, squares beyond the clip count only by their logarithm.
+        moved = squares * np.exp(-2 * distance)
+        clipped = np.minimum(moved, np.maximum(CLIP * count, squares))
+        excess = clipped * np.log(np.divide(moved, clipped, out=np.ones_like(moved), where=clipped > 0))
+        gain = -count @ distance - np.sum(clipped + excess - squares) / 2
+        return float(gain), (clipped - count) * self.link.slope(curve)
 
     def towards(self, current: Array, curve: Array) -> Array | None:
         change = (curve - current) * self.link.slope(current)
@@ -89,22 +113,24 @@ class Hypothesis:
     units: tuple[Unit, ...] = ()
     merit: float = 0.0
     state: Assessment = field(default=None)  # type: ignore[arg-type]
-    _smoother: tuple[Grid, Smoother] | None = None
+    smoother: tuple[Grid, Smoother] | None = None
 
     def problem(self, local: Local, side: Side) -> Problem:
         latent = self.link.latent(local.values)
         slope = self.link.slope(latent)
         information, score = local.information * slope**2, local.score * slope
-        smoother = self._smoother[1] if self._smoother and self._smoother[0] is local.grid else None
+        smoother = self.smoother[1] if self.smoother and self.smoother[0] is local.grid else None
         if smoother is None or np.abs(np.log(information / smoother.information)).max() > _DRIFT:
             u = local.grid.u if self.warp is None else self.warp(local.grid.u)
-            # A scale that changes every few steps would only mimic heavy tails, and a mean would swallow the noise.
-            most = local.grid.counts.sum() / (4 if local.is_location else 14)
-            smoother = Smoother(u, information, latent + score / information, most)
-            self._smoother = local.grid, smoother
-        cross = side.cross * (slope * np.sqrt(smoother.information / information))[:, None]
-        problem = Problem(local.grid, smoother, latent, score, local.dispersion, Side(cross, side.gram, side.score))
-        if local.is_log_scale:
+            smoother = Smoother(u, information, latent + score / information, local.most_weights)
+            smoother.only_rough = bool(self.smoother and self.smoother[1].only_rough)
+            self.smoother = local.grid, smoother
+        # The smoother's information may be a little off. What the side trades against the curve must stay as it is.
+        ratio, cross = smoother.information / information, side.cross * slope[:, None]
+        gram = side.gram + cross.T * ((ratio - 1) / information) @ cross
+        adjusted = Side(cross * ratio[:, None], gram, side.score)
+        problem = Problem(local.grid, smoother, latent, score, local.dispersion, adjusted)
+        if local.is_exact:
             problem.exact = ExactScale(local, self.link)
         return problem
 
@@ -124,7 +150,3 @@ class Hypothesis:
         jacobian = np.log(problem.information.sum() / local.information.sum()) / 2
         self.merit = merit(self.state) + jacobian - (self.warp.cost if self.warp else 0.0)
         return problem
-
-    def forget(self) -> None:
-        """Drops the smoother, whose range of amplitudes came from a curve that has since changed much."""
-        self._smoother = None

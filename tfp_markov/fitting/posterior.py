@@ -206,7 +206,7 @@ def p_constant(local: Local, best: Hypothesis, flat_merit: float) -> float:
     basis = np.cos(np.pi * np.outer(position, np.arange(count + 1))) * np.sqrt(information)[:, None]
     centred = local.values - information @ local.values / information.sum()
     response = (local.score + information * centred) / np.sqrt(information * local.dispersion)
-    side = local.side.essential(information)
+    side = local.essential
     overlap = (basis / np.sqrt(information)[:, None]).T @ side.cross
     shifted = side.score + centred @ side.cross
     gram = basis.T @ basis - overlap @ overlap.T

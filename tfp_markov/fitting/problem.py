@@ -18,9 +18,6 @@ from .grid import Grid
 from .smooth import TIERS, Family, Setting, Smoother
 from .units import Unit
 
-# Beyond this many effective weights, only a rough curve can follow the data.
-_ONLY_ROUGH = 300
-
 
 class Exact(Protocol):
     """The log-likelihood of the cells where it is known beyond its quadratic model."""
@@ -117,7 +114,11 @@ class Assessment:
         state, best = self, None
         for _ in range(5):
             problem = state.problem
-            if self.is_settled or not problem.exact or (further := problem.exact.towards(problem.current, state.solution.curve)) is None:
+            if (
+                self.is_settled
+                or not problem.exact
+                or (further := problem.exact.towards(problem.current, state.solution.curve)) is None
+            ):
                 return state if best is None or state.evidence > best.evidence else best
             judged = replace(state, evidence=state.evidence - problem.shortfall(state.solution.curve), is_settled=True)
             best = judged if best is None or judged.evidence > best.evidence else best
@@ -206,11 +207,13 @@ class Problem:
         best = int(evidences([survey]).argmax())
         families: list[Family] = [smoother.flat, smoother.rough(survey.roughness[best])]
         weights = survey.weights[best]
-        if not rough_only and (weights < _ONLY_ROUGH or weights > 0.6 * len(self.grid)):
+        if not rough_only and not (smoother.only_rough and weights > 100):
             needed = [n for n, tier in enumerate(TIERS) if weights >= tier.needed_from]
             families += [smoother.tier(number) for number in needed]
         log_evidences = evidences(families)
         log_evidences[~np.isfinite(log_evidences)] = -1e300
+        if (rough := 1 + len(families[1].baseline)) < len(log_evidences) and weights > 100:
+            smoother.only_rough = log_evidences[rough:].max() < log_evidences[:rough].max() - 10
         probabilities = np.exp(log_evidences - log_evidences.max())
         total = probabilities.sum()
         return Assessment(
@@ -255,9 +258,14 @@ class Solution:
         weighted = candidates * self.problem.information
         plain = np.einsum("ij,ij->i", weighted, candidates)
         information = plain - self.setting.quadratic(weighted.T) - np.square(candidates @ self._projector).sum(axis=1)
-        information = np.maximum(information, 1e-9 * plain + 1e-300)
-        score = candidates @ self.residual
-        return prior_gain(score**2 / information / self.problem.dispersion), score / information, information
+        # A unit of which the rest leaves less than a step's worth is not determined at all.
+        squares = np.square(candidates)
+        one_step = plain / np.maximum(squares @ self.problem.grid.counts, 1e-300) * squares.max(axis=1)
+        determined = information > np.maximum(0.5 * one_step, 1e-9 * plain)
+        information = np.where(determined, information, plain + 1e-300)
+        score = np.where(determined, candidates @ self.residual, 0.0)
+        gains = prior_gain(score**2 / information / self.problem.dispersion)
+        return np.where(determined, gains, -10.0), score / information, information
 
     def leverage(self) -> Array:
         """Each cell's share of the effective number of weights."""

@@ -50,7 +50,7 @@ def publish(descent: Descent, seasons: Seasons | None) -> FitReport:
         estimate, side_factor = estimate_curve(fit, local, shared, data.anchor is not None)
         estimate.values += point.values[slot].mean() - local.values.mean()
         estimate.weight_factor = side_factor[-len(members) :][owners[members] == slot] if len(members) else side_factor
-        problem = fit.best.problem(plain, plain.side.essential(plain.information))
+        problem = fit.best.problem(plain, plain.essential)
         state = problem.assess(fit.best.units)
         flat = problem.assess((), rough_only=True)
         flat_merit = flat.evidence + np.log(flat.probabilities[0] + 1e-300)
@@ -74,7 +74,9 @@ def publish(descent: Descent, seasons: Seasons | None) -> FitReport:
 
     for estimate, slot in zip((estimates[number] for number in range(len(slots))), slots):
         diverged = slot.curve.constraint.bounded and np.abs(estimate.values).max() > 700
-        if diverged or not all(np.isfinite(part).all() for part in (estimate.values, estimate.factor, estimate.weights)):
+        if diverged or not all(
+            np.isfinite(part).all() for part in (estimate.values, estimate.factor, estimate.weights)
+        ):
             raise FitError(f"The data do not determine {slot.name}. Give it a fixed value, or try a simpler model.")
     for curve in data.learned.values():
         curve.estimates = tuple(estimates[number] for number, slot in enumerate(slots) if slot.curve is curve)

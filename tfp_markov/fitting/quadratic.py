@@ -21,7 +21,8 @@ _MOST_NEIGHBOURS = 10
 class Quadratic:
     """Holds a `point` that moves, and the score that the model predicts there."""
 
-    def __init__(self, data: DataPass, varying: Array, point: Point, sums: Sums) -> None:
+    def __init__(self, data: DataPass, varying: Array, point: Point, sums: Sums, caution: float = 0.0) -> None:
+        self.caution = caution
         self.grid, self.slots, self.varying, self.sums, self.origin = data.grid, data.slots, varying, sums, point
         self.traits, slots = data.plan.traits, data.slots
         self.point = replace(point, values=point.values.copy(), offsets=point.offsets.copy())
@@ -59,11 +60,19 @@ class Quadratic:
             self.feature_score -= self.sums.feature_gram @ weights
             self.point = replace(self.point, weights=self.point.weights + weights)
 
+    def overlap(self, slot: int) -> Array:
+        """How strongly each slot is coupled to this one, from 0 to 1."""
+        diagonal = np.diag(self.sums.total)
+        if self.sums.pairs is None:
+            return np.abs(self.sums.correlation[slot])
+        return np.abs(self.sums.pairs[slot]).sum(axis=1) / np.sqrt(diagonal * diagonal[slot] + 1e-300)
+
     def members(self, slot: int | None) -> Array:
         """What is solved together with a curve: weights, the levels of other curves, and last the constants."""
         others = np.flatnonzero(self.varying & (np.arange(len(self.slots)) != slot))
-        if slot is not None and len(others) > _MOST_NEIGHBOURS:
-            others = others[np.argsort(-np.abs(self.sums.correlation[slot, others]))[:_MOST_NEIGHBOURS]]
+        if slot is not None:
+            overlap = self.overlap(slot)[others]
+            others = others[np.argsort(-overlap)[: min(np.sum(overlap > 0.05), _MOST_NEIGHBOURS)]]
         weights = np.arange(len(self.point.weights))
         if slot is not None and self.sums.pairs is None:
             weights = weights[self.point.owners == slot]
@@ -77,12 +86,13 @@ class Quadratic:
         distance = np.concatenate([point.values.mean(axis=1) - centre, point.weights])
         score = np.concatenate([self.score.sum(axis=1), self.feature_score]) - precision * distance
         ridge = np.concatenate([np.where(self.bounded, damping or self.damping, 1e-300), np.zeros(len(point.weights))])
+        ridge += 0.0 if damping else self.caution * np.diag(sums.joint_information)
         gram = sums.joint_information[np.ix_(members, members)] + np.diag((precision + ridge)[members])
         if slot is None:
             return Side(np.zeros((len(self.grid), len(members))), gram, score[members])
         return Side(np.hstack([sums.coupling(slot).T, sums.feature_cross[slot]])[:, members], gram, score[members])
 
-    def local(self, slot: int, side: Side) -> Local:
+    def local(self, slot: int, side: Side, stiff: bool = False) -> Local:
         information = self.sums.information[slot]
         least = 1e-9 * np.median(information / self.grid.counts) + 1e-12 * information.mean() + 1e-290
         dispersion = float(self.sums.dispersion[slot])
@@ -90,10 +100,11 @@ class Quadratic:
         # An information of 2 per step marks a parameter that is the log scale itself, whatever the model calls it.
         name, per_step = self.slots[slot].curve.parameter, information / self.grid.counts
         is_log_scale = self.traits.normal and np.abs(per_step - 2).max() < 0.05 and name not in self.traits.location
-        information = np.maximum(information, least)
-        return Local(
-            self.grid, values, score, information, dispersion, side, name in self.traits.location, is_log_scale
-        )
+        # An event where hardly any is expected has a score far beyond its information, and would fling the curve.
+        information = np.maximum(information, np.maximum(least, np.abs(score) / 8 * self.bounded[slot]))
+        # A scale that changes every few steps would only mimic heavy tails, and a mean would swallow the noise.
+        most = 0.0 if stiff else self.grid.counts.sum() / (4 if name in self.traits.location else 14)
+        return Local(self.grid, values, score, information, dispersion, side, most, is_log_scale)
 
     def with_wiggles(self, slot: int | None, members: Array, side: Side, weights: dict[int, float]) -> Side:
         """The side with, in front, as many free cosines for each coupled curve as that has effective `weights`.
@@ -101,10 +112,7 @@ class Quadratic:
         They stand in for the other curves' uncertainty when the band of `slot`, or of the constants, is worked out.
         """
         sums, share = self.sums, (np.cumsum(self.grid.counts) - self.grid.counts / 2) / self.grid.counts.sum()
-        diagonal = np.diag(sums.total)
-        subjects = np.flatnonzero(~self.varying) if slot is None else [slot]
-        overlaps = [np.abs(sums.coupling(p)).sum(axis=1) / np.sqrt(diagonal * diagonal[p] + 1e-300) for p in subjects]
-        overlap = np.max(overlaps, axis=0)
+        overlap = np.max([self.overlap(p) for p in (np.flatnonzero(~self.varying) if slot is None else [slot])], axis=0)
         coupled = [other for other in weights if other != slot and other in members and overlap[other] > 0.15]
         sizes = {other: int(min(round(weights[other]) - 1, 120 / len(coupled), len(share) / 4)) for other in coupled}
         bases = {

@@ -12,10 +12,13 @@ from .curve_fit import CurveFit
 from .cycles import Periodogram
 from .data_pass import Chunk, Rows
 from .descent import Descent
+from .grid import BASE_CELLS
 from .point import Attached, Point
 from .problem import Solution, prior_gain
 
 MOST_CYCLES = 5
+# In turns over the data: the slowest cycle that counts as one, and the slowest that is sought before units grow.
+_FEWEST_TURNS, _SLOW = 2.8, 12.0
 # Minus the log prior odds of a daily, weekly or yearly cycle in dated data.
 _CALENDAR_COST = 3.5
 
@@ -33,15 +36,15 @@ class Seasons:
         periods = [axis.length(name) for name in ("1 day", "1 week", "1 year")] if axis.dated else []
         self.calendar = [length / period for period in periods if 1.9 < length / period <= self.fastest]
 
-    def _candidate(self, periodogram: Periodogram, taken: Array, slot: int) -> float | None:
+    def _candidate(self, periodogram: Periodogram, taken: Array, slot: int, band: tuple[float, float]) -> float | None:
         """The frequency to try next: one of the calendar's if it shows, or else the periodogram's peak."""
         for turns in self.calendar:
             orders = turns * np.arange(1, 4)
             fresh = np.abs(np.append(taken, self.rejected[slot]) - turns).min(initial=np.inf) > 0.5
             orders = orders[(np.abs(orders[:, None] - taken) > 0.5).all(axis=1)]
-            if fresh and np.cumsum(periodogram.contrast(orders) - 1.5).max() > 2.5:
+            if fresh and (turns >= _SLOW or band[0] < _SLOW) and np.cumsum(periodogram.contrast(orders) - 1.5).max() > 2.5:
                 return turns
-        return periodogram.peak(np.append(taken, self.rejected[slot]), self.fastest)
+        return periodogram.peak(np.append(taken, self.rejected[slot]), *band)
 
     def add_given(self) -> None:
         """Attaches the seasons that the user knows, shortest first, so that a week leaves its days to them."""
@@ -68,13 +71,19 @@ class Seasons:
         cycle, weights = cycles.with_harmonics(cycle, np.zeros(Cycle.EXTRAS), harmonics, self._variance(fit))
         return point.with_term(len(point.terms), Attached(fit.slot, cycle), weights)
 
-    def search(self, effort: str) -> bool:
-        """Adds the most promising cycle and missing harmonics to each curve. Returns whether anything was added."""
+    def search(self, effort: str, coarse: bool = False) -> bool:
+        """Adds the most promising cycle and missing harmonics to each curve. Returns whether anything was added.
+
+        A `coarse` search sees only what the grid resolves, and needs no data pass for that.
+        """
         descent, grid = self.descent, self.descent.data.grid
-        periodograms = self._periodograms()
+        periodograms = self._periodograms(coarse)
+        band = (_SLOW if effort == "pilot" else _FEWEST_TURNS, min(self.fastest, 2 * _SLOW if coarse else np.inf))
         before, trials, extended = descent.point, [], False
         point = before
         for fit, periodogram in zip(descent.fits, periodograms):
+            if fit in descent.stiff:
+                continue
             variance = self._variance(fit)
             own = [n for n, (slot, term) in enumerate(point.terms) if slot == fit.slot and isinstance(term, Cycle)]
             for number in own:
@@ -87,7 +96,7 @@ class Seasons:
                     wider, weights = cycles.with_harmonics(term, weights, harmonics, variance)
                     point, extended = point.with_term(number, Attached(fit.slot, wider), weights), True
             taken = self._frequencies(point.terms, fit.slot)
-            if len(own) < MOST_CYCLES and (found := self._candidate(periodogram, taken, fit.slot)):
+            if len(own) < MOST_CYCLES and (found := self._candidate(periodogram, taken, fit.slot, band)):
                 harmonics = periodogram.harmonics(found, np.zeros(0, int), taken, 1)
                 if len(harmonics):
                     trials.append((fit, len(point.terms), found))
@@ -113,8 +122,7 @@ class Seasons:
         if point is not descent.point:
             descent.measure(point)
         for fit in descent.fits:
-            for hypothesis in fit.hypotheses:
-                hypothesis.forget()
+            fit.forget()
         return True
 
     def prune(self) -> bool:
@@ -139,8 +147,7 @@ class Seasons:
         self.gains[slot] = 0.0
         descent.measure(replace(point, values=values).with_term(number, None))
         for fit in descent.fits:
-            for hypothesis in fit.hypotheses:
-                hypothesis.forget()
+            fit.forget()
 
     def _frequencies(self, terms: tuple[Attached, ...], slot: int, but: int = -1) -> Array:
         length = self.descent.data.grid.length
@@ -153,9 +160,9 @@ class Seasons:
         per_step = descent.sums.total[fit.slot, fit.slot] / descent.data.grid.counts.sum()
         return float(descent.sums.dispersion[fit.slot] / max(per_step, 1e-290) + descent.point.values[fit.slot].var())
 
-    def _periodograms(self) -> list[Periodogram]:
+    def _periodograms(self, coarse: bool) -> list[Periodogram]:
         descent, grid = self.descent, self.descent.data.grid
-        periodograms = [Periodogram(grid, self.usual_step) for _ in descent.fits]
+        periodograms = [Periodogram(grid, max(self.usual_step, coarse * grid.length / BASE_CELLS)) for _ in descent.fits]
         # A supple smooth part may have absorbed a cycle, so it is put back into the scores.
         absorbed = [self._absorbed(fit) for fit in descent.fits]
 
@@ -167,7 +174,11 @@ class Seasons:
                 )
                 periodogram.add(chunk.times, scores)
 
-        descent.data.revisit(descent.point, visit)
+        if coarse:
+            for fit, periodogram, smooth in zip(descent.fits, periodograms, absorbed):
+                periodogram.add(grid.nodes, descent.sums.score[fit.slot] + descent.sums.information[fit.slot] * smooth)
+        else:
+            descent.data.revisit(descent.point, visit)
         for fit, periodogram in zip(descent.fits, periodograms):
             periodogram.finish(max(descent.sums.squares[fit.slot], descent.sums.total[fit.slot, fit.slot], 1e-290))
         return periodograms

@@ -230,8 +230,10 @@ class Smoother:
         self.u, self.information, self.most_weights = u, information, max(most_weights, 12.0)
         total = information.sum()
         centred = response - information @ response / total
-        excess = information @ centred**2 - len(u)
+        excess = np.nan_to_num(information @ centred**2) - len(u)
         self.largest_variance = min(100 * max(excess, np.sqrt(len(u))), _LARGEST_SIGNAL) / total
+        # Set once the tiers have fallen so far behind a very rough curve that they are not worth their cost.
+        self.only_rough = False
         self.flat = Flat(len(u))
         self._tiers: dict[int, Spectral] = {}
         self._rough: dict[float, Rough] = {}
