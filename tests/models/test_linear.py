@@ -167,6 +167,12 @@ def test_absent_observation_noise_gets_a_band_near_zero():
         np.testing.assert_allclose(estimates(model)["sigma"], 1, atol=0.1)
 
 
+def test_integrated_model_refuses_changes_that_swing_back():
+    x = np.cumsum(np.diff(np.random.default_rng(0).normal(size=301)))
+    with pytest.raises(tm.FitError, match="kappa cannot be found"):
+        tm.IntegratedOrnsteinUhlenbeck(mu=0.0, sigma=tm.Constant()).fit(np.arange(300), x)
+
+
 def test_fit_with_gaps_maximises_the_dense_likelihood():
     t = np.arange(60.0)
     x = build("brownian", 2, False)[0].simulate(t, [0, 0], seed=0)[0]

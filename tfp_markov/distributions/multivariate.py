@@ -6,7 +6,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..parameters import Tensor
-from . import tfb, tfd
+from . import tfd
 
 # Up to this dimension, substitution written out coordinate by coordinate beats the batched solver.
 _UNROLLED = 5
@@ -105,9 +105,6 @@ class StudentVector(Elliptical, tfd.MultivariateStudentTLinearOperator):
 class LogVector(tfd.TransformedDistribution):
     """The exponential of each coordinate of a `NormalVector` or `StudentVector`."""
 
-    def __init__(self, distribution: Any, bijector: Any = None, **options: Any) -> None:
-        super().__init__(distribution, bijector or tfb.Exp(), **options)
-
     def _log_prob(self, x: Tensor) -> Tensor:
         logarithm = tf.math.log(x)
         return self.distribution.log_prob(logarithm) - tf.reduce_sum(self.distribution.masked(logarithm), -1)
@@ -121,9 +118,8 @@ class LogVector(tfd.TransformedDistribution):
 def marginal(distribution: Any, observed: Tensor, outcome: Tensor = None) -> Any:
     """`distribution`, scoring only the coordinates that are `observed`; None if its family does not allow that."""
     if isinstance(distribution, LogVector):
-        return LogVector(
-            marginal(distribution.distribution, observed, None if outcome is None else tf.math.log(outcome))
-        )
+        inner = marginal(distribution.distribution, observed, None if outcome is None else tf.math.log(outcome))
+        return LogVector(inner, distribution.bijector)
     if isinstance(distribution, tfd.MultivariateNormalLinearOperator) and not isinstance(distribution, Elliptical):
         mean = distribution.mean()
         factor = tf.linalg.cholesky(distribution.covariance()) + tf.zeros_like(mean)[..., None]

@@ -23,7 +23,7 @@ def multivariate(mean: Tensor, factor: Tensor, df: Tensor = None) -> tfd.Distrib
 def exponential(noise: tfd.Distribution) -> tfd.Distribution:
     """The distribution of a value whose logarithm is `noise`."""
     if isinstance(noise, Elliptical):
-        return LogVector(noise)
+        return LogVector(noise, tfb.Exp())
     if isinstance(noise, tfd.Normal):
         return tfd.LogNormal(noise.loc, noise.scale)
     return tfd.TransformedDistribution(noise, tfb.Exp())

@@ -5,11 +5,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..curves import Constant
+from ..curves import Constant, Learned
 from ..data.steps import Steps
 from ..distributions.kalman import LinearStep, chain
+from ..errors import FitError
 from ..parameters import Positive, Real, Tensor, Values
 from .linear import LinearSDE
+
+# With kappa times the step beyond this, successive changes correlate by less than 0.005.
+_FASTEST = 100.0
 
 
 class IntegratedOrnsteinUhlenbeck(LinearSDE):
@@ -50,6 +54,14 @@ class IntegratedOrnsteinUhlenbeck(LinearSDE):
         guesses = self.guess_noise(change, steps.dt)
         # Over long times the position diffuses at sigma / kappa.
         return guesses | {"kappa": 1 / usual, "mu": 0.0, "sigma": guesses["sigma"] / usual}
+
+    def review(self, steps: Steps) -> None:
+        kappa, sample = self.parameter_curves["kappa"], steps.take(slice(None, None, 1 + steps.size // 2000))
+        if isinstance(kappa, Learned) and np.min(kappa.value(tf.constant(sample.t)).numpy().T * sample.dt) > _FASTEST:
+            raise FitError(
+                "kappa cannot be found at this spacing: no velocity lasts from one step to the next.\n"
+                "Use BrownianMotion, sample more often, or give observation_noise if the values have errors."
+            )
 
     def _stacked(self, position: Tensor, velocity: Tensor) -> Tensor:
         return (tf.concat if len(self.columns) > 1 else tf.stack)([position, velocity], -1)

@@ -27,8 +27,6 @@ class LinearSDE(SDE):
 
     # Whether it is the logarithm of the values that is linear.
     logarithmic = False
-    # How many entries the state has for each coordinate: two if it holds a velocity.
-    depth = 1
     bridges_gaps = True
 
     def __init__(self, *curves: Any, correlation: Any = None, observation_noise: Any = None, **named: Any) -> None:

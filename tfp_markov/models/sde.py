@@ -13,6 +13,7 @@ from ..distributions import kalman
 from ..distributions.multivariate import root
 from ..distributions.noise import multivariate, univariate
 from ..errors import InputError
+from ..limits import require_memory
 from ..parameters import Constraint, DegreesOfFreedom, Tensor, Values
 from .base import MarkovModel
 from .schemes import HIGHER_ORDER
@@ -52,6 +53,9 @@ class NoisyModel(MarkovModel):
 
 class SDE(NoisyModel):
     """dX = drift dt + diffusion dW. A subclass with an `exact` transition uses it by default; others use Euler's."""
+
+    # How many entries the state has for each coordinate: two if it holds a velocity.
+    depth = 1
 
     def __init__(self, *curves: Any, density: str | None = None, **named: Any) -> None:
         densities = [*(["exact"] if hasattr(self, "exact") else []), "euler", *HIGHER_ORDER]
@@ -113,6 +117,13 @@ class SDE(NoisyModel):
         if self.density in HIGHER_ORDER and len(columns) > 1:
             raise InputError(f"density={self.density!r} needs one column of values. Use density='euler' for several.")
         super().bind(columns)
+
+    def steps(self, data: Any) -> Steps:
+        steps = super().steps(data)
+        if self.has_memory or steps.known is not None:
+            numbers = 60 * steps.size * (self.depth * len(self.columns)) ** 2
+            require_memory(numbers, f"Filtering {steps.size:,} steps at once", "Use fewer rows or columns.")
+        return steps
 
     def distribution(self, steps: Steps, shifts: Mapping[str, Tensor] | None = None, pieces: int | None = None) -> Any:
         result = super().distribution(steps, shifts, pieces)
