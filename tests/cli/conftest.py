@@ -1,8 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-
-from tfp_markov.cli import main
+from tfp_markov_cli import main
 
 
 @pytest.fixture

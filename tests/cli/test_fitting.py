@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from tfp_markov_cli import specification
+from tfp_markov_cli.arguments import RESULTS, parse
+from tfp_markov_cli.fitting import file_names
+from tfp_markov_cli.tables import as_text
 
 import tfp_markov as tm
-from tfp_markov.cli import specification
-from tfp_markov.cli.arguments import RESULTS, parse
-from tfp_markov.cli.fitting import file_names
-from tfp_markov.cli.tables import as_text
 
 
 def summary(folder="results"):

@@ -5,11 +5,12 @@ import sys
 from pathlib import Path
 
 import pytest
+from tfp_markov_cli.arguments import parse
+from tfp_markov_cli.messages import MODELS, in_flags
 
 import tfp_markov as tm
 from tfp_markov import choice
-from tfp_markov.cli.arguments import parse
-from tfp_markov.cli.messages import MODELS, in_flags
+from tfp_markov.models.schemes import HIGHER_ORDER
 
 
 def test_help_and_usage_errors_load_nothing_heavy(prices):
@@ -36,6 +37,7 @@ def test_the_real_command_is_quiet_even_if_its_reader_has_gone(results):
 
 def test_the_command_knows_every_model_and_reading_option(prices):
     assert {name: cls.__name__ for name, cls in choice.MODELS.items()} == MODELS
+    assert all(parse(["fit", str(prices), "--density", name]).density == name for name in HIGHER_ORDER)
     assert set(inspect.signature(tm.read_csv).parameters) - {"path"} <= set(vars(parse(["fit", str(prices)])))
 
 

@@ -94,7 +94,11 @@ def _parser() -> argparse.ArgumentParser:
 def _add_model(add: Any) -> None:
     add("--model", type=_model, metavar="NAME", help=f"one of {', '.join(MODELS)} (default: the best by evidence)")
     add("--noise", choices=("normal", "student"), help="student has heavy tails")
-    add("--density", choices=("exact", "euler", "milstein", "kessler", "shoji-ozaki"), help="of an SDE's step")
+    add(
+        "--density",
+        choices=("exact", "euler", "milstein", "kessler", "shoji-ozaki", "matched"),
+        help="of an SDE's step",
+    )
     add("--constant", nargs="*", action="extend", metavar="NAME", help="parameters that do not vary; alone, all")
     add("--vary", **_NAMES, metavar="NAME", help="parameters that vary (by default sigma, and all of a regression)")
     add("--linear", **_NAMES, metavar="NAME", help="parameters that follow a straight line")
