@@ -22,8 +22,8 @@ from ..parameters import Array
 # With kappa times the step beyond this, a value is as good as unrelated to the one before.
 FASTEST = 7.0
 # The values of kappa times the total span at which the law is simulated.
-_PULLS = np.array([0.0, 1, 2, 4, 7, 12, 20, 35, 60])
-_BINS, _PATHS, _MOST_SERIES = 96, 2000, 12
+_PULLS = np.array([0.0, 2, 5, 11, 24, 50])
+_BINS, _PATHS, _MOST_SERIES = 96, 10_000, 12
 _laws: WeakKeyDictionary[Any, "_Law"] = WeakKeyDictionary()
 
 
@@ -103,8 +103,8 @@ def _measure(model: Any) -> _Law:
 
     x, residual, sd = model.over_chunks(steps, view).T
     if regressors:
-        gap = _without(_trend(steps.t, regressors) * (steps.dt / sd)[:, None], (x - x[0]) * steps.dt / sd)
-        gap *= sd / steps.dt
+        trend, weight = _trend(steps.t, regressors), steps.dt / sd
+        gap = x - x[0] - trend @ np.linalg.lstsq(trend * weight[:, None], (x - x[0]) * weight)[0]
     else:
         gap = x - mu.value(tf.constant(steps.t)).numpy()[:, 0]
 
@@ -123,53 +123,58 @@ def _trend(t: Array, count: int) -> Array:
     return np.vander((t - t.mean()) / (np.ptp(t) or 1.0), count)
 
 
-def _without(basis: Array, values: Array) -> Array:
-    """What is left of `values` (rows, ...) after regressing them on `basis` (rows, regressors)."""
-    orthonormal = np.linalg.qr(basis)[0].astype(values.dtype)
-    return values - np.tensordot(orthonormal, np.tensordot(orthonormal.T, values, 1), 1)
-
-
 @cache
 def _shocks() -> Array:
     return np.random.default_rng(0).standard_normal((_BINS + _MOST_SERIES, _PATHS), np.float32)
 
 
+def _bins(steps: Steps, clock: Array) -> Array:
+    """The first rows and the ends of about `_BINS` equally long runs of steps, each within one series."""
+    starts = np.flatnonzero(steps.first)
+    ends = np.append(starts[1:], steps.size)
+    if len(starts) > _MOST_SERIES:
+        # A few series stand for all, each picked with a chance that grows with its span.
+        picked = np.unique(np.searchsorted(clock[ends], (np.arange(_MOST_SERIES) + 0.5) / _MOST_SERIES * clock[-1]))
+        starts, ends = starts[picked], ends[picked]
+    spans, bins = clock[ends] - clock[starts], []
+    for start, end, count in zip(starts, ends, np.ceil(_BINS * spans / spans.sum()).astype(int)):
+        cuts = np.unique(np.searchsorted(clock, np.linspace(clock[start], clock[end], count + 1)).clip(start, end))
+        bins.append([cuts[:-1], cuts[1:]])
+    return np.hstack(bins)
+
+
 def _simulate(steps: Steps, sd: Array, gap: Array, regressors: int) -> tuple[Array, Array]:
     """Kappas, and the statistic's moments (3, kappas) for series with these lengths, noise and starting `gap` to mu."""
-    starts = np.flatnonzero(steps.first)
-    ends, clock = np.append(starts[1:], steps.size), np.append(0.0, np.cumsum(steps.dt))
-    spans = clock[ends] - clock[starts]
-    # Of many series, a few stand for all, each picked with a chance that grows with its span.
-    picked = np.arange(len(starts))
-    if len(starts) > _MOST_SERIES:
-        picked = np.unique(
-            np.searchsorted(np.cumsum(spans), (np.arange(_MOST_SERIES) + 0.5) / _MOST_SERIES * clock[-1])
-        )
-    span, variance, bins = spans[picked].sum(), np.append(0.0, np.cumsum(sd**2)), []
-    for series in picked:
-        count = int(np.ceil(_BINS * spans[series] / span))
-        cuts = np.searchsorted(clock, np.linspace(clock[starts[series]], clock[ends[series]], count + 1))
-        cuts = np.unique(np.clip(cuts, starts[series], ends[series]))
-        bins.append(np.stack([cuts[:-1], cuts[1:]]))
-    first, last = np.hstack(bins)
-    length, noise = (clock[last] - clock[first]) / span, np.sqrt(np.maximum(variance[last] - variance[first], 0.0))
-    unit = np.linalg.norm(noise)
-    noise = np.maximum(noise / unit, 1e-9)
+    clock, variance = (np.append(0.0, np.cumsum(values)) for values in (steps.dt, sd**2))
+    first, last = _bins(steps, clock)
+    length, noise = clock[last] - clock[first], np.sqrt(variance[last] - variance[first])
+    span, unit = length.sum(), np.linalg.norm(noise)
+    length, noise, start = length / span, np.maximum(noise / unit, 1e-9), (gap[first] / unit).astype(np.float32)
 
     # Beyond one reversion per bin, the bins would be too coarse.
     pulls = _PULLS[: max(2, np.searchsorted(_PULLS, 0.7 * len(first)))]
-    rate = length[:, None, None] * pulls[:, None]
-    keep, spread = np.exp(-rate), noise[:, None, None] * np.sqrt(special.exprel(-2 * rate))
-    weight = length[:, None, None] * keep / spread
-    keep, spread, weight = (part.astype(np.float32) for part in (keep, spread, weight))
-    shocks, states = _shocks()[: len(first)], np.empty((len(first), len(pulls), _PATHS), np.float32)
-    for k, row in enumerate(first):
-        states[k] = gap[row] / unit if steps.first[row] else keep[k - 1] * states[k - 1] + spread[k - 1] * shocks[k - 1]
-    states *= weight
-    if regressors:
-        states = _without(_trend(steps.t[first], regressors) * (length / noise)[:, None], states)
-    size = np.sqrt(np.einsum("bkp,bkp->kp", states, states))
-    statistic = (-np.einsum("bkp,bp->kp", states, shocks) / np.maximum(size, 1e-30)).astype(float)
+    rate = length[:, None] * pulls
+    keep, spread = np.exp(-rate), noise[:, None] * np.sqrt(special.exprel(-2 * rate))
+    weight = length[:, None] * keep / spread
+    # What mu can absorb, as orthonormal columns (bins, regressors, pulls).
+    basis = np.linalg.qr(weight.T[..., None] * _trend(steps.t[first], regressors))[0].transpose(1, 2, 0)
+    keep, spread, weight, basis = (part[..., None].astype(np.float32) for part in (keep, spread, weight, basis))
+
+    shocks = _shocks()[: len(first)]
+    state, score, information = np.zeros((3, len(pulls), _PATHS), np.float32)
+    absorbed = np.zeros((basis.shape[1], *state.shape), np.float32)
+    for k, shock in enumerate(shocks):
+        if steps.first[first[k]]:
+            state[:] = start[k]
+        regressor = weight[k] * (state - start[0] * bool(regressors))
+        score += regressor * shock
+        information += regressor**2
+        absorbed += basis[k] * regressor
+        state = keep[k] * state + spread[k] * shock
+    score -= (absorbed * np.tensordot(basis[..., 0], shocks, (0, 0))).sum(axis=0)
+    left = np.maximum(information - (absorbed**2).sum(axis=0), 1e-5 * information + 1e-30)
+    statistic = (-score / np.sqrt(left)).astype(float)
     mean, deviation = statistic.mean(axis=1), np.maximum(statistic.std(axis=1), 1e-3)
-    skew = np.mean((statistic - mean[:, None]) ** 3, axis=1) / deviation**3
-    return pulls / span, np.stack([mean, deviation - 1, skew]) * np.sqrt(span / clock[-1])
+    centred = (statistic - mean[:, None]) / deviation[:, None]
+    moments = np.stack([mean, deviation - 1, np.mean(centred**2 * centred, axis=1)])
+    return pulls / span, moments * np.sqrt(span / clock[-1])

@@ -35,11 +35,11 @@ def _guess_jumps(change: Array, dt: Array) -> dict[str, Any]:
     return {"sigma": sigma, "jump_rate": len(jumps) / dt.sum(), "jump_mean": jumps.mean() / 2, "jump_sd": spread}
 
 
-def _describe_jumps(model: MarkovModel) -> list[str]:
+def _describe_jumps(model: MarkovModel) -> dict[str, str]:
     sigma, rate, mean, sd = fitted_values(model, "sigma", *_JUMPS)
     share = 1 - sigma**2 / (sigma**2 + rate * (mean**2 + sd**2))
     unit = model.axis.unit or "unit of time"
-    return [f"There are {extent(rate)} jumps per {unit}, which carry {extent(100 * share)}% of the variance."]
+    return {f"Jumps per {unit}": extent(rate), "Share of the variance from jumps": f"{extent(100 * share)}%"}
 
 
 class MertonJumpDiffusion(MarkovModel):

@@ -41,14 +41,14 @@ class CoxIngersollRoss(Pulled, Confined):
     def guess(self, steps: Steps) -> dict[str, Any]:
         return guess_pull(steps, np.sqrt(steps.x))
 
-    def describe(self) -> list[str]:
+    def describe(self) -> dict[str, str]:
         kappa, mu, sigma = fitted_values(self, "kappa", "mu", "sigma")
         share = np.mean(2 * kappa * mu >= sigma**2)
         verdicts = {1.0: "holds, so zero is never reached", 0.0: "fails, so zero can be reached"}
-        return [
-            f"The Feller condition {verdicts.get(share, f'holds at {share:.0%} of the times')}.",
-            f"The stationary standard deviation is {extent(sigma * np.sqrt(mu / (2 * kappa)))}.",
-        ]
+        return {
+            "Feller condition": verdicts.get(share, f"holds at {share:.0%} of the times"),
+            "Stationary standard deviation": extent(sigma * np.sqrt(mu / (2 * kappa))),
+        }
 
 
 class ThreeHalves(Confined):
