@@ -100,6 +100,7 @@ def _excerpt(table: pd.DataFrame) -> pd.DataFrame:
 
 def report(model: Any, path: str | os.PathLike, comparison: Any = None, level: float = 0.95) -> Path:
     """Writes a page with the data, curves, findings, checks and forecast of a fit, and the `comparison` it won."""
+    page = Report(model, comparison, level).html()
     with replacing(path) as draft:
-        draft.write_text(Report(model, comparison, level).html(), encoding="utf-8")
+        draft.write_text(page, encoding="utf-8")
     return Path(path)

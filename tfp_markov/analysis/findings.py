@@ -57,7 +57,7 @@ def describe(component: Component, times: Times) -> list[dict[str, Any]]:
     if not found:
         return []
     levels = component.constrain(np.array([(finding.before, finding.after) for finding in found])).tolist()
-    return [_entry(component.name, finding, *pair, times) for finding, pair in zip(found, levels)]
+    return [_entry(component.name, finding, before, after, times) for finding, (before, after) in zip(found, levels)]
 
 
 def _entry(name: str, finding: Finding, before: float, after: float, times: Times) -> dict[str, Any]:
