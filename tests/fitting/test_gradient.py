@@ -88,6 +88,11 @@ def test_a_compiled_model_can_go_on_to_other_data():
     assert len(model.trainable_weights) == 1 and miss(model.curves()["mean"], 1e4)[0] < 0.3
 
 
+def test_a_network_that_cannot_follow_the_data_warns():
+    with pytest.warns(tm.FitWarning, match="mean still missing changes"):
+        tm.Regression(tm.Varying(network=Dense(1)), 1.0).fit(T, np.sin(20 * T) + NOISE, epochs=1)
+
+
 def test_a_diverging_fit_is_an_error_and_restores_the_network():
     network = Dense(1)
     model = tm.Regression(0.0, tm.Varying(network=network))

@@ -1,6 +1,7 @@
 """Training by a Keras optimizer in minibatches. Stock `fit` runs the loop; this supplies its data and its steps."""
 
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,7 +12,7 @@ import tensorflow as tf
 
 from ..data.steps import Steps
 from ..distributions import tfd
-from ..errors import InputError
+from ..errors import FitWarning, InputError
 from ..parameters import Tensor
 from . import objective
 from .laplace import Laplace
@@ -21,10 +22,10 @@ from .trainable import FreeWeights, Trainable
 
 _MOST_EPOCHS = 1000
 # Without an optimizer of the user's: Adam's first and last learning rate, and the batches in an epoch.
-_RATES = (0.01, 2e-4)
+_RATES = (0.005, 1e-4)
 _BATCHES = 256
 # Where a scale can cross zero, the floor under the variance falls to this share, by default in so many epochs.
-_LAST_FLOOR, _FLOOR_EPOCHS = 1e-3, 24
+_LAST_FLOOR, _FLOOR_EPOCHS = 1e-3, 60
 
 
 class Run(keras.callbacks.Callback):
@@ -112,7 +113,7 @@ class Settling(keras.callbacks.Callback):
         self.stalled = 0 if logs["loss"] < self.best - max(2 / self.steps, 2e-5) else self.stalled + 1
         self.best = min(self.best, logs["loss"])
         self.wait -= 1
-        if self.stalled >= 2 and self.wait < 0:
+        if self.stalled >= 3 and self.wait < 0:
             self.stalled, optimizer = 0, self.model.optimizer
             optimizer.learning_rate = rate = float(optimizer.learning_rate.numpy()) / 3
             self.model.stop_training |= rate < _RATES[1]
@@ -138,7 +139,7 @@ def train(
     batch_size, passes = size if model.has_memory else batch_size, 1
     if chosen:
         passes = -(-(_BATCHES // 8 if model.has_memory else _BATCHES) // -(-size // batch_size))
-        callbacks, settings = [Settling(size, len(run.floors)), *callbacks], {"epochs": 100} | settings
+        callbacks, settings = [Settling(size, len(run.floors)), *callbacks], {"epochs": 150} | settings
         if settings["verbose"] == "auto":
             # As with the default estimator, progress shows on a terminal only.
             settings["verbose"] = 2 * sys.stdout.isatty()
@@ -161,6 +162,13 @@ def train(
             **settings,
         )
     run.refresh()
+    if chosen and (names := run.laplace.underfitted()):
+        warnings.warn(
+            f"The training ended with {', '.join(names)} still missing changes that the data show. Use a more flexible "
+            "network, train longer after compile(optimizer=...), or use Varying() without a network.",
+            FitWarning,
+            stacklevel=3,
+        )
     return history
 
 

@@ -131,6 +131,12 @@ class Laplace:
         )
         return float(effective.sum()), float(cost / 2)
 
+    def underfitted(self) -> list[str]:
+        """The components whose networks leave a clear pattern in the scores."""
+        sums, flat = self.trainable.measure(self.trainable.point()), np.zeros(len(self.grid))
+        trained = [(n, part) for n, part in enumerate(self.trainable.parts) if part.network in self.tangents]
+        return [part.slot.name for number, part in trained if _p_constant(flat, sums, number) < 1e-6]
+
     def _linearise(self, point: Point, sums: Sums) -> tuple[list[Linearised], Array, Array, Array]:
         """Each component, and the value, prior variance and owner of each weight. Networks add weights at the end."""
         trainable, knots = self.trainable, tf.constant(self.knots)
