@@ -158,15 +158,19 @@ def _simulate(steps: Steps, sd: Array, gap: Array, regressors: int) -> tuple[Arr
     weight = length[:, None] * keep / spread
     # What mu can absorb, as orthonormal columns (bins, regressors, pulls).
     basis = np.linalg.qr(weight.T[..., None] * _trend(steps.t[first], regressors))[0].transpose(1, 2, 0)
-    keep, spread, weight, basis = (part[..., None].astype(np.float32) for part in (keep, spread, weight, basis))
+    # In a bin of many steps, the state has on average taken half of the bin's own shock (Ito's formula).
+    half = weight * spread * (1 - 1 / (last - first))[:, None] / 2
+    keep, spread, weight, basis, half = (a[..., None].astype(np.float32) for a in (keep, spread, weight, basis, half))
 
     shocks = _shocks()[: len(first)]
     state, score, information = np.zeros((3, len(pulls), _PATHS), np.float32)
+    score -= half.sum(axis=0)
+    information += (half**2).sum(axis=0)
     absorbed = np.zeros((basis.shape[1], *state.shape), np.float32)
     for k, shock in enumerate(shocks):
         if steps.first[first[k]]:
             state[:] = start[k]
-        regressor = weight[k] * (state - start[0] * bool(regressors))
+        regressor = weight[k] * (state - start[0] * bool(regressors)) + half[k] * shock
         score += regressor * shock
         information += regressor**2
         absorbed += basis[k] * regressor

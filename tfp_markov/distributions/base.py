@@ -18,7 +18,8 @@ class Scalar(tfd.Distribution):
     def __init__(self, *values: Any, **named: Any) -> None:
         arguments = dict(zip(self.parameter_properties(), values)) | named
         self._tensors = {name: tf.convert_to_tensor(value, tf.float64) for name, value in arguments.items()}
-        vars(self).update(self._tensors)
+        for name, tensor in self._tensors.items():
+            setattr(self, name, tensor)
         super().__init__(tf.float64, tfd.NOT_REPARAMETERIZED, False, True, arguments, name=type(self).__name__)
 
     @classmethod

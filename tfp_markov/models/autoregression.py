@@ -16,7 +16,7 @@ _HIGHEST_ORDER = 64
 
 
 class Autoregression(DiscreteTime, NoisyModel):
-    """X[n] - mu = phi1 (X[n-1] - mu) + ... + sigma noise, with `order` coefficients. The first varies by default."""
+    """X[n] - mu = phi1 (X[n-1] - mu) + ... + sigma noise, with `order` coefficients."""
 
     def __init__(self, *curves: Any, order: int = 1, **named: Any) -> None:
         if not isinstance(order, Integral) or not 1 <= order <= _HIGHEST_ORDER:
@@ -25,7 +25,7 @@ class Autoregression(DiscreteTime, NoisyModel):
         super().__init__(*curves, **named)
 
     def declare(self) -> dict[str, Constraint]:
-        coefficients = {f"phi{lag + 1}": Real(Constant if lag else None) for lag in range(self.order)}
+        coefficients = {f"phi{lag + 1}": Real(Constant) for lag in range(self.order)}
         return {"mu": Real(Constant), "sigma": Positive(), **coefficients, **super().declare()}
 
     @property

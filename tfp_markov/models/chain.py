@@ -34,7 +34,7 @@ class Moves(Constraint):
 
     def __init__(self, states: Sequence[float]) -> None:
         super().__init__()
-        self.states = states
+        self.states = np.array(states)
         self.start, self.end = np.nonzero(~np.eye(len(states), dtype=bool))
         self.same_row = (self.start[:, None] == self.start).astype(float)
         self.earlier = np.triu(self.same_row, 1)
