@@ -12,7 +12,7 @@ from ..curves import Fixed, Known, Learned, Linear, Varying
 from ..curves.terms import Line, Term
 from ..data.steps import Steps
 from ..parameters import Array, Tensor
-from . import kernel
+from . import kernel, replicas
 from .grid import Grid, cell_counts, pool
 from .point import Point, Slot, Sums
 from .source import Source, blur_repeats, repeats, stale_runs
@@ -72,7 +72,7 @@ class DataPass:
         self.continuous = bool(self.plan.traits.has_scale or (states % 1 > 0).any())
         # The first time, last time and number of steps of each stale stretch, by chunk.
         self.stale: dict[int, list[tuple[float, float, int]]] = {}
-        self._traced: dict[kernel.Plan, Callable[..., Any]] = {}
+        self.kernels: dict[kernel.Plan, Callable[..., Any]] = {}
         self._excluded: dict[int, Array] = {}
         self._chunks: dict[int, Chunk] = {}
         self.grid = self.regrid(np.zeros(0))
@@ -88,7 +88,7 @@ class DataPass:
             parts = [chunk.steps.take(slice(None, None, stride)).map(np.array) for chunk in self.chunks()]
             steps = Steps._make(None if field[0] is None else np.concatenate(field) for field in zip(*parts))
         sampled = DataPass(self.model, Source(steps, self.source.whole), self.plan)
-        sampled._traced = self._traced
+        sampled.kernels = self.kernels
         return sampled
 
     def regrid(self, cuts: Array) -> Grid:
@@ -130,12 +130,13 @@ class DataPass:
     def run(self, point: Point) -> Sums:
         """One pass."""
         self.passes += 1
-        totals: dict[str, Array] = {}
-        for chunk, outputs in self.evaluate(point, self.chunks()):
-            rows = Rows(outputs["rows"])
-            for name, value in (outputs["sums"] | self._side_sums(point, chunk, rows)).items():
-                totals[name] = (np.maximum if name == "largest" else np.add)(totals.get(name, 0.0), np.asarray(value))
-        sums = self._collect(point, totals)
+        shared = self._shared_inputs(point)
+
+        def chunk_sums(chunk: Chunk) -> dict[str, Any]:
+            outputs = self._outputs(point, chunk, shared)
+            return outputs["sums"] | self._side_sums(point, chunk, Rows(outputs["rows"]))
+
+        sums = self._collect(point, replicas.total(self.model, self.chunks(), chunk_sums))
         if self.model.has_memory and sums.is_finite:
             per_step = np.diag(sums.total) / self.source.size
             self.epsilon = np.where(per_step > 0, 1e-6 / np.sqrt(np.maximum(per_step, 1e-300)), self.epsilon)
@@ -182,11 +183,13 @@ class DataPass:
     def evaluate(self, point: Point, chunks: Any) -> Iterator[tuple[Chunk, dict[str, Any]]]:
         """The kernel's outputs for each of `chunks`."""
         shared = self._shared_inputs(point)
-        for chunk in chunks:
-            inputs = shared | self._chunk_inputs(point, chunk)
-            if self.plan not in self._traced:
-                self._traced[self.plan] = kernel.traced(self.model, self.plan, inputs)
-            yield chunk, self._traced[self.plan](inputs)
+        return ((chunk, self._outputs(point, chunk, shared)) for chunk in chunks)
+
+    def _outputs(self, point: Point, chunk: Chunk, shared: dict[str, Tensor]) -> dict[str, Any]:
+        inputs = shared | self._chunk_inputs(point, chunk)
+        if self.plan not in self.kernels:
+            self.kernels[self.plan] = kernel.traced(self.model, self.plan, inputs)
+        return self.kernels[self.plan](inputs)
 
     def _plan(self) -> kernel.Plan:
         sample = self.source.sample(2000)
@@ -216,7 +219,9 @@ class DataPass:
         for name, curve in self.curves.items():
             if isinstance(curve, Known):
                 fractions = self.plan.fractions if self.anchor else np.zeros(1)
-                tensors["samples:" + name] = curve.value(steps.time(fractions[:, None]))
+                tensors["samples:" + name] = curve.value(
+                    tf.constant(steps.time(fractions[:, None])), tensors.get("covariates"), tensors.get("series")
+                )
         return Chunk(number, steps, times, tensors)
 
     def _without_repeats(self, number: int, steps: Steps) -> Steps:

@@ -61,10 +61,9 @@ class Descent:
         self.point, self.sums = point, self.data.calibrate(point, self.data.run(point))
 
     def quadratic(self) -> Quadratic:
-        quadratic = Quadratic(self.data, self.varying, self.point, self.sums, self.caution)
-        quadratic.score += self.leverage
-        quadratic.score[(self.point.values < self.lowest[:, None] + 0.01) & (quadratic.score < 0)] = 0.0
-        return quadratic
+        score = self.sums.score + self.leverage
+        score[(self.point.values < self.lowest[:, None] + 0.01) & (score < 0)] = 0.0
+        return Quadratic(self.data, self.varying, self.point, self.sums, score, self.caution)
 
     def regrid(self, cuts: Array, jumps: list[Located] | None = None) -> None:
         """Moves to a grid with these cuts, and measures there."""

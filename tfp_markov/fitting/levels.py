@@ -67,7 +67,7 @@ def start(data: DataPass, point: Point, guesses: Mapping[str, Any]) -> Point:
 def maximise(
     data: DataPass, point: Point, tolerance: float, sums: Sums | None = None, pull: Array | float = 0.0, stiffness: float = 1.0
 ) -> tuple[Point, Sums]:
-    """Fisher scoring with BFGS corrections, until a step promises less than `tolerance`. That last step is taken too.
+    """Fisher scoring with BFGS corrections, until a step promises less than `tolerance`. That last step is taken too, if it is short.
 
     `pull` is added to the score of each level, and `stiffness` multiplies the precision of their priors.
     Returns the point and the sums from just before the last step.
@@ -104,6 +104,9 @@ def maximise(
         step = _direction(information, score, secants, bounded)
         promised = step @ score
         if promised < tolerance:
+            # Along a flat ridge even a step that promises nothing is long, and the ridge may be curved.
+            if step**2 @ np.diag(information) > max(100 * tolerance, 1e-3):
+                return point, sums
             return moved(step), replace(sums, log_prob=sums.log_prob + promised / 2)
         for halvings in range(40):
             trial_sums = data.run(trial := moved(step))

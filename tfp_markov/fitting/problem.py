@@ -268,8 +268,9 @@ class Solution:
         return np.where(determined, gains, -10.0), score / information, information
 
     def leverage(self) -> Array:
-        """Each cell's share of the effective number of weights."""
-        variance = np.square(np.hstack([self.setting.factor, self.directions @ self.root])).sum(axis=1)
+        """Each cell's share of the effective number of weights, given the side."""
+        own = self.directions[:, : self.own] @ self.root[: self.own, : self.own]
+        variance = np.square(np.hstack([self.setting.factor, own])).sum(axis=1)
         return self.problem.information * (variance + (self.setting.chain()[0] ** 2 if self.setting.chain else 0.0))
 
     def leftover(self, shapes: Array) -> Array:

@@ -21,12 +21,12 @@ _MOST_NEIGHBOURS = 10
 class Quadratic:
     """Holds a `point` that moves, and the score that the model predicts there."""
 
-    def __init__(self, data: DataPass, varying: Array, point: Point, sums: Sums, caution: float = 0.0) -> None:
+    def __init__(self, data: DataPass, varying: Array, point: Point, sums: Sums, score: Array, caution: float) -> None:
         self.caution = caution
         self.grid, self.slots, self.varying, self.sums, self.origin = data.grid, data.slots, varying, sums, point
         self.traits, slots = data.plan.traits, data.slots
         self.point = replace(point, values=point.values.copy(), offsets=point.offsets.copy())
-        self.score, self.feature_score = sums.score.copy(), sums.feature_score.copy()
+        self.first_score, self.score, self.feature_score = score, score.copy(), sums.feature_score.copy()
         self.bounded = np.array([slot.curve.constraint.bounded for slot in slots])
         self.damping = np.full(len(slots), _DAMPING)
         self._restrain_constants()
@@ -133,6 +133,6 @@ class Quadratic:
     def expected(self) -> tuple[float, float]:
         """The gain in log-likelihood that the model predicts from the moves so far, and their squared length."""
         change, weights = self.point.values - self.origin.values, self.point.weights - self.origin.weights
-        before = np.vdot(self.sums.score, change) + self.sums.feature_score @ weights
-        after = np.vdot(self.score, change) + self.feature_score @ weights
-        return float(before + after) / 2, float(before - after)
+        slope = np.vdot(self.sums.score, change) + self.sums.feature_score @ weights
+        length = np.vdot(self.first_score - self.score, change) + (self.sums.feature_score - self.feature_score) @ weights
+        return float(slope - length / 2), float(length)

@@ -15,8 +15,8 @@ from ..data.datasets import as_data
 from ..data.steps import Steps
 from ..errors import InputError
 from . import gradient, objective
-from .estimator import Estimator
 from .source import Source
+from .staged import estimator_for
 
 # Keras's arguments that count something, with the least value of each.
 _COUNTS = {"epochs": 1, "batch_size": 1, "initial_epoch": 0, "steps_per_epoch": 1, "validation_steps": 1}
@@ -79,7 +79,7 @@ def train(
     for callback in callbacks:
         if isinstance(callback, keras.callbacks.ReduceLROnPlateau | keras.callbacks.LearningRateScheduler):
             raise InputError(f"{type(callback).__name__} needs a learning rate. Call compile(optimizer=...) first.")
-    estimator, first, limit = Estimator(model, source), settings.get("initial_epoch", 0), settings.get("epochs")
+    estimator, first, limit = estimator_for(model, source), settings.get("initial_epoch", 0), settings.get("epochs")
     hooks = keras.callbacks.CallbackList(callbacks, add_history=True, model=model, verbose=0, epochs=limit, steps=1)
     has_metrics, frequency = bool(model.recipe.compiled.get("metrics")), settings.get("validation_freq", 1)
     watched = bool(callbacks) or validation is not None or has_metrics
