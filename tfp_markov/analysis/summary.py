@@ -120,7 +120,7 @@ def _parameters(model: Any, level: float, times: findings.Times, learned: dict[s
             facts.append(interpret(model, name, latest, "" if curve.is_flat else f" at {times.label(t.max())}"))
     if (unbiased := median_unbiased(model)) is not None:
         tables["parameters"]["kappa"]["median_unbiased"] = unbiased
-    facts += [{"kind": "property", "text": text} for text in getattr(model, "describe", list)()]
+    facts += [{"kind": key, "text": f"{key}: {text}."} for key, text in getattr(model, "describe", dict)().items()]
     return tables | {"facts": [fact for fact in facts if fact]}
 
 

@@ -16,6 +16,7 @@ from .canvas import BLUE, banded, label, short
 _CALENDAR = [
     (1.0, "D", "time of day", ["00:00", "06:00", "12:00", "18:00"]),
     (7.0, "W", "day of the week", ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]),
+    (365.25 / 12, "M", "day of the month", ["1", "6", "11", "16", "21", "26"]),
     (365.25, "Y", "time of year", ["Jan", "Mar", "May", "Jul", "Sep", "Nov"]),
 ]
 
