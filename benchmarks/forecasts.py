@@ -41,6 +41,17 @@ def garch(price: pd.Series, noise: str) -> pd.DataFrame:
     return pd.DataFrame({"log_prob": law.logpdf(returns), "pit": law.cdf(returns)}, returns.index)[SPLIT:]
 
 
+def covered(price: pd.Series, steps: int = 20) -> list[bool]:
+    """Whether the 95% interval held the price so many days ahead, from origins that far apart."""
+    model = tm.BlackScholes(noise="student")
+    model.fit(price[price.index < SPLIT], verbose=0)
+    inside = []
+    for origin in range(len(model.data), len(price) - steps, steps):
+        row = model.forecast(price.index[origin : origin + steps], price.iloc[:origin], paths=2000).iloc[-1]
+        inside.append(row["lower"] <= price.iloc[origin + steps - 1] <= row["upper"])
+    return inside
+
+
 def main() -> None:
     print(
         "| Series | Noise | Model | Days | Score | 1% breaches | Expected | Kupiec p | Seconds |\n" + "|---" * 9 + "|"
@@ -55,6 +66,9 @@ def main() -> None:
                     f"| {name} | {noise} | {label} | {len(table):,} | {-table['log_prob'].mean():.4f} "
                     f"| {tail['breaches']} | {tail['expected']:.1f} | {tail['p_rate']:.2f} | {seconds:.1f} |"
                 )
+    for name in SERIES:
+        inside = covered(prices(name))
+        print(f"\n{name}: the 95% interval 20 days ahead held {sum(inside)} of {len(inside)} prices.")
 
 
 if __name__ == "__main__":

@@ -80,9 +80,8 @@ def coverage(backtest: pd.DataFrame, tails: Sequence[float] = (0.01, 0.05)) -> p
         breached = (pit < tail).to_numpy()
         counts = np.bincount(breached, minlength=2)
         pairs = np.bincount((2 * breached[:-1] + breached[1:])[np.diff(series) == 0], minlength=4).reshape(2, 2)
-        rate = 2 * (_best_log_likelihood(counts) - counts @ np.log([1 - tail, tail]))
-        independence = 2 * (sum(map(_best_log_likelihood, pairs)) - _best_log_likelihood(pairs.sum(axis=0)))
-        rate, independence = np.maximum([rate, independence], 0.0)
+        rate = 2 * abs(_best_log_likelihood(counts) - counts @ np.log([1 - tail, tail]))
+        independence = 2 * abs(sum(map(_best_log_likelihood, pairs)) - _best_log_likelihood(pairs.sum(axis=0)))
         rows[tail] = {
             "steps": len(pit),
             "expected": tail * len(pit),
