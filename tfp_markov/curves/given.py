@@ -89,8 +89,12 @@ class Known(Curve):
 
     def pieces(self, steps: Steps) -> float:
         needed = super().pieces(steps)
-        # On steps this coarse the function may jump, and then the error falls only with the first power.
-        return needed if needed < 100 else max(needed, 16384.0)
+        if needed < 100:
+            return needed
+        # Across a jump the error falls only with the first power. A smooth function has tiny third differences.
+        values = self._at(steps.time(np.linspace(1e-6, 1 - 1e-6, 129)[:, None]))
+        jumps = np.abs(np.diff(values, 3, axis=0)) > 3e-4 * np.abs(values).mean(axis=(0, 1))
+        return max(needed, 16384.0) if jumps.any() else needed
 
     def get_config(self) -> dict[str, Any]:
         return {"function": self.function}
