@@ -126,7 +126,7 @@ def with_harmonics(cycle: Cycle, weights: Array, harmonics: Array, variance: flo
 def is_stale(cycle: Cycle, weights: Array) -> bool:
     """Whether the weights have moved so far that the cycle's extra features no longer describe it."""
     waves = weights[: -Cycle.EXTRAS]
-    reshaped = np.linalg.norm(cycle.shape - waves) > 0.15 * np.linalg.norm(waves)
+    reshaped = np.linalg.norm(cycle.shape - waves) > 0.25 * np.linalg.norm(waves)
     return bool(reshaped or abs(weights[-1]) * cycle.harmonics.max() > 0.05 * np.sqrt(cycle.variances[-1]))
 
 

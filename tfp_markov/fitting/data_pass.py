@@ -19,7 +19,7 @@ from .source import Source, blur_repeats, repeats, stale_runs
 
 # Below this many steps, they are coarse enough for a learned curve's change within one to matter.
 _COARSE = 2000
-_MOST_CACHED_FEATURES = 1 << 26
+_MOST_CACHED_FEATURES = 80_000_000
 # While the shape of a curve is learned, a residual counts for at most 4 standard deviations.
 CLIP, NO_CLIP = 16.0, 1e300
 
@@ -134,7 +134,9 @@ class DataPass:
 
         def chunk_sums(chunk: Chunk) -> dict[str, Any]:
             outputs = self._outputs(point, chunk, shared)
-            return outputs["sums"] | self._side_sums(point, chunk, Rows(outputs["rows"]))
+            sums = outputs["sums"] | self._side_sums(point, chunk, Rows(outputs["rows"]))
+            self._trim(chunk, point)
+            return sums
 
         sums = self._collect(point, replicas.total(self.model, self.chunks(), chunk_sums))
         if self.model.has_memory and sums.is_finite:
@@ -183,7 +185,14 @@ class DataPass:
     def evaluate(self, point: Point, chunks: Any) -> Iterator[tuple[Chunk, dict[str, Any]]]:
         """The kernel's outputs for each of `chunks`."""
         shared = self._shared_inputs(point)
-        return ((chunk, self._outputs(point, chunk, shared)) for chunk in chunks)
+        for chunk in chunks:
+            yield chunk, self._outputs(point, chunk, shared)
+            self._trim(chunk, point)
+
+    def _trim(self, chunk: Chunk, point: Point) -> None:
+        """Features are kept between passes for as many chunks as a fixed amount of memory holds."""
+        if chunk.number * chunk.steps.size * len(point.weights) > _MOST_CACHED_FEATURES:
+            chunk.features = {}
 
     def _outputs(self, point: Point, chunk: Chunk, shared: dict[str, Tensor]) -> dict[str, Any]:
         inputs = shared | self._chunk_inputs(point, chunk)
@@ -302,21 +311,25 @@ class DataPass:
     def _features(self, chunk: Chunk, term: Term, point: Point) -> Tensor:
         if term.identity not in chunk.features:
             current = {term.identity for _, term in point.terms}
-            keep = self.source.size * len(point.weights) <= _MOST_CACHED_FEATURES
             chunk.features = {key: value for key, value in chunk.features.items() if key in current}
             span = chunk.tensors.get("span", chunk.tensors["dt"]) if self.anchor else None
+            if span is not None and (longest := tf.reduce_max(span)) < 1.001 * tf.reduce_min(span):
+                span = longest
             chunk.features[term.identity] = term.features(
                 tf.constant(chunk.times), chunk.tensors.get("covariates"), span
             )
-            if not keep:
-                for other in self._chunks.values():
-                    other.features = other.features if other is chunk else {}
         return chunk.features[term.identity]
 
     def _side_sums(self, point: Point, chunk: Chunk, rows: Rows) -> dict[str, Array]:
         """The sums for the weights of terms and for the offsets of series."""
         sums, slots, count = {}, len(self.slots), len(point.weights)
         cell = chunk.tensors["cell"]
+
+        def by_cell(values: Tensor) -> Tensor:
+            if self.source.whole:
+                return tf.math.unsorted_segment_sum(values, cell, len(self.grid))
+            return tf.math.segment_sum(values, cell)
+
         if count:
             score, gram = np.zeros(count), np.zeros((count, count))
             cross = np.zeros((slots, len(self.grid), count))
@@ -327,7 +340,8 @@ class DataPass:
                     if (information := rows.information(slot, owner)) is None:
                         continue
                     weighted = own * information[:, None]
-                    cross[slot, :, columns] = tf.math.unsorted_segment_sum(weighted, cell, len(self.grid))
+                    summed = by_cell(weighted)
+                    cross[slot, : len(summed), columns] = summed
                     for (other_owner, _), other_columns, other in zip(point.terms, point.columns, features):
                         if other_owner == slot:
                             gram[other_columns, columns] = tf.matmul(other, weighted, transpose_a=True)

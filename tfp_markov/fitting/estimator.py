@@ -118,7 +118,7 @@ class Estimator:
         self.data.clip = CLIP
         for attached in self.effects:
             self.descent.point = self.descent.point.with_term(len(self.descent.point.terms), attached)
-        self.descent.regrid(even_cuts(self.times, BASE_CELLS))
+        self.descent.regrid(even_cuts(self.times, BASE_CELLS // (1 if self.source.size > 4000 else 2)))
         if not self.descent.sums.is_finite:
             raise self._impossible_step(self.descent.point)
 

@@ -140,12 +140,18 @@ def traced(model: Any, plan: Plan, example: dict[str, Any]) -> Callable[..., Any
 
     function = tf.function(lambda inputs: evaluate_chunk(model, plan, inputs), autograph=False)
     try:
-        kernel = function.get_concrete_function({name: loosened(name, tensor) for name, tensor in example.items()})
+        concrete = function.get_concrete_function({name: loosened(name, tensor) for name, tensor in example.items()})
     except (NotImplementedError, tf.errors.OperatorNotAllowedInGraphError) as error:
         raise InputError(
             f"The equations of {type(model).__name__} cannot be traced. Write them with TensorFlow operations: "
             "tf.sin for np.sin, tf.where for an `if` on the state."
         ) from error
+    names = sorted(example)
+
+    def kernel(inputs: dict[str, Tensor]) -> dict[str, Any]:
+        # Calling the function itself would check each input's type again, which takes longer than a small chunk.
+        return concrete._call_flat([inputs[name] for name in names], concrete.captured_inputs)
+
     if _shares_traces(model):
         _kernels[plan] = kernel
     return kernel
