@@ -8,6 +8,7 @@ from .callbacks import TensorBoardCurves
 from .curves import Constant, Linear, Varying
 from .data import Trajectory, read_csv
 from .errors import FitError, FitWarning, InputError
+from .many import fit_many
 from .models import (
     CEV,
     CKLS,
