@@ -191,7 +191,8 @@ def test_export_gives_the_same_density_and_mean(case, tmp_path):
 
     def call(name):
         inputs = {key: tf.constant(getattr(steps, key)) for key in exported[name].structured_input_signature[1]}
-        return exported[name](**inputs)
+        (output,) = exported[name](**inputs).values()
+        return output
 
-    np.testing.assert_allclose(call("log_prob")["log_prob"], model.log_probs(steps), rtol=1e-9, atol=1e-9)
-    np.testing.assert_allclose(call("predict")["mean"], model.predict(case.data), rtol=1e-9)
+    np.testing.assert_allclose(call("log_prob"), model.log_probs(steps), rtol=1e-9, atol=1e-9)
+    np.testing.assert_allclose(call("predict"), model.predict(case.data), rtol=1e-9)
