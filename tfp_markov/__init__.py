@@ -3,8 +3,8 @@
 from .analysis.backtesting import coverage
 from .analysis.endpoints import compare_endpoints
 from .analysis.stability import additive_stability, stability
-from .choice import compare
 from .callbacks import TensorBoardCurves
+from .choice import compare
 from .curves import Constant, Linear, Varying
 from .data import Trajectory, read_csv
 from .errors import FitError, FitWarning, InputError

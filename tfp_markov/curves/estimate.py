@@ -34,9 +34,9 @@ class Jump:
 class Finding:
     """One thing that the fit found in a curve, with times on the model's axis.
 
-    `kind` is "step", "ramp", "kink", "cusp", "bump", "decay", "rise", "trend" or "cycle". `time` lies between `earliest`
-    and `latest` with 95% probability; for a cycle all three are periods. `before` and `after` are unconstrained
-    values: on both sides of a change, the base and the peak of a burst, or the trough and the crest of a cycle.
+    `kind` is "step", "ramp", "kink", "cusp", "bump", "decay", "rise", "trend" or "cycle". `time` lies between
+    `earliest` and `latest` with 95% probability; for a cycle all three are periods. `before` and `after` are
+    unconstrained values: on both sides of a change, the base and peak of a burst, or the trough and crest of a cycle.
     """
 
     kind: str

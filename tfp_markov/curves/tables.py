@@ -64,7 +64,7 @@ def draws(model: Any, count: int, t: Any, seed: int | None) -> pd.DataFrame:
     )
     centres = {name: curve.value(tf.constant(numbers)) for name, curve in model.parameter_curves.items()}
     shifts = draw_shifts(model, numbers, count, np.random.default_rng(seed))
-    frames = {}
+    frames: dict[str, pd.DataFrame] = {}
     for name, curve in model.parameter_curves.items():
         values = curve.value(tf.constant(numbers), shift=shifts[name]) if name in shifts else centres[name]
         values = np.broadcast_to(values, (count, *centres[name].shape))

@@ -97,8 +97,8 @@ class CurveFit:
         problem = plain.search(local, side, "settle")
         shaped = (plain.units or plain.state.best.weights > 1.5) and plain.state.best.weights < 150
         if self.positive and shaped and 0.25 < np.ptp(local.values) < 4:
-            link = Link(float(local.values.min() - np.log(2.5)))
-            scale = np.exp(np.interp([unit.position for unit in plain.units], local.grid.u, local.values) - link.floor)
+            link = Link(floor := float(local.values.min() - np.log(2.5)))
+            scale = np.exp(np.interp([unit.position for unit in plain.units], local.grid.u, local.values) - floor)
             additive = Hypothesis(link, None, tuple(replace(u, size=u.size * s) for u, s in zip(plain.units, scale)))
             additive_problem = additive.search(local, side, "grow")
             if link.serves(additive.state.solution.curve):

@@ -1,7 +1,6 @@
 """The data pass: all the work of a fit that grows with the number of steps."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,49 +8,20 @@ import tensorflow as tf
 
 from .. import transitions
 from ..curves import Fixed, Known, Learned, Linear, Varying
-from ..curves.terms import Line, Term
+from ..curves.terms import Line
 from ..data.steps import Steps
 from ..parameters import Array, Tensor
 from . import kernel, replicas
-from .grid import Grid, cell_counts, pool
+from .chunk import Chunk, Rows, feature_sums, series_sums
+from .grid import Grid, cell_counts
 from .point import Point, Slot, Sums
 from .source import Source, blur_repeats, repeats, stale_runs
+from .traits import inspect, signature
 
 # Below this many steps, they are coarse enough for a learned curve's change within one to matter.
 _COARSE = 2000
-_MOST_CACHED_FEATURES = 80_000_000
 # While the shape of a curve is learned, a residual counts for at most 4 standard deviations.
 CLIP, NO_CLIP = 16.0, 1e300
-
-
-@dataclass(eq=False)
-class Chunk:
-    """Steps with their tensors. `times` are where the parameters are read: at each step's start or middle."""
-
-    number: int
-    steps: Steps
-    times: Array
-    tensors: dict[str, Tensor]
-    grid: Grid | None = None
-    features: dict[Any, Tensor] = field(default_factory=dict)
-
-
-class Rows:
-    """A chunk's results step by step."""
-
-    def __init__(self, rows: dict[str, Any]) -> None:
-        self.rows = rows
-
-    def score(self, slot: int) -> Tensor:
-        return self.rows["score"][slot]
-
-    def information(self, slot: int, other: int) -> Tensor | None:
-        if "diagonal" in self.rows:
-            return self.rows["diagonal"][slot] if slot == other else None
-        return self.rows["information"].get(f"{min(slot, other)},{max(slot, other)}")
-
-    def __getitem__(self, name: str) -> Array:
-        return np.asarray(self.rows[name])
 
 
 class DataPass:
@@ -95,10 +65,10 @@ class DataPass:
         """Divides time at `cuts`. Cells with no step in them are merged into the next."""
         cuts = np.unique(cuts)
         counts, sums, low, high = np.zeros(len(cuts) + 1, int), np.zeros(len(cuts) + 1), np.inf, -np.inf
-        origin = None
+        origin = np.nan
         for chunk in self.chunks():
             times = chunk.times if not self.source.whole else np.sort(chunk.times)
-            origin = times[0] if origin is None else origin
+            origin = times[0] if np.isnan(origin) else origin
             own = cell_counts(times, cuts)
             sums[own > 0] += np.add.reduceat(times - origin, (np.cumsum(own) - own)[own > 0])
             counts, low, high = counts + own, min(low, times[0]), max(high, times[-1])
@@ -134,8 +104,14 @@ class DataPass:
 
         def chunk_sums(chunk: Chunk) -> dict[str, Any]:
             outputs = self._outputs(point, chunk, shared)
-            sums = outputs["sums"] | self._side_sums(point, chunk, Rows(outputs["rows"]))
-            self._trim(chunk, point)
+            sums, rows = dict(outputs["sums"]), Rows(outputs["rows"])
+            if point.terms:
+                features = chunk.features(point, self.plan.traits.integrates)
+                sums |= feature_sums(point, features, rows, chunk.tensors["cell"], not self.source.whole)
+            if point.offsets.size:
+                grouped = [number for number, slot in enumerate(self.slots) if slot.curve.random_effect]
+                sums |= series_sums(point, grouped, rows, chunk.tensors["series"])
+            chunk.trim(point)
             return sums
 
         sums = self._collect(point, replicas.total(self.model, self.chunks(), chunk_sums))
@@ -146,53 +122,12 @@ class DataPass:
             self.epsilon = np.where(bounded, 1e-6, self.epsilon)
         return sums
 
-    def calibrate(self, point: Point, sums: Sums) -> Sums:
-        """Turns squared scores into information, for a distribution that has no rule for it.
-
-        They are pooled over neighbours, and scaled to the curvature that differences of the scores show: far from
-        the optimum, or under heavy tails, squared scores are much larger than that.
-        """
-        if self.plan.traits.has_information or not sums.is_finite:
-            return sums
-        counts, rows = self.grid.counts, max(100.0, self.source.size / 100)
-        pooled = pool(sums.information, counts, rows)
-        pooled = np.maximum(pooled, 1e-9 * pooled.mean(axis=1, keepdims=True) + 1e-150)
-        if sums.pairs is None:
-            return replace(sums, information=pooled)
-        ratio = np.ones_like(pooled)
-        for slot, typical in enumerate(np.median(pooled / counts, axis=1)):
-            step = np.zeros(len(point.values) + len(point.weights))
-            step[slot] = min(0.03 / np.sqrt(typical), 0.1 if self.slots[slot].curve.constraint.bounded else np.inf)
-            curvature = (sums.score[slot] - self.run(point.moved(step)).score[slot]) / step[slot]
-            if np.isfinite(curvature).all() and curvature.sum() > 0:
-                overall = curvature.sum() / pooled[slot].sum()
-                ratio[slot] = np.clip(pool(curvature, counts, rows) / pooled[slot], min(overall, 1) / 8, 3)
-        root = np.sqrt(ratio)
-        pairs = pool(sums.pairs, counts, rows) * root * root[:, None]
-        np.einsum("ppc->pc", pairs)[:] = pooled * ratio
-        overall_root = np.sqrt((pooled * ratio).sum(axis=1) / pooled.sum(axis=1))[point.owners]
-        # Each cell's information was replaced, so its link to the weights is rescaled to keep the whole definite.
-        rescaled = np.sqrt(pooled * ratio / np.maximum(sums.information, 1e-300))
-        return replace(
-            sums,
-            information=pooled * ratio,
-            pairs=pairs,
-            total=pairs.sum(axis=2),
-            feature_gram=sums.feature_gram * np.outer(overall_root, overall_root),
-            feature_cross=sums.feature_cross * rescaled[..., None] * overall_root,
-        )
-
     def evaluate(self, point: Point, chunks: Any) -> Iterator[tuple[Chunk, dict[str, Any]]]:
         """The kernel's outputs for each of `chunks`."""
         shared = self._shared_inputs(point)
         for chunk in chunks:
             yield chunk, self._outputs(point, chunk, shared)
-            self._trim(chunk, point)
-
-    def _trim(self, chunk: Chunk, point: Point) -> None:
-        """Features are kept between passes for as many chunks as a fixed amount of memory holds."""
-        if chunk.number * chunk.steps.size * len(point.weights) > _MOST_CACHED_FEATURES:
-            chunk.features = {}
+            chunk.trim(point)
 
     def _outputs(self, point: Point, chunk: Chunk, shared: dict[str, Tensor]) -> dict[str, Any]:
         inputs = shared | self._chunk_inputs(point, chunk)
@@ -202,7 +137,7 @@ class DataPass:
 
     def _plan(self) -> kernel.Plan:
         sample = self.source.sample(2000)
-        traits = kernel.inspect(self.model, sample)
+        traits = inspect(self.model, sample)
         known = [curve for curve in self.curves.values() if isinstance(curve, Known)]
         sampled, pieces = [curve.parameter for curve in known], 1
         if traits.integrates:
@@ -214,7 +149,7 @@ class DataPass:
                 and (isinstance(curve, Linear) or traits.reads_times and not curve.is_flat)
             ]
             sampled, pieces = sampled + within, max(pieces, 16 if within else 1)
-        return kernel.Plan(kernel.signature(self.model, sample), traits, pieces, tuple(sampled))
+        return kernel.Plan(signature(self.model, sample), traits, pieces, tuple(sampled))
 
     def _load(self, number: int, steps: Steps) -> Chunk:
         if self.continuous:
@@ -282,18 +217,17 @@ class DataPass:
             chunk.grid = self.grid
         inputs = dict(chunk.tensors)
         extras: dict[int, Tensor] = {}
-        for (slot, term), columns in zip(point.terms, point.columns):
-            if columns.start == columns.stop:
-                continue
-            extra = tf.linalg.matvec(self._features(chunk, term, point), point.weights[columns])
+        features = chunk.features(point, self.plan.traits.integrates)
+        for (slot, _), columns, own in zip(point.terms, point.columns, features):
+            extra = tf.linalg.matvec(own, point.weights[columns])
             extras[slot] = extras[slot] + extra if slot in extras else extra
-        for slot in np.flatnonzero(point.offsets.any(axis=1)):
+        for slot in np.flatnonzero(point.offsets.any(axis=1)).tolist():
             extras[slot] = extras.get(slot, 0.0) + tf.gather(point.offsets[slot], chunk.tensors["series"])
         for name in self.learned:
             slots = self._slots_of(name)
             if any(slot in extras for slot in slots):
-                columns = [extras[slot] if slot in extras else tf.zeros_like(inputs["t"]) for slot in slots]
-                inputs["extra:" + name] = tf.stack(columns, axis=1)
+                parts = [extras[slot] if slot in extras else tf.zeros_like(inputs["t"]) for slot in slots]
+                inputs["extra:" + name] = tf.stack(parts, axis=1)
             if name in self.plan.sampled:
                 inputs["samples:" + name] = tf.constant(np.stack([self._across(point, s, chunk) for s in slots], -1))
         return inputs
@@ -307,54 +241,6 @@ class DataPass:
             if owner == slot and isinstance(term, Line):
                 change += point.weights[columns] * (times - chunk.times) / term.scale
         return change
-
-    def _features(self, chunk: Chunk, term: Term, point: Point) -> Tensor:
-        if term.identity not in chunk.features:
-            current = {term.identity for _, term in point.terms}
-            chunk.features = {key: value for key, value in chunk.features.items() if key in current}
-            span = chunk.tensors.get("span", chunk.tensors["dt"]) if self.anchor else None
-            if span is not None and (longest := tf.reduce_max(span)) < 1.001 * tf.reduce_min(span):
-                span = longest
-            chunk.features[term.identity] = term.features(
-                tf.constant(chunk.times), chunk.tensors.get("covariates"), span
-            )
-        return chunk.features[term.identity]
-
-    def _side_sums(self, point: Point, chunk: Chunk, rows: Rows) -> dict[str, Array]:
-        """The sums for the weights of terms and for the offsets of series."""
-        sums, slots, count = {}, len(self.slots), len(point.weights)
-        cell = chunk.tensors["cell"]
-
-        def by_cell(values: Tensor) -> Tensor:
-            if self.source.whole:
-                return tf.math.unsorted_segment_sum(values, cell, len(self.grid))
-            return tf.math.segment_sum(values, cell)
-
-        if count:
-            score, gram = np.zeros(count), np.zeros((count, count))
-            cross = np.zeros((slots, len(self.grid), count))
-            features = [self._features(chunk, term, point) for _, term in point.terms]
-            for (owner, _), columns, own in zip(point.terms, point.columns, features):
-                score[columns] = tf.linalg.matvec(own, rows.score(owner), transpose_a=True)
-                for slot in range(slots):
-                    if (information := rows.information(slot, owner)) is None:
-                        continue
-                    weighted = own * information[:, None]
-                    summed = by_cell(weighted)
-                    cross[slot, : len(summed), columns] = summed
-                    for (other_owner, _), other_columns, other in zip(point.terms, point.columns, features):
-                        if other_owner == slot:
-                            gram[other_columns, columns] = tf.matmul(other, weighted, transpose_a=True)
-            sums |= {"feature_score": score, "feature_gram": gram, "feature_cross": cross}
-        if point.offsets.size:
-            by_series = np.zeros((2, *point.offsets.shape))
-            for slot in (slot for slot in range(slots) if self.slots[slot].curve.random_effect):
-                for k, values in enumerate([rows.score(slot), rows.information(slot, slot)]):
-                    by_series[k, slot] = tf.math.unsorted_segment_sum(
-                        values, chunk.tensors["series"], by_series.shape[2]
-                    )
-            sums["by_series"] = by_series
-        return sums
 
     def _collect(self, point: Point, totals: dict[str, Array]) -> Sums:
         pairs = totals.get("pairs")

@@ -10,6 +10,7 @@ from ..curves import Varying
 from ..curves.terms import Cycle
 from ..parameters import Array, Positive
 from . import cycles, shrinkage
+from .calibration import calibrate
 from .curve_fit import CurveFit
 from .data_pass import DataPass
 from .hypothesis import scale_step
@@ -58,7 +59,7 @@ class Descent:
         return bool(np.any(np.diff(self.point.values[slots]) ** 2 * precision > 1))
 
     def measure(self, point: Point) -> None:
-        self.point, self.sums = point, self.data.calibrate(point, self.data.run(point))
+        self.point, self.sums = point, calibrate(self.data, point, self.data.run(point))
 
     def quadratic(self) -> Quadratic:
         score = self.sums.score + self.leverage
@@ -130,7 +131,7 @@ class Descent:
             target.values[scales] = self.point.values[scales] + scale_step((target.values - self.point.values)[scales])
         target = self._limited(target, exact)
         astray = self._astray(target.values - self.point.values, quadratic.bounded)
-        if not self._search_line(target, expected, length, exact.any()):
+        if not self._search_line(target, expected, length, bool(exact.any())):
             return None
         self._note_leverage()
         weights = self.weights = len(self.varying) + len(self.point.weights) + sum(fit.weights for fit in self.fits)
@@ -141,7 +142,8 @@ class Descent:
         constants, curves = ~self.varying & bounded, self.varying & bounded
         moves = change[constants, 0] ** 2 * np.minimum(np.diag(self.sums.total)[constants], 100) / 3
         local = change[curves][change[curves] ** 2 * self.sums.information[curves] > 0.25]
-        return max(moves.max(initial=0), 3.0 * np.any((local < -0.45) | (local > 1.4)), np.any(np.abs(local) > 0.35))
+        far = 3.0 if np.any((local < -0.45) | (local > 1.4)) else 1.0 if np.any(np.abs(local) > 0.35) else 0.0
+        return max(float(moves.max(initial=0)), far)
 
     def _tune_terms(self, quadratic: Quadratic, fit: CurveFit, members: Array, local: Any) -> bool:
         point = quadratic.point
@@ -201,11 +203,15 @@ class Descent:
             # A scale that was solved exactly may lose more than its quadratic model says, and rightly so. But the
             # prior can claim back no more than the weights had gained.
             allowed = (3.0 if exact else 1.5) * min(share * slope - share**2 * length / 2, 0.0)
-            allowed = max(allowed - min(0.2 * share**2 * length, self.weights / 2), -4 * self.weights * scatter - 30) - 3
+            allowed = (
+                max(allowed - min(0.2 * share**2 * length, self.weights / 2), -4 * self.weights * scatter - 30) - 3
+            )
             if trial_sums.is_finite and trial_sums.log_prob - sums.log_prob > allowed:
                 self.gain = trial_sums.log_prob - sums.log_prob
-                self.point, self.sums = trial, self.data.calibrate(trial, trial_sums)
-                self.caution = self.caution / 10 if share == 1 else self.caution if share > 0.3 else 10 * self.caution + 1e-3
+                self.point, self.sums = trial, calibrate(self.data, trial, trial_sums)
+                self.caution = (
+                    self.caution / 10 if share == 1 else self.caution if share > 0.3 else 10 * self.caution + 1e-3
+                )
                 return True
         self.caution = 30 * self.caution + 1e-2
         return False

@@ -11,6 +11,7 @@ from ..curves import Varying
 from ..curves.terms import Line
 from ..errors import FitError, InputError
 from . import jumps, levels, outliers, shrinkage
+from .calibration import calibrate
 from .data_pass import CLIP, NO_CLIP, DataPass
 from .descent import Descent
 from .grid import BASE_CELLS, even_cuts
@@ -112,7 +113,7 @@ class Estimator:
         except FitError:
             raise self._impossible_step(point) from None
         self._check_noise(sums.log_prob / (data if exactly else few).grid.counts.sum())
-        self.descent = Descent(data, point, data.calibrate(point, sums) if exactly else sums)
+        self.descent = Descent(data, point, calibrate(data, point, sums) if exactly else sums)
 
     def _start_curves(self) -> None:
         self.data.clip = CLIP

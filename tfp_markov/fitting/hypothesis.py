@@ -1,6 +1,6 @@
 """One way of describing a curve: the scale on which its parts add up, a warp of time, and its grown units."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -39,7 +39,7 @@ class Local:
 
     @cached_property
     def stands_alone(self) -> bool:
-        """Whether the curve's move is all that happens to its parameter: nothing trades off against it or adds to it."""
+        """Whether the curve's move is all that happens: nothing trades off against it or adds to it."""
         if len(self.essential.score):
             return False
         step = invert(self.side.gram) @ self.side.score if len(self.side.score) else np.zeros(0)
@@ -112,7 +112,7 @@ class Hypothesis:
     warp: Warp | None = None
     units: tuple[Unit, ...] = ()
     merit: float = 0.0
-    state: Assessment = field(default=None)  # type: ignore[arg-type]
+    state: Assessment = None  # type: ignore[assignment]
     smoother: tuple[Grid, Smoother] | None = None
 
     def problem(self, local: Local, side: Side) -> Problem:

@@ -17,7 +17,7 @@ _MOST_CUTS = 30
 
 @dataclass(eq=False)
 class Located:
-    """A jump, the curve on the old grid if it were later or earlier than each of the `cells`, and cuts that resolve it."""
+    """A jump, the curve if it were later or earlier than each of the old `cells`, and cuts that resolve it."""
 
     slot: int
     jump: Jump
@@ -82,7 +82,7 @@ def locate(data: DataPass, point: Point, sums: Sums, fit: CurveFit) -> list[Loca
         log_masses = np.cumsum(np.bincount(which, preference))[:-1] / sums.dispersion[slot]
         masses = np.exp(log_masses - log_masses.max())
         passed = np.append(0.0, np.cumsum(masses) / masses.sum())
-        first, last = np.searchsorted(passed, 1e-4) - 1, np.searchsorted(passed, 1 - 1e-4)
+        first, last = int(np.searchsorted(passed, 1e-4)) - 1, int(np.searchsorted(passed, 1 - 1e-4))
         gaps = np.arange(max(first - 1, 0), min(last + 1, len(times) - 1))
         if len(gaps) > _MOST_CUTS:
             gaps = np.union1d(gaps[[0, -1]], np.searchsorted(passed, np.linspace(0.005, 0.995, _MOST_CUTS)) - 1)

@@ -11,32 +11,15 @@ import tensorflow as tf
 from .. import transitions
 from ..curves import Fixed, Known, Learned
 from ..data.steps import Steps
-from ..distributions import tfd
 from ..distributions.information import Coordinate, coordinates, unwrap
 from ..errors import InputError
-from ..parameters import Real, Tensor
+from ..parameters import Tensor
+from .traits import Traits, shares_traces
 
 # Up to this many learned components, the information between each pair of them is kept cell by cell.
 NARROW = 12
 
 Blocks = list[Tensor | None]
-
-
-@dataclass(frozen=True)
-class Traits:
-    """What one eager call shows about a model's transition."""
-
-    # Whether it reads parameters inside the step, and whether at times of its own choosing.
-    integrates: bool
-    reads_times: bool
-    normal: bool
-    has_information: bool
-    has_scale: bool
-    # Learned parameters that move only the location, and only the scale, of the noise.
-    location: tuple[str, ...]
-    scale: tuple[str, ...]
-    # Whether an unconstrained parameter moves the scale, which can then cross zero.
-    crosses_zero: bool
 
 
 @dataclass(frozen=True)
@@ -54,77 +37,7 @@ class Plan:
         return np.concatenate([[0.0], (np.arange(self.pieces) + 0.5) / self.pieces, [1.0]])
 
 
-_traits: dict[tuple[Any, ...], Traits] = {}
 _kernels: dict[Plan, Callable[..., Any]] = {}
-
-
-def signature(model: Any, steps: Steps) -> tuple[Any, ...]:
-    """What distinguishes the traces of models of one built-in class."""
-    kinds = tuple(
-        (name, len(curve.labels), isinstance(curve, Learned), curve.is_flat)
-        for name, curve in model.parameter_curves.items()
-    )
-    fields = tuple(None if field is None else field.shape[1:] for field in steps)
-    return type(model), tuple(sorted(model.options.items())), kinds, fields
-
-
-def _shares_traces(model: Any) -> bool:
-    # A user's class may read attributes of its own, which no key would cover.
-    return type(model).__module__.startswith("tfp_markov.")
-
-
-def inspect(model: Any, steps: Steps) -> Traits:
-    """Runs the transition on a few steps, which also brings out mistakes in a user's model."""
-    key = signature(model, steps)
-    if key in _traits:
-        return _traits[key]
-    steps = steps.take(slice(0, 5)).map(np.array)
-    learned = {name: curve for name, curve in model.parameter_curves.items() if isinstance(curve, Learned)}
-    shifts = {name: tf.fill([steps.size, len(curve.labels)], np.float64(0.1)) for name, curve in learned.items()}
-    given, fractions = transitions.from_curves(model.parameter_curves, steps), []
-
-    def source(name: str, fraction: Tensor) -> Tensor:
-        fractions.append(fraction)
-        if name not in learned:
-            return given(name, fraction)
-        return learned[name].constraint.forward(shifts[name] + 0 * tf.constant(steps.time(fraction))[..., None])
-
-    with tf.GradientTape(persistent=True) as tape:
-        tape.watch(list(shifts.values()))
-        distribution = transitions.transition(model, steps, source)
-        log_prob = transitions.log_prob(distribution, tf.constant(steps.y))
-        base = unwrap(distribution)[0]
-        parts = [getattr(base, name, None) for name in ("loc", "scale_tril", "scale")]
-        location, scale = (
-            part if tf.is_tensor(part) else None for part in (parts[0], parts[2 - tf.is_tensor(parts[1])])
-        )
-
-    def movers(target: Tensor) -> set[str]:
-        gradients = {} if target is None or not shifts else tape.gradient(target, shifts)
-        return {name for name, gradient in gradients.items() if gradient is not None}
-
-    if unused := sorted({name for name in learned if learned[name].labels} - movers(log_prob)):
-        raise InputError(
-            f"The transition of {type(model).__name__} has no gradient in {', '.join(unused)}. "
-            "Use each parameter, with TensorFlow operations only, or give it a fixed value."
-        )
-    on_location, on_scale = movers(location), movers(scale)
-    normal = type(base) is tfd.Normal and steps.y.ndim == 1
-    traits = Traits(
-        integrates=any(fraction is not None for fraction in fractions),
-        reads_times=any(tf.is_tensor(fraction) for fraction in fractions),
-        normal=normal,
-        has_information=coordinates(base) is not None,
-        has_scale=scale is not None,
-        location=tuple(sorted(on_location - on_scale)),
-        scale=tuple(sorted(on_scale - on_location)),
-        crosses_zero=normal
-        and not _shares_traces(model)
-        and any(isinstance(learned[name].constraint, Real) for name in on_scale),
-    )
-    if _shares_traces(model):
-        _traits[key] = traits
-    return traits
 
 
 def traced(model: Any, plan: Plan, example: dict[str, Any]) -> Callable[..., Any]:
@@ -152,7 +65,7 @@ def traced(model: Any, plan: Plan, example: dict[str, Any]) -> Callable[..., Any
         # Calling the function itself would check each input's type again, which takes longer than a small chunk.
         return concrete._call_flat([inputs[name] for name in names], concrete.captured_inputs)
 
-    if _shares_traces(model):
+    if shares_traces(model):
         _kernels[plan] = kernel
     return kernel
 
@@ -339,7 +252,8 @@ def _narrow_sums(
     weighted = [[c if c is None or weight is None else c * weight for c in plain] for plain, weight in split]
     pairs, cells = {}, {}
     for p, q in combinations_with_replacement(range(len(scores)), 2):
-        terms = [w[p] * plain[q] for w, (plain, _) in zip(weighted, split) if w[p] is not None and plain[q] is not None]
+        factors = [(w[p], plain[q]) for w, (plain, _) in zip(weighted, split)]
+        terms = [left * right for left, right in factors if left is not None and right is not None]
         if terms or p == q:
             pairs[f"{p},{q}"] = tf.add_n(terms) if terms else tf.zeros_like(scores[p])
             cells[p, q] = cells[q, p] = by_cell(pairs[f"{p},{q}"])

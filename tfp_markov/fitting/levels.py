@@ -65,12 +65,17 @@ def start(data: DataPass, point: Point, guesses: Mapping[str, Any]) -> Point:
 
 
 def maximise(
-    data: DataPass, point: Point, tolerance: float, sums: Sums | None = None, pull: Array | float = 0.0, stiffness: float = 1.0
+    data: DataPass,
+    point: Point,
+    tolerance: float,
+    sums: Sums | None = None,
+    pull: Array | float = 0.0,
+    stiffness: float = 1.0,
 ) -> tuple[Point, Sums]:
-    """Fisher scoring with BFGS corrections, until a step promises less than `tolerance`. That last step is taken too, if it is short.
+    """Fisher scoring with BFGS corrections, until a step promises less than `tolerance`.
 
     `pull` is added to the score of each level, and `stiffness` multiplies the precision of their priors.
-    Returns the point and the sums from just before the last step.
+    That last step is still taken if it is short. Returns the point, and the sums from just before it.
     """
     slots = len(data.slots)
     lines = [isinstance(term, Line) for _, term in point.terms for _ in term.variances]

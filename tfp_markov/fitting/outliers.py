@@ -3,7 +3,8 @@
 import numpy as np
 
 from ..parameters import Array
-from .data_pass import Chunk, DataPass, Rows
+from .chunk import Chunk, Rows
+from .data_pass import DataPass
 from .point import Point
 
 # In standard deviations: one step alone, and each of two in a row, as into and out of one bad value.

@@ -34,7 +34,7 @@ def estimate_curve(fit: CurveFit, local: Local, shared: int, whole_steps: bool) 
 
     # One candidate lends the correlations: a supple one, which errs towards wider simultaneous bands.
     order = np.argsort([c.solution.setting.weights for c in candidates])
-    chosen = order[min(np.searchsorted(np.cumsum([candidates[i].share for i in order]), 0.75), len(order) - 1)]
+    chosen = order[np.searchsorted(np.cumsum([candidates[i].share for i in order]), 0.75)]
     solution, (factor, rough_sd, rough_correlation) = candidates[chosen].solution, errors[chosen]
     sides = len(local.side.score)
     own, by_side = factor[:, : factor.shape[1] - sides], factor[:, factor.shape[1] - sides :]
@@ -206,12 +206,8 @@ def p_constant(local: Local, best: Hypothesis, flat_merit: float) -> float:
     basis = np.cos(np.pi * np.outer(position, np.arange(count + 1))) * np.sqrt(information)[:, None]
     centred = local.values - information @ local.values / information.sum()
     response = (local.score + information * centred) / np.sqrt(information * local.dispersion)
-    side = local.essential
-    overlap = (basis / np.sqrt(information)[:, None]).T @ side.cross
-    shifted = side.score + centred @ side.cross
-    gram = basis.T @ basis - overlap @ overlap.T
-    scores = basis.T @ response - overlap @ shifted / np.sqrt(local.dispersion)
-    statistics = np.cumsum(np.square(scores @ inverse_root(gram))[1:])
+    # The other parameters are held. Letting a rate of reversion adapt would bias the test, as it does its estimate.
+    statistics = np.cumsum(np.square(response @ basis @ inverse_root(basis.T @ basis))[1:])
     sizes = 2 ** np.arange(int(np.log2(count)) + 1)
     p_values = np.clip(chdtrc(sizes, statistics[sizes - 1]), 1e-300, 1 - 1e-3)
     smooth = np.arctan2(1, np.mean(1 / np.tan(np.pi * p_values))) / np.pi

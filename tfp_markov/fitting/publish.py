@@ -72,12 +72,14 @@ def publish(descent: Descent, seasons: Seasons | None) -> FitReport:
         if number in descent.spreads:
             complexity += _add_offsets(estimates[number], point.offsets[number], *descent.spreads[number])
 
-    for estimate, slot in zip((estimates[number] for number in range(len(slots))), slots):
-        diverged = slot.curve.constraint.bounded and np.abs(estimate.values).max() > 700
+    for number, (curve, component) in enumerate(slots):
+        estimate = estimates[number]
+        diverged = curve.constraint.bounded and np.abs(estimate.values).max() > 700
         if diverged or not all(
             np.isfinite(part).all() for part in (estimate.values, estimate.factor, estimate.weights)
         ):
-            raise FitError(f"The data do not determine {slot.name}. Give it a fixed value, or try a simpler model.")
+            name = curve.names[component]
+            raise FitError(f"The data do not determine {name}. Give it a fixed value, or try a simpler model.")
     for curve in data.learned.values():
         curve.estimates = tuple(estimates[number] for number, slot in enumerate(slots) if slot.curve is curve)
     effective = sum(estimate.effective_weights for estimate in estimates.values())

@@ -112,7 +112,9 @@ class Quadratic:
         They stand in for the other curves' uncertainty when the band of `slot`, or of the constants, is worked out.
         """
         sums, share = self.sums, (np.cumsum(self.grid.counts) - self.grid.counts / 2) / self.grid.counts.sum()
-        overlap = np.max([self.overlap(p) for p in (np.flatnonzero(~self.varying) if slot is None else [slot])], axis=0)
+        overlap = np.max(
+            [self.overlap(p) for p in (np.flatnonzero(~self.varying).tolist() if slot is None else [slot])], axis=0
+        )
         coupled = [other for other in weights if other != slot and other in members and overlap[other] > 0.15]
         sizes = {other: int(min(round(weights[other]) - 1, 120 / len(coupled), len(share) / 4)) for other in coupled}
         bases = {
@@ -134,5 +136,7 @@ class Quadratic:
         """The gain in log-likelihood that the model predicts from the moves so far, and their squared length."""
         change, weights = self.point.values - self.origin.values, self.point.weights - self.origin.weights
         slope = np.vdot(self.sums.score, change) + self.sums.feature_score @ weights
-        length = np.vdot(self.first_score - self.score, change) + (self.sums.feature_score - self.feature_score) @ weights
+        length = (
+            np.vdot(self.first_score - self.score, change) + (self.sums.feature_score - self.feature_score) @ weights
+        )
         return float(slope - length / 2), float(length)

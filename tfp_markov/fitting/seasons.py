@@ -8,9 +8,9 @@ from ..curves.terms import Cycle
 from ..errors import InputError
 from ..parameters import Array
 from . import cycles
+from .chunk import Chunk, Rows
 from .curve_fit import CurveFit
 from .cycles import Periodogram
-from .data_pass import Chunk, Rows
 from .descent import Descent
 from .grid import BASE_CELLS
 from .point import Attached, Point
@@ -42,7 +42,11 @@ class Seasons:
             orders = turns * np.arange(1, 4)
             fresh = np.abs(np.append(taken, self.rejected[slot]) - turns).min(initial=np.inf) > 0.5
             orders = orders[(np.abs(orders[:, None] - taken) > 0.5).all(axis=1)]
-            if fresh and (turns >= _SLOW or band[0] < _SLOW) and np.cumsum(periodogram.contrast(orders) - 1.5).max() > 2.5:
+            if (
+                fresh
+                and (turns >= _SLOW or band[0] < _SLOW)
+                and np.cumsum(periodogram.contrast(orders) - 1.5).max() > 2.5
+            ):
                 return turns
         return periodogram.peak(np.append(taken, self.rejected[slot]), *band)
 
@@ -162,7 +166,9 @@ class Seasons:
 
     def _periodograms(self, coarse: bool) -> list[Periodogram]:
         descent, grid = self.descent, self.descent.data.grid
-        periodograms = [Periodogram(grid, max(self.usual_step, coarse * grid.length / BASE_CELLS)) for _ in descent.fits]
+        periodograms = [
+            Periodogram(grid, max(self.usual_step, coarse * grid.length / BASE_CELLS)) for _ in descent.fits
+        ]
         # A supple smooth part may have absorbed a cycle, so it is put back into the scores.
         absorbed = [self._absorbed(fit) for fit in descent.fits]
 

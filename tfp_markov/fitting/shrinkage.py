@@ -44,7 +44,7 @@ def _effect(name: str, column: int, values: Array) -> Effect:
     knots = (
         distinct
         if len(distinct) <= 256
-        else np.union1d(np.quantile(values, shares), np.linspace(*distinct[[0, -1]], 129))
+        else np.union1d(np.quantile(values, shares), np.linspace(distinct[0], distinct[-1], 129))
     )
     ranks = np.interp(knots, distinct, np.linspace(0, 1, len(distinct)))
     # Smoothing the ranks keeps their sampling noise out of the effect.

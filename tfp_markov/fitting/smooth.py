@@ -59,7 +59,9 @@ class Setting:
 class Family(Protocol):
     # Per setting: the log prior probability less half of log |I + K W|, and the effective number of weights.
     baseline: Array
-    weights: Array
+
+    @property
+    def weights(self) -> Array: ...
 
     def reduce(self, columns: Array) -> Array:
         """Yᵀ S Y for each setting, as (settings, columns, columns)."""
@@ -183,7 +185,7 @@ class Rough:
         return 1 / (self.pivots + backward.reshape(self.pivots.shape) - self.diagonal)
 
     @cached_property
-    def weights(self) -> Array:  # type: ignore[override]
+    def weights(self) -> Array:
         return self.marginal @ self.information
 
     def reduce(self, columns: Array) -> Array:

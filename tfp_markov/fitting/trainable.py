@@ -18,6 +18,7 @@ from ..data.steps import Steps
 from ..errors import FitError, InputError
 from ..parameters import Array, Tensor
 from . import cycles, shrinkage
+from .calibration import calibrate
 from .data_pass import DataPass
 from .estimator import Estimator
 from .grid import BASE_CELLS, even_cuts
@@ -168,7 +169,7 @@ class Trainable:
 
     def measure(self, point: Point) -> Sums:
         with np.errstate(all="ignore"):
-            sums = self.data.calibrate(point, self.data.run(point))
+            sums = calibrate(self.data, point, self.data.run(point))
         if not sums.is_finite:
             raise FitError(
                 "The training has reached a loss that is not finite. Lower the learning rate, give the optimizer "

@@ -86,7 +86,11 @@ def learn_warp(problem: Problem, state: Assessment) -> Warp | None:
     bounds = [(start[0] - 6, start[0] + 6), (np.log(3 * span / (np.pi * size)), 0.0)] + [(-3, 3)] * len(_PRIOR_SD)
     offset = objective(start)[0]
     # The optimiser stops on relative change, so the objective is shifted to a size at which that means 0.05 nats.
-    shifted = lambda x: (lambda value, gradient: (value - offset - 1000, gradient))(*objective(x))  # noqa: E731
+
+    def shifted(x: Array) -> tuple[float, Array]:
+        value, gradient = objective(x)
+        return value - offset - 1000, gradient
+
     result = minimize(shifted, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxfun": 25, "ftol": 5e-5})
     coefficients = result.x[2:]
     # The warp's own information comes from the data, and from the number of weights whose spacing it sets.

@@ -8,8 +8,7 @@ import tensorflow as tf
 from .. import transitions
 from ..data.steps import Steps
 from ..errors import InputError
-from ..fitting.kernel import _shares_traces as shares_traces
-from ..fitting.kernel import signature
+from ..fitting.traits import shares_traces, signature
 from ..parameters import Array, Count, Source, Tensor
 from .move import move
 from .recursions import Recursion, degrees_in, recognise
