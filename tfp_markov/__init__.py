@@ -7,6 +7,7 @@ from .callbacks import TensorBoardCurves
 from .choice import compare
 from .curves import Constant, Linear, Varying
 from .data import Trajectory, read_csv
+from .data.parquet import read_parquet
 from .errors import FitError, FitWarning, InputError
 from .many import fit_many
 from .models import (

@@ -4,6 +4,7 @@ import inspect
 import json
 import warnings
 from collections.abc import Callable
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,8 @@ _PIECES = 64
 
 def export(model: Any, filepath: Any, format: str = "tf_saved_model", verbose: Any = None) -> None:
     """Writes a folder with the signatures `parameters`, `log_prob`, `predict` and `sample`, for any batch size."""
+    if not isinstance(filepath, str | PathLike):
+        raise InputError(f"export needs the path of a folder, but got {filepath!r}.")
     folder = Path(filepath)
     if format != "tf_saved_model":
         raise InputError(f"export writes the format 'tf_saved_model', not {format!r}. Convert that one if you need to.")
@@ -66,7 +69,7 @@ class Frozen:
             self.pieces = transitions.count_pieces(self.curves.values(), model.steps(model.data))
         for name, curve in self.curves.items():
             if isinstance(curve, Known):
-                table = curve.table(None if model.data is None else model.data.t)
+                table = curve.table(None if model.data is None else model.data.overview.t)
                 self.curves[name] = as_curve(table, name, curve.constraint)
                 self.curves[name].bind(model.columns)
         used = {name for curve in self.curves.values() for name in getattr(curve, "inputs", ())}

@@ -53,7 +53,7 @@ class Component:
 
     def typical(self) -> float:
         """The median over time of the unconstrained curve, apart from its cycles."""
-        t = self.model.data.t
+        t = self.model.data.overview.t
         return float(np.median(self.without(self.terms(Cycle)).value(tf.constant(t[:: 1 + len(t) // 2000]))))
 
     def constrain(self, unconstrained: Array) -> Array:

@@ -81,7 +81,7 @@ def _law(model: Any) -> _Law | None:
     if not getattr(model, "pulled", False) or model.data is None or model.has_memory or len(model.columns) > 1:
         return None
     kappa, mu = model.parameter_curves["kappa"], model.parameter_curves["mu"]
-    if not isinstance(kappa, Constant) or not kappa.estimates or kappa.random_effect:
+    if model.data.skipped or not isinstance(kappa, Constant) or not kappa.estimates or kappa.random_effect:
         return None
     if isinstance(mu, Learned) and (mu.random_effect or not isinstance(mu, Constant | Linear)):
         return None

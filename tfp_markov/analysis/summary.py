@@ -72,10 +72,10 @@ def summary(model: Any, level: float = 0.95) -> Summary:
     if (data := model.data) is None:
         return Summary(content)
     times, learned = findings.Times(model), list(components(model))
-    content |= {"columns": model.columns, "observations": len(data), "dropped": data.dropped}
+    content |= {"columns": model.columns, "observations": len(data) + data.skipped, "dropped": data.dropped}
     content |= {
         "series": len(model.ids or [None]),
-        "start": times.value(data.t.min()),
+        "start": times.value(data.overview.t.min()),
         "end": times.value(data.t.max()),
     }
     content |= {"unit": model.axis.unit, "clock": model.axis.clock, "level": level}
@@ -98,7 +98,7 @@ def _specification(curve: Any) -> str:
 
 def _parameters(model: Any, level: float, times: findings.Times, learned: dict[str, Component]) -> dict[str, Any]:
     """The constant, fixed and varying parameters by component, and the facts that follow from them."""
-    t = model.data.t
+    t = model.data.overview.t
     tables: dict[str, dict[str, Any]] = {"parameters": {}, "fixed": {}, "curves": {}}
     facts, most = [], max(200_000 // max(len(learned), 1), 1000)
     for parameter, curve in model.parameter_curves.items():

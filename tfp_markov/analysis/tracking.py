@@ -58,15 +58,19 @@ class Track:
 _tuned: WeakKeyDictionary[Estimate, list[Track]] = WeakKeyDictionary()
 
 
-def tracks_of(model: Any) -> list[Track]:
-    """The components that the fit found to vary, each with the prior that predicts the fitted data best."""
-    drifting = [
+def drifting_parts(model: Any) -> list[tuple[str, int, Estimate]]:
+    return [
         (name, component, estimate)
         for name, curve in model.parameter_curves.items()
         if isinstance(curve, Varying) and model.data is not None
         for component, estimate in enumerate(curve.estimates)
         if np.ptp(estimate.values) > 0 and (estimate.p_constant or 0.0) < 0.05
     ]
+
+
+def tracks_of(model: Any) -> list[Track]:
+    """The components that the fit found to vary, each with the prior that predicts the fitted data best."""
+    drifting = drifting_parts(model)
     if drifting and drifting[0][2] not in _tuned:
         steps = Tracker(model, []).read(model.data).steps
         tracks = sorted((_track(model, steps, *part) for part in drifting), key=lambda track: not track.linear)
@@ -108,7 +112,11 @@ def _track(model: Any, steps: Steps, name: str, component: int, estimate: Estima
     size = max(float(values.std()), 1e-3 * float(np.ptp(estimate.values)))
     # A curve with few weights changes little from step to step, and tuning may take many steps as one.
     stride = int(
-        np.clip(len(model.data) / (_STRIDES_PER_WEIGHT * estimate.effective_weights), 1, 1 + steps.size // 1000)
+        np.clip(
+            (len(model.data) + model.data.skipped) / (_STRIDES_PER_WEIGHT * estimate.effective_weights),
+            1,
+            1 + steps.size // 1000,
+        )
     )
     track = Track(name, component, float(values.mean()), size, stride)
     if model.parameters[name].bounded:
@@ -144,7 +152,13 @@ class Mixture:
     """
 
     def __init__(
-        self, model: Any, tracks: list[Track], steps: Steps, drifts: Array, shifts: dict[str, Array] | None = None
+        self,
+        model: Any,
+        tracks: list[Track],
+        steps: Steps,
+        drifts: Array,
+        shifts: dict[str, Array] | None = None,
+        pieces: int | None = None,
     ) -> None:
         self.count = drifts.shape[1]
         rows = np.tile(np.arange(steps.size), self.count)
@@ -167,7 +181,7 @@ class Mixture:
             return curve.constraint.forward(tf.reshape(value, [*t.shape[:-1], len(rows), len(components)]))
 
         count = partial(transitions.count_pieces, model.parameter_curves.values(), steps, _ROWS if tracks else None)
-        self.distribution = transitions.transition(model, self.steps, source, count)
+        self.distribution = transitions.transition(model, self.steps, source, pieces or count)
 
     def log_probs(self) -> Array:
         """(alternatives, steps)"""
@@ -177,6 +191,13 @@ class Mixture:
         """Means and standard deviations (alternatives, steps, columns); for an exponential, of its logarithm."""
         distribution, shape = without_exp(self.distribution)[0], (self.count, len(self.steps.t) // self.count, -1)
         return np.reshape(distribution.mean(), shape), np.reshape(distribution.stddev(), shape)
+
+
+def coarse_pieces(model: Any, steps: Steps, total: int | None = None) -> int:
+    """Pieces of a step that integrate learned curves to about 0.3%, which is well within their own error."""
+    curves = model.parameter_curves.values() if model.order else []
+    counts = [transitions.count_pieces([c], steps, total) // (16 if isinstance(c, Varying) else 1) for c in curves]
+    return max([1, *counts])
 
 
 def remembers(model: Any, steps: Steps) -> bool:
@@ -253,12 +274,13 @@ class Tracker:
         """The log-likelihood (steps, grid) of each step at each value of one track."""
         track, table = self.tracks[number], np.empty((self.steps.size, len(GRID)))
         values = np.array([0.0, track.size]) if track.linear else track.unit * GRID
+        pieces = coarse_pieces(self.model, self.steps, _ROWS)
         for kept in batches(self.model, self.steps, len(values), may_forget=True):
             early = min(kept.start, _WARM_UP) * remembers(self.model, self.steps)
             rows = slice(kept.start - early, kept.stop)
             steps, moved = self.steps.take(rows), drifts[:, None, rows].repeat(len(values), 1)
             moved[number] = values[:, None]
-            mixture = Mixture(self.model, self.tracks, steps, moved)
+            mixture = Mixture(self.model, self.tracks, steps, moved, pieces=pieces)
             if track.linear:
                 mean, sd = mixture.moments()
                 outcomes = np.log(steps.y) if without_exp(mixture.distribution)[1] else steps.y

@@ -1,37 +1,35 @@
 """Reads a `tf.data.Dataset` of observations."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from ..errors import InputError
-from ..limits import require_memory
+from . import stream
+from .stream import Stream
 from .trajectory import Trajectory, as_trajectory
 
 _KEYS = {"t", "x", "id", "covariates"}
 
 
 def as_data(data: Any, x: Any = None) -> Trajectory:
-    """`as_trajectory`, which takes a dataset too."""
-    if not isinstance(data, tf.data.Dataset):
+    """`as_trajectory`, which takes a dataset or a stream too, and holds it in memory."""
+    found = as_data_or_stream(data, x, np.inf)
+    assert isinstance(found, Trajectory)
+    return found
+
+
+def as_data_or_stream(data: Any, x: Any = None, most: float | None = None) -> Trajectory | Stream:
+    """Like `as_data`, but a dataset or a stream of more than `most` rows is left to be streamed."""
+    if not isinstance(data, tf.data.Dataset | Stream):
         return as_trajectory(data, x)
     if x is not None:
         raise InputError("A dataset holds its own values. Pass it alone, and name any other arguments.")
-    return collect(data)
-
-
-def collect(dataset: tf.data.Dataset) -> Trajectory:
-    """All observations of a dataset as one trajectory."""
-    parts, numbers = [], 0
-    for batch in batches(dataset):
-        parts.append(batch)
-        numbers += sum(array.size for array in tf.nest.flatten(batch))
-        require_memory(4 * numbers, "The dataset", "Use fewer observations, and check that it has an end.")
-    if not parts:
-        raise InputError("The dataset is empty. Check its source and its filters.")
-    return Trajectory(**tf.nest.map_structure(lambda *arrays: np.concatenate(arrays), *parts))
+    rows = data if isinstance(data, Stream) else Stream(partial(batches, data))
+    return rows.collect(most or stream.MOST_COLLECTED) or rows
 
 
 def batches(dataset: tf.data.Dataset) -> Iterator[dict[str, Any]]:

@@ -26,7 +26,12 @@ class Trajectory:
         unit: The unit of time, from "second" to "year". For numeric times it is only a label.
         clock: "calendar" or "trading". By default, daily data without weekends runs on the trading clock.
         lines: Each row's line in a file, for messages.
+        first_row: The number of the first row, where these are part of more.
     """
+
+    # Of streamed data only the last rows are kept. Those before are counted, and `outline` has rows from all over.
+    skipped = 0
+    outline: "Trajectory | None" = None
 
     def __init__(
         self,
@@ -38,12 +43,13 @@ class Trajectory:
         clock: str | None = None,
         *,
         lines: range | np.ndarray | None = None,
+        first_row: int = 0,
     ) -> None:
         index = as_index(t)
         self.time_name = "time" if index.name is None else str(index.name)
         self.index = index = index.rename(self.time_name)
         self._row_word = "row" if lines is None else "line"
-        self._rows: range | np.ndarray = range(len(index)) if lines is None else lines
+        self._rows: range | np.ndarray = range(first_row, first_row + len(index)) if lines is None else lines
         self.series, self.ids = _series_codes(id, len(index))
         values, self.columns = as_columns(x, "values", len(index), self.where, lone_name="x")
         if not self.columns:
@@ -71,6 +77,11 @@ class Trajectory:
     @property
     def dimension(self) -> int:
         return len(self.columns)
+
+    @property
+    def overview(self) -> "Trajectory":
+        """Rows that cover the whole span: all of them, unless the data were streamed."""
+        return self if self.outline is None else self.outline
 
     def __len__(self) -> int:
         return len(self.index)
@@ -100,7 +111,7 @@ class Trajectory:
             raise InputError("A trajectory runs forward in time. Use a slice with a positive step.")
         part = copy.copy(self)
         part._take(rows)
-        part.dropped = 0
+        part.dropped, part.skipped, part.outline = 0, 0, None
         part._place(self.axis)
         return part
 
@@ -118,6 +129,12 @@ class Trajectory:
         """The same data with `t` counted on another axis."""
         if axis == self.axis:
             return self
+        if self.index.dtype.kind in "iuf" and self.unit != axis.unit and (axis.dated or self.unit and axis.unit):
+            own = f"numbers of {self.unit}s" if self.unit else "plain numbers"
+            raise InputError(
+                f"These times are {own}, but the model's are {'dates' if axis.dated else f'numbers of {axis.unit}s'}. "
+                "Give the data times of the same kind."
+            )
         moved = copy.copy(self)
         moved.index = axis.index(self.index)
         moved._place(axis)
@@ -142,6 +159,9 @@ class Trajectory:
             arrays["rows"] = self._rows
         if self.series is not None:
             arrays["series"] = self.series
+        if self.outline is not None:
+            config["skipped"], (config["outline"], outline) = self.skipped, self.outline.to_arrays()
+            arrays |= {"outline_" + name: array for name, array in outline.items()}
         return config, arrays
 
     @classmethod
@@ -155,6 +175,9 @@ class Trajectory:
         data.x, data.covariates = np.array(arrays["x"]), np.array(arrays["covariates"])
         data.series = None if data.ids is None else np.array(arrays["series"])
         data._rows = range(*config["rows"]) if "rows" in config else np.array(arrays["rows"])
+        if "outline" in config:
+            outline = {name.removeprefix("outline_"): arrays[name] for name in arrays if name.startswith("outline_")}
+            data.skipped, data.outline = config["skipped"], cls.from_arrays(config["outline"], outline)
         data._place(axis)
         return data
 

@@ -123,7 +123,7 @@ def predicted(
         mean, covariance = mean[:, : step.x.shape[-1]], covariance[:, : step.x.shape[-1], : step.x.shape[-1]]
     if noise is not None:
         # A step's end is the start of the next. A series' last value is as noisy as the one before it.
-        last = tf.roll(step.first, -1, 0)
+        last = tf.concat([step.first[1:], step.first[:1]], 0)
         noise = tf.where(last if flat else last[:, None], noise, tf.roll(noise, -1, 0))
         covariance += noise if flat else tf.linalg.diag(noise)
     return step.x + mean, covariance
@@ -132,7 +132,7 @@ def predicted(
 def _scan(elements: Tensor) -> Tensor:
     """Each element combined with all before it, in 2 n combinations and 2 log n rounds (Brent and Kung, 1982)."""
     count = tf.shape(elements)[0]
-    strides = 2 ** tf.range(30)
+    strides = tf.constant([2**power for power in range(30)])
     strides = tf.boolean_mask(strides, 2 * strides <= count)
     starts = tf.concat([2 * strides, 3 * strides[::-1]], 0) - 1
     strides = tf.concat([strides, strides[::-1]], 0)

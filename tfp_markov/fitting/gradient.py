@@ -186,6 +186,12 @@ def test_step(model: Any, rows: Tensor) -> dict[str, Tensor]:
     return _score(model, model.run.validation_tensors, rows, training=False)[1]
 
 
+def is_used(model: Any) -> bool:
+    """Whether `fit` trains by an optimizer: after `compile`, or where there are networks or variables to train."""
+    has_network = any(getattr(curve, "network", None) is not None for curve in model.parameter_curves.values())
+    return model.optimizer is not None or has_network or any(v.trainable for v in users_variables(model))
+
+
 def users_variables(model: Any) -> list[Any]:
     """The variables of users' networks, and of any layers in a user's own class."""
     return [v for v in model.weights if model.free_weights is None or v is not model.free_weights.values]

@@ -1,5 +1,6 @@
 """What `compile` sets and `evaluate` measures: a loss on distributions, and metrics on their means."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import keras
@@ -58,7 +59,7 @@ def update_metrics(model: Any, steps: Steps, distribution: Any) -> dict[str, Ten
     return model.compute_metrics(steps, y[complete], mean[complete])
 
 
-def measure(model: Any, steps: Steps) -> dict[str, float]:
+def measure(model: Any, steps: Steps | Iterable[Steps]) -> dict[str, float]:
     """The mean negative log-likelihood as "loss", followed by the compiled metrics."""
     results = {}
 
@@ -69,7 +70,9 @@ def measure(model: Any, steps: Steps) -> dict[str, float]:
 
     if model.recipe.compiled.get("metrics"):
         model.reset_metrics()
-    loss = -float(np.mean(model.over_chunks(steps, log_prob)))
+    parts = [steps] if isinstance(steps, Steps) else steps
+    total, count = sum((np.array([model.over_chunks(part, log_prob).sum(), part.size]) for part in parts), np.zeros(2))
+    loss = -float(total / count)
     return {"loss": loss} | {name: float(value) for name, value in results.items() if name != "loss"}
 
 

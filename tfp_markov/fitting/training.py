@@ -11,10 +11,10 @@ from tqdm.auto import tqdm
 
 from ..curves import Learned
 from ..data import Trajectory
-from ..data.datasets import as_data
+from ..data.datasets import as_data, as_data_or_stream
 from ..data.steps import Steps
 from ..errors import InputError
-from . import gradient, objective
+from . import gradient, objective, streaming
 from .source import Source
 from .staged import estimator_for
 
@@ -41,11 +41,12 @@ def fit(
     The default estimator starts afresh each time. An optimizer, after `compile`, goes on from the last fit if the
     data are the same.
     """
-    data = as_data(x, y)
     settings = _checked(settings | {"epochs": epochs, "batch_size": batch_size}) | {"verbose": verbose}
     callbacks = keras.tree.flatten(callbacks or [])
+    given = as_data_or_stream(x, y)
     if validation_split and validation_data is None:
-        data, validation_data = _split(data, validation_split)
+        given, validation_data = _split(as_data(given), validation_split)
+    data, survey = streaming.surveyed(model, given)
     before = model.data
     with _undone_on_failure(model):
         model.adopt(data)
@@ -53,18 +54,17 @@ def fit(
         if not learned:
             title = type(model).__name__
             raise InputError(f"This {title} has nothing to learn. Make a parameter Constant() or Varying().")
-        model.run, steps = None, model.steps(data)
-        _require_variation(data)
-        source, validation = Source(steps, model.has_memory), None
+        model.run, validation = None, None
+        source = streaming.StreamSource(model, survey) if survey else Source(model.steps(data), model.has_memory)
+        _require_variation(data.overview)
         if validation_data is not None:
             validation = model.steps(validation_data)
-        has_network = any(getattr(curve, "network", None) is not None for curve in learned)
-        if model.optimizer is not None or has_network or any(v.trainable for v in gradient.users_variables(model)):
+        if gradient.is_used(model):
             resume = before is not None and _same(data, before)
             history = gradient.train(model, source, resume, validation, callbacks, settings)
         else:
             history = train(model, source, validation, callbacks, settings)
-        model.review(steps)
+        model.review(source.sample(source.size))
     return history
 
 
@@ -97,7 +97,7 @@ def train(
             if watched:
                 model.report = estimator.publish()
             if has_metrics:
-                logs = objective.measure(model, source.sample(source.size)) | logs
+                logs = objective.measure(model, source) | logs
             hooks.on_train_batch_end(0, logs)
             due = (epoch + 1) % frequency == 0 if isinstance(frequency, int) else epoch + 1 in frequency
             if validation is not None and due:

@@ -13,11 +13,11 @@ from ..analysis import backtesting, diagnostics, effects, forecasting, summary
 from ..curves import as_curve, tables
 from ..curves.base import Refreshed, register
 from ..data import TimeAxis, Trajectory
-from ..data.datasets import as_data
+from ..data.datasets import as_data, as_data_or_stream
 from ..data.steps import Steps, make_steps, target_rows
 from ..errors import InputError
 from ..export import export
-from ..fitting import gradient, objective, training
+from ..fitting import gradient, objective, streaming, training
 from ..fitting.report import FitReport
 from ..fitting.source import CHUNK
 from ..parameters import Array, Constraint, Tensor, Values
@@ -117,7 +117,7 @@ class MarkovModel(keras.Model):
         if self.run is not None and x is not None and x is self.run.validation:
             return super().evaluate(x, return_dict=return_dict, **settings)
         objective.check_settings("evaluate", settings)
-        results = objective.measure(self, self.steps(as_data(x, y)))
+        results = streaming.measure(self, as_data_or_stream(x, y))
         return results if return_dict else list(results.values()) if len(results) > 1 else results["loss"]
 
     def predict(self, x: Any, y: Any = None, **settings: Any) -> Array:
@@ -231,7 +231,7 @@ class MarkovModel(keras.Model):
     def explain_impossible(self, step: Steps) -> str:
         """Why the one step in `step` has no finite likelihood."""
         place = f"at time {self.axis.label(step.time(1.0)[0])}"
-        if self.data is not None:
+        if self.data is not None and not self.data.skipped:
             rows = np.arange(len(self.data))[target_rows(self.data, self.order)]
             same = make_steps(self.data, self.order).t == step.t[0]
             if self.data.series is not None and step.series is not None:

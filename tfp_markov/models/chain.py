@@ -69,6 +69,14 @@ class Moves(Constraint):
         return tf.maximum(tf.reshape(flat, [-1, count, count]) + np.eye(count), 0.0)
 
 
+class Choice(tfd.FiniteDiscrete):
+    """TFP's own `log_prob` uses an op that a GPU cannot run in float64."""
+
+    def _log_prob(self, x: Tensor) -> Tensor:
+        chosen = tf.cast(tf.cast(x, tf.float64)[..., None] == self.outcomes, tf.float64)
+        return tf.math.log(tf.reduce_sum(chosen * self.probs_parameter(), -1))
+
+
 class MarkovChain(DiscreteTime):
     """A chain on `states`, which are numbers, or a count k for 0 to k - 1. `probability[a,b]` is that of a -> b."""
 
@@ -95,7 +103,7 @@ class MarkovChain(DiscreteTime):
         states = np.array(self.states)
         now = tf.cast(step.x[:, None] == states, tf.float64)
         row = tf.reduce_sum(now[:, :, None] * self._moves.matrix(p.probability), 1)
-        return tfd.FiniteDiscrete(tf.constant(states), probs=row + 1e-300)
+        return Choice(tf.constant(states), probs=row + 1e-300)
 
     def matrix(self, t: Any = None) -> Array:
         """The transition matrix at each of the times, by default the fitted ones, as (times, from, to)."""

@@ -29,7 +29,7 @@ def panels(part: Component, level: float) -> list[Callable[[Any], None]]:
 
 
 def _cycle(part: Component, cycle: Cycle, level: float, panel: Any) -> None:
-    axis, t = part.model.axis, part.model.data.t
+    axis, t = part.model.axis, part.model.data.overview.t
     # A learned period is known best in the middle of the data.
     start = t.min() + np.ptp(t) / 2 // cycle.period * cycle.period
     panel.set_xlabel("share of the cycle, from the first time")
@@ -70,7 +70,7 @@ def _series(name: str, table: pd.DataFrame, panel: Any) -> None:
 
 def correlations(model: Any, panel: Any) -> None:
     """The whole matrix at the last time."""
-    matrix = Correlation.matrix(model.parameter_curves["correlation"](np.array([model.data.t.max()])))[0]
+    matrix = Correlation.matrix(model.parameter_curves["correlation"](np.array([model.data.overview.t.max()])))[0]
     image = panel.imshow(matrix, cmap="RdBu_r", vmin=-1, vmax=1)
     panel.figure.colorbar(image, cax=panel.inset_axes((1.04, 0, 0.05, 1)), ticks=[-1, 0, 1])
     shown = range(0, len(model.columns), 1 + len(model.columns) // 21)

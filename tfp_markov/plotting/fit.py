@@ -77,7 +77,7 @@ def plot(
         for draw, panel in zip(wide + small, canvas.wide + canvas.small):
             draw(panel)
         canvas.label_time(model, t[0], t[-1])
-        canvas.close_gaps(model, model.data.t)
+        canvas.close_gaps(model, model.data.overview.t)
     return canvas.figure
 
 
@@ -98,7 +98,7 @@ def _chosen(model: Any, names: str | Sequence[str] | None) -> dict[str, list[int
 
 
 def _column(model: Any, column: int, regression: dict[str, Trace], panel: Any) -> None:
-    data, series = model.data, series_rows(model.data)
+    data, series = model.data.overview, series_rows(model.data.overview)
     x = data.x.reshape(len(data), -1)[:, column]
     few, entries = 1 < len(series) <= len(COLOURS), []
     if model.order == 0 and not few:
@@ -142,7 +142,7 @@ def _prediction(model: Any, column: int, traced: dict[str, Trace], panel: Any) -
 
 
 def _all_columns(model: Any, panel: Any) -> None:
-    data, series = model.data, series_rows(model.data)[:10]
+    data, series = model.data.overview, series_rows(model.data.overview)[:10]
     for k, column in enumerate(data.x.T):
         centre, spread = np.nanmean(column), np.nanstd(column)
         for rows in series:

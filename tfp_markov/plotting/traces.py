@@ -34,7 +34,7 @@ class Trace:
 
 def times(model: Any) -> Array:
     """Even times over the data, and the curves' own knots, which catch jumps and narrow bursts."""
-    start, end = model.data.t.min(), model.data.t.max()
+    start, end = model.data.overview.t.min(), model.data.overview.t.max()
     knots = [e.knots for curve in model.parameter_curves.values() for e in getattr(curve, "estimates", ())]
     if len(knots) > 12:
         return np.linspace(start, end, 600)

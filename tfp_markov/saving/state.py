@@ -43,7 +43,7 @@ def set_weights(model: Any, weights: Sequence[Array]) -> None:
 
 def save_own_variables(model: Any, store: Any) -> None:
     keras.Model.save_own_variables(model, store)
-    times = None if model.data is None else model.data.t
+    times = None if model.data is None else model.data.overview.t
     tables = {name: curve.table(times) for name, curve in model.parameter_curves.items() if isinstance(curve, Known)}
     for number, array in enumerate(_pack(model, tables)):
         store[f"state_{number}"] = array
