@@ -130,19 +130,25 @@ class Estimate:
         """Draws (times, draws) of the true curve minus the estimate. `shared` is (at least `self.shared`, draws)."""
         count = shared.shape[1]
         noise = np.vstack([shared[: self.shared], random.standard_normal((self.factor.shape[1] - self.shared, count))])
-        table = self.factor @ noise
+        result = self._at(self.factor @ noise, t)
         if len(self.rough_sd):
-            shocks = random.standard_normal(table.shape)
-            shocks[1:] *= np.sqrt(1 - self.rough_correlation**2)[:, None]
-            recursion = np.stack([np.ones(len(table)), np.append(-self.rough_correlation, 0.0)])
-            table += self.rough_sd[:, None] * solve_banded((1, 0), recursion, shocks)
-        result = self._at(table, t)
+            result += self._rough_deviations(t, count, random)
         if self.terms:
             result += self._features(t, None) @ (self.weight_factor @ noise)
         for jump in self.jumps if jumps else []:
             passed = jump.probability(t)[:, None]
             result += jump.size * ((random.random(count) < passed) - passed)
         return result
+
+    def _rough_deviations(self, t: Array, count: int, random: np.random.Generator) -> Array:
+        shocks = random.standard_normal((len(self.knots), count))
+        shocks[1:] *= np.sqrt(1 - self.rough_correlation**2)[:, None]
+        recursion = np.stack([np.ones(len(shocks)), np.append(-self.rough_correlation, 0.0)])
+        chain = self._at(solve_banded((1, 0), recursion, shocks), t)
+        # Between two knots, a mix of their values varies less than either does.
+        left, share = np.divmod(np.interp(t, self.knots, np.arange(len(self.knots))), 1)
+        kept = 1 - 2 * share * (1 - share) * (1 - np.append(self.rough_correlation, 1.0)[left.astype(int)])
+        return chain * np.sqrt(np.interp(t, self.knots, self.rough_sd**2) / kept)[:, None]
 
     def _simultaneous_quantile(self, t: Array, level: float) -> float:
         """The multiple of the standard deviation that holds a whole drawn curve with probability `level`."""

@@ -55,6 +55,11 @@ class CurveFit:
         side = local.essential
         if effort == "explore":
             self._explore(local, side)
+            # A unit that only just failed, or only just passed, counts in the average as far as its evidence goes.
+            best = max(self.hypotheses, key=lambda hypothesis: hypothesis.merit)
+            if best.runner_up is not None:
+                self.hypotheses.append(replace(best, units=best.runner_up, runner_up=None))
+                self.hypotheses[-1].search(local, side, "settle")
         else:
             for hypothesis in self.hypotheses:
                 hypothesis.search(local, side, effort)

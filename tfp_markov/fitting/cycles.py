@@ -101,7 +101,7 @@ def cycle_cost(turns: Array | float) -> Array:
 
     A few turns cost extra, since any smooth curve may look like them.
     """
-    return np.log(np.maximum(turns, 1.0)) + 4.0 + 8 / np.maximum(turns, 1.0)
+    return np.log(np.maximum(turns, 1.0)) + 5.0 + 8 / np.maximum(turns, 1.0)
 
 
 def new_cycle(period: float, grid: Grid, found: bool) -> Cycle:

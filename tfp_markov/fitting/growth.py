@@ -12,7 +12,7 @@ from .units import SHARP, WIDTHLESS, Unit, shapes
 
 MOST_UNITS = 40
 # Minus the log prior odds of one more unit of a kind, somewhere. Choosing where and how wide is charged apart.
-_KIND_COST = {"step": 3.0, "decay": 3.5, "rise": 5.0, "cusp": 3.5, "bump": 3.5, "ramp": 3.5, "bend": 4.0, "kink": 4.0}
+_KIND_COST = {"step": 1.8, "decay": 2.5, "rise": 4.0, "cusp": 2.5, "bump": 2.5, "ramp": 2.3, "bend": 2.8, "kink": 3.0}
 _TREND_COST = 1.5
 # Widths are log-uniform over this many factors of e.
 _WIDTH_RANGE = 5.0
@@ -120,13 +120,24 @@ class Growth:
 
     def __init__(self, problem: Problem, units: tuple[Unit, ...]) -> None:
         self.state = problem.assess(units).settled()
+        self._losers: list[Assessment] = []
+
+    def runner_up(self) -> tuple[Unit, ...] | None:
+        """The best set of units that was tried with one more or one fewer, if it came close."""
+
+        def size(state: Assessment) -> int:
+            return sum(unit.kind != "trend" for unit in state.units)
+
+        best = max((state for state in self._losers if size(state) != size(self.state)), key=merit, default=None)
+        return best.units if best and merit(best) > merit(self.state) - 3 else None
 
     def _accept(self, state: Assessment) -> bool:
         if merit(state) > merit(self.state) - 5:
             state = state.settled()
         better = merit(state) > merit(self.state)
         if better:
-            self.state = state
+            self.state, state = state, self.state
+        self._losers = [loser for loser in (*self._losers, state) if merit(loser) > merit(self.state) - 3]
         return better
 
     def _try(self, units: Iterable[Unit]) -> bool:
@@ -177,22 +188,34 @@ class Growth:
         self._try_plateaus()
 
     def _try_plateaus(self) -> None:
-        """No single move leads to a plateau from a bump, or from two jumps that fade. Two steps are tried at once."""
-        for unit in self.state.units:
-            if unit.kind == "bump" and 0 < unit.position - 1.3 * unit.width < unit.position + 1.3 * unit.width < 1:
-                places = unit.position + 1.3 * unit.width * np.array([-1, 1])
-                steps = [Unit("step", place, 1.0, unit.size, unit.cost, (unit.width / 8, 0.0)) for place in places]
-                state = self.state.problem.assess((*(u for u in self.state.units if u is not unit), *steps))
-                if state.evidence > self.state.evidence - 10 - 0.05 * self._strength(unit):
-                    self._accept(_moved(_moved(state, len(state.units) - 2, False), len(state.units) - 1, False))
+        """No single move leads to a plateau from bursts, or from jumps that fade. Two steps are tried at once."""
+        state, grid = self.state, self.state.problem.grid
+        weights = dict(zip(state.units, state.solution.weights[1:]))
+        bursts = [unit for unit in state.units if unit.kind in ("cusp", "bump", "decay", "rise")]
+        excursion = np.abs(sum((weights[unit] * state.problem.column(unit) for unit in bursts), np.zeros(len(grid))))
+        tried = set()
+        for unit in bursts:
+            cell = grid.cell(unit.position + unit.width / 4 * {"decay": 1, "rise": -1}.get(unit.kind, 0))
+            outside = np.flatnonzero(excursion < 0.4 * excursion[cell])
+            before, after = outside[outside < cell], outside[outside > cell]
+            if not len(before) or not len(after) or self.state is not state:
+                continue
+            low, high = grid.bounds[before[-1] + 1], grid.bounds[after[0]]
+            inside = [other for other in bursts if low - other.width / 2 <= other.position <= high + other.width / 2]
+            if (key := frozenset(inside)) in tried or len(inside) == 1 and unit.kind != "bump":
+                continue
+            tried.add(key)
+            steps = [Unit("step", end, 1.0, excursion[cell], 8.0, ((high - low) / 20, 0.0)) for end in (low, high)]
+            trial = state.problem.assess((*(other for other in state.units if other not in inside), *steps)).settled()
+            strength = excursion[before[-1] : after[0]] ** 2 @ state.problem.information[before[-1] : after[0]]
+            if trial.evidence > state.evidence - 10 - 0.1 * strength / state.problem.dispersion:
+                for number in (-2, -1):
+                    trial = _moved(trial, len(trial.units) + number, exchange=False).settled()
+                self._accept(trial)
         fading = [unit for unit in self.state.units if unit.kind in ("decay", "rise")]
         if len(fading) > 1:
             steps = [replace(unit, kind="step", width=1.0, cost=unit.cost - 2) for unit in fading]
             self._try([*(unit for unit in self.state.units if unit not in fading), *steps])
-
-    def _strength(self, unit: Unit) -> float:
-        problem = self.state.problem
-        return float(unit.size**2 * problem.column(unit) ** 2 @ problem.information / problem.dispersion / 2)
 
     def _prune(self, unit: Unit) -> bool:
         return self._try(other for other in self.state.units if other is not unit)

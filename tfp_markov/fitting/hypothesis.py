@@ -112,6 +112,7 @@ class Hypothesis:
     warp: Warp | None = None
     units: tuple[Unit, ...] = ()
     merit: float = 0.0
+    runner_up: tuple[Unit, ...] | None = None
     state: Assessment = None  # type: ignore[assignment]
     smoother: tuple[Grid, Smoother] | None = None
 
@@ -145,6 +146,7 @@ class Hypothesis:
             growth.revise()
         if effort == "grow":
             growth.grow()
+            self.runner_up = growth.runner_up()
         self.state, self.units, problem = growth.state, growth.state.units, growth.state.problem
         # The level's prior is flat on the unconstrained scale, whatever the link.
         jacobian = np.log(problem.information.sum() / local.information.sum()) / 2

@@ -45,6 +45,7 @@ def locate(data: DataPass, point: Point, sums: Sums, fit: CurveFit) -> list[Loca
     solution = max((c for c in fit.candidates if c.hypothesis is hypothesis), key=lambda c: c.share).solution
     fences = [0, *(grid.cell((a.position + b.position) / 2) for a, b in zip(sharp, sharp[1:])), len(grid)]
     strength = np.append(0.0, np.cumsum(sums.information[slot])) / sums.dispersion[slot]
+    rows = np.append(0, np.cumsum(grid.counts))
     sides = np.stack([point.values] * 2)
     windows: dict[Unit, slice] = {}
     for unit, low, high in zip(sharp, fences, fences[1:]):
@@ -56,7 +57,9 @@ def locate(data: DataPass, point: Point, sums: Sums, fit: CurveFit) -> list[Loca
         ]
         reach = 50 / max((curves[1][cell] - curves[0][cell]) ** 2, 1e-300)
         start, stop = np.searchsorted(strength, [strength[cell] - reach, strength[cell + 1] + reach])
-        window = slice(max(min(start - 1, cell - 2), cell - 40, low), min(max(stop, cell + 3), cell + 40, high))
+        near, far = (np.searchsorted(rows, rows[cell : cell + 2] + [-n, n]) for n in (60, max(60, rows[-1] / 12)))
+        start, stop = max(min(start, near[0]) - 2, far[0] - 2, low), min(max(stop, near[1]) + 1, far[1] + 1, high)
+        window = slice(start, stop)
         if window.stop > window.start:
             windows[unit] = window
             sides[:, slot, window] = [curve[window] for curve in curves]

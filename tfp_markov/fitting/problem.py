@@ -127,8 +127,11 @@ class Assessment:
 
     def representatives(self, count: int) -> list[tuple[float, Setting]]:
         """Settings at even quantiles of wiggliness, stiffest first, with their shares."""
+        # That a curve is constant is a likely truth. That a few units are all there is to it is far less likely.
+        probabilities = self.probabilities.copy()
+        probabilities[0] *= 0.2 if self.units else 1.0
         order = np.argsort(self.weights)
-        ranks = np.searchsorted(np.cumsum(self.probabilities[order]), (np.arange(count) + 0.5) / count)
+        ranks = np.searchsorted(np.cumsum(probabilities[order]) / probabilities.sum(), (np.arange(count) + 0.5) / count)
         return [
             (times / count, self.setting(order[rank])) for rank, times in zip(*np.unique(ranks, return_counts=True))
         ]

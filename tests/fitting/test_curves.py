@@ -1,0 +1,230 @@
+"""The default estimator on curves whose truth is known."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+
+import tfp_markov as tm
+from tfp_markov.distributions import tfd
+
+T = np.linspace(0, 1, 10_001)
+
+
+def path(sigma, t=T, seed=0, shocks=None):
+    shocks = np.random.default_rng(seed).standard_normal(len(t) - 1) if shocks is None else shocks
+    return np.append(0.0, np.cumsum(np.broadcast_to(sigma, len(t))[:-1] * np.sqrt(np.diff(t)) * shocks))
+
+
+def fitted(t, x, model=None):
+    model = model or tm.BrownianMotion(mu=0.0)
+    model.fit(t, x)
+    return model
+
+
+def error(model, truth, name="sigma", rows=slice(None)):
+    return np.sqrt(np.mean((model.curves()[name, "estimate"].to_numpy() - truth)[rows] ** 2))
+
+
+def findings(model, name="sigma"):
+    return [found for found in model.parameter_curves[name].estimates[0].findings if found.kind != "trend"]
+
+
+# Each limit is the error of mgcv's best setting on the same curve (docs/accuracy.md), or 15% above it for the chirp.
+@pytest.mark.parametrize(
+    ("sigma", "kinds", "limit"),
+    [
+        (np.array([0.5, 1.4, 0.8, 2.0])[np.digitize(T, [0.23, 0.41, 0.78])], {"step"}, 0.0825),
+        (0.6 + 0.2 * T + 2 * np.exp(-abs(T - 0.62) / 0.015), {"cusp"}, 0.0312),
+        (0.5 + 0.15 * np.sin(5 * T) + 1.5 * (T >= 0.37) * np.exp(-abs(T - 0.37) / 0.08), {"decay"}, 0.0631),
+        ((1 + 0.6 * T) * np.exp(0.4 * np.sin(60 * np.pi * T) + 0.15 * np.cos(120 * np.pi * T)), {"cycle"}, 0.122),
+        (np.exp(0.6 * np.sin(2 * np.pi * (T + 7 * T**3))), set(), 0.0576),
+    ],
+    ids=["regimes", "burst", "crash", "seasonal", "chirp"],
+)
+def test_features_are_found(sigma, kinds, limit):
+    model = fitted(T, path(sigma))
+    assert {found.kind for found in findings(model)} == kinds
+    assert error(model, sigma) < limit
+    assert model.parameter_curves["sigma"].estimates[0].p_constant < 1e-6
+
+
+def test_the_curve_ignores_the_scale_of_values_and_times():
+    x = path(2 * T + 0.4 + 1.5 * np.sin(8 * T) ** 2)
+    plain = fitted(T, x).curves()["sigma"].to_numpy()
+    assert fitted(T, 0.01 * x + 1e6).curves()["sigma"].to_numpy() == pytest.approx(0.01 * plain, rel=5e-3)
+    assert fitted(1.7e9 + 1e6 * T, x).curves()["sigma"].to_numpy() == pytest.approx(plain / 1e3, rel=5e-3)
+
+
+def test_oil_prices():
+    data = tm.read_csv(Path(__file__).parents[2] / "examples" / "data" / "wti.csv")
+    model = tm.BlackScholes()
+    model.fit(data)
+    sigma, returns = model.curves()["sigma", "estimate"], np.log(data.to_frame().iloc[:, 0]).diff()
+    assert len(data) == 8321
+    for period in (slice("2008-12", "2009-01"), slice("2013-09", "2014-06")):
+        assert sigma[period].mean() == pytest.approx(returns[period].std() * np.sqrt(252), rel=0.12)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("flaw", ["heavy tails", "rounding", "small tick", "huge tick"])
+def test_no_false_features(flaw, seed):
+    t, random = np.arange(3001.0), np.random.default_rng(seed)
+    x = path(1.0, t, shocks=random.standard_t(6, 3000) / np.sqrt(1.5) if flaw == "heavy tails" else None, seed=seed)
+    x = np.round(2 * x) / 2 if flaw == "rounding" else x
+    x[1200] += {"small tick": 12, "huge tick": 1e4}.get(flaw, 0)
+    model = fitted(t, x)
+    assert error(model, 1.0) < 0.05
+    assert not findings(model)
+    if "tick" in flaw:
+        assert [time for time, _ in model.report.outliers] == [1200, 1201]
+
+
+def test_a_stale_stretch_is_reported_and_spoils_nothing():
+    moving = 100 + path(1.0, np.arange(200.0))
+    model = fitted(np.arange(250), np.insert(moving, 100, np.full(50, moving[99])))
+    assert model.report.stale == [(99, 150, 51)]
+    assert error(model, np.diff(moving).std()) < 0.03
+
+
+@pytest.mark.parametrize("inside", [0.01, 30.0])
+def test_a_short_plateau_of_great_contrast(inside):
+    sigma = np.where(abs(T - 0.5) < 0.004, inside, 1.0)
+    model = fitted(T, path(sigma))
+    assert [found.time for found in findings(model)] == pytest.approx([0.496, 0.504], abs=3e-4)
+    assert model.curves([0.5])["sigma", "estimate"].iloc[0] == pytest.approx(inside, rel=0.25)
+
+
+@pytest.mark.parametrize("size", [3, 50, 300])
+def test_a_jump_in_the_mean_leaves_the_scale_flat(size):
+    mean = size * (T > 0.3888)
+    model = fitted(T, mean + np.random.default_rng(0).standard_normal(len(T)), tm.Regression())
+    assert error(model, 1.0, "scale") < 0.03
+    assert error(model, mean, "mean") < 0.05
+
+
+def test_a_mean_far_above_its_noise():
+    mean = 100 * np.sin(10 * T)
+    model = fitted(T, mean + 0.05 * np.random.default_rng(0).standard_normal(len(T)), tm.Regression())
+    assert error(model, mean, "mean") < 0.005
+    assert error(model, 0.05, "scale") < 0.003
+
+
+def test_a_varying_level_leaves_the_rate_of_reversion_alone():
+    def level(t):
+        return np.sin(2 * np.pi * (t + 7 * t**3))
+
+    x = tm.OrnsteinUhlenbeck(3000.0, level, 25.0).simulate(T, 0.0, seed=0)[0]
+    model = fitted(T, x, tm.OrnsteinUhlenbeck(mu=tm.Varying(), sigma=tm.Constant()))
+    assert model.curves()["kappa", "estimate"].iloc[0] == pytest.approx(3000, rel=0.1)
+    assert error(model, level(T), "mu") < 0.08
+
+
+def test_a_curve_that_trades_off_against_a_constant_fits_at_least_as_well():
+    x = 50 + path(0.1 * np.exp(np.sin(8 * T[::5])), np.arange(2001.0))
+    free, nested = (fitted(np.arange(2001), x, tm.Autoregression(order=2, phi1=c)) for c in (tm.Varying, tm.Constant))
+    assert free.report.log_likelihood > nested.report.log_likelihood - 2
+
+
+def test_a_diffusion_that_crosses_zero():
+    class Nonlinear(tm.SDE):
+        parameters = {"sigma": tm.Real()}
+
+        def drift(self, t, x, p):
+            return 0.4 * tf.cos(x)
+
+        def diffusion(self, t, x, p):
+            return (tf.sin(x) + 1.5) * p.sigma + 2
+
+    def sigma(t):
+        return 2 * np.sin(2 * np.pi * t) + t
+
+    for x in Nonlinear(sigma).simulate(3.8 * T, 1.2, paths=3, seed=0):
+        assert error(fitted(3.8 * T, x, Nonlinear()), sigma(3.8 * T)) < 0.2
+
+
+@pytest.mark.parametrize("family", ["laplace", "bernoulli"])
+def test_distributions_without_a_rule(family):
+    class Own(tm.MarkovModel):
+        parameters = {"size": tm.Interval(0, 1)}
+
+        def transition(self, step, p):
+            size = p.at(step.t + step.dt / 2).size
+            return tfd.Laplace(0 * size, size) if family == "laplace" else tfd.Bernoulli(probs=size, dtype=tf.float64)
+
+    t, random = T[::2], np.random.default_rng(0)
+    size = 0.3 + 0.2 * np.sin(7 * t) + 0.3 * (t > 0.75)
+    model = fitted(t, random.laplace(0, size) if family == "laplace" else random.random(len(t)) < size, Own())
+    band = model.curves()["size"]
+    assert error(model, size, "size") < 0.05
+    assert ((band["lower"] < size) & (size < band["upper"])).mean() > 0.8
+
+
+def test_many_strongly_correlated_columns():
+    t, random = T[::10], np.random.default_rng(0)
+    x = np.sin(5 * t)[:, None] + 0.9 * random.standard_normal((len(t), 1)) + 0.3 * random.standard_normal((len(t), 5))
+    curves = fitted(t, x, tm.Regression()).curves().xs("estimate", axis=1, level=1)
+    assert np.sqrt(np.mean((curves.filter(like="mean").T - np.sin(5 * t)).to_numpy() ** 2)) < 0.12
+    assert curves.filter(like="correlation").mean().to_numpy() == pytest.approx(0.9, abs=0.02)
+
+
+class TestSeasons:
+    days = pd.date_range("2015-01-01", periods=3000)
+    t = np.arange(3000.0)
+
+    def sigma(self, t):
+        return np.exp(0.3 * np.sin(2 * np.pi * t / 7) + 0.4 * np.cos(2 * np.pi * t / 365.25))
+
+    @pytest.mark.parametrize("period", [None, ["7D", "1 year"]])
+    def test_found_or_given_they_go_on_beyond_the_data(self, period):
+        model = tm.BrownianMotion(0.0, tm.Varying(period=period), density="euler")
+        model.fit(tm.Trajectory(self.days, path(self.sigma(self.t), self.t), unit="day"))
+        assert sorted(found.time for found in findings(model)) == pytest.approx([7, 365.25])
+        later = np.arange(3000.0, 3400)
+        assert model.curves(later)["sigma", "estimate"].to_numpy() == pytest.approx(self.sigma(later), rel=0.2)
+
+    def test_a_period_below_two_steps_is_refused(self):
+        with pytest.raises(tm.InputError, match="shorter than two steps"):
+            fitted(self.t, path(1.0, self.t), tm.BrownianMotion(0.0, tm.Varying(period=1)))
+
+    def test_a_fast_cycle_and_a_jump_in_a_long_series(self):
+        t = np.arange(200_001.0)
+        model = fitted(t, path(np.exp(0.2 * np.sin(2 * np.pi * t / 61.7)) * np.where(t >= 123_456, 1.5, 1), t))
+        jump, cycle = findings(model)
+        assert cycle.time == pytest.approx(61.7, rel=1e-5)
+        assert jump.earliest - 5 < 123_456 < jump.latest + 5 < jump.earliest + 100
+
+
+class TestBands:
+    t = T[::5]
+
+    def test_they_cover(self):
+        sigma = (1 + 0.5 * np.sin(6 * self.t)) * np.where(self.t > 0.6, 3.0, 1)
+        pointwise, whole = [], []
+        for seed in range(20):
+            model = fitted(self.t, path(sigma, self.t, seed))
+            for results, simultaneous in ((pointwise, False), (whole, True)):
+                band = model.curves(simultaneous=simultaneous)["sigma"]
+                results.append((band["lower"] <= sigma) & (sigma <= band["upper"]))
+        assert 0.9 < np.mean(pointwise) < 0.99
+        assert np.all(whole, axis=1).mean() >= 0.75
+
+    def test_draws_agree_with_them(self):
+        model = fitted(self.t, path(np.exp(np.sin(9 * self.t)), self.t))
+        times = [0.1, 0.5, 1.0, 1.3]
+        band, draws = model.curves(times)["sigma"], model.draw_curves(4000, times, seed=0)["sigma"]
+        assert draws.quantile([0.025, 0.975], axis=1).T.to_numpy() == pytest.approx(band[["lower", "upper"]], rel=0.07)
+
+    def test_beyond_the_data_a_jump_stays_and_the_band_widens(self):
+        model = fitted(self.t, path(np.where(self.t > 0.5, 2.0, 1.0), self.t))
+        band = model.curves([1.0, 1.1, 2.0])["sigma"]
+        assert band["estimate"].to_numpy() == pytest.approx(2.0, rel=0.06)
+        assert (np.diff(band["upper"] / band["lower"]) > 0.1).all()
+
+    def test_constant_parameters_are_seldom_called_varying(self):
+        models = (fitted(self.t[:500], path(1.0, self.t[:500], seed)) for seed in range(60))
+        p_values = np.array([model.parameter_curves["sigma"].estimates[0].p_constant for model in models])
+        assert np.mean(p_values < 0.05) <= 0.1
+        assert 0.3 < np.median(p_values) < 0.8

@@ -1,0 +1,73 @@
+"""The small problem's evidence and posterior against dense Gaussian algebra."""
+
+import numpy as np
+import pytest
+from scipy.stats import multivariate_normal
+
+from tfp_markov.fitting.grid import Grid
+from tfp_markov.fitting.problem import Problem, Side, Solution
+from tfp_markov.fitting.smooth import TIERS, Rough, Smoother, Spectral
+from tfp_markov.fitting.units import Unit
+
+CELLS = 60
+
+
+@pytest.fixture
+def setup():
+    random = np.random.default_rng(0)
+    edges = np.sort(np.concatenate([[0, 1], random.random(CELLS - 1)]))
+    grid = Grid(edges, (edges[1:] + edges[:-1]) / 2, np.full(CELLS, 10))
+    information = random.uniform(10, 40, CELLS)
+    response = np.sin(5 * grid.u) + (grid.u > 0.5) + random.standard_normal(CELLS) / np.sqrt(information)
+    return grid, information, response
+
+
+def posterior(prior, information):
+    return prior - prior @ np.linalg.solve(prior + np.diag(1 / information), prior)
+
+
+def test_rough_family_is_an_exponential_kernel(setup):
+    grid, information, response = setup
+    family = Rough(grid.u, information, np.array([5.0, 20.0]), np.array([1.0, 0.1]))
+    columns = np.column_stack([response, grid.u])
+    volumes = []
+    for number, (variance, length) in enumerate(zip(family.variances, family.lengths)):
+        prior = variance * np.exp(-np.abs(grid.u - grid.u[:, None]) / length)
+        covariance = posterior(prior, information)
+        assert family.reduce(columns)[number] == pytest.approx(columns.T @ covariance @ columns)
+        sd, correlation = family.setting(number).chain()
+        assert sd**2 == pytest.approx(np.diag(covariance))
+        assert correlation * sd[1:] * sd[:-1] == pytest.approx(np.diag(covariance, 1))
+        volumes.append(np.linalg.slogdet(np.eye(CELLS) + prior * information)[1])
+    assert np.diff(family.baseline) == pytest.approx(-np.diff(volumes) / 2)
+
+
+def test_spectral_family_approximates_a_squared_exponential_kernel(setup):
+    grid, information, _ = setup
+    family = Spectral(TIERS[1], grid.u, information, 10.0)
+    setting = family.setting(10)
+    # Reflecting ends add the kernel's mirror images. The cosines leave out the constant, which the level supplies.
+    margin, u = TIERS[1].margin, grid.u
+    images = (u, -2 * margin - u, 2 + 2 * margin - u)
+    kernel = sum(np.exp(-(((image - u[:, None]) / setting.length) ** 2) / 2) for image in images)
+    constant = np.sqrt(2 * np.pi) * setting.length / (1 + 2 * margin)
+    prior = setting.variance * (kernel - constant) / (1 - constant / 2)
+    expected = posterior(prior, information)
+    assert setting.factor @ setting.factor.T == pytest.approx(expected, abs=1e-3 * expected.max())
+
+
+def test_a_unit_changes_evidence_and_curve_as_in_a_gaussian_model(setup):
+    grid, information, response = setup
+    nothing = Side(np.zeros((CELLS, 0)), np.zeros((0, 0)), np.zeros(0))
+    smoother = Smoother(grid.u, information, response, 100)
+    problem = Problem(grid, smoother, np.zeros(CELLS), information * response, 1.0, nothing)
+    step = Unit("step", 0.5, size=0.8)
+    column = step.column(grid)
+    priors = [np.full((CELLS, CELLS), 1e4), 1e4 + step.size**2 * np.outer(column, column)]
+    expected = [multivariate_normal(cov=prior + np.diag(1 / information)).logpdf(response) for prior in priors]
+    states = [problem.assess(units) for units in ((), (step,))]
+    # The first setting has no smooth part.
+    flat = [state.evidence + np.log(state.probabilities[0]) for state in states]
+    assert flat[1] - flat[0] == pytest.approx(expected[1] - expected[0], abs=1e-3)
+    curve = Solution(problem, (step,), smoother.flat.setting(0)).curve
+    assert curve == pytest.approx(posterior(priors[1], information) @ (information * response), abs=1e-4)
