@@ -7,8 +7,10 @@ import numpy as np
 import tensorflow as tf
 
 from .data.steps import Steps
+from .distributions import tfd
 from .distributions.multivariate import marginal
 from .errors import InputError
+from .mistakes import explained
 from .parameters import Count, Source, Tensor, Values
 
 # Each count of pieces is traced on its own, so there are few of them.
@@ -24,7 +26,7 @@ def arguments(model: Any, steps: Steps, source: Source, pieces: Count = 1) -> tu
 
     def checked(name: str, fraction: Tensor) -> Tensor:
         if name not in model.parameters:
-            raise AttributeError(f"{type(model).__name__} has no parameter {name!r}, only {list(model.parameters)}.")
+            raise InputError(f"{type(model).__name__} has no parameter {name!r}, only {list(model.parameters)}.")
         return source(name, fraction)
 
     return step, Values(checked, step, pieces)
@@ -33,7 +35,8 @@ def arguments(model: Any, steps: Steps, source: Source, pieces: Count = 1) -> tu
 def transition(model: Any, steps: Steps, source: Source, pieces: Count = 1) -> Any:
     """The distribution of each next state. It scores only the coordinates that the steps have."""
     step, p = arguments(model, steps, source, pieces)
-    distribution = model.transition(step, p)
+    with explained(model):
+        distribution = model.transition(step, p)
     if not hasattr(distribution, "log_prob"):
         raise InputError(f"transition must return a TFP distribution, but it returned {type(distribution).__name__}.")
     observed, remembers = step.observed, len(model.columns) > 1 and model.has_memory
@@ -77,13 +80,16 @@ def log_prob(distribution: Any, outcomes: Tensor) -> Tensor:
 
 
 def centre(distribution: Any) -> Tensor:
-    """The mean, or the median of a transformed distribution that has none, such as a log-Student-t."""
+    """The mean, or the median of a distribution that has none, such as a Cauchy or a log-Student-t."""
     try:
-        return distribution.mean()
+        mean = distribution.mean()
     except NotImplementedError:
         if not hasattr(distribution, "bijector"):
             raise
-        return distribution.bijector.forward(distribution.distribution.mean())
+        return distribution.bijector.forward(centre(distribution.distribution))
+    if isinstance(distribution, tfd.Cauchy | tfd.StudentT):
+        return distribution.loc + tf.zeros_like(mean)
+    return mean
 
 
 def count_pieces(curves: Any, steps: Steps, total: int | None = None) -> int:

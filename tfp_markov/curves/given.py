@@ -65,8 +65,20 @@ class Known(Curve):
 
         return tabulate(valid, self.parameter, times)
 
+    def implied_dimension(self, t: Array) -> int:
+        """The number of coordinates that the function's value at the first of the times `t` implies."""
+        return self.constraint.dimension(self._returned(t[:1])[0])
+
     def _returned(self, t: Array) -> Array:
-        values = np.asarray(self.function(t.copy()), float)
+        try:
+            values = np.asarray(self.function(t.copy()), float)
+        except InputError:
+            raise
+        except (TypeError, ValueError) as error:
+            raise InputError(
+                f"The function for {self.parameter} fails on a NumPy array of times: {error}\n"
+                "Write it for arrays, with np.sin for math.sin and np.where for an `if`, or wrap it in np.vectorize."
+            ) from error
         if values.ndim and len(values) != len(t):
             raise InputError(
                 f"The function for {self.parameter} returned shape {values.shape} for {len(t)} times. "

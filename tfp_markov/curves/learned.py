@@ -22,7 +22,12 @@ class Learned(Curve):
 
     def __init__(self, random_effect: bool = False) -> None:
         super().__init__()
-        self.random_effect = random_effect
+        if not isinstance(random_effect, bool | np.bool_):
+            raise InputError(
+                f"random_effect must be True or False, not {random_effect!r}. {type(self).__name__}() is learned and "
+                "takes no value; to fix a parameter, pass the number itself."
+            )
+        self.random_effect = bool(random_effect)
         self.estimates = ()
 
     def unconstrained(self, t: Tensor, covariates: Tensor = None, series: Tensor = None) -> Tensor:
@@ -83,16 +88,17 @@ class Varying(Learned):
     def __init__(
         self,
         period: Any = None,
-        inputs: Sequence[str] | str = (),
+        inputs: Any = (),
         network: keras.Layer | None = None,
         random_effect: bool = False,
     ) -> None:
         super().__init__(random_effect)
         periods = [] if period is None else list(period) if np.ndim(period) else [period]
-        self.periods = tuple(float(p) if np.asarray(p).dtype.kind in "iuf" else str(p) for p in periods)
+        self.periods = tuple(dict.fromkeys(float(p) if np.asarray(p).dtype.kind in "iuf" else str(p) for p in periods))
         if any(isinstance(p, float) and not 0 < p < np.inf for p in self.periods):
             raise InputError(f"A period must be a positive length of time, but got {period!r}.")
-        self.inputs = (inputs,) if isinstance(inputs, str) else tuple(str(name) for name in inputs)
+        names = () if inputs is None else inputs if np.iterable(inputs) and not isinstance(inputs, str) else [inputs]
+        self.inputs = tuple(dict.fromkeys(str(name) for name in names))
         self.network = network
         if network is not None and not getattr(network, "built", False):
             width(network)

@@ -6,7 +6,7 @@ import keras
 import numpy as np
 
 from ..errors import InputError
-from ..parameters import Constraint
+from ..parameters import Constraint, Values
 from .base import Curve
 from .given import Fixed, Known
 from .learned import Varying
@@ -14,6 +14,10 @@ from .learned import Varying
 
 def as_curve(argument: Any, parameter: str, constraint: Constraint) -> Curve:
     """A new curve for `parameter`. A curve that is passed in is copied, so that it can serve several models."""
+    if not isinstance(constraint, Constraint):
+        raise InputError(f"Declare the parameter {parameter} as Real(), Positive() or Interval(low, high).")
+    if hasattr(Values, parameter) or parameter.startswith("_"):
+        raise InputError(f"A parameter cannot be called {parameter!r}, since p.{parameter} is taken. Rename it.")
     if argument is None:
         argument = Varying if constraint.default is None else constraint.default
     curve: Curve

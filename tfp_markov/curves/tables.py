@@ -1,20 +1,27 @@
 """A model's curves as pandas tables, indexed by the user's own times."""
 
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import tensorflow as tf
 
+from ..data import TimeAxis
 from ..errors import InputError
-from ..limits import require_memory
+from ..limits import check_count, check_seed, require_memory
 from ..parameters import Array
 from .learned import Learned
 
 
 def check_level(level: float) -> None:
-    if not 0 < level < 1:
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
         raise InputError(f"level is a probability such as 0.95, but it is {level}.")
+
+
+def time_axis(model: Any, t: Any) -> TimeAxis:
+    """The model's own axis. One that was never fitted takes the times as they come."""
+    return TimeAxis.infer(t) if model.data is None else model.axis
 
 
 def times(model: Any, t: Any) -> tuple[pd.Index, Array]:
@@ -22,17 +29,18 @@ def times(model: Any, t: Any) -> tuple[pd.Index, Array]:
     if not model.columns:
         model.bind(["x"])
     if t is not None:
-        index = model.axis.index(t)
-        numbers = model.axis.numbers(index)
+        axis = time_axis(model, t)
+        index = axis.index(t)
+        numbers = axis.numbers(index)
         if not np.isfinite(numbers).all():
             raise InputError(f"The time at position {np.argmin(np.isfinite(numbers))} is missing or infinite.")
         return index if index.name or model.data is None else index.rename(model.data.time_name), numbers
     if model.data is None:
         raise InputError("The model has not been fitted. Call fit first, or pass the times t.")
-    if model.data.series is None:
-        return model.data.index, model.data.t
-    numbers, rows = np.unique(model.data.t, return_index=True)
-    return model.data.index[rows], numbers
+    if (data := model.data.overview).series is None:
+        return data.index, data.t
+    numbers, rows = np.unique(data.t, return_index=True)
+    return data.index[rows], numbers
 
 
 def curves(model: Any, t: Any, level: float, simultaneous: bool) -> pd.DataFrame:
@@ -57,6 +65,8 @@ def draw_shifts(model: Any, t: Array, count: int, random: np.random.Generator) -
 
 
 def draws(model: Any, count: int, t: Any, seed: int | None) -> pd.DataFrame:
+    check_count("count", count)
+    check_seed(seed)
     index, numbers = times(model, t)
     components = sum(len(curve.labels) for curve in model.parameter_curves.values())
     require_memory(

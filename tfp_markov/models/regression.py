@@ -12,6 +12,7 @@ from ..curves import Fixed, Known, tables
 from ..data import Trajectory
 from ..data.datasets import as_data
 from ..data.steps import Steps
+from ..data.stream import Stream
 from ..fitting.objective import check_settings
 from ..parameters import Array, Correlation, Positive, Real, Values
 from .sde import NoisyModel
@@ -72,8 +73,9 @@ class Regression(NoisyModel):
     def _steps_as_given(self, given: Any, values: Any) -> Steps:
         if isinstance(given, Steps):
             return given
-        if values is None and self._are_times(given):
-            return self._steps_at(given)
+        times = given.iloc[:, 0] if isinstance(given, pd.DataFrame) and given.shape[1] == 1 else given
+        if values is None and self._are_times(times):
+            return self._steps_at(times)
         data = as_data(given, values)
         steps = self.steps(data)
         return steps if data is given else steps.take(np.argsort(data._rows))
@@ -82,7 +84,7 @@ class Regression(NoisyModel):
         """Whether `given` holds times alone. A Series does unless it has the name, or an index, of data."""
         if not isinstance(given, pd.Series):
             pair = isinstance(given, tuple) and len(given) == 2 and np.ndim(given[0]) > 0
-            return not (pair or isinstance(given, Trajectory | pd.DataFrame | tf.data.Dataset))
+            return not (pair or isinstance(given, Trajectory | pd.DataFrame | tf.data.Dataset | Stream))
         if given.dtype.kind not in "iuf" or self.data is not None and given.name == self.data.time_name:
             return True
         timed_by_row = self.data is not None and isinstance(self.data.index, pd.RangeIndex)
@@ -91,7 +93,7 @@ class Regression(NoisyModel):
 
     def _steps_at(self, t: Any) -> Steps:
         if self.data is None:
-            self._bind_to_given(self.axis.numbers(t)[:1])
+            self._bind_to_given(tables.time_axis(self, t).numbers(t)[:1])
         times = tables.times(self, t)[1]
         return Steps(times, np.zeros(len(times)))
 
@@ -102,6 +104,6 @@ class Regression(NoisyModel):
             if isinstance(curve, Fixed):
                 sizes.append(curve.constraint.dimension(curve.fixed))
             elif isinstance(curve, Known) and t is not None and len(t):
-                sizes.append(curve.constraint.dimension(np.atleast_1d(curve.function(t.copy()))[0]))
+                sizes.append(curve.implied_dimension(t))
         if max(sizes) > max(len(self.columns), 1):
             self.bind([str(column) for column in range(max(sizes))])

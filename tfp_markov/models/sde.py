@@ -14,6 +14,7 @@ from ..distributions.multivariate import root
 from ..distributions.noise import multivariate, univariate
 from ..errors import InputError
 from ..limits import require_memory
+from ..mistakes import SHAPES
 from ..parameters import Constraint, DegreesOfFreedom, Tensor, Values
 from .base import MarkovModel
 from .schemes import HIGHER_ORDER
@@ -140,6 +141,12 @@ class SDE(NoisyModel):
         """drift dt, and diffusion √dt in the shape of the states or as matrices (steps, d, m)."""
         width, rank = len(self.columns), step.x.shape.rank
         drift, diffusion = (_as_float(equation(step.t, step.x, p)) for equation in (self.drift, self.diffusion))
+        if width > 1:
+            # Stacking entries that are (steps, 1), as parameters are, leaves that axis behind the first.
+            if drift.shape.rank == 3 and drift.shape[1] == 1:
+                drift = drift[:, 0]
+            if diffusion.shape.rank in (3, 4) and diffusion.shape[1:3] == [1, width]:
+                diffusion = diffusion[:, 0]
         if diffusion.shape.rank == 2 and width == 1:
             diffusion = diffusion[:, None]
         elif diffusion.shape.rank == 2 and diffusion.shape[0] == width and self._is_one_matrix(step, p):
@@ -157,6 +164,7 @@ class SDE(NoisyModel):
                 raise InputError(
                     f"The {name} of {type(self).__name__} has shape {shape} for states of shape {step.x.shape}. "
                     f"Give it the shape of x; a diffusion may also be a matrix (..., {width}, m)."
+                    + (f"\n{SHAPES}" if width > 1 else "")
                 )
         scale = tf.sqrt(step.dt)
         loading = diffusion * (tf.reshape(scale, [-1, 1, 1]) if is_matrix else scale)
@@ -200,6 +208,8 @@ class SDE(NoisyModel):
 
 
 def _as_float(value: Any) -> Tensor:
+    if value is None:
+        raise InputError("The drift or the diffusion returned None. End each with `return`.")
     return tf.cast(tf.convert_to_tensor(value, dtype_hint=tf.float64), tf.float64)
 
 

@@ -9,6 +9,7 @@ from .. import transitions
 from ..data.steps import Steps
 from ..distributions import tfd
 from ..distributions.multivariate import LogVector, StudentVector
+from ..mistakes import explained
 from ..parameters import Array, Count, Source, Tensor
 
 # Gives (rows, width) standard Normal numbers for a width.
@@ -37,7 +38,8 @@ def move(model: Any, step: Steps, source: Source, pieces: Count, normals: Normal
         hidden, observation = model.move(step, p, normals)
         return tf.concat([hidden, tf.reshape(observation, [-1, len(model.columns)])], 1)
     if getattr(model, "density", None) == "euler" and model.noise == "normal":
-        return model.euler_step(*transitions.arguments(model, step, source, pieces), normals)
+        with explained(model):
+            return model.euler_step(*transitions.arguments(model, step, source, pieces), normals)
     return _draw(transitions.transition(model, step, source, pieces), step, model, normals, seed)
 
 

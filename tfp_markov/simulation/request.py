@@ -4,13 +4,15 @@ from operator import length_hint
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from ..curves import Fixed, Known, Learned, tables
+from ..curves.tables import time_axis
 from ..data import TimeAxis, Trajectory
 from ..data.columns import as_columns
 from ..data.steps import Steps
 from ..errors import InputError
-from ..limits import require_memory
+from ..limits import check_count, check_seed, require_memory
 from ..parameters import Array
 from .move import is_hidden
 from .paths import fill
@@ -43,8 +45,7 @@ def simulate(
     """
     check_count("paths", paths)
     check_count("substeps", substeps)
-    if seed is not None and (not isinstance(seed, int | np.integer) or seed < 0):
-        raise InputError(f"seed must be None or a whole number of at least 0, but it is {seed!r}.")
+    check_seed(seed)
     if substeps > 1 and not hasattr(model, "drift"):
         raise InputError(f"substeps cut the steps of an SDE, and {type(model).__name__} is none. Leave them out.")
     paths, substeps = int(paths), int(substeps)
@@ -58,6 +59,8 @@ def simulate(
     times = axis.numbers(index)
     if not len(times) or not np.isfinite(times).all():
         raise InputError("t must hold at least one time, and only finite ones.")
+    if fitted and isinstance(x0, pd.Series | pd.DataFrame) and sorted(map(str, x0.keys())) == sorted(model.columns):
+        x0 = x0.set_axis(x0.keys().astype(str), axis=x0.ndim - 1)[list(model.columns)]
     x0 = None if x0 is None or (fitted and not model.order) else _numbers(x0, "x0")
     if not fitted:
         dimension = _dimension(model, x0, paths, times)
@@ -87,16 +90,6 @@ def simulate(
         shifts = tables.draw_shifts(model, steps.t, paths, random.spawn(1)[0]) if parameter_uncertainty else None
         fill(out[-steps.size :], model, _cut(steps, substeps), start, random, shifts, noise, substeps)
     return out.swapaxes(0, 1)
-
-
-def check_count(name: str, count: Any) -> None:
-    if not isinstance(count, int | np.integer) or count < 1:
-        raise InputError(f"{name} must be a whole number of at least 1, but it is {count!r}.")
-
-
-def time_axis(model: Any, t: Any) -> TimeAxis:
-    """The model's own axis. One that was never fitted takes the times as they come."""
-    return TimeAxis.infer(t) if model.data is None else model.axis
 
 
 def steps_between(axis: TimeAxis, times: Any) -> Steps:
@@ -155,9 +148,10 @@ def _dimension(model: Any, x0: Array | None, paths: int, times: Array) -> int:
         return x0.shape[-1]
     sizes = [1]
     for curve in model.parameter_curves.values():
-        if isinstance(curve, Fixed | Known):
-            value = curve.fixed if isinstance(curve, Fixed) else np.atleast_1d(curve.function(times[:1].copy()))[0]
-            sizes.append(curve.constraint.dimension(value))
+        if isinstance(curve, Fixed):
+            sizes.append(curve.constraint.dimension(curve.fixed))
+        elif isinstance(curve, Known):
+            sizes.append(curve.implied_dimension(times))
     return max(sizes)
 
 
