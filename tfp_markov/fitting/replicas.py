@@ -100,6 +100,7 @@ def _over_replicas(strategy: Any, chunks: Iterator[Any], sums: Callable[[Any], d
 @lru_cache(maxsize=1)
 def _all_reduce(strategy: Any) -> Callable[[Any], Any]:
     def on_replica(vector: tf.Tensor) -> tf.Tensor:
-        return tf.distribute.get_replica_context().all_reduce("SUM", vector)
+        # The copy places the argument on the replica's device, which a collective needs to know.
+        return tf.distribute.get_replica_context().all_reduce("SUM", tf.identity(vector))
 
     return tf.function(lambda vectors: strategy.run(on_replica, (vectors,)), autograph=False, reduce_retracing=True)
