@@ -84,6 +84,11 @@ class Estimate:
 
     def value(self, t: Tensor, covariates: Tensor = None, series: Tensor = None) -> Tensor:
         """The curve at times `t` (..., steps). Covariates default to their means; series -1 has no offset."""
+        if self.terms and t.shape.rank == 1 and (t.shape[0] or 0) > _CHUNK:
+            # The features of all times at once would take many times the memory of the result.
+            rows = [slice(start, start + _CHUNK) for start in range(0, t.shape[0], _CHUNK)]
+            parts = ((None if part is None else part[some] for part in (t, covariates, series)) for some in rows)
+            return tf.concat([self.value(*part) for part in parts], 0)
         if np.ptp(self.values) == 0:
             value = tf.fill(tf.shape(t), self.values[0])
         else:

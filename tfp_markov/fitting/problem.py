@@ -11,7 +11,7 @@ from functools import cached_property
 from typing import Protocol
 
 import numpy as np
-from scipy.linalg.lapack import dtrtri
+from scipy.linalg.lapack import dpotrf, dtrtri
 
 from ..parameters import Array
 from .grid import Grid
@@ -57,8 +57,7 @@ def cholesky(matrices: Array) -> Array:
     """Cholesky factors, with just enough added to the diagonal where rounding has cost definiteness."""
     for jitter in (0.0, 1e-10, 1e-7, 1e-4, 1e-2, 1.0):
         try:
-            diagonal = np.abs(np.diagonal(matrices, axis1=-2, axis2=-1))[..., None] + 1e-300
-            return np.linalg.cholesky(matrices + jitter * diagonal * np.eye(matrices.shape[-1]) if jitter else matrices)
+            return np.linalg.cholesky(matrices * (1 + jitter * np.eye(matrices.shape[-1])) if jitter else matrices)
         except np.linalg.LinAlgError:
             continue
     values, vectors = np.linalg.eigh(np.nan_to_num(matrices))
@@ -68,7 +67,10 @@ def cholesky(matrices: Array) -> Array:
 
 def inverse_root(matrix: Array) -> Array:
     """The upper triangular R with R Rᵀ = matrix⁻¹."""
-    return dtrtri(cholesky(matrix), lower=1)[0].T if len(matrix) else matrix
+    if not len(matrix):
+        return matrix
+    factor, failed = dpotrf(matrix, lower=1)
+    return dtrtri(cholesky(matrix) if failed else factor, lower=1)[0].T
 
 
 @dataclass(eq=False)
@@ -178,15 +180,20 @@ class Problem:
 
     def system(self, units: Sequence[Unit]) -> tuple[Array, Array, Array]:
         """The level's and the units' columns; the information of all unknowns and of b with each cell; their Gram."""
-        shapes = np.stack([np.ones(len(self.grid)), *map(self.column, units)], axis=1)
-        own = shapes.shape[1]
-        weighted = np.column_stack([shapes * self.information[:, None], self.side.cross, self.linear])
+        own = 1 + len(units)
+        rows = np.empty((2 * own + len(self.side.score) + 1, len(self.grid)))
+        rows[0], rows[2 * own : -1], rows[-1] = 1.0, self.side.cross.T, self.linear
+        for number, unit in enumerate(units):
+            rows[1 + number] = self.column(unit)
+        np.multiply(rows[:own], self.information, out=rows[own : 2 * own])
+        shapes, weighted = rows[:own].T, rows[own:].T
         gram = np.zeros((weighted.shape[1],) * 2)
         gram[:own] = shapes.T @ weighted
         gram[own:, :own] = gram[:own, own:].T
         gram[own:-1, own:-1] = self.side.gram
         gram[own:-1, -1] = gram[-1, own:-1] = self.side_linear
-        gram[range(1, own), range(1, own)] += [self.dispersion / unit.size**2 for unit in units]
+        for number, unit in enumerate(units, 1):
+            gram[number, number] += self.dispersion / unit.size**2
         return shapes, weighted, gram
 
     def assess(self, units: Sequence[Unit], rough_only: bool = False) -> Assessment:
@@ -203,19 +210,30 @@ class Problem:
             explained += np.square(factor[:, -1, :-1]).sum(axis=1)
             volume = np.log(np.diagonal(factor, axis1=1, axis2=2)[:, :-1]).sum(axis=1)
             baseline = np.concatenate([family.baseline for family in families])
-            return baseline + (explained / 2 - self._at_current) / self.dispersion - volume + log_prior
+            result = baseline + (explained / 2 - self._at_current) / self.dispersion - volume + log_prior
+            return np.where(np.isfinite(result), result, -1e300)
 
         smoother = self.smoother
         survey = smoother.survey
         best = int(evidences([survey]).argmax())
         families: list[Family] = [smoother.flat, smoother.rough(survey.roughness[best])]
-        weights = survey.weights[best]
-        if not rough_only and not (smoother.only_rough and weights > 100):
-            needed = [n for n, tier in enumerate(TIERS) if weights >= tier.needed_from]
-            families += [smoother.tier(number) for number in needed]
+        weights, rough = survey.weights[best], 1 + len(families[1].baseline)
+        useful = (
+            0 if rough_only or smoother.only_rough and weights > 100 else sum(weights >= t.needed_from for t in TIERS)
+        )
+        families += [smoother.tier(number) for number in range(min(useful, smoother.depth))]
         log_evidences = evidences(families)
-        log_evidences[~np.isfinite(log_evidences)] = -1e300
-        if (rough := 1 + len(families[1].baseline)) < len(log_evidences) and weights > 100:
+        # The costly tiers are built only when the cheap ones are stretched.
+        while (number := len(families) - 2) < useful:
+            leader = int(log_evidences.argmax())
+            if (
+                leader >= rough
+                and np.concatenate([f.weights for f in families])[leader] < TIERS[number].needed_from / 2
+            ):
+                break
+            families.append(smoother.tier(number))
+            smoother.depth, log_evidences = number + 1, np.append(log_evidences, evidences(families[-1:]))
+        if rough < len(log_evidences) and weights > 100:
             smoother.only_rough = log_evidences[rough:].max() < log_evidences[:rough].max() - 10
         probabilities = np.exp(log_evidences - log_evidences.max())
         total = probabilities.sum()

@@ -77,13 +77,13 @@ class Scan:
         residuals = [response - basis[:, :size] @ coefficients[:size] for size in sizes]
         residuals.append(self._sum(solution.residual) / root / norm)
         products = (np.vstack([*residuals, basis.T]) * root).astype(np.float32) @ self.matrix.T
-        explained = np.cumsum(np.square(products[len(residuals) :]), axis=0)
-        left = np.maximum(self.plain - explained[np.append(sizes, sizes[-1]) - 1], 1e-4 * self.plain + 1e-20)
+        within = np.arange(basis.shape[1]) < np.append(sizes, sizes[-1])[:, None]
+        explained = within.astype(np.float32) @ np.square(products[len(residuals) :])
+        left = np.maximum(self.plain - explained, 1e-4 * self.plain + 1e-20)
         scores = products[: len(residuals)].astype(float)
-        gains = prior_gain(scores**2 / left) - self.costs
-        proposals = {}
-        for background, best in enumerate(gains.argmax(axis=1)):
-            if gains[background, best] > least_gain:
+        squared_z, proposals = scores**2 / left, {}
+        for background, best in enumerate((0.48 * squared_z - self.costs).argmax(axis=1)):
+            if prior_gain(squared_z[background, best]) - self.costs[best] > least_gain:
                 weight = abs(scores[background, best]) / left[background, best] * problem.dispersion / norm
                 proposals[best] = self._unit(best, float(weight))
         return list(proposals.values())

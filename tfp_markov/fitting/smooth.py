@@ -236,6 +236,8 @@ class Smoother:
         self.largest_variance = min(100 * max(excess, np.sqrt(len(u))), _LARGEST_SIGNAL) / total
         # Set once the tiers have fallen so far behind a very rough curve that they are not worth their cost.
         self.only_rough = False
+        # How many tiers have been needed so far.
+        self.depth = 2
         self.flat = Flat(len(u))
         self._tiers: dict[int, Spectral] = {}
         self._rough: dict[float, Rough] = {}
