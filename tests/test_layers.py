@@ -9,7 +9,7 @@ PACKAGE = Path(__file__).parents[1] / "tfp_markov"
 LAYERS = [
     *("errors", "limits", "files", "mistakes", "data", "parameters", "distributions", "transitions", "curves", "fitting"),
     *("simulation", "saving", "export", "analysis", "plotting", "callbacks", "models"),
-    *("many", "choice", "report", "__init__", "cli", "__main__"),
+    *("workers", "many", "choice", "report", "__init__", "cli", "__main__"),
 ]
 
 

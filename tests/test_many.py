@@ -1,9 +1,12 @@
+from concurrent.futures import wait
+
 import keras
 import numpy as np
 import pandas as pd
 import pytest
 
 import tfp_markov as tm
+from tfp_markov.workers import Workers
 
 
 def walks(count=3, n=200):
@@ -62,3 +65,21 @@ def test_each_series_trains_its_own_network():
 def test_bad_collections_are_refused(data, message):
     with pytest.raises(tm.InputError, match=message):
         tm.fit_many(tm.BrownianMotion(), data)
+
+
+def test_a_worker_gives_the_same_fits(monkeypatch):
+    results, received = Workers.results, []
+
+    def patient(self):
+        finished = results(self)
+        wait(self.running.values(), timeout=200)
+        received.extend(finished)
+        return finished
+
+    monkeypatch.setattr(Workers, "results", patient)
+    wide, template = walks(5), tm.BrownianMotion(lambda t: 100 * t, tm.Varying(period="7D"))
+    wide["d"] = 1.0
+    alone, helped = (tm.fit_many(template, wide, workers=count) for count in (0, 1))
+    assert {"c", "e"} <= set(received) and list(helped) == list("abce") and helped.errors == alone.errors
+    np.testing.assert_allclose(helped.curves(), alone.curves(), rtol=1e-7)
+    assert helped["e"].history.history["loss"] == pytest.approx(alone["e"].history.history["loss"])

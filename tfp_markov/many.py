@@ -1,7 +1,10 @@
 """One model for each of many separate series."""
 
 import copy
+import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -9,6 +12,7 @@ from typing import Any
 import keras
 import numpy as np
 import pandas as pd
+import tensorflow as tf
 from tqdm.auto import tqdm
 
 from .analysis.display import printable
@@ -16,8 +20,14 @@ from .curves import Varying
 from .data import TimeAxis, Trajectory
 from .data.columns import obvious_time
 from .data.datasets import as_data
-from .errors import FitError, InputError
+from .errors import FitError, FitWarning, InputError
+from .fitting import gradient
+from .fitting.traits import shares_traces
 from .models import MarkovModel
+from .workers import Workers, spare
+
+# Seconds of work from which processes pay, since each must first import TensorFlow.
+_WORTH_WORKERS = 12
 
 
 class Fits(Mapping[str, MarkovModel]):
@@ -49,24 +59,63 @@ class Fits(Mapping[str, MarkovModel]):
         return pd.concat({id: model.curves(t, level) for id, model in self.items()}, names=["id"])
 
 
-def fit_many(model: MarkovModel, data: Any, verbose: Any = "auto", **settings: Any) -> Fits:
+def fit_many(model: MarkovModel, data: Any, verbose: Any = "auto", workers: int | None = None, **settings: Any) -> Fits:
     """Fits a copy of `model` to each series. One that fails is listed in `errors` and does not stop the others.
 
     `data` is a trajectory with ids, a dict or list of series, or a DataFrame with one series in each column.
-    `settings` go to `fit`.
+    `workers` is the number of further processes; by default a long job uses the spare cores. `settings` go to `fit`.
     """
     if not isinstance(model, MarkovModel):
         raise InputError(f"fit_many takes a model such as BlackScholes() first, but got {type(model).__name__}.")
-    models, errors = {}, {}
+    if workers is not None and not (isinstance(workers, int) and 0 <= workers <= 256):
+        raise InputError(f"workers must be a whole number from 0 to 256, but it is {workers!r}.")
+    series, models, errors, seconds = _series(data), {}, {}, []
+    # Callbacks, optimizers and users' classes may have effects or state that another process would not share.
+    if settings or gradient.is_used(model) or not shares_traces(model) or tf.distribute.has_strategy():
+        workers = 0
     disable = None if verbose == "auto" else not verbose
-    for id, build in tqdm(_series(data).items(), "Fitting", unit="series", disable=disable, delay=1, leave=False):
-        fitted = _unfitted(model)
-        try:
-            fitted.fit(build(), verbose=0, **settings)
-            models[id] = fitted
-        except ValueError as error:
-            errors[id] = str(error)
-    return Fits(models, errors)
+    bar = tqdm(desc="Fitting", total=len(series), unit="series", disable=disable, delay=1, leave=False)
+    with bar, closing(Workers()) as others:
+        for number, (id, build) in enumerate(series.items()):
+            if id in models:
+                continue
+            # The first fits also trace, so they say little about the rest.
+            is_long = number == 8 and np.median(seconds) * (len(series) - number) > _WORTH_WORKERS
+            if count := (spare() if is_long else 0) if workers is None else (workers if number == 0 else 0):
+                others.start(count, _jobs(model, series))
+            started, fitted = time.perf_counter(), _unfitted(model)
+            try:
+                fitted.fit(build(), verbose=0, **settings)
+                models[id] = fitted
+            except ValueError as error:
+                errors[id] = str(error)
+            seconds.append(time.perf_counter() - started)
+            models |= {id: _restored(model, *result) for id, result in others.results().items()}
+            bar.update(len(models) + len(errors) - bar.n)
+    return Fits({id: models[id] for id in series if id in models}, errors)
+
+
+def _jobs(model: MarkovModel, series: dict[str, Callable[[], Trajectory]]) -> Iterator[tuple[str, Callable[[], Any]]]:
+    for id, build in reversed(series.items()):
+        with suppress(ValueError):
+            yield id, partial(_fit_elsewhere, type(model), model.recipe, build())
+
+
+def _fit_elsewhere(kind: type, recipe: Any, data: Trajectory) -> tuple[Any, ...]:
+    with warnings.catch_warnings():
+        # The caller then fits this series itself, so that the user gets the warning.
+        warnings.simplefilter("error", FitWarning)
+        model = kind(*recipe.positional, **recipe.named)
+        history = model.fit(data, verbose=0)
+    return model.get_weights(), history.epoch, history.history
+
+
+def _restored(template: MarkovModel, weights: Any, epochs: list[int], logs: dict[str, Any]) -> MarkovModel:
+    model = _unfitted(template)
+    model.set_weights(weights)
+    model.history = keras.callbacks.History()
+    model.history.epoch, model.history.history = epochs, logs
+    return model
 
 
 def _unfitted(model: MarkovModel) -> MarkovModel:
