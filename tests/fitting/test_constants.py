@@ -133,3 +133,30 @@ def test_an_impossible_value_is_named():
 
     with pytest.raises(tm.FitError, match="row 3"):
         Waits().fit(np.arange(6), [1.5, 2, 1, -1, 2, 3])
+
+
+def test_few_steps_widen_an_interval_to_students():
+    x = np.random.default_rng(0).standard_normal(8)
+    model = tm.Regression(tm.Constant(), tm.Constant())
+    model.fit(t=np.arange(8), x=x)
+    half = model.curves()["mean", "upper"].iloc[0] - x.mean()
+    assert half >= stats.t.ppf(0.975, 6) * x.std() / np.sqrt(8) * (1 - 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("values", "message"),
+    [
+        (lambda x: np.column_stack([x, 2 * x]), "0, 1 determine each other"),
+        (lambda x: np.column_stack([x, np.nan * x]), "missing"),
+        (lambda x: 1e-200 * x, "Change its unit"),
+    ],
+)
+def test_degenerate_columns_are_refused(values, message):
+    t, x = walk(np.random.default_rng(0).standard_normal(50))
+    with pytest.raises(tm.InputError, match=message):
+        tm.BrownianMotion().fit(data=tm.Trajectory(t, values(x)))
+
+
+def test_an_undefined_likelihood_is_not_evaluated():
+    with pytest.raises(tm.InputError, match="no finite likelihood"):
+        tm.BrownianMotion(1.0, 0.0).evaluate([0, 1, 2], [0.0, 2.0, 1.0])

@@ -228,3 +228,21 @@ class TestBands:
         p_values = np.array([model.parameter_curves["sigma"].estimates[0].p_constant for model in models])
         assert np.mean(p_values < 0.05) <= 0.1
         assert 0.3 < np.median(p_values) < 0.8
+
+
+class Counts(tm.MarkovModel):
+    parameters = {"rate": tm.Positive()}
+
+    def transition(self, step, p):
+        return tfd.Poisson(p.rate * step.dt)
+
+
+def test_a_rate_that_falls_to_nothing_varies():
+    t = np.arange(600)
+    model = fitted(t, np.random.default_rng(0).poisson(np.where(abs(t - 300) < 100, 0.001, 3)), Counts())
+    assert model.parameter_curves["rate"].estimates[0].p_constant < 1e-6
+
+
+def test_counts_must_be_whole():
+    with pytest.raises(tm.InputError, match=r"2.5 .*row 2"):
+        fitted(np.arange(5), [1, 3, 2.5, 0, 1], Counts())

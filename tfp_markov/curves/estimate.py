@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 from scipy.linalg import solve_banded
-from scipy.special import ndtri
+from scipy.special import ndtri, stdtrit
 
 from ..parameters import Array, Tensor, interpolate
 from .terms import Term, all_features
@@ -71,6 +71,8 @@ class Estimate:
     offset_sd: Array = _empty(0)
     # The standard deviation of the offsets from series to series.
     spread: float = 0.0
+    # Where the scale of the noise was learned too, bands take their width from a Student-t.
+    degrees_of_freedom: float = 1e9
     # The effective number of weights, and the p-value of the hypothesis that the curve is constant.
     effective_weights: float = 1.0
     p_constant: float | None = None
@@ -120,6 +122,7 @@ class Estimate:
         tail = (1 - level) / 2
         sd = self.sd(t)
         below = sd * (self._simultaneous_quantile(t, level) if simultaneous else -ndtri(tail))
+        below *= stdtrit(self.degrees_of_freedom, tail) / ndtri(tail)
         above = below.copy()
         for jump in self.jumps:
             # Near a jump the curve is on one level or the other, and the band holds each that is likely enough.

@@ -10,6 +10,7 @@ from .. import transitions
 from ..curves import Fixed, Known, Learned, Linear, Varying
 from ..curves.terms import Line
 from ..data.steps import Steps
+from ..errors import InputError
 from ..parameters import Array, Tensor
 from . import kernel, replicas
 from .chunk import Chunk, Rows, feature_sums, series_sums
@@ -152,6 +153,8 @@ class DataPass:
         return kernel.Plan(signature(self.model, sample), traits, pieces, tuple(sampled))
 
     def _load(self, number: int, steps: Steps) -> Chunk:
+        if self.plan.traits.counts and (broken := np.nonzero(steps.y % 1 > 0)[0]).size:
+            raise InputError(self.model.explain_impossible(steps.take(broken[:1])))
         if self.continuous:
             steps = self._without_repeats(number, steps)
         if steps.series is not None and not self.source.whole:

@@ -10,6 +10,7 @@ from threadpoolctl import ThreadpoolController
 from ..curves import Varying
 from ..curves.terms import Line
 from ..errors import FitError, InputError
+from ..parameters import Correlation
 from . import jumps, levels, outliers, shrinkage
 from .calibration import calibrate
 from .data_pass import CLIP, NO_CLIP, DataPass
@@ -65,6 +66,7 @@ class Estimator:
         return report
 
     def _stages(self) -> Iterator[bool]:
+        self._check_columns()
         self._fit_constants()
         if self.varies:
             yield from self._fit_curves()
@@ -283,6 +285,20 @@ class Estimator:
                 f"{type(self.model).__name__} follows the values exactly, so there is no noise to estimate. "
                 "Use more data, or fix more of the parameters."
             )
+        if self.data.plan.traits.counts and log_prob > 1e-9:
+            raise FitError(
+                f"Some values lie outside the range of {type(self.model).__name__}'s distribution. Check them."
+            )
+
+    def _check_columns(self) -> None:
+        sample = self.sample
+        changes = sample.y if sample.x is None else sample.y - sample.x
+        learned = any(isinstance(slot.curve.constraint, Correlation) for slot in self.data.slots)
+        if learned and len(changes := changes[np.isfinite(changes).all(axis=1)]) > changes.shape[1] + 1:
+            values, vectors = np.linalg.eigh(np.nan_to_num(np.corrcoef(changes.T)) + np.diag(changes.std(axis=0) == 0))
+            if values[0] < 1e-12:
+                names = [name for name, weight in zip(self.model.columns, vectors[:, 0]) if abs(weight) > 1e-4]
+                raise InputError(f"The columns {', '.join(names)} determine each other exactly. Leave one of them out.")
 
     def _impossible_step(self, point: Point) -> FitError:
         """An error that names the first step with no finite likelihood."""

@@ -66,7 +66,10 @@ def measure(model: Any, steps: Steps | Iterable[Steps]) -> dict[str, float]:
     def log_prob(distribution: Any, chunk: Steps) -> Tensor:
         if model.recipe.compiled.get("metrics"):
             results.update(update_metrics(model, chunk, distribution))
-        return transitions.log_prob(distribution, tf.constant(chunk.y))
+        values = transitions.log_prob(distribution, tf.constant(chunk.y)).numpy()
+        if (undefined := np.flatnonzero(np.isnan(values))).size:
+            raise InputError(model.explain_impossible(chunk.take(undefined[:1])))
+        return values
 
     if model.recipe.compiled.get("metrics"):
         model.reset_metrics()

@@ -9,10 +9,13 @@ from ..curves.terms import Cycle
 from ..errors import FitError
 from ..parameters import Array
 from . import cycles
+from .calibration import calibrate
 from .descent import Descent
+from .hypothesis import Hypothesis, Local
 from .point import Point
 from .posterior import estimate_curve, p_constant
 from .problem import inverse_root
+from .quadratic import Quadratic
 from .report import FitReport
 from .seasons import Seasons
 
@@ -56,6 +59,9 @@ def publish(descent: Descent, seasons: Seasons | None) -> FitReport:
         flat_merit = flat.evidence + np.log(flat.probabilities[0] + 1e-300)
         merit = fit.best.merit - fit.best.state.evidence + state.evidence
         estimate.p_constant = p_constant(plain, replace(fit.best, merit=merit), flat_merit)
+        if estimate.p_constant > 1e-3 and slots[slot].curve.constraint.bounded and np.ptp(plain.values) > 1.5:
+            # From so far away the quadratic model cannot tell what a constant would score, so a data pass does.
+            estimate.p_constant = p_constant(_flattened(descent, quadratic.point, slot), Hypothesis(), 0.0)
         if seasons and seasons.gains[slot] > 0:
             estimate.p_constant = min(estimate.p_constant, float(10 * np.exp(-seasons.gains[slot])))
         complexity += max(-merit - np.log(plain.information.sum()) / 2, 0.0) * plain.dispersion
@@ -83,7 +89,19 @@ def publish(descent: Descent, seasons: Seasons | None) -> FitReport:
     for curve in data.learned.values():
         curve.estimates = tuple(estimates[number] for number, slot in enumerate(slots) if slot.curve is curve)
     effective = sum(estimate.effective_weights for estimate in estimates.values())
+    if any(slot.curve.parameter in data.plan.traits.scale for slot in slots):
+        for estimate in estimates.values():
+            estimate.degrees_of_freedom = max(steps - effective / len(data.model.columns), 1.0)
     return FitReport(steps, descent.sums.log_prob, float(effective), float(complexity))
+
+
+def _flattened(descent: Descent, point: Point, slot: int) -> Local:
+    values = point.values.copy()
+    values[slot] = np.average(values[slot], weights=descent.sums.information[slot])
+    point = replace(point, values=values)
+    sums = calibrate(descent.data, point, descent.data.run(point))
+    quadratic = Quadratic(descent.data, descent.varying, point, sums, sums.score, 0.0)
+    return quadratic.local(slot, quadratic.side(slot, np.zeros(0, int)))
 
 
 def _add_terms(estimate: Estimate, point: Point, slot: int, steps: int) -> float:

@@ -41,8 +41,13 @@ def fit(
     The default estimator starts afresh each time. An optimizer, after `compile`, goes on from the last fit if the
     data are the same.
     """
+    if "t" in settings:
+        x, y = settings.pop("t"), x
+    x = settings.pop("data", x)
     settings = _checked(settings | {"epochs": epochs, "batch_size": batch_size}) | {"verbose": verbose}
     callbacks = keras.tree.flatten(callbacks or [])
+    if strays := [callback for callback in callbacks if not isinstance(callback, keras.callbacks.Callback)]:
+        raise InputError(f"callbacks takes Keras callbacks, but got {strays[0]!r}.")
     given = as_data_or_stream(x, y)
     if validation_split and validation_data is None:
         given, validation_data = _split(as_data(given), validation_split)
@@ -169,8 +174,12 @@ def _undone_on_failure(model: Any) -> Iterator[None]:
 def _require_variation(data: Trajectory) -> None:
     values = data.x.reshape(len(data), -1)
     for name, column in zip(data.columns, values.T):
-        if not np.nanmin(column, initial=np.inf) < np.nanmax(column, initial=-np.inf):
+        low, high = np.nanmin(column, initial=np.inf), np.nanmax(column, initial=-np.inf)
+        if not low < high:
+            state = f"all {len(data)} values are equal" if low == high else "all its values are missing"
             raise InputError(
-                f"{name} has no variation: all {len(data)} values are equal, so there is no noise to estimate. "
-                "Check that this is the right column."
+                f"{name} has no variation: {state}, so there is no noise to estimate. Is it the right column?"
             )
+        # Squares and their reciprocals must stay within floating point.
+        if not 1e-60 < high - low < 1e60:
+            raise InputError(f"{name} spans {high - low:.3g}, which is beyond 1e-60 to 1e60. Change its unit.")

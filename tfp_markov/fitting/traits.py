@@ -14,6 +14,9 @@ from ..distributions.information import coordinates, unwrap
 from ..errors import InputError
 from ..parameters import Real, Tensor
 
+# TFP gives these a density between the whole numbers too.
+_COUNTS = (tfd.Poisson, tfd.NegativeBinomial, tfd.Binomial, tfd.Bernoulli, tfd.Geometric, tfd.BetaBinomial, tfd.Skellam)
+
 
 @dataclass(frozen=True)
 class Traits:
@@ -25,6 +28,7 @@ class Traits:
     normal: bool
     has_information: bool
     has_scale: bool
+    counts: bool
     # Learned parameters that move only the location, and only the scale, of the noise.
     location: tuple[str, ...]
     scale: tuple[str, ...]
@@ -92,6 +96,7 @@ def inspect(model: Any, steps: Steps) -> Traits:
         reads_times=any(tf.is_tensor(fraction) for fraction in fractions),
         normal=normal,
         has_information=coordinates(base) is not None,
+        counts=isinstance(distribution, _COUNTS),
         has_scale=scale is not None,
         location=tuple(sorted(on_location - on_scale)),
         scale=tuple(sorted(on_scale - on_location)),

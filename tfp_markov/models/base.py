@@ -80,7 +80,10 @@ class MarkovModel(keras.Model):
 
     def declare(self) -> dict[str, Constraint]:
         """The parameters of this instance, where its options add some to those of its class."""
-        return dict(type(self).parameters)
+        declared = type(self).parameters
+        if not isinstance(declared, Mapping):
+            raise InputError(f"{type(self).__name__}.parameters must be a dict such as {{'sigma': Positive()}}.")
+        return dict(declared)
 
     @property
     def options(self) -> dict[str, Any]:
@@ -236,7 +239,8 @@ class MarkovModel(keras.Model):
             same = make_steps(self.data, self.order).t == step.t[0]
             if self.data.series is not None and step.series is not None:
                 same &= self.data.series[rows] == step.series[0]
-            place = self.data.where(int(rows[same.argmax()]))
+            same &= (self.data.x[rows] == step.y[0]).reshape(len(rows), -1).any(axis=1)
+            place = self.data.where(int(rows[same.argmax()])) if same.any() else place
         return (
             f"{type(self).__name__} gives the value {step.y[0]} {place} no finite likelihood.\n"
             "Check that the value lies in the model's range, and that the noise there is not zero."
