@@ -2,17 +2,19 @@
 
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import tensorflow as tf
 from scipy.special import softmax
 from tqdm.auto import tqdm
 
 from . import models as built_in
-from .analysis import probabilities
+from . import transitions
+from .analysis import probabilities, tracking
 from .analysis.display import Printable, Section
 from .analysis.observations import is_stale
 from .curves import Constant, Learned
@@ -183,11 +185,16 @@ class _Score:
         self.cost = (model.report.complexity if model.report else 0.0) + _REVERSION_COST * ("kappa" in learned)
         self.scored, self.log_probs = np.zeros((2, len(data)))
         self.scored[self.rows] = data.dimension if self.steps.observed is None else self.steps.observed.sum(axis=1)
-        self.log_probs[self.rows] = model.log_probs(self.steps)
+        self.log_probs[self.rows] = self._over_steps(lambda law, steps: transitions.log_prob(law, tf.constant(steps.y)))
         self.stale = np.zeros(len(data), bool)
         self.stale[self.rows] = is_stale(self.steps)
         if np.isnan(self.log_probs).any():
             raise FitError(f"It gives no likelihood to the value {data.where(int(np.isnan(self.log_probs).argmax()))}.")
+
+    def _over_steps(self, function: Callable[[Any, Steps], Array]) -> Array:
+        pieces = tracking.coarse_pieces(self.model, self.steps)
+        parts = (self.steps.take(rows) for rows in tracking.batches(self.model, self.steps, pieces))
+        return np.concatenate([function(self.model.distribution(steps, pieces=pieces), steps) for steps in parts])
 
     def log_masses(self) -> Array:
         """The log probability of the whole number that each value is, which can be set beside that of a count."""
@@ -200,7 +207,7 @@ class _Score:
 
         random, result = np.random.default_rng(0), self.log_probs.copy()
         with np.errstate(all="ignore"):
-            found = self.model.over_chunks(self.steps, masses)
+            found = self._over_steps(masses)
             # Far in a tail the difference of two probabilities is lost to rounding, and the density stands in.
             result[self.rows] = np.where(found > 1e-12, np.log(found), result[self.rows])
         return result

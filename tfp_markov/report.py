@@ -13,13 +13,17 @@ import numpy as np
 import pandas as pd
 from tqdm.auto import tqdm
 
+from .analysis import tracking
 from .analysis.display import Section
 from .analysis.effects import require_fit
+from .errors import InputError
 from .files import replacing
 from .plotting.forecast import FAN, fan_chart
 
 _FORECAST_STEPS, _FORECAST_PATHS = 20, 4000
 _MOST_SERIES = 6
+# Filtering takes time in proportion to the curves that drift, the steps and the square of the columns.
+_MOST_FILTERING = 1e6
 
 
 class Report:
@@ -54,6 +58,9 @@ class Report:
 
     def _forecast(self) -> tuple[bytes, Section]:
         model, data = self.model, self.model.data
+        curves = len(tracking.drifting_parts(model))
+        if curves * min(len(data), tracking.WINDOW) * data.dimension**2 > _MOST_FILTERING:
+            raise InputError(f"Following {curves} varying curves takes long, so run `forecast` by itself.")
         if data.series is not None:
             data = data[data.series < data.series[0] + _MOST_SERIES]
         steps = int(np.clip(len(data) // len(data.ids or [None]) // 5, 1, _FORECAST_STEPS))

@@ -5,6 +5,7 @@ import tensorflow_probability as tfp
 from scipy import stats
 
 import tfp_markov as tm
+from tfp_markov.analysis import diagnostics
 
 T = np.arange(1500.0)
 
@@ -92,3 +93,13 @@ def test_missing_coordinates_series_and_stale_stretches():
 def test_too_few_steps():
     with pytest.raises(tm.InputError, match="at least 8 steps"):
         tm.BrownianMotion(0.0, 1.0).diagnose(([0, 1, 2], [0.0, 1.0, 0.0]))
+
+
+def test_long_data_are_checked_in_runs_that_reach_their_end(monkeypatch):
+    monkeypatch.setattr(diagnostics, "_MOST_TESTED", 8192)
+    shocks = np.random.default_rng(0).standard_normal(50_000)
+    shocks[-20:] *= 6
+    result = tm.BrownianMotion(0.0, 1.0).diagnose((np.arange(50_001), np.append(0, shocks.cumsum())))
+    np.testing.assert_allclose(result.residuals["x"], shocks.clip(-8, 8), atol=0.05)
+    assert result.bound == pytest.approx(stats.norm.ppf(0.975) / np.sqrt(8192))
+    assert "heavier tails" in result.advice[0]

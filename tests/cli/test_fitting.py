@@ -113,3 +113,12 @@ def test_ids_become_safe_and_distinct_file_names():
 )
 def test_text_cannot_become_a_formula(cell, written):
     assert as_text(cell) == written
+
+
+def test_a_cox_ingersoll_ross_fit_states_the_feller_condition(run):
+    t = np.linspace(0, 50, 500)
+    rate = tm.CoxIngersollRoss(2.0, 1.0, 0.5).simulate(t, 1.0, seed=0)[0]
+    pd.DataFrame({"t": t, "rate": rate}).to_csv("rate.csv", index=False)
+    code, out, _ = run("fit", "rate.csv", "--model", "cox-ingersoll-ross", "--constant", "kappa", "mu", "sigma")
+    assert code == 0 and "Feller condition: holds" in out
+    assert set(summary()["parameters"]) == {"kappa", "mu", "sigma"}

@@ -8,9 +8,9 @@ import pandas as pd
 from scipy import stats
 from scipy.special import chdtrc, ndtri
 
-from .. import transitions
 from ..curves import Learned, Varying
 from ..curves.tables import check_level, draw_shifts
+from ..data import Trajectory
 from ..data.steps import Steps, target_rows
 from ..errors import InputError
 from ..parameters import Array
@@ -20,6 +20,8 @@ from .observations import given_or_fitted, is_stale, labels
 
 _FEWEST = 8
 _LAGS_TESTED, _LAGS_SHOWN, _QQ_POINTS = 10, 30, 500
+# Beyond so many values, the checks take evenly spread runs of steps. They already see every flaw that matters.
+_MOST_TESTED, _RUNS = 1 << 19, 64
 
 
 @dataclass(repr=False)
@@ -60,20 +62,25 @@ def diagnose(model: Any, data: Any = None, level: float = 0.95) -> Diagnosis:
     steps = model.steps(data)
     discrete = probabilities.is_discrete(model.distribution(steps.take(slice(50))), steps.y)
     used = np.ones(steps.size, bool) if discrete else ~is_stale(steps)
-    scores = _residuals(model, steps, discrete)[:, used]
-    if (fewest := np.isfinite(scores[0]).sum(axis=0).min()) < _FEWEST:
+    plain = _residuals(model, steps, discrete)
+    if (fewest := np.isfinite(plain[used]).sum(axis=0).min()) < _FEWEST:
         raise InputError(f"The checks need at least {_FEWEST} steps, but there are {fewest}. Supply more data.")
-    steps, plain, drawn = steps.take(used), scores[0], scores[-2:]
+    rows = _tested_rows(model, steps, used)
+    steps, kept = steps.take(rows), used[rows]
+    drawn = np.array(_residuals_at_draws(model, steps, discrete) or [plain[rows]])[:, kept]
+    # A lag stays within one series and one run.
+    runs = np.cumsum(np.diff(rows, prepend=-1) > 1) + (0 if steps.series is None else steps.series * _RUNS)
+    steps, plain = steps.take(kept), plain[used]
 
     lags = np.arange(1, min(_LAGS_SHOWN, steps.size // 4) + 1)
-    signed, squared = (_autocorrelations(values, steps.series, lags) for values in (drawn, drawn**2))
+    signed, squared = (_autocorrelations(values, runs[kept], lags) for values in (drawn, drawn**2))
     checks = {
         "distribution": _check_distribution(model, drawn, discrete),
         "autocorrelation": _check_autocorrelation(model, signed[1]),
         "autocorrelation of squares": _check_squares(model, squared[1]),
     }
     if np.quantile(steps.dt, 0.95) > 1.5 * np.quantile(steps.dt, 0.05):
-        checks["step length"] = _check_step_length(model, drawn, steps, data.clock)
+        checks["step length"] = _check_step_length(model, drawn, steps, data)
     table = pd.DataFrame(list(checks.values()), pd.Index(list(checks), name="check"))
     table["passed"] = table["p_value"] >= 1 - level
     advice = table.pop("advice")[~table["passed"]].tolist()
@@ -81,31 +88,43 @@ def diagnose(model: Any, data: Any = None, level: float = 0.95) -> Diagnosis:
         pd.DataFrame(plain, labels(data, target_rows(data, model.order))[used], data.columns),
         _qq(plain, level),
         pd.DataFrame({"residuals": signed[0], "squares": squared[0]}, pd.Index(lags, name="lag")),
-        float(ndtri((1 + level) / 2) / np.sqrt(np.isfinite(plain).sum())),
+        float(ndtri((1 + level) / 2) / np.sqrt(np.isfinite(drawn[0]).sum())),
         table,
         advice,
     )
 
 
-def _residuals(model: Any, steps: Steps, discrete: bool) -> Array:
-    """Quantile residuals (sets, steps, columns): at the estimate, then at a posterior draw and at its mirror image.
+def _tested_rows(model: Any, steps: Steps, used: Array) -> Array:
+    length = max(_MOST_TESTED // _RUNS // len(model.columns), 4 * _LAGS_SHOWN)
+    if used.sum() <= _RUNS * length or tracking.remembers(model, steps):
+        return np.arange(steps.size)
+    starts = np.linspace(0, used.sum() - length, _RUNS).astype(int)
+    return np.flatnonzero(used)[(starts[:, None] + np.arange(length)).ravel()]
+
+
+def _residuals(model: Any, steps: Steps, discrete: bool, shifts: dict[str, Array] | None = None) -> Array:
+    """Quantile residuals (steps, columns)."""
+    random, pieces, parts = np.random.default_rng(1), tracking.coarse_pieces(model, steps), []
+    for rows in tracking.batches(model, steps, pieces):
+        moved = {name: shift[rows] for name, shift in (shifts or {}).items()}
+        distribution = model.distribution(steps.take(rows), moved, pieces)
+        located = probabilities.locate(distribution, steps.y[rows], discrete, random)
+        parts.append(probabilities.normal_scores(probabilities.uniform(located, random)))
+    scores = np.concatenate(parts)
+    return scores if steps.observed is None else np.where(steps.observed, scores, np.nan)
+
+
+def _residuals_at_draws(model: Any, steps: Steps, discrete: bool) -> list[Array]:
+    """The residuals at a posterior draw of the varying curves, if there are any, and at its mirror image.
 
     A fitted curve follows some of the noise, which thins the residuals' tails and makes them alternate. Residuals at
     a posterior draw have no such bias (Johnson, 2007), and the mean over an opposite pair cancels the draw's own noise.
     """
-    random, sets = np.random.default_rng(0), []
-    shifts = draw_shifts(model, steps.time(0.5), 1, random) if model.report is not None else {}
+    shifts = draw_shifts(model, steps.time(0.5), 1, np.random.default_rng(0)) if model.report is not None else {}
     # Only a curve can follow noise. A constant that the data hardly bound would only add error.
     shifts = {name: shift[0] for name, shift in shifts.items() if isinstance(model.parameter_curves[name], Varying)}
-    pieces = transitions.count_pieces(model.parameter_curves.values(), steps) if model.order else 1
-    for sign in (0, 1, -1) if shifts else (0,):
-        random, parts = np.random.default_rng(1), []
-        for rows in tracking.batches(model, steps, pieces):
-            distribution = model.distribution(steps.take(rows), {n: sign * s[rows] for n, s in shifts.items()}, pieces)
-            parts.append(probabilities.locate(distribution, steps.y[rows], discrete, random))
-        sets.append(probabilities.normal_scores(probabilities.uniform(np.concatenate(parts, axis=1), random)))
-    scores = np.array(sets)
-    return scores if steps.observed is None else np.where(steps.observed, scores, np.nan)
+    pair = [shifts, {name: -shift for name, shift in shifts.items()}] if shifts else []
+    return [_residuals(model, steps, discrete, moved) for moved in pair]
 
 
 def _standardised(values: Array) -> Array:
@@ -114,12 +133,12 @@ def _standardised(values: Array) -> Array:
     return np.nan_to_num((values - np.nanmean(values, axis=1, keepdims=True)) / spread)
 
 
-def _autocorrelations(values: Array, series: Array | None, lags: Array) -> tuple[Array, Array]:
+def _autocorrelations(values: Array, runs: Array, lags: Array) -> tuple[Array, Array]:
     """Within series: the autocorrelations (lags,) of all columns together, and each one's z-scores (lags, columns)."""
     seen, values = np.isfinite(values[0]), _standardised(values)
     sums, counts = np.zeros((2, len(lags), values.shape[-1]))
     for row, lag in enumerate(lags):
-        pairs = seen[lag:] & seen[:-lag] & (True if series is None else (series[lag:] == series[:-lag])[:, None])
+        pairs = seen[lag:] & seen[:-lag] & (runs[lag:] == runs[:-lag])[:, None]
         sums[row] = np.einsum("snc,snc,nc->c", values[:, lag:], values[:, :-lag], pairs) / len(values)
         counts[row] = np.maximum(pairs.sum(axis=0), 1)
     return sums.sum(axis=1) / counts.sum(axis=1), (sums / np.sqrt(counts))[:_LAGS_TESTED]
@@ -202,7 +221,7 @@ def _check_squares(model: Any, scores: Array) -> _Check:
     return _joined(scores, f"Large moves come in clusters that the model does not follow. {remedy}")
 
 
-def _check_step_length(model: Any, scores: Array, steps: Steps, clock: str) -> _Check:
+def _check_step_length(model: Any, scores: Array, steps: Steps, data: Trajectory) -> _Check:
     ranks = _standardised(stats.rankdata(steps.dt / np.median(steps.dt) // 1e-6)[None, :, None])[0, :, 0]
     trends = ranks @ _standardised(np.abs(scores)).mean(axis=0) / np.sqrt(np.isfinite(scores[0]).sum(axis=0))
     if trends.sum() > 0:
@@ -211,9 +230,8 @@ def _check_step_length(model: Any, scores: Array, steps: Steps, clock: str) -> _
         advice = "Short steps move more than the model expects, and long ones less. "
         if _may_add_noise(model):
             advice += "Observation noise does that: try observation_noise=tm.Constant(). "
-        advice += (
-            'If the long steps are weekends, try clock="trading".' if model.axis.dated and clock != "trading" else ""
-        )
+        if isinstance(data.index, pd.DatetimeIndex) and data.clock != "trading" and data.index.dayofweek.max() < 5:
+            advice += 'If the long steps are weekends, try clock="trading".'
     return _joined(trends, advice.strip())
 
 

@@ -4,6 +4,7 @@ The number is the sum of a rough part (Matérn-1/2) and a smooth one (Matérn-3/
 the smooth part and its slope. A prior is four numbers: the standard deviation and the length of each part.
 """
 
+import threading
 from typing import NamedTuple
 
 import numpy as np
@@ -57,6 +58,16 @@ def _carry(state: Tensor, gap: Tensor, prior: Tensor) -> Tensor:
     return tf.stack([tf.exp(-gap / prior[1]) * rough, decay * (smooth + moved), decay * (slope - moved)])
 
 
+def prepare() -> None:
+    """Starts to compile the filter, which takes most of a second, on another core."""
+    priors = np.ones((4, _PRIORS))
+    arguments = np.zeros((_BLOCK, len(GRID))), np.ones(_BLOCK), priors
+    # Tracing stays in this thread, since it touches Python's global state.
+    with tf.device("CPU"):
+        _run_block.get_concrete_function(*arguments, Belief.stationary(priors))
+    threading.Thread(target=_run, args=arguments).start()
+
+
 def run(table: Array, gaps: Array, prior: Array) -> Belief:
     """The belief before the first step and after each. `table` is (steps, grid); `gaps` lead up to each step."""
     start, blocks = Belief.stationary(prior[:, None]), _run(table, gaps, np.tile(prior[:, None], _PRIORS))[1]
@@ -75,7 +86,7 @@ def tune(table: Array, gaps: Array, size: float) -> Array:
         pull = ((log_priors - bounds.mean(axis=1)[:, None]) ** 2).sum(axis=0) / 50
         return np.nan_to_num(pull - _run(table, gaps, np.exp(log_priors))[0], nan=np.inf)
 
-    options = {"popsize": _PRIORS // 4, "maxiter": 16, "tol": 0, "init": "sobol", "polish": False, "rng": 0}
+    options = {"popsize": _PRIORS // 4, "maxiter": 10, "tol": 0, "init": "sobol", "polish": False, "rng": 0}
     return np.exp(differential_evolution(loss, bounds, vectorized=True, updating="deferred", **options).x)
 
 

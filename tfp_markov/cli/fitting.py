@@ -10,6 +10,7 @@ import pandas as pd
 from tqdm.auto import tqdm
 
 import tfp_markov as tm
+from tfp_markov.analysis import filtering
 from tfp_markov.analysis.display import Section, printable
 from tfp_markov.choice import command_name
 from tfp_markov.report import Report
@@ -29,11 +30,16 @@ def fit(arguments: Namespace) -> None:
         _fit_separately(arguments, data)
         return
     comparison = None
+    models = (
+        [specification.named_model(arguments, data)] if arguments.model else specification.candidates(arguments, data)
+    )
+    if any(isinstance(curve, tm.Varying) for curve in models[0].parameter_curves.values()):
+        filtering.prepare()  # for the report's forecast
     if arguments.model:
-        model = specification.named_model(arguments, data)
+        model = models[0]
         model.fit(data)
     else:
-        comparison = tm.compare(data, specification.candidates(arguments, data), screen=True)
+        comparison = tm.compare(data, models, screen=True)
         model = comparison.best
     report = Report(model, comparison, arguments.level, in_flags)
     summary = _summary(model, report.summary) | {"advice": report.advice}

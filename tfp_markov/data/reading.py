@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,12 +12,13 @@ import pandas as pd
 import pyarrow as pa
 
 from tfp_markov.data.dates import COUNTS, counted_dates, localized, parse_dates, plain_dates
+from tfp_markov.data.mixing import series_columns
 from tfp_markov.data.numbers import cast, decimal_marks, parse_numbers, refuse, without_missing
 from tfp_markov.data.selection import Selection
 from tfp_markov.data.table import Table, read_table
 from tfp_markov.data.times import as_index
 from tfp_markov.data.trajectory import Trajectory
-from tfp_markov.errors import InputError
+from tfp_markov.errors import FitWarning, InputError
 
 Names = str | Sequence[str] | None
 
@@ -103,7 +105,17 @@ def read_csv(
             complaint = "so the clock seems to pass midnight. Set `time` to a column of dates and this one."
             refuse(steps < -12, cells.text(time_at[0]), cells.table.where, complaint)
     known = cells.frame(covariates_at) if covariates_at else None
-    return Trajectory(times, x, ids, known, unit, clock, lines=cells.table.lines)
+    data = Trajectory(times, x, ids, known, unit, clock, lines=cells.table.lines)
+    if ids is None:
+        texts = {select.labels[position]: cells.table.columns[position] for position in select.free("text", used)}
+        if found := series_columns(times, texts):
+            warnings.warn(
+                f"The file seems to hold several series, told apart by {' or '.join(map(repr, found[:3]))}, "
+                "but is read as one. Set `id` to that column to keep them apart.",
+                FitWarning,
+                stacklevel=2,
+            )
+    return data
 
 
 def _listed(names: Any) -> list[str]:

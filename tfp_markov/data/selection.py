@@ -36,7 +36,7 @@ class Selection:
 
     def time(self, taken: list[int], values_given: bool) -> list[int]:
         """One column, or a column of dates and one of times of day."""
-        dates, clocks, numbers, counters = (self._free(kind, taken) for kind in ("date", "clock", "number", "counter"))
+        dates, clocks, numbers, counters = (self.free(kind, taken) for kind in ("date", "clock", "number", "counter"))
         found = dates or clocks or numbers
         by_name = [position for position in found if TIME_NAME.fullmatch(self.labels[position])]
         if dates or clocks or by_name:
@@ -50,7 +50,7 @@ class Selection:
         return found + clocks if dates and len(clocks) == 1 else found
 
     def values(self, taken: list[int]) -> list[int]:
-        found = self._free("number", taken)
+        found = self.free("number", taken)
         if len(found) != 1:
             raise self._unsettled("values", found)
         return found
@@ -90,7 +90,7 @@ class Selection:
         steps = np.diff(pd.to_numeric(self.samples[position].str.replace(",", "."), errors="coerce"))
         return bool((steps >= 0).all() or (steps <= 0).all())
 
-    def _free(self, kind: str, taken: list[int]) -> list[int]:
+    def free(self, kind: str, taken: list[int]) -> list[int]:
         return [position for position, found in enumerate(self.kinds) if found == kind and position not in taken]
 
     def _list(self, positions: list[int]) -> str:
