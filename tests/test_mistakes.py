@@ -25,6 +25,11 @@ def equation(drift, diffusion=lambda x, p: p.a, parameters=None):
     return type("Written", (tm.SDE,), members)
 
 
+class Short(equation(None)):
+    def drift(self, x):
+        return -x
+
+
 @pytest.mark.parametrize(
     ("drift", "x", "remedy"),
     [
@@ -71,6 +76,8 @@ def test_entries_may_be_stacked():
         (lambda: equation(None, parameters={"a": tm.Positive})(), "Declare"),
         (lambda: equation(None, parameters={"a": tm.Varying()})(), "Declare"),
         (lambda: equation(None, parameters={"at": tm.Real()})(), "Rename"),
+        (lambda: tm.Interval(0, None), "finite ends"),
+        (lambda: Short(1.0).evaluate(T, T), "self, t, x, p"),
         (lambda: tm.Constant(3.0), "pass the number itself"),
         (lambda: tm.BrownianMotion(0, math.exp).simulate(T, 0), "np.vectorize"),
         (lambda: tm.BrownianMotion(0, lambda: 1).simulate(T, 0), "array of times"),
@@ -128,3 +135,23 @@ def test_a_labelled_start_is_matched_by_name():
     model = tm.BrownianMotion(0.0, tm.Constant(), correlation=0.0)
     model.fit(pd.DataFrame(X, columns=["a", "b"]), verbose=0)
     assert list(model.simulate([0, 1], pd.Series({"b": 2.0, "a": 1.0}))[0, 0]) == [1, 2]
+
+
+def test_a_replaced_drift_is_not_hidden_by_the_parents_exact_density():
+    class Cubic(tm.OrnsteinUhlenbeck):
+        def drift(self, t, x, p):
+            return -p.kappa * (x - p.mu) ** 3
+
+    x = X[:, 0]
+    expected = -stats.norm.logpdf(x[1:], x[:-1] - 0.1 * x[:-1] ** 3).mean()
+    assert Cubic(0.1, 0, 1).evaluate(T, x) == pytest.approx(expected)
+    model = Cubic(sigma=1.0, mu=0.0)
+    model.fit(T, x, verbose=0)
+    assert "median_unbiased" not in model.summary().to_dict()["parameters"]["kappa"]
+
+
+def test_a_level_that_nothing_reverts_to_is_warned_about():
+    t = np.arange(200.0)
+    growing = np.exp(t / 50) + np.random.default_rng(0).normal(0, 0.1, 200).cumsum()
+    with pytest.warns(tm.FitWarning, match="no reversion"):
+        tm.OrnsteinUhlenbeck(sigma=tm.Constant()).fit(t, growing, verbose=0)

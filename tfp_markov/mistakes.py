@@ -23,6 +23,9 @@ _REMEDIES = {
     "float32": _FLOAT64,
     "truth value": "The equations get many steps at once, so use tf.where in place of an `if` on a tensor.",
     "partially known": "The number of steps is not known in advance, so use tf.zeros_like(x) or tf.shape(x).",
+    "drift() ": "Write drift(self, t, x, p).",
+    "diffusion() ": "Write diffusion(self, t, x, p).",
+    "transition() ": "Write transition(self, step, p).",
     "Shapes of all inputs must match": SHAPES,
 }
 

@@ -108,7 +108,7 @@ class Interval(Constraint):
     """A number between `low` and `high`, learned as a logit."""
 
     def __init__(self, low: float, high: float, default: Any = None, shape: Shape = "scalar") -> None:
-        if not -np.inf < low < high < np.inf:
+        if np.array([low, high]).dtype.kind not in "iuf" or not -np.inf < low < high < np.inf:
             raise InputError(f"Interval needs finite ends with low < high, but got {low} and {high}.")
         super().__init__(default, shape)
         self.low, self.high = float(low), float(high)

@@ -16,7 +16,7 @@ class Confined(SDE):
     remedy = "Use OrnsteinUhlenbeck or BrownianMotion, which allow zero and negative values."
 
     def __init__(self, *curves: Any, density: str | None = None, **named: Any) -> None:
-        super().__init__(*curves, density=density or ("exact" if hasattr(self, "exact") else "matched"), **named)
+        super().__init__(*curves, density=density or ("exact" if self.has_exact() else "matched"), **named)
 
     def check(self, data: Trajectory) -> None:
         low, high = self.support

@@ -1,5 +1,6 @@
 """What models with the drift kappa (mu - X) have in common."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -8,16 +9,21 @@ import tensorflow as tf
 from ..analysis import reversion
 from ..curves import Learned
 from ..data.steps import Steps
-from ..errors import FitError
+from ..errors import FitError, FitWarning
 from ..parameters import Array, Tensor, Values
 from .base import MarkovModel
+
+# With kappa times the span of the data below this, only the product of kappa and mu shows in them.
+_LEAST_PULL = 0.01
 
 
 class Pulled(MarkovModel):
     """A model that is pulled towards `mu` at the speed `kappa`, whose band allows for that estimate's bias."""
 
-    # Marks the model for `reversion`, which may not import it.
-    pulled = True
+    @property
+    def pulled(self) -> bool:
+        """Marks the model for `reversion`, which may not import it. A drift that a user wrote may be any other."""
+        return type(self).drift.__module__.startswith("tfp_markov.")
 
     def drift(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
         return p.kappa * (p.mu - x)
@@ -27,14 +33,25 @@ class Pulled(MarkovModel):
 
     def review(self, steps: Steps) -> None:
         kappa = self.parameter_curves["kappa"]
-        if isinstance(kappa, Learned) and getattr(self, "density", None) not in ("euler", "milstein"):
-            sample = steps.take(slice(None, None, 1 + steps.size // 2000))
-            if np.min(kappa.value(tf.constant(sample.t)).numpy().T * sample.dt) > reversion.FASTEST:
-                raise FitError(
-                    "kappa cannot be found at this spacing: each value is unrelated to the one before, or swings "
-                    "against it, so any faster reversion fits as well.\n"
-                    "Sample more often, fix kappa, or use Regression or Autoregression."
-                )
+        if not isinstance(kappa, Learned):
+            return
+        sample = steps.take(slice(None, None, 1 + steps.size // 2000))
+        speeds = kappa.value(tf.constant(sample.t)).numpy().T
+        exponential = getattr(self, "density", None) not in ("euler", "milstein")
+        if exponential and np.min(speeds * sample.dt) > reversion.FASTEST:
+            raise FitError(
+                "kappa cannot be found at this spacing: each value is unrelated to the one before, or swings "
+                "against it, so any faster reversion fits as well.\n"
+                "Sample more often, fix kappa, or use Regression or Autoregression."
+            )
+        idle = speeds.max(axis=1) * np.ptp(steps.t) < _LEAST_PULL
+        if kappa.constraint.bounded and idle.any() and isinstance(self.parameter_curves["mu"], Learned):
+            warnings.warn(
+                f"The data show no reversion: {kappa.names[idle.argmax()]} is as good as 0, so they do not determine "
+                "its mu. Use BrownianMotion or BlackScholes, or give kappa a value.",
+                FitWarning,
+                stacklevel=3,
+            )
 
     def band(self, name: str, t: Array, level: float, simultaneous: bool = False) -> tuple[Array, Array, Array]:
         estimate, lower, upper = super().band(name, t, level, simultaneous)

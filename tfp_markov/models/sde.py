@@ -59,9 +59,19 @@ class SDE(NoisyModel):
     depth = 1
 
     def __init__(self, *curves: Any, density: str | None = None, **named: Any) -> None:
-        densities = [*(["exact"] if hasattr(self, "exact") else []), "euler", *HIGHER_ORDER]
+        densities = [*(["exact"] if self.has_exact() else []), "euler", *HIGHER_ORDER]
         self.density = choose("density", density or densities[0], densities)
         super().__init__(*curves, **named)
+
+    @classmethod
+    def has_exact(cls) -> bool:
+        """Whether `exact` exists, and solves this equation and not that of a parent whose terms a user replaced."""
+        for owner in cls.__mro__:
+            if "exact" in vars(owner):
+                return True
+            if not owner.__module__.startswith("tfp_markov.") and {"drift", "diffusion"} & set(vars(owner)):
+                return False
+        return False
 
     @property
     def options(self) -> dict[str, Any]:

@@ -168,5 +168,6 @@ def _explain(model: Any, steps: Steps, before: Array, block: Array) -> str:
     return (
         f"Path {path} of {type(model).__name__} is no longer finite at time {time}, after the value {last}. "
         "It has exploded, or has left the range in which the model is defined.\n"
-        "Check the parameters and x0. If the steps are approximate, use more `substeps`, or an exact density."
+        "Check the parameters and x0. If the steps are approximate, use more `substeps`, an exact density, "
+        "or density='matched' in a class that declares its `support`."
     )
