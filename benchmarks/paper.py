@@ -11,6 +11,7 @@ import tensorflow as tf
 from accuracy import print_table, rmse
 from numpy import cos, pi, sin, sqrt
 from peers import gaulss_job, mgcv
+from timing import cost
 
 import tfp_markov as tm
 
@@ -110,17 +111,9 @@ def regression(seeds: int | None) -> None:
     print_table("Regression: share of fresh observations inside the prediction intervals", coverage)
 
 
-def simulation(repeats: int | None) -> None:
+def simulation_times(repeats: int) -> pd.DataFrame:
     from pymle import models
     from pymle.sim.Simulator1D import Simulator1D
-
-    def seconds(function: Callable) -> list[float]:
-        times = []
-        for _ in range(1 + (repeats or 5)):
-            started = time.perf_counter()
-            function()
-            times.append(time.perf_counter() - started)
-        return [times[0], min(times[1:])]
 
     t, rows = np.linspace(0, 2, 10_001), {}
     for ours, theirs, parameters in (
@@ -131,13 +124,17 @@ def simulation(repeats: int | None) -> None:
         peer = theirs()
         peer.params = np.array(parameters)
         simulator = Simulator1D(1.0, len(t) - 1, t[1], peer, sub_step=1, seed=0, method="Euler")
-        reference = seconds(lambda simulator=simulator: simulator.sim_path(1000))[1]
+        reference = cost(lambda simulator=simulator: simulator.sim_path(1000), repeats, np.inf).later
         for density in ("exact", "euler"):
             model = ours(*parameters, density=density)
-            first, later = seconds(lambda model=model: model.simulate(t, 1.0, 1000, seed=0))
+            first, later, _ = cost(lambda model=model: model.simulate(t, 1.0, 1000, seed=0), repeats, np.inf)
             rows[f"{ours.__name__}, {density}"] = [first, later, reference, reference / later]
     columns = ["first call", "later calls", "pymle (Euler)", "times faster"]
-    print_table("Seconds for 1000 paths of 10,000 steps", pd.DataFrame(rows, columns).T)
+    return pd.DataFrame(rows, columns).T
+
+
+def simulation(repeats: int | None) -> None:
+    print_table("Seconds for 1000 paths of 10,000 steps", simulation_times(repeats or 5))
 
 
 if __name__ == "__main__":

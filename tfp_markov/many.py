@@ -69,7 +69,8 @@ def fit_many(model: MarkovModel, data: Any, verbose: Any = "auto", workers: int 
         raise InputError(f"fit_many takes a model such as BlackScholes() first, but got {type(model).__name__}.")
     if workers is not None and not (isinstance(workers, int) and 0 <= workers <= 256):
         raise InputError(f"workers must be a whole number from 0 to 256, but it is {workers!r}.")
-    series, models, errors, seconds = _series(data), {}, {}, []
+    series, models, errors = _series(data), {}, {}
+    seconds: list[float] = []
     # Callbacks, optimizers and users' classes may have effects or state that another process would not share.
     if settings or gradient.is_used(model) or not shares_traces(model) or tf.distribute.has_strategy():
         workers = 0
@@ -79,10 +80,11 @@ def fit_many(model: MarkovModel, data: Any, verbose: Any = "auto", workers: int 
         for number, (id, build) in enumerate(series.items()):
             if id in models:
                 continue
-            # The first fits also trace, so they say little about the rest.
-            is_long = number == 8 and np.median(seconds) * (len(series) - number) > _WORTH_WORKERS
-            if count := (spare() if is_long else 0) if workers is None else (workers if number == 0 else 0):
-                others.start(count, _jobs(model, series))
+            # The median passes over the first fits, which also trace.
+            if workers is None and number >= 8 and np.median(seconds[-8:]) * (len(series) - number) > _WORTH_WORKERS:
+                workers = spare()
+            if workers and not others.pool:
+                others.start(workers, _jobs(model, series))
             started, fitted = time.perf_counter(), _unfitted(model)
             try:
                 fitted.fit(build(), verbose=0, **settings)

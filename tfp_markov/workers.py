@@ -1,11 +1,13 @@
 """Processes that take jobs off the end of a list, while the caller works through it from the start."""
 
+import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from typing import Any
 
 import loky
 import psutil
+from tqdm import auto
 
 _BYTES_PER_WORKER = 1.5e9
 # The jobs are small, so a worker needs neither a GPU nor threads.
@@ -17,6 +19,11 @@ def spare() -> int:
     return int(min(loky.cpu_count() - 1, psutil.virtual_memory().available / 2 / _BYTES_PER_WORKER))
 
 
+def _prepare() -> None:
+    # By default tqdm makes a system semaphore, which would be reported as leaked when the worker is ended.
+    auto.tqdm.set_lock(threading.RLock())
+
+
 class Workers:
     """The caller never waits for them, and a job that fails in a worker is simply left to the caller."""
 
@@ -26,7 +33,8 @@ class Workers:
 
     def start(self, count: int, jobs: Iterator[tuple[str, Callable[[], Any]]]) -> None:
         # Unlike multiprocessing, loky does not run the user's script again, and it can send lambdas.
-        self.pool, self.count, self.jobs = loky.ProcessPoolExecutor(count, env=_ENVIRONMENT), count, jobs
+        self.pool = loky.ProcessPoolExecutor(count, initializer=_prepare, env=_ENVIRONMENT)
+        self.count, self.jobs = count, jobs
 
     def results(self) -> dict[str, Any]:
         """What has been finished since the last call. It also hands out further jobs."""

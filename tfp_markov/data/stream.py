@@ -154,7 +154,7 @@ def _codes(data: Trajectory) -> np.ndarray:
 def _checksum(data: Trajectory) -> int:
     checksum = 0
     for array in (ticks(data.index), data.x, data.covariates, data.series):
-        checksum = checksum if array is None else zlib.crc32(np.ascontiguousarray(array), checksum)
+        checksum = checksum if array is None else zlib.crc32(np.ascontiguousarray(array).data, checksum)
     return checksum
 
 

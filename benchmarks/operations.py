@@ -1,0 +1,112 @@
+"""The cost of each operation for each family of models. Run by speed.py."""
+
+import contextlib
+import io
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+from tfp_markov_cli import main
+from timing import cost, isolated, markdown, spell
+
+import tfp_markov as tm
+from tfp_markov.choice import command_name
+
+
+class Family(NamedTuple):
+    """A class with default settings, the true parameters of its data, and the largest size in a default run."""
+
+    model: type
+    truth: dict
+    x0: object = 1.0
+    largest: int = 10**4
+
+
+def wave(level: float) -> Callable:
+    return lambda t: level * np.exp(0.4 * np.sin(t / 10))
+
+
+PULL = {"kappa": 1.5, "mu": 0.6, "sigma": wave(0.3)}
+JUMPS = {"jump_rate": 0.5, "jump_mean": -0.2, "jump_sd": 0.3}
+FAMILIES = {
+    "Black-Scholes": Family(tm.BlackScholes, {"mu": 0.05, "sigma": wave(0.3)}, largest=10**6),
+    "Ornstein-Uhlenbeck": Family(tm.OrnsteinUhlenbeck, PULL, largest=10**6),
+    "Regression": Family(tm.Regression, {"mean": wave(2.0), "scale": wave(0.5)}, largest=10**6),
+    "Cox-Ingersoll-Ross": Family(tm.CoxIngersollRoss, PULL),
+    "Merton jumps": Family(tm.MertonJumpDiffusion, {"mu": 0.1, "sigma": wave(0.2), **JUMPS}),
+    "Poisson counts": Family(tm.PoissonProcess, {"rate": wave(300.0)}),
+    "Autoregression": Family(tm.Autoregression, {"mu": 3.0, "sigma": 0.5, "phi1": wave(0.5)}),
+    "Hidden velocity": Family(tm.IntegratedOrnsteinUhlenbeck, PULL),
+}
+OPERATIONS = ["simulate", "read", "fit", "curves", "forecast", "backtest", "save", "load", "SavedModel", "command"]
+SIZES = (10**2, 10**4, 10**6)
+
+
+def measure(name: str, sizes: list[int]) -> Iterator[tuple]:
+    """The size, the operation and its cost, smallest size first."""
+    for n in sizes:
+        with tempfile.TemporaryDirectory() as folder:
+            for operation, function in _operations(FAMILIES[name], n, Path(folder)):
+                yield n, operation, cost(function, repeats=1, patience=4.0 if n == sizes[0] else 0.7)
+
+
+def _operations(family: Family, n: int, folder: Path) -> Iterator[tuple[str, Callable]]:
+    t, true, model = np.arange(n + n // 10) * (100 / n), family.model(**family.truth), family.model()
+    paths = []
+    yield "simulate", lambda: paths.append(true.simulate(t, family.x0, seed=0)[0])
+    everything = tm.Trajectory(t, paths[0])
+    data = everything[:n]
+    data.to_frame().to_csv(folder / "data.csv")
+    yield "read", lambda: tm.read_csv(folder / "data.csv")
+    yield "fit", lambda: model.fit(data, verbose=0)
+    yield "curves", model.curves
+    yield "forecast", lambda: model.forecast(20)
+    yield "backtest", lambda: model.backtest(everything)
+    yield "save", lambda: model.save(folder / "model.keras")
+    yield "load", lambda: tm.load(folder / "model.keras")
+    if not model.has_memory:
+        model.export(folder / "exported")
+        exported, steps = tf.saved_model.load(folder / "exported"), model.steps(data)
+        log_prob = exported.signatures["log_prob"]
+        inputs = {key: tf.constant(getattr(steps, key)) for key in log_prob.structured_input_signature[1]}
+        yield "SavedModel", lambda: log_prob(**inputs)
+
+    def command() -> None:
+        flags = ["--model", command_name(family.model), "--out", tempfile.mkdtemp(dir=folder)]
+        with contextlib.redirect_stdout(io.StringIO()):
+            assert main(["fit", str(folder / "data.csv"), *flags]) == 0
+
+    yield "command", command
+
+
+def table(quick: bool, full: bool, deadline: float) -> str:
+    """The families share the time until `deadline`. Those that reach a million points get twice as much."""
+    sizes = {
+        name: [n for n in SIZES if n <= (100 if quick else SIZES[-1] if full else family.largest)]
+        for name, family in FAMILIES.items()
+    }
+    shares, rows = {name: max(len(own) - 1, 1) for name, own in sizes.items()}, {}
+    for name in sorted(FAMILIES, key=shares.__getitem__):
+        limit = 1800 if full else (deadline - time.monotonic()) * shares[name] / sum(shares.values())
+        found = {
+            (n, operation): own for n, operation, own in isolated(measure, name, sizes[name], limit=max(limit, 15))
+        }
+        del shares[name]
+        rows[name] = [[name, f"{n:,}", *(_cell(found.get((n, key))) for key in OPERATIONS)] for n in sizes[name]]
+    return markdown(
+        ["Family", "n", *OPERATIONS],
+        [row for name in FAMILIES for row in rows[name]],
+        "A cell holds the first call at that size / a later call, and the process's peak memory. Each family has a "
+        "process of its own, so the first call at n = 100 includes all tracing. Slow calls are not repeated. An empty "
+        "cell did not finish within the run's time limit, or does not apply. Families with no row for a million points "
+        "run at that size only with `--full`. `simulate` draws one path, `forecast` 20 steps, and `backtest` scores a "
+        "further n / 10 steps. `SavedModel` is its `log_prob`. `command` is `tfp-markov fit` after the import.",
+    )
+
+
+def _cell(found) -> str:
+    return "" if found is None else f"{spell(found.first)} / {spell(found.later)}<br>{found.peak:.1f} GB"

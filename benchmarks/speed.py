@@ -1,0 +1,260 @@
+"""Measures this product beside its peers, and writes the tables into docs/speed.md. Run with `--help`."""
+
+import argparse
+import contextlib
+import importlib.metadata
+import platform
+import re
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import operations
+import pandas as pd
+import paper
+import psutil
+from peers import mgcv, mgcv_job, published_recipe
+from timing import Cost, cost, isolated, markdown, spell
+
+import tfp_markov as tm
+from tfp_markov.fitting.estimator import Estimator
+from tfp_markov.fitting.source import Source
+
+PAGE = Path(__file__).parents[1] / "docs" / "speed.md"
+BEGIN, END = "<!-- begin {} -->", "<!-- end {} -->"
+SMOOTH_SDE_SECONDS = 5.0
+MISSING = Cost(np.nan, np.nan, np.nan)
+
+
+def path(n: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """The paper's first curve of sigma, without drift."""
+    t = np.linspace(0, 2, n + 1)
+    steps = paper.WAVE["sigma"](t[:-1]) * np.sqrt(t[1]) * np.random.default_rng(seed).standard_normal(n)
+    return t, np.append(0, steps.cumsum())
+
+
+def varying(n: int) -> Iterator[Cost]:
+    t, x = path(n)
+    yield cost(lambda: tm.BrownianMotion(0.0).fit(t, x, verbose=0), repeats=5, patience=4)
+
+
+def mgcv_seconds(paths: list, setting: str) -> list[float]:
+    jobs = [mgcv_job(t, x, setting) for t, x in paths]
+    # Only the fit is timed, so there is no need to predict at every time.
+    jobs = [replace(job, at=job.at[:2]) for job in jobs]
+    return [fit.seconds for fit in mgcv(jobs, cached=False)]
+
+
+def minutes(n: int) -> Iterator[tuple[Cost, bool]]:
+    """The cost on minute data with a daily cycle and a jump, and whether the fit finds both."""
+    model = tm.BrownianMotion(0.0)
+    model.fit(*path(3000), verbose=0)  # tracing is timed elsewhere
+    days, jump = np.arange(n) / 1440, 0.6 * n / 1440
+    x = np.cumsum(
+        np.exp(0.3 * np.sin(2 * np.pi * days) + 0.4 * (days > jump)) * np.random.default_rng(0).normal(size=n)
+    )
+    data = tm.Trajectory(pd.date_range("2000-01-01", periods=n, freq="min"), x / np.sqrt(1440))
+    del days, x
+    measured = cost(lambda: model.fit(data, verbose=0), repeats=0)
+    # From two days before the jump to two days after it, apart from the hours around it.
+    near = jump + np.concatenate([np.linspace(-2, -0.25, 100), np.linspace(0.25, 2, 100)])
+    error = np.log(model.curves(near)["sigma", "estimate"]) - 0.3 * np.sin(2 * np.pi * near) - 0.4 * (near > jump)
+    yield measured, bool(np.abs(error).max() < 0.05)
+
+
+def faster(job: str, ours: float, peer: str, theirs: float, target: float) -> list[str]:
+    ratio = theirs / ours
+    return [
+        job,
+        spell(ours),
+        f"{peer}: {spell(theirs)}",
+        f"{ratio:,.1f} times faster",
+        f"{target}",
+        _met(ratio >= target),
+    ]
+
+
+def _met(met: bool) -> str:
+    return "yes" if met else "**no**"
+
+
+def varying_rows(scale: int, full: bool) -> Iterator[list[str]]:
+    n, epochs = 10**4, 1000 if full else 24 if scale == 1 else 2
+    (ours,) = isolated(varying, n, limit=60) or [MISSING]
+    job = f"Varying σ, n = {n:,}"
+    yield [job + ", first call", spell(ours.first), "", "", "under 3 s", _met(ours.first < 3)]
+    # Tracing is paid once, so only the epochs after the first are scaled up.
+    published_recipe(*path(100), 1)
+    one, all_epochs = (published_recipe(*path(n), count)[1] for count in (1, epochs))
+    label = "published recipe" + ("" if full else f" ({epochs} epochs scaled to 1000)")
+    yield faster(job, ours.best, label, one + (all_epochs - one) * 999 / (epochs - 1), 200)
+    yield faster(job, ours.best, "smoothSDE K=10 (not measured here)", SMOOTH_SDE_SECONDS, 10)
+    yield faster(job, ours.best, "mgcv K=200", np.median(mgcv_seconds([path(n, k) for k in range(3)], "K=200")), 2)
+    n = 10**6 // scale
+    yield faster(f"Varying σ, n = {n:,}", next(varying(n)).best, "mgcv K=200", *mgcv_seconds([path(n)], "K=200"), 4)
+
+
+def growth_rows(scale: int) -> Iterator[list[str]]:
+    n = max(10**6 // scale, 30_000)
+    (small, _), (large, found) = ((isolated(minutes, k, limit=90) or [(MISSING, False)])[0] for k in (n, 10 * n))
+    job, ratio = f"Minute data, n = {10 * n:,}", large.best / small.best
+    yield [
+        job,
+        spell(large.best),
+        f"n = {n:,}: {spell(small.best)}",
+        f"{ratio:.1f} times the time",
+        "at most 12",
+        _met(ratio <= 12),
+    ]
+    yield [job + ", peak memory", f"{large.peak:.2f} GB", "", "", "under 3 GB", _met(large.peak < 3)]
+    yield [job + ", daily cycle and jump", "found" if found else "not found", "", "", "found", _met(found)]
+
+
+def constant_rows(scale: int) -> Iterator[list[str]]:
+    from pymle.core.TransitionDensity import EulerDensity, ExactDensity
+    from pymle.fit.AnalyticalMLE import AnalyticalMLE
+    from pymle.fit.Minimizer import ScipyMinimizer
+    from pymle.models import CIR
+
+    for n, density, target in ((10**4, "euler", 2), (10**4, "exact", 2), (10**6 // scale, "euler", 5)):
+        t = np.arange(n + 1) / 252
+        x = tm.CoxIngersollRoss(2.0, 0.5, 0.3).simulate(t, 0.5, seed=0)[0]
+
+        def ours(t=t, x=x, density=density) -> None:
+            tm.CoxIngersollRoss(sigma=tm.Constant(), density=density).fit(t, x, verbose=0)
+
+        def theirs(t=t, x=x, density=density) -> None:
+            peer = {"euler": EulerDensity, "exact": ExactDensity}[density](CIR())
+            minimizer = ScipyMinimizer(options={"maxiter": 250, "gtol": 1e-6, "xtol": 1e-4, "verbose": 0})
+            AnalyticalMLE(x, [(0.01, 10), (0.01, 2), (0.01, 2)], t[1], peer, minimizer).estimate_params(
+                np.array([1, 0.4, 0.4])
+            )
+
+        with contextlib.redirect_stdout(None), warnings.catch_warnings(action="ignore"):
+            reference = cost(theirs, patience=1).best
+        yield faster(f"Constant CIR, {density}, n = {n:,}", cost(ours).best, "pymle", reference, target)
+
+
+def simulation_rows() -> Iterator[list[str]]:
+    for name, row in paper.simulation_times(2).iterrows():
+        yield faster(
+            f"1000 paths of 10,000 steps, {name}", row["later calls"], "pymle (Euler)", row["pymle (Euler)"], 2
+        )
+
+
+def many_rows(scale: int) -> Iterator[list[str]]:
+    paths = [path(2500, seed) for seed in range(500 // scale)]
+    ours = cost(lambda: tm.fit_many(tm.BrownianMotion(0.0), paths, verbose=0), repeats=0).first
+    yield faster(
+        f"{len(paths)} series of 2,500 points", ours, "a loop over mgcv K=40", sum(mgcv_seconds(paths, "K=40")), 2
+    )
+
+
+def command_rows() -> Iterator[list[str]]:
+    def seconds(*arguments: object) -> float:
+        return cost(lambda: subprocess.run(list(map(str, arguments)), check=True, capture_output=True), 1, 2).best
+
+    command, (t, x) = Path(sys.executable).with_name("tfp-markov"), path(9999)
+    with tempfile.TemporaryDirectory() as folder:
+        pd.DataFrame({"t": t, "price": np.exp(x / 10)}).to_csv(f"{folder}/data.csv", index=False)
+        ours = seconds(command, "fit", f"{folder}/data.csv", "--model", "black-scholes", "--out", f"{folder}/out")
+    bare, usage = seconds(sys.executable, "-c", "import tensorflow"), seconds(command, "--help")
+    peer, extra = f"importing TensorFlow: {spell(bare)}", ours - bare
+    yield ["The command on 10,000 rows", spell(ours), peer, f"{spell(extra)} more", "at most 4 s", _met(extra <= 4)]
+    yield ["`--help`", spell(usage), "", "", "under 0.5 s", _met(usage < 0.5)]
+
+
+def targets(scale: int, full: bool) -> str:
+    rows = [*varying_rows(scale, full), *growth_rows(scale), *constant_rows(scale), *simulation_rows()]
+    rows += [*many_rows(scale), *command_rows()]
+    note = "Times are those of later calls unless a row says otherwise. smoothSDE's is an earlier measurement."
+    return markdown(["Job", "tfp-markov", "Beside", "Ratio", "Target", "Met"], rows, note)
+
+
+def data_pass(scale: int) -> str:
+    rows = []
+    for n in (10**4, 4 * 10**6 // scale):
+        model = tm.BrownianMotion(0.0)
+        model.adopt(tm.Trajectory(*path(n)))
+        steps = model.steps(model.data)
+        estimator = Estimator(model, Source(steps))
+        list(estimator)
+        passes = estimator.data.passes
+
+        def least(steps=steps) -> float:
+            return sum((np.log(part.dt) + np.exp(part.y - part.x) + part.t).sum() for part in steps.chunks(1 << 14))
+
+        ours, limit = cost(lambda e=estimator: e.data.run(e.descent.point), 9).best, cost(least, 9).best
+        rows.append([f"{n:,}", passes, spell(ours), spell(limit), f"{ours / limit:.1f}"])
+    note = "The limit reads the steps once and takes one logarithm and one exponential of each, in NumPy on one core."
+    return markdown(["n", "Passes in a fit", "One pass", "Limit", "Pass / limit"], rows, note)
+
+
+def widths(sizes: tuple[int, ...]) -> Iterator[list]:
+    t, random = np.linspace(0, 1, 2000), np.random.default_rng(0)
+    mean, correlation = np.sin(5 * t)[:, None], (0.5 + 0.4 * np.sin(6 * t))[:, None]
+    for d in sizes:
+        common, own = random.normal(size=(len(t), 1)), random.normal(size=(len(t), d))
+        x, model = mean + np.sqrt(correlation) * common + np.sqrt(1 - correlation) * own, tm.Regression()
+        measured = cost(lambda model=model, x=x: model.fit(t, x, verbose=0), repeats=1, patience=2)
+        estimates = model.curves().xs("estimate", axis=1, level=1)
+        errors = [
+            estimates.filter(like=name).to_numpy() - truth for name, truth in (("mean", mean), ("corr", correlation))
+        ]
+        times = [spell(measured.first), spell(measured.later), f"{measured.peak:.1f} GB"]
+        yield [d, estimates.shape[1], *times, *(f"{np.sqrt(np.mean(error**2)):.3f}" for error in errors)]
+
+
+def dimension(quick: bool, full: bool) -> str:
+    sizes = (2,) if quick else (2, 5, 10, 20)
+    rows = isolated(widths, sizes, limit=1800 if full else 70)
+    rows += [[d, d * (d + 3) // 2, "over the time limit", "", "", "", ""] for d in sizes[len(rows) :]]
+    header = ["d", "Curves", "First fit", "Later fit", "Peak memory", "RMSE of means", "RMSE of correlations"]
+    return markdown(header, rows, "`Regression()` on 2,000 points of d columns.")
+
+
+def machine() -> str:
+    info = Path("/proc/cpuinfo")
+    named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
+    packages = ("tfp-markov", "tensorflow", "keras", "tensorflow-probability", "numpy", "pymle-diffusion")
+    script = 'cat("R ", format(getRversion()), ", mgcv ", format(packageVersion("mgcv")), sep = "")'
+    r = subprocess.run(["Rscript", "-e", script], capture_output=True, text=True, check=True).stdout
+    return (
+        f"Measured on {psutil.cpu_count()} cores ({named[1] if named else platform.processor()}) with "
+        f"{psutil.virtual_memory().total / 1e9:.0f} GB, {platform.system()}, Python {platform.python_version()}, "
+        f"{', '.join(f'{name} {importlib.metadata.version(name)}' for name in packages)}, {r}."
+    )
+
+
+def write(name: str, text: str) -> None:
+    """Replaces a part of the page between its markers, or adds it at the end."""
+    page, begin, end = PAGE.read_text("utf-8") if PAGE.exists() else "# Speed\n", BEGIN.format(name), END.format(name)
+    before, _, rest = (page if begin in page and end in page else f"{page}\n{begin}{end}\n").partition(begin)
+    PAGE.write_text(f"{before}{begin}\n{text}\n{end}{rest.partition(end)[2]}", "utf-8")
+
+
+if __name__ == "__main__":
+    deadline = time.monotonic() + 7.3 * 60
+    parts = {
+        "machine": machine,
+        "targets": lambda: targets(scale, options.full),
+        "data-pass": lambda: data_pass(scale),
+        "dimension": lambda: dimension(options.quick, options.full),
+        "operations": lambda: operations.table(options.quick, options.full, deadline),
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
+    parser.add_argument("--quick", action="store_true", help="small sizes, which are printed but not written")
+    parser.add_argument("--full", action="store_true", help="all 1000 epochs of the recipe, and all families at 1e6")
+    options = parser.parse_args()
+    scale = 100 if options.quick else 1
+    for name in options.only:
+        print(text := parts[name](), end="\n\n", flush=True)
+        if not options.quick:
+            write(name, text)
