@@ -74,6 +74,8 @@ def test_fitted_model_is_left_alone():
 def test_refusals():
     with pytest.raises(tm.FitError, match="no variation"):
         tm.compare((T, np.full(1500, 0.5)))
+    with pytest.raises(tm.InputError, match="at least 8 observations, but there are 2"):
+        tm.compare(([0, 1], [0.5, 0.7]))
     with pytest.raises(tm.InputError, match="is no model"):
         tm.compare((T, T), ["garch"])
     with pytest.raises(tm.InputError, match="at least one model"):

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,6 +30,7 @@ _REVERSION_COST = 2.6
 # Student-t noise includes the Normal, which can beat it by little more than the cost of one parameter.
 _HOPELESS = 15.0
 _MOST_CATEGORIES = 12
+_FEWEST = 8
 
 
 def command_name(family: type) -> str:
@@ -62,7 +63,7 @@ class Comparison(Printable):
         return self.models[self.table.index[0]]
 
     def sections(self) -> list[Section]:
-        table = self.table.round(1).assign(probability=self.table["probability"].round(3))
+        table = (self.table.round(1) + 0.0).assign(probability=self.table["probability"].round(3))
         absent = [f"{label}: {reason}" for label, reason in self.failed.items()]
         if self.skipped:
             absent.append(f"Skipped with Normal noise, which would be far behind: {', '.join(self.skipped)}.")
@@ -106,6 +107,11 @@ def compare(data: Any, models: Any = None, *, screen: bool | None = None, verbos
 def candidates(data: Any) -> list[MarkovModel]:
     """The built-in models that suit the data, unfitted, with Normal and with Student-t noise."""
     data = as_trajectory(data)
+    if len(data) < _FEWEST:
+        raise InputError(
+            f"Choosing a model takes at least {_FEWEST} observations, but there are {len(data)}. "
+            "Supply more data, or name the model."
+        )
     changes = np.diff(data.x.reshape(len(data), -1), axis=0)
     within = np.ones(len(changes), bool) if data.series is None else np.diff(data.series) == 0
     families: list[type[MarkovModel]] = [built_in.Regression]
@@ -163,10 +169,11 @@ def _labelled(models: Any, data: Trajectory) -> dict[str, MarkovModel]:
 
 
 def _label(model: MarkovModel) -> str:
-    parts = [command_name(type(model))]
+    given: dict[str, list[str]] = {}
     for name, curve in model.parameter_curves.items():
-        if name in model.recipe.named and model.recipe.named[name] is not None:
-            parts.append(f"{type(curve).__name__.lower()} {name}")
+        if model.recipe.named.get(name) is not None:
+            given.setdefault(type(curve).__name__.lower(), []).append(name)
+    parts = [command_name(type(model)), *(" ".join([kind, *names]) for kind, names in given.items())]
     return ", ".join(parts + ["Student-t"] * (getattr(model, "noise", None) == "student"))
 
 
@@ -185,16 +192,13 @@ class _Score:
         self.cost = (model.report.complexity if model.report else 0.0) + _REVERSION_COST * ("kappa" in learned)
         self.scored, self.log_probs = np.zeros((2, len(data)))
         self.scored[self.rows] = data.dimension if self.steps.observed is None else self.steps.observed.sum(axis=1)
-        self.log_probs[self.rows] = self._over_steps(lambda law, steps: transitions.log_prob(law, tf.constant(steps.y)))
+        self.log_probs[self.rows] = tracking.over_steps(
+            model, self.steps, lambda law, steps: transitions.log_prob(law, tf.constant(steps.y))
+        )
         self.stale = np.zeros(len(data), bool)
         self.stale[self.rows] = is_stale(self.steps)
         if np.isnan(self.log_probs).any():
             raise FitError(f"It gives no likelihood to the value {data.where(int(np.isnan(self.log_probs).argmax()))}.")
-
-    def _over_steps(self, function: Callable[[Any, Steps], Array]) -> Array:
-        pieces = tracking.coarse_pieces(self.model, self.steps)
-        parts = (self.steps.take(rows) for rows in tracking.batches(self.model, self.steps, pieces))
-        return np.concatenate([function(self.model.distribution(steps, pieces=pieces), steps) for steps in parts])
 
     def log_masses(self) -> Array:
         """The log probability of the whole number that each value is, which can be set beside that of a count."""
@@ -207,7 +211,7 @@ class _Score:
 
         random, result = np.random.default_rng(0), self.log_probs.copy()
         with np.errstate(all="ignore"):
-            found = self._over_steps(masses)
+            found = tracking.over_steps(self.model, self.steps, masses)
             # Far in a tail the difference of two probabilities is lost to rounding, and the density stands in.
             result[self.rows] = np.where(found > 1e-12, np.log(found), result[self.rows])
         return result

@@ -47,6 +47,11 @@ def test_backtest_scores_the_later_steps(run, prices, results, truth):
     np.testing.assert_allclose(pd.read_csv("scores.csv").pit, law.cdf(np.log(close).diff()["2021":]), atol=0.01)
 
 
+def test_a_backtest_without_later_data_names_the_flag(run, prices, results):
+    code, _, errors = run("backtest", results, prices, "--before", "2020-06-01")
+    assert code == 1 and "Fit an earlier part, with --before," in errors
+
+
 def test_export_writes_a_saved_model_beside_other_files(run, results):
     Path("exported").mkdir()
     Path("exported/notes.txt").write_text("mine")

@@ -4,7 +4,7 @@ A fitted curve has seen both sides of every time, so it cannot forecast. Its sea
 are kept. The rest is replaced by its mean level plus a drifting number, which `filtering` estimates.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import product
@@ -210,7 +210,14 @@ def batches(model: Any, steps: Steps, alternatives: int, may_forget: bool = Fals
     length = max(_ROWS // alternatives // len(model.columns) ** 2, _WARM_UP)
     length = steps.size if remembers(model, steps) and not may_forget else length
     ranges = [slice(start, start + length) for start in range(0, steps.size, length)]
-    yield from tqdm(ranges, f"Filtering {type(model).__name__}", disable=None, delay=1, leave=False)
+    yield from tqdm(ranges, f"Evaluating {type(model).__name__}", disable=None, delay=1, leave=False)
+
+
+def over_steps(model: Any, steps: Steps, function: Callable[[Any, Steps], Array]) -> Array:
+    """`function(distribution, steps)` for all steps, with `coarse_pieces`."""
+    pieces = coarse_pieces(model, steps)
+    parts = (steps.take(rows) for rows in batches(model, steps, pieces))
+    return np.concatenate([function(model.distribution(part, pieces=pieces), part) for part in parts])
 
 
 class Tracker:

@@ -38,6 +38,8 @@ _REWORDINGS = {
     r"`?\b(\w+)=(tm\.)?Constant\(\)`?": r"--constant \1",
     r"`?\b(\w+)=(tm\.)?Varying\(\)`?": r"--vary \1",
     r"`?\bcovariates=`?": "--future",
+    r"(?<=Use )Constant\(\)": "--constant",
+    r"as in model\.fit\(data\[:1000\]\)": "with --before",
     r"\b(tm\.)?(Varying|Constant)\(\)": lambda match: match[2].lower(),
     **{rf"""(?<![\w'"/-])(tm\.)?{cls}(?![\w'"/]|\.\w)""": f"--model {name}" for name, cls in MODELS.items()},
 }
