@@ -185,9 +185,17 @@ class TestSeasons:
         later = np.arange(3000.0, 3400)
         assert model.curves(later)["sigma", "estimate"].to_numpy() == pytest.approx(self.sigma(later), rel=0.2)
 
-    def test_a_period_below_two_steps_is_refused(self):
-        with pytest.raises(tm.InputError, match="shorter than two steps"):
-            fitted(self.t, path(1.0, self.t), tm.BrownianMotion(0.0, tm.Varying(period=1)))
+    @pytest.mark.parametrize(("period", "message"), [("1D", "shorter than two steps"), (365, "365 years, is longer")])
+    def test_a_period_that_the_data_cannot_show_is_refused(self, period, message):
+        with pytest.raises(tm.InputError, match=message):
+            fitted(self.days, path(1.0, self.t), tm.BrownianMotion(0.0, tm.Varying(period=period)))
+
+    def test_a_slow_season_of_the_scale_beside_a_supple_mean(self):
+        t, random = self.t[:400], np.random.default_rng(0)
+        scale = np.exp(np.sin(2 * np.pi * t / 120))
+        x = 2 * random.standard_normal(400).cumsum() + 3 * scale * random.standard_normal(400)
+        found = fitted(t, x, tm.Regression(scale=tm.Varying(period=120))).curves()["scale", "estimate"]
+        assert np.sqrt(np.mean(np.log(found / (3 * scale)) ** 2)) < 0.4
 
     def test_a_fast_cycle_and_a_jump_in_a_long_series(self):
         t = np.arange(200_001.0)

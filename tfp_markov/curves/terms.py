@@ -26,6 +26,10 @@ class Term:
         return tuple(part.tobytes() if isinstance(part, np.ndarray) else part for part in parts)
 
     @property
+    def largest_variances(self) -> Array | float:
+        return np.inf
+
+    @property
     def orders(self) -> list[Array]:
         """For each group of features that share a prior: how wiggly each is, and 0 for the other features."""
         return []
@@ -82,6 +86,12 @@ class Cycle(Term):
         u = tf.clip_by_value((t - self.centre) / self.reach, -1.0, 1.0)
         swells = tf.linalg.matvec(waves, self.shape) * tf.stack([u, 1.5 * u * u - 0.5, (2.5 * u * u - 1.5) * u])
         return tf.concat([waves, tf.transpose(swells), slope[:, None]], axis=1)
+
+    @property
+    def largest_variances(self) -> Array:
+        # A size that changed by more than itself, or within a few turns, would make this some other curve.
+        swell = 0.15 * min(2 * self.reach / self.period / 10, 1.0) ** 4
+        return np.concatenate([np.full(len(self.shape), np.inf), [swell] * 3, [np.inf]])
 
     @property
     def orders(self) -> list[Array]:

@@ -77,7 +77,12 @@ class Periodogram:
             chosen + (np.clip((around[0] - around[2]) / (2 * bend), -1, 1) if bend < 0 else 0)
         ) * self.turns_per_bin
         for divisor in (4, 3, 2):
-            if frequency / divisor > slowest / 4 + 2 and self.contrast(np.array([frequency / divisor]))[0] > 10:
+            free = np.abs(taken - frequency / divisor).min(initial=np.inf) > 1
+            if (
+                free
+                and frequency / divisor > max(slowest / 4 + 2, 4)
+                and self.contrast(np.array([frequency / divisor]))[0] > 10
+            ):
                 return float(frequency / divisor)
         return float(frequency)
 
@@ -105,8 +110,8 @@ def cycle_cost(turns: Array | float) -> Array:
 
 
 def new_cycle(period: float, grid: Grid, found: bool) -> Cycle:
-    """A cycle without harmonics. Its period may be out by half a turn over the data."""
-    variances = np.array([0.3, 0.3, 0.3, (0.5 * period / grid.length) ** 2])
+    """A cycle without harmonics. Its period may be out by half a turn over the data, or by 3%."""
+    variances = np.array([0.1, 0.1, 0.1, min(0.5 * period / grid.length, 0.03) ** 2])
     return Cycle(
         period, float(grid.time(0.5)), grid.length / 2, found, np.zeros(0, int), np.zeros(0), variances=variances
     )

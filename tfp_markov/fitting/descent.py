@@ -41,6 +41,8 @@ class Descent:
         self.weights: float = len(slots)
         # The share of its own information added to each constant and weight, after steps that had to be cut back.
         self.caution = 0.0
+        # The share of each step that is taken, where curves keep overreacting to each other.
+        self.pace = 1.0
         self.spreads: dict[int, tuple[Array, float]] = {}
         self.leverage = np.zeros((len(slots), 1))
         # The model under which the curves took their final shapes, once only their levels still move.
@@ -110,7 +112,7 @@ class Descent:
                 local = quadratic.local(fit.slot, quadratic.side(fit.slot, members), stiff)
                 if searched := not sweep and effort != "hold":
                     fit.search(local, "pilot" if stiff else effort)
-                if not sweep and self._tune_terms(quadratic, fit, members, local):
+                if searched and self._tune_terms(quadratic, fit, members, local):
                     local = quadratic.local(fit.slot, quadratic.side(fit.slot, members), stiff)
                 values, side_step = fit.solve(local, settings, searched)
                 if effort == "pilot" and self.is_scale[fit.slot] and local.stands_alone and not local.is_exact:
@@ -196,8 +198,9 @@ class Descent:
     def _search_line(self, target: Point, expected: float, length: float, exact: bool) -> bool:
         """Halves the step while the likelihood falls short of the model. It may fall: the prior pulls too."""
         start, sums = self.point, self.sums
-        slope, scatter = expected + length / 2, sums.dispersion.max()
-        for share in (1.0, 0.5, 0.25, 0.1, 0.03):
+        slope, scatter = expected + length / 2, min(sums.dispersion.max(), 5.0)
+        for cut in (1.0, 0.5, 0.25, 0.1, 0.03):
+            share = cut * self.pace
             trial = self._retimed(start.towards(target, share))
             trial_sums = self.data.run(trial)
             # A scale that was solved exactly may lose more than its quadratic model says, and rightly so. But the
@@ -210,7 +213,7 @@ class Descent:
                 self.gain = trial_sums.log_prob - sums.log_prob
                 self.point, self.sums = trial, calibrate(self.data, trial, trial_sums)
                 self.caution = (
-                    self.caution / 10 if share == 1 else self.caution if share > 0.3 else 10 * self.caution + 1e-3
+                    self.caution / 10 if cut == 1 else self.caution if cut > 0.3 else 10 * self.caution + 1e-3
                 )
                 return True
         self.caution = 30 * self.caution + 1e-2

@@ -177,6 +177,8 @@ class Estimator:
                 break
             descent.step("settle")
             descent.step("revise")
+            if seasons.prune():
+                descent.step("revise")
 
     def _pilot(self) -> Iterator[bool]:
         """Rough curves, which are cheap and can follow anything, bring the fit near its optimum."""
@@ -203,7 +205,8 @@ class Estimator:
         moved = 0.0
         for number in range(_MOST_ROUNDS):
             # After a long move, the units were chosen under a model that no longer holds. If the choices keep
-            # swinging, they are held.
+            # swinging, the steps are shortened, and then the choices are held.
+            self.descent.pace = 1.0 if number < 3 else 0.5
             moved = self.descent.step("hold" if number > 7 else "revise" if moved > 2 else "settle")
             if moved < (0.3 if self.descent.fits else 1e-3) and not self._locate_jumps():
                 return

@@ -169,9 +169,11 @@ class Growth:
         for number in range(len(self.state.units)):
             # Costs are estimated anew with each move, so a small loss of merit may be no loss at all.
             moved = _moved(self.state, number).settled()
-            self.state = moved if moved.evidence > self.state.evidence - 5 else self.state
+            exchanged = moved.units[number].kind != self.state.units[number].kind
+            self.state = moved if merit(moved) > merit(self.state) - (0 if exchanged else 3) else self.state
         for unit in self.state.units:
             self._prune(unit)
+        self._try_steps()
         self._try_plateaus()
         if self.state.units:
             self._toggle_trend()
@@ -185,7 +187,19 @@ class Growth:
         for number in np.argsort(-overlap)[:2]:
             if overlap[number] > 0.3 and not self._prune(units[number]):
                 self._accept(_moved(self.state, self.state.units.index(units[number])))
+        self._try_steps()
         self._try_plateaus()
+
+    def _try_steps(self) -> None:
+        """Seen from a short ramp, the quadratic model undervalues the step, so that is judged from its own place."""
+        for unit in self.state.units:
+            grid = self.state.problem.grid
+            if unit.kind in ("ramp", "bend") and grid.counts[np.abs(grid.u - unit.position) < unit.width].sum() < 200:
+                step = Unit("step", unit.position, 1.0, unit.size, unit.cost, (unit.width / 4, 0.0))
+                trial = self.state.problem.assess((*(u for u in self.state.units if u is not unit), step)).settled()
+                for _ in range(2):
+                    trial = _moved(trial, len(trial.units) - 1, exchange=False).settled()
+                self._accept(trial)
 
     def _try_plateaus(self) -> None:
         """No single move leads to a plateau from bursts, or from jumps that fade. Two steps are tried at once."""

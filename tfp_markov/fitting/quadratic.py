@@ -26,7 +26,12 @@ class Quadratic:
         self.grid, self.slots, self.varying, self.sums, self.origin = data.grid, data.slots, varying, sums, point
         self.traits, slots = data.plan.traits, data.slots
         self.point = replace(point, values=point.values.copy(), offsets=point.offsets.copy())
-        self.first_score, self.score, self.feature_score = score, score.copy(), sums.feature_score.copy()
+        self.first_score, self.score = score, score.copy()
+        # What was added to the scores of cells must reach the weights too, or the two would pull against each other.
+        added = (score - sums.score) / np.maximum(sums.information, 1e-300)
+        own = (added[point.owners] * sums.feature_cross[point.owners, :, np.arange(len(point.owners))]).sum(axis=1)
+        self.first_feature_score = sums.feature_score + own
+        self.feature_score = self.first_feature_score.copy()
         self.bounded = np.array([slot.curve.constraint.bounded for slot in slots])
         self.damping = np.full(len(slots), _DAMPING)
         self._restrain_constants()
@@ -137,6 +142,6 @@ class Quadratic:
         change, weights = self.point.values - self.origin.values, self.point.weights - self.origin.weights
         slope = np.vdot(self.sums.score, change) + self.sums.feature_score @ weights
         length = (
-            np.vdot(self.first_score - self.score, change) + (self.sums.feature_score - self.feature_score) @ weights
+            np.vdot(self.first_score - self.score, change) + (self.first_feature_score - self.feature_score) @ weights
         )
         return float(slope - length / 2), float(length)

@@ -57,10 +57,12 @@ class Seasons:
         for fit in descent.fits:
             curve = descent.data.slots[fit.slot].curve
             for period in sorted({descent.data.model.axis.length(period) for period in curve.periods}):
-                if period < 1.999 * self.usual_step:
+                if not 1.999 * self.usual_step <= period <= 3 * grid.length:
+                    unit = descent.data.model.axis.unit or "unit"
+                    limit = "longer than three times the data" if period > grid.length else "shorter than two steps"
                     raise InputError(
-                        f"The period {period:g} of {curve.parameter} is shorter than two steps of {self.usual_step:g}, "
-                        "so the data cannot show it. Give it in the data's unit of time, or as text such as '7D'."
+                        f"The period of {curve.parameter}, {period:g} {unit}s, is {limit}, so the data cannot show it. "
+                        "Give it in the data's unit of time, or as text such as '7D'."
                     )
                 harmonics = np.arange(1, min(3, int(period / self.usual_step / 1.999)) + 1)
                 taken = self._frequencies(point.terms, fit.slot)

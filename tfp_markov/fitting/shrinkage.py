@@ -63,7 +63,7 @@ def tune(term: Term, weights: Array, covariance: Array) -> Term:
     for orders in term.orders:
         group = orders > 0
         variances[group] = _prior(orders[group], variances[group], weights[group], covariance[np.ix_(group, group)])
-    return replace(term, variances=variances)
+    return replace(term, variances=np.minimum(variances, term.largest_variances))
 
 
 def _prior(orders: Array, variances: Array, weights: Array, covariance: Array) -> Array:
