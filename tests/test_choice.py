@@ -30,6 +30,14 @@ def test_candidates_suit_the_data():
     assert "IntegratedOrnsteinUhlenbeck" in families(T, np.cumsum(walk))
 
 
+def test_the_mean_may_vary_where_the_moves_have_a_rhythm():
+    noise = np.random.default_rng(0).standard_normal(1500)
+    season = 8 * np.sin(2 * np.pi * np.arange(1500) / 24)
+    for x, expected in ((noise.cumsum() + season, tm.Varying), (noise.cumsum(), tm.Constant), (noise, tm.Constant)):
+        reverting = [model for model in choice.candidates((T, x)) if isinstance(model, tm.OrnsteinUhlenbeck)]
+        assert {type(model.parameter_curves["mu"]) for model in reverting} == {expected}
+
+
 @pytest.mark.parametrize(
     ("truth", "start"),
     [

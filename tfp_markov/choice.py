@@ -17,7 +17,7 @@ from . import transitions
 from .analysis import probabilities, tracking
 from .analysis.display import Printable, Section
 from .analysis.observations import is_stale
-from .curves import Constant, Learned
+from .curves import Constant, Learned, Varying
 from .data import Trajectory, as_trajectory
 from .data.steps import Steps, target_rows
 from .errors import FitError, InputError
@@ -116,6 +116,7 @@ def candidates(data: Any) -> list[MarkovModel]:
     within = np.ones(len(changes), bool) if data.series is None else np.diff(data.series) == 0
     families: list[type[MarkovModel]] = [built_in.Regression]
     others: list[MarkovModel] = []
+    seasonal: list[type[MarkovModel]] = []
     if within.any() and np.diff(data.t)[within].all():
         others = _discrete_candidates(data.x)
         if others and len(np.unique(data.x)) <= (_MOST_CATEGORIES if data.x.min() >= 0 else 3):
@@ -126,6 +127,7 @@ def candidates(data: Any) -> list[MarkovModel]:
         reversals = (pairs < 0).sum(axis=0) / np.maximum((pairs != 0).sum(axis=0), 1)
         doubt = 1 / np.sqrt(len(signs))
         families = [built_in.BrownianMotion, built_in.OrnsteinUhlenbeck]
+        seasonal = families.copy() if data.dimension == 1 and _has_rhythm(signs[:, 0]) else []
         # Map coordinates are positive too, but change so little that their logarithms add nothing.
         growth = np.nanmax(data.x, axis=0) > 1.05 * np.nanmin(data.x, axis=0)
         if np.nanmin(data.x) > 0 and (data.dimension == 1 or growth.any()):
@@ -137,7 +139,23 @@ def candidates(data: Any) -> list[MarkovModel]:
         # The Kalman filter is slow, so a lone column must be as smooth as a track to earn it.
         if reversals.max() < (0.2 if data.dimension == 1 else 0.44) - doubt:
             others.append(built_in.IntegratedOrnsteinUhlenbeck())
-    return [family(noise=noise) for family in families for noise in ("normal", "student")] + others
+    return [
+        family(noise=noise, **({"mu": Varying()} if family in seasonal else {}))
+        for family in families
+        for noise in ("normal", "student")
+    ] + others
+
+
+def _has_rhythm(signs: Array) -> bool:
+    """Whether the direction of the moves comes back after some lag, as that of power prices does each day."""
+    signs = signs[:100_000] - signs[:100_000].mean()
+    sums = np.fft.irfft(np.abs(np.fft.rfft(signs, 2 * len(signs))) ** 2)[: len(signs) // 4]
+    if len(sums) < 3 or not sums[0] > 0:
+        return False
+    # A smooth track's moves are related too, but ever less, with no peak after a dip.
+    related = sums[1:] / sums[0]
+    peaks = np.minimum(related, (related - np.minimum.accumulate(related)) / 2)
+    return bool(peaks.max() > 0.1 + 4 / np.sqrt(len(signs)))
 
 
 def _discrete_candidates(values: Array) -> list[MarkovModel]:

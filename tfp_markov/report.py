@@ -52,7 +52,10 @@ class Report:
 
     def _checks(self) -> tuple[bytes, Section]:
         self.diagnosis = self.model.diagnose()
-        self.advice = [self.reword(sentence) for sentence in self.diagnosis.advice]
+        advice, rivals = self.diagnosis.advice, self.comparison.models.values() if self.comparison else ()
+        if any(type(rival) is type(self.model) and rival.options.get("noise") == "student" for rival in rivals):
+            advice = [text.replace('Try noise="student".', "Student-t noise did no better.") for text in advice]
+        self.advice = [self.reword(sentence) for sentence in advice]
         picture = self.model.plot_diagnostics(diagnosis=self.diagnosis).png()
         return picture, Section.from_frame("", self.diagnosis.table, self.advice)
 

@@ -95,6 +95,11 @@ def test_too_few_steps():
         tm.BrownianMotion(0.0, 1.0).diagnose(([0, 1, 2], [0.0, 1.0, 0.0]))
 
 
+def test_a_missed_season_names_the_parameter_to_free():
+    x = np.cumsum(np.sin(T / 4) + np.random.default_rng(0).standard_normal(1500))
+    assert "Try mu=tm.Varying()" in " ".join(tm.BrownianMotion(0.0, 1.2).diagnose((T, x)).advice)
+
+
 def test_long_data_are_checked_in_runs_that_reach_their_end(monkeypatch):
     monkeypatch.setattr(diagnostics, "_MOST_TESTED", 8192)
     shocks = np.random.default_rng(0).standard_normal(50_000)

@@ -208,9 +208,11 @@ def _check_autocorrelation(model: Any, scores: Array) -> _Check:
     elif not model.order:
         advice = "Neighbouring residuals are related. Try a model in which a value depends on the one before."
     else:
+        held = not isinstance(model.parameter_curves.get("mu", Varying()), Varying)
+        remedy = "mu=tm.Varying(), which also finds its seasons," if held else "a season (Varying(period=...))"
         advice = (
             f"The residuals are related to earlier ones, most at a lag of {lag + 1}, so the model misses something "
-            "predictable. Try a varying drift, a season (Varying(period=...)) or a model of higher order."
+            f"predictable. Try {remedy} or a model of higher order."
         )
     return _joined(scores, advice)
 

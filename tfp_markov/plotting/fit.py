@@ -166,13 +166,14 @@ def _curve(model: Any, parameter: str, k: int, trace: Trace, level: float, panel
         entries = [(line, "without cycles" if swings else "estimate"), (band, f"{100 * level:g}% band"), *entries]
     if trace.truth is not None and not np.isnan(trace.truth[:, k]).all():
         entries.append((panel.plot(x, trace.truth[:, k], "--", color=INK)[0], "truth"))
-        crest = np.fmax(crest, trace.truth[:, k])
+        estimate = np.fmax(estimate, trace.truth[:, k])
     legend(panel, entries)
     panel.set_title(short(curve.names[k], 40))
     panel.set_ylabel(label(f"{parameter} {unit_of(model, parameter)}"))
     if curve.constraint.description == "positive" and crest.max() > 0:
-        # A band that opens wide where there are no data would flatten the curve.
-        panel.set_ylim(0, 1.05 * min(max(upper.max(), crest.max()), 3 * crest.max()))
+        # A band that opens wide where there are no data, or at a brief spike, would flatten the curve.
+        ceiling = max(1.5 * estimate.max(), 3 * np.quantile(crest, 0.9))
+        panel.set_ylim(0, 1.05 * min(np.max([estimate, upper, crest]), ceiling))
     elif parameter == "correlation":
         panel.set_ylim(-1, 1)
 

@@ -12,7 +12,7 @@ from ..curves.terms import Cycle
 from ..parameters import Array
 
 # More turns of a cycle than this, side by side, are a smear.
-_MOST_TURNS = 60
+_MOST_TURNS = 45
 
 
 @dataclass
