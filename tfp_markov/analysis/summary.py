@@ -60,8 +60,11 @@ class Summary(Printable):
         ]
 
 
-def summary(model: Any, level: float = 0.95) -> Summary:
-    """The data, the parameters with their intervals, and what the fit found."""
+def summary(model: Any, level: float = 0.95, print_fn: Any = None) -> Summary:
+    """The data, the parameters with their intervals, and what the fit found. `print_fn` is given its text."""
+    if print_fn:
+        print_fn(str(result := summary(model, level)))
+        return result
     check_level(level)
     content: dict[str, Any] = {
         "model": type(model).__name__,

@@ -73,6 +73,8 @@ class Estimate:
     spread: float = 0.0
     # Where the scale of the noise was learned too, bands take their width from a Student-t.
     degrees_of_freedom: float = 1e9
+    # The usual length of the fitted steps.
+    resolution: float = 0.0
     # The effective number of weights, and the p-value of the hypothesis that the curve is constant.
     effective_weights: float = 1.0
     p_constant: float | None = None

@@ -8,6 +8,7 @@ import numpy as np
 import tensorflow as tf
 from scipy.special import ndtri
 
+from ..data.steps import Steps
 from ..errors import InputError
 from ..parameters import Array, Tensor
 from .base import Curve, Refreshed
@@ -102,6 +103,11 @@ class Varying(Learned):
         self.network = network
         if network is not None and not getattr(network, "built", False):
             width(network)
+
+    def pieces(self, steps: Steps) -> float:
+        # Steps no longer than the fitted ones cannot show much of what happens within them.
+        needed, resolution = super().pieces(steps), max((estimate.resolution for estimate in self.estimates), default=0)
+        return min(needed, 16.0) if np.median(steps.dt) < 1.5 * resolution else needed
 
     def _pieces_for(self, change: Array) -> float:
         # Data resolve a learned curve no finer than their steps, so the few steps that hold a jump do not count.

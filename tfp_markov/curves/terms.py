@@ -65,27 +65,33 @@ class Cycle(Term):
     shape: Array
 
     def waves(self, t: Tensor, span: Tensor = None) -> Tensor:
-        turns = tf.convert_to_tensor((t - self.centre) / self.period)
-        phase = 2 * np.pi * (turns - tf.floor(turns))
-        # Higher harmonics follow from the first by the addition theorems, which is cheaper than more sines.
-        cosines, sines = [tf.cos(phase)], [tf.sin(phase)]
-        for _ in range(1, int(self.harmonics.max())):
-            cosine, sine = cosines[-1], sines[-1]
-            cosines.append(cosine * cosines[0] - sine * sines[0])
-            sines.append(sine * cosines[0] + cosine * sines[0])
-        waves = tf.transpose(tf.stack([wave[int(k) - 1] for wave in (cosines, sines) for k in self.harmonics]))
-        if span is None:
-            return waves
-        half = np.pi * np.tile(self.harmonics, 2).astype(float) * (tf.reshape(span, [-1, 1]) / self.period)
-        return waves * (tf.sin(half) / half)
+        """The cosines and then the sines, as (steps, waves)."""
+        return tf.transpose(self._waves(tf.convert_to_tensor(t - self.centre), span))
 
     def features(self, t: Tensor, covariates: Tensor = None, span: Tensor = None) -> Tensor:
-        waves, (cosine_weights, sine_weights) = self.waves(t, span), np.split(self.shape, 2)
+        centred = tf.convert_to_tensor(t - self.centre)
+        waves, (cosine_weights, sine_weights) = self._waves(centred, span), np.split(self.shape, 2)
         derivative = 2 * np.pi * np.tile(self.harmonics, 2) * np.concatenate([sine_weights, -cosine_weights])
-        slope = tf.linalg.matvec(waves, derivative * self.found / self.period) * (t - self.centre)
-        u = tf.clip_by_value((t - self.centre) / self.reach, -1.0, 1.0)
-        swells = tf.linalg.matvec(waves, self.shape) * tf.stack([u, 1.5 * u * u - 0.5, (2.5 * u * u - 1.5) * u])
-        return tf.concat([waves, tf.transpose(swells), slope[:, None]], axis=1)
+        season, slope = tf.unstack(tf.matmul(np.stack([self.shape, derivative * self.found / self.period]), waves))
+        u = tf.clip_by_value(centred / self.reach, -1.0, 1.0)
+        linear, squared = season * u, u * u
+        extras = [linear, season * (1.5 * squared - 0.5), linear * (2.5 * squared - 1.5), slope * centred]
+        return tf.transpose(tf.concat([waves, tf.stack(extras)], axis=0))
+
+    def _waves(self, centred: Tensor, span: Tensor) -> Tensor:
+        turns = centred / self.period
+        phase = 2 * np.pi * (turns - tf.round(turns))
+        # Higher harmonics follow from the first by Chebyshev's recurrence, which is cheaper than more sines.
+        cosines, sines = [1.0, tf.cos(phase)], [0.0, tf.sin(phase)]
+        twice = 2 * cosines[1]
+        for _ in range(1, int(self.harmonics.max())):
+            cosines.append(twice * cosines[-1] - cosines[-2])
+            sines.append(twice * sines[-1] - sines[-2])
+        waves = tf.stack([wave[int(k)] for wave in (cosines, sines) for k in self.harmonics])
+        if span is None:
+            return waves
+        half = np.pi * np.tile(self.harmonics, 2).astype(float)[:, None] * (span / self.period)
+        return waves * (tf.sin(half) / half)
 
     @property
     def largest_variances(self) -> Array:

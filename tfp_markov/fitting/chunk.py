@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from ..curves.terms import Cycle
 from ..data.steps import Steps
 from ..parameters import Array, Tensor
 from .grid import Grid
 from .point import Point
 
-_MOST_CACHED_FEATURES = 80_000_000
+# From this chunk on, memory matters more than the cost of copying.
+_LEAN_FROM = 64
+_MOST_CACHED_FEATURES = 100_000_000
 
 
 @dataclass(eq=False)
@@ -36,12 +39,24 @@ class Chunk:
                 if span is not None and (longest := tf.reduce_max(span)) < 1.001 * tf.reduce_min(span):
                     span = longest
                 self._features[identity] = term.features(tf.constant(self.times), self.tensors.get("covariates"), span)
+        self._features = {key: tf.cast(value, tf.float64) for key, value in self._features.items()}
         return [self._features[identity] for identity in identities]
 
+    def load(self) -> None:
+        """Makes tensors of the steps, where they are missing."""
+        for name, value in self.steps._asdict().items():
+            if value is not None and name not in self.tensors:
+                self.tensors[name] = tf.constant(value)
+
     def trim(self, point: Point) -> None:
-        """Features are kept between passes for as many chunks as a fixed amount of memory holds."""
+        """Frees memory between passes. Features are kept for as many chunks as a fixed amount of it holds."""
         if self.number * self.steps.size * len(point.weights) > _MOST_CACHED_FEATURES:
             self._features = {}
+        if self.number >= _LEAN_FROM:
+            self.tensors = {name: tensor for name, tensor in self.tensors.items() if name.startswith("samples:")}
+            self.grid = None
+            if all(isinstance(term, Cycle) for _, term in point.terms):
+                self._features = {key: tf.cast(value, tf.float32) for key, value in self._features.items()}
 
 
 class Rows:

@@ -162,13 +162,12 @@ class DataPass:
         if number in self._excluded:
             steps = steps.take(np.delete(np.arange(steps.size), self._excluded[number]))
         times = steps.time(self.anchor)
-        tensors = {name: tf.constant(value) for name, value in steps._asdict().items() if value is not None}
+        tensors = {}
         for name, curve in self.curves.items():
             if isinstance(curve, Known):
                 fractions = self.plan.fractions if self.anchor else np.zeros(1)
-                tensors["samples:" + name] = curve.value(
-                    tf.constant(steps.time(fractions[:, None])), tensors.get("covariates"), tensors.get("series")
-                )
+                within = tf.constant(steps.time(fractions[:, None]))
+                tensors["samples:" + name] = curve.value(within, steps.covariates, steps.series)
         return Chunk(number, steps, times, tensors)
 
     def _without_repeats(self, number: int, steps: Steps) -> Steps:
@@ -207,6 +206,7 @@ class DataPass:
         return {name: tf.constant(value) for name, value in inputs.items()}
 
     def _chunk_inputs(self, point: Point, chunk: Chunk) -> dict[str, Tensor]:
+        chunk.load()
         if chunk.grid is not self.grid:
             cuts = self.grid.edges[1:-1]
             if self.source.whole:

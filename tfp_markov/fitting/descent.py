@@ -220,12 +220,17 @@ class Descent:
         return False
 
     def _retimed(self, point: Point) -> Point:
+        """The point with its cycles brought up to date. On long data, where each harmonic costs time, idle ones go."""
+        updated, information = point, np.diag(self.sums.feature_gram)
         for number, ((slot, term), columns) in enumerate(zip(point.terms, point.columns)):
-            weights = point.weights[columns]
-            if isinstance(term, Cycle) and cycles.is_stale(term, weights):
-                term, weights = cycles.retimed(term, weights)
-                point = point.with_term(number, Attached(slot, term), weights)
-        return point
+            if isinstance(term, Cycle):
+                weights = point.weights[columns]
+                if cycles.is_stale(term, weights):
+                    term, weights = cycles.retimed(term, weights)
+                if self.data.source.size > 100_000:
+                    term, weights = cycles.trimmed(term, weights, information[columns])
+                updated = updated.with_term(number, Attached(slot, term), weights)
+        return updated
 
     def _note_leverage(self) -> None:
         """A fitted mean absorbs some noise, which biases whatever sets its information: a scale, a rate of reversion.

@@ -275,7 +275,9 @@ class Estimator:
         return bool(found)
 
     def _set_outliers_aside(self, curves_fitted: bool) -> bool:
-        if self.source.whole or self.descent.sums.largest < outliers.PAIRED**2:
+        # The search takes a pass, so it waits for a step that could sway a fit of this many.
+        sways = self.source.size / 100 if not curves_fitted else min(self.source.size / 1000, outliers.ALONE**2)
+        if self.source.whole or self.descent.sums.largest < max(outliers.PAIRED**2, sways):
             return False
         found = outliers.set_aside(self.data, self.descent.point, self.descent.sums.dispersion.max(), curves_fitted)
         self.outliers += found

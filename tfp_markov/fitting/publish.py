@@ -65,6 +65,7 @@ def publish(descent: Descent, seasons: Seasons | None) -> FitReport:
         if seasons and seasons.gains[slot] > 0:
             estimate.p_constant = min(estimate.p_constant, float(10 * np.exp(-seasons.gains[slot])))
         complexity += max(-merit - np.log(plain.information.sum()) / 2, 0.0) * plain.dispersion
+        estimate.resolution = float(np.median(data.source.sample(256).dt))
         estimates[slot] = estimate
 
     for number in range(len(slots)):

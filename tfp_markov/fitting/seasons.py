@@ -45,7 +45,7 @@ class Seasons:
             if (
                 fresh
                 and (turns >= _SLOW or band[0] < _SLOW)
-                and np.cumsum(periodogram.contrast(orders) - 1.5).max() > 2.5
+                and np.cumsum(periodogram.contrast(orders) - 1.5).max() > 4
             ):
                 return turns
         return periodogram.peak(np.append(taken, self.rejected[slot]), *band)

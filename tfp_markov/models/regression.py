@@ -43,8 +43,10 @@ class Regression(NoisyModel):
         """The distribution at each of the times `inputs`, or at each row of data, in the order given."""
         return self.distribution(self._steps_as_given(inputs, x))
 
-    def predict(self, x: Any, y: Any = None, **settings: Any) -> Array:
+    def predict(self, x: Any = None, y: Any = None, **settings: Any) -> Array:
         """The mean at each of the times `x`, or at each row of data, in the order given."""
+        if "t" in settings:
+            x, y = settings.pop("t"), x
         check_settings("predict", settings)
         return self.over_chunks(self._steps_as_given(x, y), lambda distribution, _: transitions.centre(distribution))
 
