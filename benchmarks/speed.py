@@ -97,7 +97,9 @@ def varying_rows(scale: int, full: bool) -> Iterator[list[str]]:
     yield faster(job, ours.best, "smoothSDE K=10 (not measured here)", SMOOTH_SDE_SECONDS, 10)
     yield faster(job, ours.best, "mgcv K=200", np.median(mgcv_seconds([path(n, k) for k in range(3)], "K=200")), 2)
     n = 10**6 // scale
-    yield faster(f"Varying σ, n = {n:,}", next(varying(n)).best, "mgcv K=200", *mgcv_seconds([path(n)], "K=200"), 4)
+    (ours,), job = isolated(varying, n, limit=60) or [MISSING], f"Varying σ, n = {n:,}"
+    yield faster(job, ours.best, "mgcv K=200", *mgcv_seconds([path(n)], "K=200"), 4)
+    yield [job + ", peak memory", f"{ours.peak:.2f} GB", "", "", "under 1.5 GB", _met(ours.peak < 1.5)]
 
 
 def growth_rows(scale: int) -> Iterator[list[str]]:
