@@ -68,12 +68,11 @@ def _operations(family: Family, n: int, folder: Path) -> Iterator[tuple[str, Cal
     yield "backtest", lambda: model.backtest(everything)
     yield "save", lambda: model.save(folder / "model.keras")
     yield "load", lambda: tm.load(folder / "model.keras")
-    if not model.has_memory:
-        model.export(folder / "exported")
-        exported, steps = tf.saved_model.load(folder / "exported"), model.steps(data)
-        log_prob = exported.signatures["log_prob"]
-        inputs = {key: tf.constant(getattr(steps, key)) for key in log_prob.structured_input_signature[1]}
-        yield "SavedModel", lambda: log_prob(**inputs)
+    model.export(folder / "exported")
+    exported, steps = tf.saved_model.load(folder / "exported"), model.steps(data)
+    log_prob = exported.signatures["log_prob"]
+    inputs = {key: tf.constant(getattr(steps, key)) for key in log_prob.structured_input_signature[1]}
+    yield "SavedModel", lambda: log_prob(**inputs)
 
     def command() -> None:
         flags = ["--model", command_name(family.model), "--out", tempfile.mkdtemp(dir=folder)]

@@ -122,6 +122,16 @@ def test_a_varying_level_leaves_the_rate_of_reversion_alone():
     assert error(model, level(T), "mu") < 0.08
 
 
+@pytest.mark.parametrize("seed", range(8))
+def test_a_trending_level_is_not_taken_for_a_lack_of_reversion(seed):
+    def level(t):
+        return 2 * t + 1.5 * np.sin(4 * t)
+
+    t = np.linspace(0, 2, 301)
+    x = tm.OrnsteinUhlenbeck(45.0, level, 6.0).simulate(t, 0.0, seed=seed)[0]
+    assert error(fitted(t, x, tm.OrnsteinUhlenbeck(mu=tm.Varying(), sigma=tm.Constant())), level(t), "mu") < 0.6
+
+
 def test_a_curve_that_trades_off_against_a_constant_fits_at_least_as_well():
     x = 50 + path(0.1 * np.exp(np.sin(8 * T[::5])), np.arange(2001.0))
     free, nested = (fitted(np.arange(2001), x, tm.Autoregression(order=2, phi1=c)) for c in (tm.Varying, tm.Constant))

@@ -102,14 +102,16 @@ class Estimator:
         if data.plan.traits.crosses_zero:
             self.spread = np.var(sample.y) if sample.x is None else np.mean((sample.y - sample.x) ** 2 / sample.dt)
         few.floor = self.spread
-        point = levels.start(few, self._first_point(), self.model.guess(sample))
+        # Beside curves that are still constant, tails look heavy and reversion slow, so those wait at their guesses.
+        waiting = {} if exactly else self.model.guess_beside_curves(sample)
+        held = np.array([bool(slot.curve.constraint.prior) or slot.curve.parameter in waiting for slot in data.slots])
+        point = levels.start(few, self._first_point(), self.model.guess(sample) | waiting)
         try:
             for few.floor in self.spread * np.array([1, 0.1, 0.01, 1e-4]) if self.spread and exactly else []:
                 point, _ = levels.maximise(few, point, 1e-2)
             data.floor = few.floor = 0.0 if exactly else self.spread
             if few is not data or not exactly:
-                # Constant curves make tails look heavier than they are, so those stay at their prior for now.
-                point, sums = levels.maximise(few, point, 1e-2, stiffness=1.0 if exactly else 1e6)
+                point, sums = levels.maximise(few, point, 1e-2, held=held & (not exactly))
             if exactly:
                 point, sums = levels.maximise(data, point, 1e-10 * max(10, self.source.size))
         except FitError:
@@ -216,7 +218,11 @@ class Estimator:
         """With the shapes held, levels and constants get their maximum likelihood from unclipped residuals."""
         descent = self.descent
         self.data.clip = NO_CLIP
-        point, sums = levels.maximise(self.data, descent.point, 0.05, pull=descent.leverage.sum(axis=1))
+        pull = descent.leverage.sum(axis=1)
+        # Only a scale's likelihood is sure to outweigh a constant pull. The others have settled with their curves.
+        point, sums = levels.maximise(
+            self.data, descent.point, 0.05, pull=pull, held=(np.abs(pull) > 0.01) & ~descent.is_scale
+        )
         descent.shaped = descent.quadratic()
         descent.point, descent.sums = point, sums
         if self.data.floor:

@@ -70,22 +70,21 @@ def maximise(
     tolerance: float,
     sums: Sums | None = None,
     pull: Array | float = 0.0,
-    stiffness: float = 1.0,
+    held: Array | bool = False,
 ) -> tuple[Point, Sums]:
     """Fisher scoring with BFGS corrections, until a step promises less than `tolerance`.
 
-    `pull` is added to the score of each level, and `stiffness` multiplies the precision of their priors.
+    `pull` is added to the score of each level, and levels that are `held` stay where they are.
     That last step is still taken if it is short. Returns the point, and the sums from just before it.
     """
     slots = len(data.slots)
     lines = [isinstance(term, Line) for _, term in point.terms for _ in term.variances]
-    free = np.flatnonzero(np.concatenate([np.ones(slots, bool), np.array(lines, bool)]))
+    free = np.flatnonzero(np.concatenate([np.ones(slots, bool) & ~np.asarray(held), np.array(lines, bool)]))
     bounded = np.array(
         [data.slots[slot].curve.constraint.bounded for slot in np.append(np.arange(slots), point.owners)]
     )
     bounded = bounded[free]
     centre, precision = constraint_priors(data.slots)
-    precision = precision * stiffness
 
     def assess(point: Point, sums: Sums) -> tuple[float, Array]:
         level, score = point.values.mean(axis=1), sums.joint_score
@@ -101,11 +100,12 @@ def maximise(
     sums = sums or data.run(point)
     if not sums.is_finite:
         raise FitError("no finite likelihood")
+    if not len(free):
+        return point, sums
     objective, score = assess(point, sums)
     secants: list[tuple[Array, Array]] = []
     for _ in range(_MOST_STEPS):
-        information = sums.joint_information[np.ix_(free, free)]
-        information[range(slots), range(slots)] += precision
+        information = (sums.joint_information + np.diag(np.append(precision, 0 * point.weights)))[np.ix_(free, free)]
         step = _direction(information, score, secants, bounded)
         promised = step @ score
         if promised < tolerance:

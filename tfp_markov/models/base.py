@@ -97,6 +97,10 @@ class MarkovModel(keras.Model):
         """Rough constant values of parameters from a sample of steps. For the others the estimator searches."""
         return {}
 
+    def guess_beside_curves(self, steps: Steps) -> dict[str, Any]:
+        """Guesses for parameters that a first fit, with every curve constant, would get badly wrong."""
+        return {}
+
     def review(self, steps: Steps) -> None:
         """Raises a `FitError` if the fit that has just ended is no estimate at all."""
 

@@ -7,14 +7,14 @@ import numpy as np
 import tensorflow as tf
 
 from ..analysis import reversion
-from ..curves import Learned
+from ..curves import Learned, Varying
 from ..data.steps import Steps
 from ..errors import FitError, FitWarning
 from ..parameters import Array, Tensor, Values
 from .base import MarkovModel
 
 # With kappa times the span of the data below this, only the product of kappa and mu shows in them.
-_LEAST_PULL = 0.01
+_LEAST_PULL = 0.2
 
 
 class Pulled(MarkovModel):
@@ -30,6 +30,13 @@ class Pulled(MarkovModel):
 
     def guess(self, steps: Steps) -> dict[str, Any]:
         return guess_pull(steps)
+
+    def guess_beside_curves(self, steps: Steps) -> dict[str, Any]:
+        if not isinstance(self.parameter_curves.get("mu"), Varying) or steps.x.ndim > 1 or steps.size < 10:
+            return {}
+        # A level that moves would pass for a lack of reversion, so its slow course is taken out.
+        course = np.polynomial.Legendre.fit(steps.t, steps.x, 1 if steps.size < 100 else 5)(steps.t)
+        return {"kappa": guess_pull(steps._replace(x=steps.x - course, y=steps.y - course))["kappa"]}
 
     def review(self, steps: Steps) -> None:
         kappa = self.parameter_curves["kappa"]
