@@ -82,6 +82,13 @@ def test_no_false_features(flaw, seed):
         assert [time for time, _ in model.report.outliers] == [1200, 1201]
 
 
+def test_repeats_in_very_short_steps_are_no_burst():
+    t = np.cumsum(1e-9 + np.random.default_rng(0).exponential(size=3000) ** 2)
+    x = np.round(10 * path(1.0, t)) / 10
+    assert np.mean(np.diff(x) == 0) > 0.1
+    assert error(fitted(t, x), 1.0) < 0.1
+
+
 def test_a_stale_stretch_is_reported_and_spoils_nothing():
     moving = 100 + path(1.0, np.arange(200.0))
     model = fitted(np.arange(250), np.insert(moving, 100, np.full(50, moving[99])))

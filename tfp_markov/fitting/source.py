@@ -77,6 +77,8 @@ def blur_repeats(steps: Steps) -> Steps:
         else:
             rows = np.flatnonzero(change == 0)
             rounding = np.min(np.abs(change), initial=np.inf, where=np.abs(change) > 0)
+            # In a very short step a repeat is to be expected, and a full blur would look like a burst.
+            rounding = rounding * np.sqrt(np.minimum(steps.dt[rows] / steps.dt.mean(), 1.0))
         blur = np.nan_to_num(rounding / np.sqrt(12), posinf=0.0) * np.random.default_rng(0).choice([-1, 1], len(rows))
         # Data that are never negative may have to stay so.
         result[rows] += np.where(blur < -outcome[rows] / 2, -blur, blur) if np.nanmin(outcome) >= 0 else blur
