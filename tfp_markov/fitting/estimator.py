@@ -1,7 +1,7 @@
 """The default estimator, stage by stage: constants, a rough pilot, cycles, grown units, and the final average."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,7 @@ from threadpoolctl import ThreadpoolController
 from ..curves import Varying
 from ..curves.terms import Line
 from ..errors import FitError, InputError
-from ..parameters import Correlation
-from . import jumps, levels, outliers, shrinkage
+from . import checks, levels, outliers, refinement, shrinkage
 from .calibration import calibrate
 from .data_pass import CLIP, NO_CLIP, DataPass
 from .descent import Descent
@@ -21,13 +20,21 @@ from .publish import publish
 from .report import FitReport
 from .seasons import MOST_CYCLES, Seasons
 from .source import Source
-from .units import WIDTHLESS
 
 # Where the scale can cross zero: the floor under the variance while cycles and units are chosen, and at the end.
 _FLOORS = (0.1, 0.0032)
-_MOST_CELLS = 8192
 _MOST_ROUNDS = 25
 _threads = ThreadpoolController()
+
+
+@contextmanager
+def _small_algebra() -> Iterator[None]:
+    """The matrices are small, so more threads would only compete with TensorFlow's. Trial points may overflow."""
+    try:
+        with _threads.limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
+            yield
+    except np.linalg.LinAlgError as error:
+        raise FitError("The data do not determine the parameters. Fix some of them, or try a simpler model.") from error
 
 
 class Estimator:
@@ -51,22 +58,21 @@ class Estimator:
     def __iter__(self) -> Iterator[float]:
         stages = self._stages()
         while True:
-            # The matrices are small, and more threads would only compete with TensorFlow's.
-            with _threads.limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
+            with _small_algebra():
                 if next(stages, None) is None:
                     return
             yield -self.descent.sums.log_prob / self.data.grid.counts.sum()
 
     def publish(self) -> FitReport:
         """Writes the present estimates into the model's curves."""
-        with _threads.limit(limits=1, user_api="blas"), np.errstate(all="ignore"):
+        with _small_algebra():
             report = publish(self.descent, self.seasons)
         report.outliers = sorted(self.outliers)
         report.stale = sorted(run for runs in self.data.stale.values() for run in runs)
         return report
 
     def _stages(self) -> Iterator[bool]:
-        self._check_columns()
+        checks.require_distinct_columns(self.data, self.sample)
         self._fit_constants()
         if self.varies:
             yield from self._fit_curves()
@@ -115,8 +121,8 @@ class Estimator:
             if exactly:
                 point, sums = levels.maximise(data, point, 1e-10 * max(10, self.source.size))
         except FitError:
-            raise self._impossible_step(point) from None
-        self._check_noise(sums.log_prob / (data if exactly else few).grid.counts.sum())
+            raise checks.impossible_step(self.data, point) from None
+        checks.require_noise(self.data, self.sample, sums.log_prob / (data if exactly else few).grid.counts.sum())
         self.descent = Descent(data, point, calibrate(data, point, sums) if exactly else sums)
 
     def _start_curves(self) -> None:
@@ -125,7 +131,7 @@ class Estimator:
             self.descent.point = self.descent.point.with_term(len(self.descent.point.terms), attached)
         self.descent.regrid(even_cuts(self.times, BASE_CELLS // (1 if self.source.size > 4000 else 2)))
         if not self.descent.sums.is_finite:
-            raise self._impossible_step(self.descent.point)
+            raise checks.impossible_step(self.data, self.descent.point)
 
     def _fit_curves(self) -> Iterator[bool]:
         self._start_curves()
@@ -152,7 +158,7 @@ class Estimator:
             descent.step("revise")
         yield from self._lower_floor(_FLOORS[1], "revise")
         moved = descent.step("explore")
-        if self._locate_jumps() or moved > 0.3:
+        if refinement.for_jumps(self.descent) or moved > 0.3:
             yield from self._settle()
 
     def _find_features(self, seasons: Seasons) -> Iterator[bool]:
@@ -162,14 +168,14 @@ class Estimator:
                 break
             yield from self._pilot()
         descent.step("grow")
-        self._refine_for_roughness()
+        refinement.for_roughness(descent, self.times)
         yield True
         grown = any(unit.kind != "trend" for fit in descent.fits for unit in fit.best.units)
         for _ in range(4):
-            if not self._refine_for_units():
+            if not refinement.for_units(descent):
                 break
             descent.step("grow")
-        if self._locate_jumps():
+        if refinement.for_jumps(descent):
             descent.step("grow")
         while seasons.prune():
             descent.step("grow")
@@ -188,7 +194,9 @@ class Estimator:
             # A mean that stands far above its noise takes many rounds, and a rough curve would never fit it closely.
             moved = self.descent.step("pilot" if number < 4 else "settle")
             yield True
-            if not self._refine_for_curvature() and (moved < 3 or number > 3 and self.descent.gain < 3):
+            if not refinement.for_curvature(self.descent, self.times) and (
+                moved < 3 or number > 3 and self.descent.gain < 3
+            ):
                 return
 
     def _lower_floor(self, to: float, effort: str) -> Iterator[bool]:
@@ -210,7 +218,7 @@ class Estimator:
             # swinging, the steps are shortened, and then the choices are held.
             self.descent.pace = 1.0 if number < 3 else 0.5
             moved = self.descent.step("hold" if number > 7 else "revise" if moved > 2 else "settle")
-            if moved < (0.3 if self.descent.fits else 1e-3) and not self._locate_jumps():
+            if moved < (0.3 if self.descent.fits else 1e-3) and not refinement.for_jumps(self.descent):
                 return
             yield True
 
@@ -228,7 +236,7 @@ class Estimator:
         if self.data.floor:
             self.data.floor = 0.0
             descent.sums = self.data.run(point)
-        self._check_noise(sums.log_prob / self.data.grid.counts.sum())
+        checks.require_noise(self.data, self.sample, sums.log_prob / self.data.grid.counts.sum())
 
     def _usual_step(self) -> float:
         steps = next(iter(self.source))
@@ -238,48 +246,6 @@ class Estimator:
         # Uneven times resolve more than their usual step suggests, and bins of that length would blur it.
         return usual if np.mean(np.abs(gaps / usual - 1) < 0.01) > 0.5 else usual / 2
 
-    def _refine_for_roughness(self) -> None:
-        descent = self.descent
-        while (cells := len(self.data.grid)) < min(_MOST_CELLS / 2, len(self.times) / 1.5):
-            if max(fit.weights for fit in descent.fits) < cells / 3.5:
-                break
-            descent.regrid(even_cuts(self.times, min(3 * cells, _MOST_CELLS)))
-            if len(self.data.grid) <= cells:
-                break
-            descent.step("settle")
-
-    def _refine_for_curvature(self) -> bool:
-        """Divides all cells if the straight pieces within them miss a curve by a fair share of the noise."""
-        descent, grid = self.descent, self.data.grid
-        if not 8 < len(grid) < min(_MOST_CELLS, len(self.times)):
-            return False
-        smooth = [fit.slot for fit in descent.fits if fit.best.state and not fit.best.state.best.chain]
-        values, information = descent.point.values[smooth], descent.sums.information[smooth]
-        bend = np.diff(np.diff(values) / np.diff(grid.nodes)) * np.diff(grid.edges)[1:-1] / 8
-        miss = bend**2 * (information / grid.counts * (grid.counts > 1))[:, 1:-1]
-        if not smooth or np.quantile(miss, 0.7, axis=1).max() < 0.005:
-            return False
-        descent.regrid(even_cuts(self.times, min(4 * len(grid), _MOST_CELLS)))
-        return len(self.data.grid) > len(grid)
-
-    def _refine_for_units(self) -> bool:
-        """Divides the cells under units that are too narrow for them."""
-        grid, cuts = self.data.grid, []
-        for unit in (unit for fit in self.descent.fits for unit in fit.best.units if unit.kind not in WIDTHLESS):
-            cell = grid.cell(unit.position)
-            if unit.width < 2 * grid.widths[cell] and grid.counts[cell] > 6:
-                cuts.append(grid.time(unit.position + min(unit.width, grid.widths[cell]) * np.linspace(-4, 4, 33)))
-        if cuts:
-            self.descent.regrid(np.concatenate([grid.edges[1:-1], *cuts]))
-        return bool(cuts)
-
-    def _locate_jumps(self) -> bool:
-        descent = self.descent
-        found = [jump for fit in descent.fits for jump in jumps.locate(self.data, descent.point, descent.sums, fit)]
-        if found:
-            descent.regrid(np.concatenate([self.data.grid.edges[1:-1], *(jump.cuts for jump in found)]), found)
-        return bool(found)
-
     def _set_outliers_aside(self, curves_fitted: bool) -> bool:
         # The search takes a pass, so it waits for a step that could sway a fit of this many.
         sways = self.source.size / 100 if not curves_fitted else min(self.source.size / 1000, outliers.ALONE**2)
@@ -288,36 +254,3 @@ class Estimator:
         found = outliers.set_aside(self.data, self.descent.point, self.descent.sums.dispersion.max(), curves_fitted)
         self.outliers += found
         return bool(found)
-
-    def _check_noise(self, log_prob: float) -> None:
-        resolution = 8 * np.spacing(np.nanmax(np.abs(self.sample.y), axis=0))
-        if self.data.continuous and log_prob > -np.log(resolution).sum():
-            raise FitError(
-                f"{type(self.model).__name__} follows the values exactly, so there is no noise to estimate. "
-                "Use more data, or fix more of the parameters."
-            )
-        if self.data.plan.traits.counts and log_prob > 1e-9:
-            raise FitError(
-                f"Some values lie outside the range of {type(self.model).__name__}'s distribution. Check them."
-            )
-
-    def _check_columns(self) -> None:
-        sample = self.sample
-        changes = sample.y if sample.x is None else sample.y - sample.x
-        learned = any(isinstance(slot.curve.constraint, Correlation) for slot in self.data.slots)
-        if learned and len(changes := changes[np.isfinite(changes).all(axis=1)]) > changes.shape[1] + 1:
-            values, vectors = np.linalg.eigh(np.nan_to_num(np.corrcoef(changes.T)) + np.diag(changes.std(axis=0) == 0))
-            if values[0] < 1e-12:
-                names = [name for name, weight in zip(self.model.columns, vectors[:, 0]) if abs(weight) > 1e-4]
-                raise InputError(f"The columns {', '.join(names)} determine each other exactly. Leave one of them out.")
-
-    def _impossible_step(self, point: Point) -> FitError:
-        """An error that names the first step with no finite likelihood."""
-        name = type(self.model).__name__
-        point = replace(point, values=np.broadcast_to(point.values[:, :1], (len(point.values), len(self.data.grid))))
-        for chunk, outputs in self.data.evaluate(point, self.data.chunks()):
-            rows = outputs["rows"]
-            bad = np.flatnonzero(~np.isfinite(rows["log_prob"] + np.sum(rows["score"], axis=0)))
-            if len(bad):
-                return FitError(self.model.explain_impossible(chunk.steps.take(bad[:1])))
-        return FitError(f"{name} has no finite likelihood on these data. Check the values, or try another model.")
