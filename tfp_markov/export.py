@@ -12,6 +12,7 @@ import tensorflow as tf
 
 from . import transitions
 from .curves import Known, as_curve
+from .curves.learned import used_covariates
 from .data.steps import Steps
 from .errors import FitWarning, InputError
 from .files import replacing
@@ -72,7 +73,7 @@ class Frozen:
                 table = curve.table(None if model.data is None else model.data.overview.t)
                 self.curves[name] = as_curve(table, name, curve.constraint)
                 self.curves[name].bind(model.columns)
-        used = {name for curve in self.curves.values() for name in getattr(curve, "inputs", ())}
+        used = used_covariates(self.curves.values())
         self.covariates = [name for name in model.covariate_names if name in used]
         grouped = any(getattr(curve, "random_effect", False) for curve in self.curves.values())
         self.curve_inputs = ["covariates"] * bool(used) + ["series"] * grouped

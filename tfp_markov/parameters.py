@@ -15,6 +15,8 @@ Array = NDArray[Any]
 Source = Callable[[str, Tensor], Tensor]
 # A number of pieces, or a function that works it out when a transition asks for them.
 Count = int | Callable[[], int]
+# Gives (rows, width) standard Normal numbers for a width.
+Normals = Callable[[int], Tensor]
 Shape = Literal["scalar", "vector", "pairs", "matrix"]
 
 

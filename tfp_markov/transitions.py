@@ -39,12 +39,12 @@ def transition(model: Any, steps: Steps, source: Source, pieces: Count = 1) -> A
         distribution = model.transition(step, p)
     if not hasattr(distribution, "log_prob"):
         raise InputError(f"transition must return a TFP distribution, but it returned {type(distribution).__name__}.")
-    observed, remembers = step.observed, len(model.columns) > 1 and model.has_memory
-    if observed is None and not remembers:
+    observed, filters = step.observed, len(model.columns) > 1 and model.has_memory
+    if observed is None and not filters:
         return distribution
     if step.known is not None and not getattr(model, "bridges_gaps", False):
         observed &= tf.reduce_all(step.known, axis=-1, keepdims=True)
-    result = marginal(distribution, observed, steps.y if remembers else None)
+    result = marginal(distribution, observed, steps.y if filters else None)
     if result is None:
         raise InputError(
             f"Some coordinates are missing, and a {type(distribution).__name__} cannot be marginalised over them. "
@@ -101,3 +101,8 @@ def count_pieces(curves: Any, steps: Steps, total: int | None = None) -> int:
     sample = Steps(steps.t, steps.dt, steps.span).take(rows)
     needed = min(max(curve.pieces(sample) for curve in moving), _MOST_PIECE_VALUES / 4 / (total or steps.size))
     return int(_PIECE_COUNTS[min(np.searchsorted(_PIECE_COUNTS, needed), len(_PIECE_COUNTS) - 1)])
+
+
+def remembers(model: Any, steps: Steps) -> bool:
+    """Whether a transition reads earlier steps, as it does to see through noise or to bridge a missing value."""
+    return bool(model.has_memory or steps.known is not None)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtr, chdtrc, logsumexp, xlogy
 
+from .. import transitions
 from ..curves.tables import check_level
 from ..data.steps import target_rows
 from ..errors import InputError
@@ -33,7 +34,7 @@ def backtest(model: Any, data: Any, level: float = 0.95) -> pd.DataFrame:
     targets = np.arange(len(data))[target_rows(data, model.order)]
     later = data.t[targets] > fitted_end(model)
     # A model with memory reads the steps before, so those are dropped only afterwards.
-    scored = later | tracking.remembers(model, steps := model.steps(data))
+    scored = later | transitions.remembers(model, steps := model.steps(data))
     steps, ends = steps.take(scored), data.t[targets[scored]]
     origins = steps.t if model.order else np.nextafter(steps.t, -np.inf)
     points, weights = tracking.nodes(tracker.tracks)

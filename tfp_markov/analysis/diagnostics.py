@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import stats
 from scipy.special import chdtrc, ndtri
 
+from .. import transitions
 from ..curves import Learned, Varying
 from ..curves.tables import check_level, draw_shifts
 from ..data import Trajectory
@@ -96,7 +97,7 @@ def diagnose(model: Any, data: Any = None, level: float = 0.95) -> Diagnosis:
 
 def _tested_rows(model: Any, steps: Steps, used: Array) -> Array:
     length = max(_MOST_TESTED // _RUNS // len(model.columns), 4 * _LAGS_SHOWN)
-    if used.sum() <= _RUNS * length or tracking.remembers(model, steps):
+    if used.sum() <= _RUNS * length or transitions.remembers(model, steps):
         return np.arange(steps.size)
     starts = np.linspace(0, used.sum() - length, _RUNS).astype(int)
     return np.flatnonzero(used)[(starts[:, None] + np.arange(length)).ravel()]

@@ -106,7 +106,7 @@ class _Future:
         whole = model.steps(Trajectory(past.index.append(self.index), values, ids, inputs, axis.unit, axis.clock))
         whole = whole._replace(observed=None)
         self.steps = whole.take(slice(-count, None))
-        self.first = whole.take(slice(None if tracking.remembers(model, whole) else -count, whole.size - count + 1))
+        self.first = whole.take(slice(None if transitions.remembers(model, whole) else -count, whole.size - count + 1))
 
     def table(self, level: float, quantiles: list[float], paths: int, random: np.random.Generator) -> pd.DataFrame:
         wanted = np.array([(1 - level) / 2, (1 + level) / 2, 0.5, 1 - level, *quantiles])

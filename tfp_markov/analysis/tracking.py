@@ -194,21 +194,18 @@ class Mixture:
 
 
 def coarse_pieces(model: Any, steps: Steps, total: int | None = None) -> int:
-    """Pieces of a step that integrate learned curves to about 0.3%, which is well within their own error."""
+    """Pieces of a step that integrate learned curves to about 0.3%; to a few percent where a curve changes so fast
+    that `Varying.pieces` stops at its cap.
+    """
     curves = model.parameter_curves.values() if model.order else []
     counts = [transitions.count_pieces([c], steps, total) // (16 if isinstance(c, Varying) else 1) for c in curves]
     return max([1, *counts])
 
 
-def remembers(model: Any, steps: Steps) -> bool:
-    """Whether a transition reads earlier steps, as it does to see through noise or to bridge a missing value."""
-    return bool(model.has_memory or steps.known is not None)
-
-
 def batches(model: Any, steps: Steps, alternatives: int, may_forget: bool = False) -> Iterator[slice]:
     """Ranges of steps whose mixtures take little memory."""
     length = max(_ROWS // alternatives // len(model.columns) ** 2, _WARM_UP)
-    length = steps.size if remembers(model, steps) and not may_forget else length
+    length = steps.size if transitions.remembers(model, steps) and not may_forget else length
     ranges = [slice(start, start + length) for start in range(0, steps.size, length)]
     yield from tqdm(ranges, f"Evaluating {type(model).__name__}", disable=None, delay=1, leave=False)
 
@@ -283,7 +280,7 @@ class Tracker:
         values = np.array([0.0, track.size]) if track.linear else track.unit * GRID
         pieces = coarse_pieces(self.model, self.steps, _ROWS)
         for kept in batches(self.model, self.steps, len(values), may_forget=True):
-            early = min(kept.start, _WARM_UP) * remembers(self.model, self.steps)
+            early = min(kept.start, _WARM_UP) * transitions.remembers(self.model, self.steps)
             rows = slice(kept.start - early, kept.stop)
             steps, moved = self.steps.take(rows), drifts[:, None, rows].repeat(len(values), 1)
             moved[number] = values[:, None]

@@ -1,6 +1,6 @@
 """Curves that the user gives: a fixed value, or a known function of time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -110,3 +110,14 @@ class Known(Curve):
 
     def get_config(self) -> dict[str, Any]:
         return {"function": self.function}
+
+
+def given_dimension(curves: Iterable[Curve], t: Array | None) -> int:
+    """The number of columns that fixed vectors imply, and known functions at times `t`."""
+    sizes = [1]
+    for curve in curves:
+        if isinstance(curve, Fixed):
+            sizes.append(curve.constraint.dimension(curve.fixed))
+        elif isinstance(curve, Known) and t is not None and len(t):
+            sizes.append(curve.implied_dimension(t))
+    return max(sizes)

@@ -1,6 +1,6 @@
 """Curves that are learned from data."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import keras
@@ -116,3 +116,7 @@ class Varying(Learned):
     def get_config(self) -> dict[str, Any]:
         settings = {"period": list(self.periods), "inputs": list(self.inputs), "network": self.network}
         return super().get_config() | settings
+
+
+def used_covariates(curves: Iterable[Curve]) -> set[str]:
+    return {name for curve in curves for name in getattr(curve, "inputs", ())}

@@ -1,6 +1,6 @@
 """A trajectory cut into the transitions that a model scores."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -35,6 +35,15 @@ class Steps(NamedTuple):
     @property
     def size(self) -> int:
         return len(self.t)
+
+    @classmethod
+    def joined(cls, parts: Iterable["Steps"]) -> "Steps":
+        return cls._make(None if field[0] is None else np.concatenate(field) for field in zip(*parts))
+
+    @property
+    def spread(self) -> float:
+        """The size of the residuals before any fit: the variance of the values, or of their changes per unit time."""
+        return np.var(self.y) if self.x is None else np.mean((self.y - self.x) ** 2 / self.dt)
 
     def map(self, function: Callable[[Any], Any]) -> "Steps":
         return Steps._make(None if field is None else function(field) for field in self)

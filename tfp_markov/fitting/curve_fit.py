@@ -7,7 +7,7 @@ import numpy as np
 
 from ..parameters import Array
 from .hypothesis import Hypothesis, Link, Local
-from .problem import Side, Solution
+from .problem import Solution
 from .warp import learn_warp
 
 # A hypothesis this far behind the best in log evidence is dropped.
@@ -52,17 +52,16 @@ class CurveFit:
 
     def search(self, local: Local, effort: str) -> None:
         """Effort is "pilot", "grow", "explore" (other links and warps), "revise" or "settle"."""
-        side = local.essential
         if effort == "explore":
-            self._explore(local, side)
+            self._explore(local)
             # A unit that only just failed, or only just passed, counts in the average as far as its evidence goes.
             best = max(self.hypotheses, key=lambda hypothesis: hypothesis.merit)
             if best.runner_up is not None:
                 self.hypotheses.append(replace(best, units=best.runner_up, runner_up=None))
-                self.hypotheses[-1].search(local, side, "settle")
+                self.hypotheses[-1].search(local, "settle")
         else:
             for hypothesis in self.hypotheses:
-                hypothesis.search(local, side, effort)
+                hypothesis.search(local, effort)
         for hypothesis in self.hypotheses:
             hypothesis.merit = float(np.nan_to_num(hypothesis.merit, nan=-1e300))
         self.hypotheses.sort(key=lambda hypothesis: -hypothesis.merit)
@@ -97,25 +96,26 @@ class CurveFit:
             sum(c.share * c.solution.weights[c.solution.own :] for c in self.candidates)
         )
 
-    def _explore(self, local: Local, side: Side) -> None:
+    def _explore(self, local: Local) -> None:
         plain = self.best
-        problem = plain.search(local, side, "settle")
+        plain.search(local, "settle")
         shaped = (plain.units or plain.state.best.weights > 1.5) and plain.state.best.weights < 150
         if self.positive and shaped and 0.25 < np.ptp(local.values) < 4:
             link = Link(floor := float(local.values.min() - np.log(2.5)))
             scale = np.exp(np.interp([unit.position for unit in plain.units], local.grid.u, local.values) - floor)
             additive = Hypothesis(link, None, tuple(replace(u, size=u.size * s) for u, s in zip(plain.units, scale)))
-            additive_problem = additive.search(local, side, "grow")
+            additive.search(local, "grow")
             if link.serves(additive.state.solution.curve):
                 self.hypotheses.append(additive)
                 if additive.merit > plain.merit:
-                    plain, problem = additive, additive_problem
+                    plain = additive
         # Units may stand in for what a warp would explain better, so the warp is learned without those that can.
+        problem = plain.state.problem
         sharp = tuple(unit for unit in plain.units if unit.jump)
         state = plain.state if sharp == plain.units else problem.assess(sharp)
         if state.merit > plain.state.merit - 15 - 3 * len(plain.units) and (warp := learn_warp(problem, state)):
             warped = Hypothesis(plain.link, warp, sharp)
-            warped.search(local, side, "settle")
+            warped.search(local, "settle")
             if warped.merit > plain.merit - _BEHIND and plain.units:
-                warped.search(local, side, "grow")
+                warped.search(local, "grow")
             self.hypotheses.append(warped)

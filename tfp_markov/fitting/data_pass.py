@@ -41,12 +41,17 @@ class DataPass:
         states = source.sample(256).y
         # Counts and categories repeat by nature.
         self.continuous = bool(self.plan.traits.has_scale or (states % 1 > 0).any())
-        # The first time, last time and number of steps of each stale stretch, by chunk.
-        self.stale: dict[int, list[tuple[float, float, int]]] = {}
+        # By chunk, since a chunk that is loaded again finds its stretches again.
+        self._stale: dict[int, list[tuple[float, float, int]]] = {}
         self.kernels: dict[kernel.Plan, Callable[..., Any]] = {}
         self._excluded: dict[int, Array] = {}
         self._chunks: dict[int, Chunk] = {}
         self.grid = self.regrid(np.zeros(0))
+
+    @property
+    def stale(self) -> list[tuple[float, float, int]]:
+        """The first time, last time and number of steps of each stale stretch."""
+        return sorted(run for runs in self._stale.values() for run in runs)
 
     def on_sample(self, count: int) -> "DataPass":
         """The same pass over a share of the steps."""
@@ -57,7 +62,7 @@ class DataPass:
         else:
             stride = self.source.size // count
             parts = [chunk.steps.take(slice(None, None, stride)).map(np.array) for chunk in self.chunks()]
-            steps = Steps._make(None if field[0] is None else np.concatenate(field) for field in zip(*parts))
+            steps = Steps.joined(parts)
         sampled = DataPass(self.model, Source(steps, self.source.whole), self.plan)
         sampled.kernels = self.kernels
         return sampled
@@ -176,7 +181,7 @@ class DataPass:
             return steps
         runs = stale_runs(repeated) if steps.x is not None and not self.source.whole else []
         ends = [(steps.t[start], steps.take(slice(end - 1, end)).time(1.0)[0], end - start) for start, end in runs]
-        self.stale[number] = [(float(start), float(end), count) for start, end, count in ends]
+        self._stale[number] = [(float(start), float(end), count) for start, end, count in ends]
         # Constants keep their exact maximum likelihood wherever that exists.
         varies = any(isinstance(curve, Varying) for curve in self.learned.values())
         if varies or not self.plan.traits.normal and repeated.mean() > 0.5:
@@ -185,7 +190,7 @@ class DataPass:
         for start, end in runs:
             kept[start:end] = False
         if kept.sum() < 3 and self.source.size == steps.size:
-            self.stale[number] = []
+            self._stale[number] = []
             return steps
         return steps.take(kept) if runs else steps
 

@@ -94,7 +94,7 @@ class Descent:
         for _ in range(4):
             if (moved := self._try_step(effort)) is not None:
                 return moved
-            if not self.data.slots or self.varying.all() and not len(self.point.weights):
+            if self.varying.all() and not len(self.point.weights):
                 break
             effort = "pilot" if effort == "pilot" else "hold"
         return 0.0
@@ -255,9 +255,7 @@ class Descent:
         ]
         if self.sums.pairs is not None and (rates or self.is_scale.sum() > len(set(components[self.is_scale]))):
             for slot in [*rates, *np.flatnonzero(self.is_scale)]:
-                step = np.zeros(len(slots) + len(self.point.weights))
-                step[slot] = 0.01
-                moved = np.diag(self.data.run(self.point.moved(step)).total) / np.diag(self.sums.total)
+                moved = np.diag(self.data.run(self.point.raised(slot, 0.01)).total) / np.diag(self.sums.total)
                 result[slot] = (
                     np.nan_to_num(np.log(moved) / 0.01, posinf=0, neginf=0) * self.data.plan.traits.has_information
                 )

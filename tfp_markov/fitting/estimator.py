@@ -68,7 +68,7 @@ class Estimator:
         with _small_algebra():
             report = publish(self.descent, self.seasons)
         report.outliers = sorted(self.outliers)
-        report.stale = sorted(run for runs in self.data.stale.values() for run in runs)
+        report.stale = self.data.stale
         return report
 
     def _stages(self) -> Iterator[bool]:
@@ -106,7 +106,7 @@ class Estimator:
         data, sample, exactly = self.data, self.sample, not self.varies
         few = data.on_sample(4096)
         if data.plan.traits.crosses_zero:
-            self.spread = np.var(sample.y) if sample.x is None else np.mean((sample.y - sample.x) ** 2 / sample.dt)
+            self.spread = sample.spread
         few.floor = self.spread
         # Beside curves that are still constant, tails look heavy and reversion slow, so those wait at their guesses.
         waiting = {} if exactly else self.model.guess_beside_curves(sample)

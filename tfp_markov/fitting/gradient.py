@@ -36,8 +36,7 @@ class Run(keras.callbacks.Callback):
         self.set_model(model)
         self.trainable = Trainable(model, source, resume)
         self.laplace = Laplace(self.trainable)
-        chunks = [chunk.steps for chunk in self.trainable.data.chunks()]
-        self.steps = Steps._make(None if field[0] is None else np.concatenate(field) for field in zip(*chunks))
+        self.steps = Steps.joined(chunk.steps for chunk in self.trainable.data.chunks())
         self.tensors = self.validation_tensors = self.steps.map(tf.constant)
         self.validation: tf.data.Dataset | None = None
         self.active, self.epochs = False, 0
@@ -49,10 +48,8 @@ class Run(keras.callbacks.Callback):
         """A scale that can cross zero gives the loss poles, which gradients cannot pass. As in the default estimator,
         a floor is then added to the variance and to the squared residual, and lowered in stages.
         """
-        steps = self.steps
         if self.trainable.data.plan.traits.crosses_zero and self.model.recipe.compiled.get("loss") is None:
-            spread = np.var(steps.y) if steps.x is None else np.mean((steps.y - steps.x) ** 2 / steps.dt)
-            self.floors = spread * np.geomspace(_LAST_FLOOR, 1, epochs + 1)[::-1]
+            self.floors = self.steps.spread * np.geomspace(_LAST_FLOOR, 1, epochs + 1)[::-1]
             self.floor = tf.Variable(self.floors[0], trainable=False)
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
@@ -76,7 +73,7 @@ class Run(keras.callbacks.Callback):
             return
         self.published = step
         effective, cost = self.laplace.publish()
-        stale = sorted(run for runs in self.trainable.data.stale.values() for run in runs)
+        stale = self.trainable.data.stale
         log_likelihood = float(self.model.log_probs(self.steps).sum())
         self.model.report = FitReport(self.steps.size, log_likelihood, effective, cost, stale=stale)
 

@@ -44,6 +44,11 @@ class Grid:
     def widths(self) -> Array:
         return np.maximum(np.diff(self.bounds), 1e-300)
 
+    @cached_property
+    def ranks(self) -> Array:
+        """The share of the steps that lie before each node."""
+        return (np.cumsum(self.counts) - self.counts / 2) / self.counts.sum()
+
     def cell(self, u: float) -> int:
         return int(np.searchsorted(self.bounds[1:-1], u))
 

@@ -149,7 +149,7 @@ class Growth:
         self._toggle_trend()
         path, losses = self.state, 0
         while len(path.units) < min(MOST_UNITS, len(path.problem.grid) // 8):
-            if not (proposals := scan.propose(path.units, path.solution, least_gain=0.0)):
+            if not (proposals := scan.propose(path.units, path.solution)):
                 break
             trial = max((path.problem.assess((*path.units, unit)) for unit in proposals), key=merit)
             if merit(trial) < merit(self.state) - 6 - 2 * losses:

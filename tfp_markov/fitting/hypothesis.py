@@ -135,20 +135,19 @@ class Hypothesis:
             problem.exact = ExactScale(local, self.link)
         return problem
 
-    def search(self, local: Local, side: Side, effort: str) -> Problem:
+    def search(self, local: Local, effort: str) -> None:
         """Reassesses the units; with effort "revise" also moves and prunes them, and with "grow" adds more."""
-        problem = self.problem(local, side)
+        problem = self.problem(local, local.essential)
         if effort == "pilot":
             self.state = problem.assess(self.units, rough_only=True).settled()
-            return problem
+            return
         growth = Growth(problem, self.units)
         if effort in ("revise", "grow"):
             growth.revise()
         if effort == "grow":
             growth.grow()
             self.runner_up = growth.runner_up()
-        self.state, self.units, problem = growth.state, growth.state.units, growth.state.problem
+        self.state, self.units = growth.state, growth.state.units
         # The level's prior is flat on the unconstrained scale, whatever the link.
         jacobian = np.log(problem.information.sum() / local.information.sum()) / 2
         self.merit = merit(self.state) + jacobian - (self.warp.cost if self.warp else 0.0)
-        return problem

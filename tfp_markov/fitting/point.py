@@ -64,6 +64,12 @@ class Point:
         slots = len(self.values)
         return replace(self, values=self.values + step[:slots, None], weights=self.weights + step[slots:])
 
+    def raised(self, slot: int, amount: float) -> "Point":
+        """With the level of one slot raised."""
+        values = self.values.copy()
+        values[slot] += amount
+        return replace(self, values=values)
+
     def with_term(self, number: int, attached: Attached | None, weights: Array | None = None) -> "Point":
         """With term `number` replaced, removed (None) or, one past the last, added."""
         terms, parts = list(self.terms), [self.weights[columns] for columns in self.columns]

@@ -256,8 +256,8 @@ class Solution:
         # How the curve moves with each unknown, once the smooth part has adapted.
         self.directions = -smoothed[:, :-1]
         self.directions[:, : self.own] += shapes
-        self.smooth = smoothed[:, -1] - smoothed[:, :-1] @ self.weights
-        self.curve = problem.centre + self.smooth + shapes @ self.weights[: self.own]
+        smooth = smoothed[:, -1] - smoothed[:, :-1] @ self.weights
+        self.curve = problem.centre + smooth + shapes @ self.weights[: self.own]
         self._unexplained = weighted[:, :-1] - problem.information[:, None] * smoothed[:, :-1]
 
     @cached_property

@@ -32,6 +32,7 @@ def publish(descent: Descent, seasons: Seasons | None) -> FitReport:
     shared = int((~descent.varying).sum())
     weights = {fit.slot: fit.weights for fit in descent.fits if fit.candidates}
     estimates: dict[int, Estimate] = {}
+    resolution = float(np.median(data.source.sample(256).dt))
     complexity = len(slots) * np.log(steps) / 2
 
     # Constants and lines get their error from the joint information, with each curve's level left free.
@@ -65,7 +66,7 @@ def publish(descent: Descent, seasons: Seasons | None) -> FitReport:
         if seasons and seasons.gains[slot] > 0:
             estimate.p_constant = min(estimate.p_constant, float(10 * np.exp(-seasons.gains[slot])))
         complexity += max(-merit - np.log(plain.information.sum()) / 2, 0.0) * plain.dispersion
-        estimate.resolution = float(np.median(data.source.sample(256).dt))
+        estimate.resolution = resolution
         estimates[slot] = estimate
 
     for number in range(len(slots)):

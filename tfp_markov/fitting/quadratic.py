@@ -116,7 +116,7 @@ class Quadratic:
 
         They stand in for the other curves' uncertainty when the band of `slot`, or of the constants, is worked out.
         """
-        sums, share = self.sums, (np.cumsum(self.grid.counts) - self.grid.counts / 2) / self.grid.counts.sum()
+        sums, share = self.sums, self.grid.ranks
         overlap = np.max(
             [self.overlap(p) for p in (np.flatnonzero(~self.varying).tolist() if slot is None else [slot])], axis=0
         )

@@ -10,7 +10,7 @@ import numpy as np
 from ..parameters import Array
 from .grid import BASE_CELLS, Grid
 from .problem import Problem, Solution, inverse_root, prior_gain
-from .units import Unit, shapes
+from .units import SHARP, Unit, shapes
 
 # How many smooth functions of time each background has, beside the level.
 _BACKGROUNDS = np.array([0, 1, 4, 10, 26])
@@ -48,22 +48,21 @@ class Scan:
         grid = problem.grid
         cells = next(size for size in (BASE_CELLS, 256, 128, 64, 32, 16, 8, 4) if size <= max(len(grid), 4))
         self.kinds, self.positions, self.widths, self.matrix, squares, self.backgrounds = _dictionary(cells)
-        share = (np.cumsum(grid.counts) - grid.counts / 2) / grid.counts.sum()
-        self.groups = np.minimum((share * cells).astype(int), cells - 1)
+        self.groups = np.minimum((grid.ranks * cells).astype(int), cells - 1)
         self.cells = cells
         self.bounds = grid.bounds[np.searchsorted(self.groups, np.arange(cells + 1))]
         self.scale = problem.information.sum()
         self.information = np.maximum(self._sum(problem.information) / self.scale, 1e-12)
         self.plain = squares @ self.information.astype(np.float32)
         # Narrow units have more places to be, so chance alone lifts them higher.
-        sharp = np.array([kind in ("step", "decay", "rise") for kind in self.kinds])
+        sharp = np.array([kind in SHARP for kind in self.kinds])
         self.costs = np.where(np.abs(self.widths) == 1, 3.0 + 3 * sharp, 3.0 + sharp - np.log(np.abs(self.widths)))
 
     def _sum(self, values: Array) -> Array:
         return np.bincount(self.groups, values, self.cells)
 
-    def propose(self, units: tuple[Unit, ...], solution: Solution, least_gain: float) -> list[Unit]:
-        """The best candidate under each background, and for the residual of `solution`, if it gains enough."""
+    def propose(self, units: tuple[Unit, ...], solution: Solution) -> list[Unit]:
+        """The best candidate under each background, and for the residual of `solution`, if it is worth its cost."""
         problem, root = solution.problem, np.sqrt(self.information)
         fixed = [self._sum(problem.information * problem.column(unit)) / self.scale / root for unit in units]
         basis = np.column_stack([root, *fixed, self.backgrounds * root[:, None]])
@@ -83,7 +82,7 @@ class Scan:
         scores = products[: len(residuals)].astype(float)
         squared_z, proposals = scores**2 / left, {}
         for background, best in enumerate((0.48 * squared_z - self.costs).argmax(axis=1)):
-            if prior_gain(squared_z[background, best]) - self.costs[best] > least_gain:
+            if prior_gain(squared_z[background, best]) - self.costs[best] > 0:
                 weight = abs(scores[background, best]) / left[background, best] * problem.dispersion / norm
                 proposals[best] = self._unit(best, float(weight))
         return list(proposals.values())

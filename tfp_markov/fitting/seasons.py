@@ -14,7 +14,7 @@ from .cycles import Periodogram
 from .descent import Descent
 from .grid import BASE_CELLS
 from .point import Attached, Point
-from .problem import Solution, prior_gain
+from .problem import prior_gain
 
 MOST_CYCLES = 5
 # In turns over the data: the slowest cycle that counts as one, and the slowest that is sought before units grow.
@@ -213,10 +213,9 @@ class Seasons:
         local, hypothesis = quadratic.local(fit.slot, side), fit.best
         rough_only = effort == "pilot" and self.descent.data.grid.length / term.period > 40  # type: ignore[attr-defined]
         without = hypothesis.problem(local, side.select(~mine)).assess(hypothesis.units, rough_only)
-        problem = hypothesis.problem(local, side)
-        state = problem.assess(hypothesis.units, rough_only)
+        state = hypothesis.problem(local, side).assess(hypothesis.units, rough_only)
         # The evidence under the present wide prior is converted to one under priors as wide as the weights.
-        solution = Solution(problem, hypothesis.units, state.best)
+        solution = state.solution
         rows = solution.own + np.flatnonzero(mine)
         errors = np.square(solution.root[rows]).sum(axis=1)
         squared_z = solution.weights[rows] ** 2 / errors / local.dispersion

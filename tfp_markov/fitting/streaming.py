@@ -27,7 +27,7 @@ class StreamSource(Source):
         for steps in self:
             parts.append(steps.take(wanted[(wanted >= start) & (wanted < start + steps.size)] - start))
             start += steps.size
-        self._sample = Source(Steps._make(None if field[0] is None else np.concatenate(field) for field in zip(*parts)))
+        self._sample = Source(Steps.joined(parts))
 
     def __iter__(self) -> Iterator[Steps]:
         for steps in read_steps(self.model, self.survey.stream, self.survey.checksums):

@@ -12,6 +12,7 @@ from .. import plotting, saving, simulation, transitions
 from ..analysis import backtesting, diagnostics, effects, forecasting, summary
 from ..curves import as_curve, tables
 from ..curves.base import Refreshed, register
+from ..curves.learned import used_covariates
 from ..data import TimeAxis, Trajectory
 from ..data.datasets import as_data, as_data_or_stream
 from ..data.steps import Steps, make_steps, target_rows
@@ -180,7 +181,7 @@ class MarkovModel(keras.Model):
         steps = make_steps(data, self.order)
         if data is self.data:
             return steps
-        used = {name for curve in self.parameter_curves.values() for name in getattr(curve, "inputs", ())}
+        used = used_covariates(self.parameter_curves.values())
         if missing := sorted(used - set(data.covariate_names)):
             raise InputError(f"The model uses the covariate {', '.join(missing)}, which these data lack.")
         if used:
@@ -216,7 +217,7 @@ class MarkovModel(keras.Model):
     def over_chunks(self, steps: Steps, function: Any) -> Array:
         """`function(distribution, steps)` for all steps, in chunks that keep the memory small."""
         pieces = transitions.count_pieces(self.parameter_curves.values(), steps) if self.order else 1
-        whole = self.has_memory or steps.known is not None
+        whole = transitions.remembers(self, steps)
         chunks = steps.chunks(steps.size if whole else max(8 * CHUNK // pieces // len(self.columns) ** 2, 16))
         return np.concatenate([function(self.distribution(chunk, pieces=pieces), chunk) for chunk in chunks])
 

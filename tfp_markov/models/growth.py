@@ -7,7 +7,7 @@ import tensorflow as tf
 
 from ..curves import Constant
 from ..data.steps import Steps
-from ..distributions import tfb, tfd
+from ..distributions.noise import exponential
 from ..parameters import Positive, Real, Tensor, Values
 from .confined import Confined
 from .pull import Pulled, gaussian_moments, guess_pull
@@ -30,9 +30,7 @@ class ExponentialOrnsteinUhlenbeck(Pulled, Confined):
 
     def exact(self, step: Steps, p: Values) -> Any:
         mean, variance = gaussian_moments(tf.math.log(step.x), *p.pieces())
-        if self.noise == "normal":
-            return tfd.LogNormal(mean, tf.sqrt(variance))
-        return tfd.TransformedDistribution(self.noisy(mean, tf.sqrt(variance), p), tfb.Exp())
+        return exponential(self.noisy(mean, tf.sqrt(variance), p))
 
     def guess(self, steps: Steps) -> dict[str, Any]:
         return _guess_in_logs(steps)

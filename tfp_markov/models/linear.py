@@ -14,8 +14,8 @@ from ..distributions.kalman import LinearStep
 from ..distributions.multivariate import root
 from ..distributions.noise import exponential
 from ..errors import InputError
-from ..parameters import Array, Constraint, Correlation, Positive, Tensor, Values
-from .sde import SDE, Normals
+from ..parameters import Array, Constraint, Correlation, Normals, Positive, Tensor, Values
+from .sde import SDE
 
 
 class LinearSDE(SDE):

@@ -8,7 +8,8 @@ import tensorflow as tf
 from scipy import stats
 
 from .. import transitions
-from ..curves import Fixed, Known, tables
+from ..curves import tables
+from ..curves.given import given_dimension
 from ..data import Trajectory
 from ..data.datasets import as_data
 from ..data.steps import Steps
@@ -101,11 +102,5 @@ class Regression(NoisyModel):
 
     def _bind_to_given(self, t: Array | None) -> None:
         """Takes the number of columns from fixed vectors, and from known functions at times `t`."""
-        sizes = [len(self.columns)]
-        for curve in self.parameter_curves.values():
-            if isinstance(curve, Fixed):
-                sizes.append(curve.constraint.dimension(curve.fixed))
-            elif isinstance(curve, Known) and t is not None and len(t):
-                sizes.append(curve.implied_dimension(t))
-        if max(sizes) > max(len(self.columns), 1):
-            self.bind([str(column) for column in range(max(sizes))])
+        if (size := given_dimension(self.parameter_curves.values(), t)) > max(len(self.columns), 1):
+            self.bind([str(column) for column in range(size)])

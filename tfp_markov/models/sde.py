@@ -1,6 +1,6 @@
 """Stochastic differential equations: a drift and a diffusion, and a density for a step."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,12 +15,9 @@ from ..distributions.noise import multivariate, univariate
 from ..errors import InputError
 from ..limits import require_memory
 from ..mistakes import SHAPES
-from ..parameters import Constraint, DegreesOfFreedom, Tensor, Values
+from ..parameters import Constraint, DegreesOfFreedom, Normals, Tensor, Values
 from .base import MarkovModel
 from .schemes import HIGHER_ORDER
-
-# Gives (steps, width) standard Normal numbers for a width.
-Normals = Callable[[int], Tensor]
 
 
 def choose(option: str, value: str, choices: Any) -> str:
@@ -131,7 +128,7 @@ class SDE(NoisyModel):
 
     def steps(self, data: Any) -> Steps:
         steps = super().steps(data)
-        if self.has_memory or steps.known is not None:
+        if transitions.remembers(self, steps):
             numbers = 60 * steps.size * (self.depth * len(self.columns)) ** 2
             require_memory(numbers, f"Filtering {steps.size:,} steps at once", "Use fewer rows or columns.")
         return steps

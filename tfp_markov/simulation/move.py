@@ -1,6 +1,5 @@
 """One random step from a batch of states."""
 
-from collections.abc import Callable
 from typing import Any
 
 import tensorflow as tf
@@ -10,10 +9,7 @@ from ..data.steps import Steps
 from ..distributions import tfd
 from ..distributions.multivariate import LogVector, StudentVector
 from ..mistakes import explained
-from ..parameters import Array, Count, Source, Tensor
-
-# Gives (rows, width) standard Normal numbers for a width.
-Normals = Callable[[int], Tensor]
+from ..parameters import Array, Count, Normals, Source, Tensor
 
 
 def is_hidden(model: Any) -> bool:

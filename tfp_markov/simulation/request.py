@@ -6,7 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..curves import Fixed, Known, Learned, tables
+from ..curves import Learned, tables
+from ..curves.given import given_dimension
+from ..curves.learned import used_covariates
 from ..curves.tables import time_axis
 from ..data import TimeAxis, Trajectory
 from ..data.columns import as_columns
@@ -146,13 +148,7 @@ def _dimension(model: Any, x0: Array | None, paths: int, times: Array) -> int:
                 f"Give it the shape ({paths}, 1) or (1, {paths})."
             )
         return x0.shape[-1]
-    sizes = [1]
-    for curve in model.parameter_curves.values():
-        if isinstance(curve, Fixed):
-            sizes.append(curve.constraint.dimension(curve.fixed))
-        elif isinstance(curve, Known):
-            sizes.append(curve.implied_dimension(times))
-    return max(sizes)
+    return given_dimension(model.parameter_curves.values(), times)
 
 
 class _Starts(Trajectory):
@@ -187,7 +183,7 @@ def covariates_of(model: Any, given: Any, count: int) -> Array:
     """The user's covariates in the model's order. Unnamed ones are taken to be in it."""
     values, names = as_columns(given, "covariates", count, lambda row: f"in row {row}")
     wanted = list(model.covariate_names)
-    used = {name for curve in model.parameter_curves.values() for name in getattr(curve, "inputs", ())}
+    used = used_covariates(model.parameter_curves.values())
     if not hasattr(given, "keys") and len(names) == len(wanted):
         names = wanted
     if not wanted or not used <= set(names):
