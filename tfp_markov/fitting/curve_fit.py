@@ -63,7 +63,7 @@ class CurveFit:
             for hypothesis in self.hypotheses:
                 hypothesis.search(local, effort)
         for hypothesis in self.hypotheses:
-            hypothesis.merit = float(np.nan_to_num(hypothesis.merit, nan=-1e300))
+            hypothesis.merit = float(np.fmax(hypothesis.merit, -1e300))
         self.hypotheses.sort(key=lambda hypothesis: -hypothesis.merit)
         self.hypotheses = [h for h in self.hypotheses if h.merit >= self.best.merit - _BEHIND]
 
@@ -104,7 +104,8 @@ class CurveFit:
             link = Link(floor := float(local.values.min() - np.log(2.5)))
             scale = np.exp(np.interp([unit.position for unit in plain.units], local.grid.u, local.values) - floor)
             additive = Hypothesis(link, None, tuple(replace(u, size=u.size * s) for u, s in zip(plain.units, scale)))
-            additive.search(local, "grow")
+            # Where the logarithm shows no unit, the parameter itself hardly ever does.
+            additive.search(local, "grow" if plain.has_grown or plain.runner_up else "revise")
             if link.serves(additive.state.solution.curve):
                 self.hypotheses.append(additive)
                 if additive.merit > plain.merit:

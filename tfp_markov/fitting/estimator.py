@@ -170,7 +170,7 @@ class Estimator:
         descent.step("grow")
         refinement.for_roughness(descent, self.times)
         yield True
-        grown = any(unit.kind != "trend" for fit in descent.fits for unit in fit.best.units)
+        grown = any(fit.best.has_grown for fit in descent.fits)
         for _ in range(4):
             if not refinement.for_units(descent):
                 break

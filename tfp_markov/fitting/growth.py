@@ -1,5 +1,6 @@
 """Chooses the grown units of a curve by evidence: adds, moves, exchanges and prunes them."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
@@ -112,7 +113,7 @@ def alternatives(unit: Unit, rest: Solution) -> list[Neighbourhood]:
 def merit(state: Assessment) -> float:
     """Evidence less costs. A curve that has shown one unit of a kind is likelier to hold another."""
     kinds = [unit.kind for unit in state.units]
-    return state.merit + sum(min(1.5 * np.log1p(kinds[:i].count(kind)), 2.5) for i, kind in enumerate(kinds))
+    return state.merit + sum(min(1.5 * math.log1p(kinds[:i].count(kind)), 2.5) for i, kind in enumerate(kinds))
 
 
 class Growth:
@@ -145,8 +146,8 @@ class Growth:
 
     def grow(self) -> None:
         """Adds units while they pay. Units that pay only together are found by going on for a while at a loss."""
+        self.revise()
         scan, start = Scan(self.state.problem), self.state
-        self._toggle_trend()
         path, losses = self.state, 0
         while len(path.units) < min(MOST_UNITS, len(path.problem.grid) // 8):
             if not (proposals := scan.propose(path.units, path.solution)):
@@ -175,8 +176,7 @@ class Growth:
             self._prune(unit)
         self._try_steps()
         self._try_plateaus()
-        if self.state.units:
-            self._toggle_trend()
+        self._toggle_trend()
 
     def _revise_neighbours(self) -> None:
         """Earlier units made do without the newest, so those that overlap it most are looked at again."""

@@ -116,6 +116,11 @@ class Hypothesis:
     state: Assessment = None  # type: ignore[assignment]
     smoother: tuple[Grid, Smoother] | None = None
 
+    @property
+    def has_grown(self) -> bool:
+        """Whether it holds a unit other than a trend."""
+        return any(unit.kind != "trend" for unit in self.units)
+
     def problem(self, local: Local, side: Side) -> Problem:
         latent = self.link.latent(local.values)
         slope = self.link.slope(latent)
@@ -142,9 +147,9 @@ class Hypothesis:
             self.state = problem.assess(self.units, rough_only=True).settled()
             return
         growth = Growth(problem, self.units)
-        if effort in ("revise", "grow"):
+        if effort == "revise":
             growth.revise()
-        if effort == "grow":
+        elif effort == "grow":
             growth.grow()
             self.runner_up = growth.runner_up()
         self.state, self.units = growth.state, growth.state.units

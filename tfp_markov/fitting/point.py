@@ -126,6 +126,8 @@ class Sums:
     @cached_property
     def joint_information(self) -> Array:
         """Of the level of each slot, followed by each weight."""
+        if not len(self.feature_score):
+            return self.total
         cross = self.feature_cross.sum(axis=1)
         return np.block([[self.total, cross], [cross.T, self.feature_gram]])
 

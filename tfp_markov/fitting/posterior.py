@@ -211,5 +211,4 @@ def p_constant(local: Local, best: Hypothesis, flat_merit: float) -> float:
     sizes = 2 ** np.arange(int(np.log2(count)) + 1)
     p_values = np.clip(chdtrc(sizes, statistics[sizes - 1]), 1e-300, 1 - 1e-3)
     smooth = np.arctan2(1, np.mean(1 / np.tan(np.pi * p_values))) / np.pi
-    grown = any(unit.kind != "trend" for unit in best.units)
-    return float(min(smooth / 0.9, np.exp(min(flat_merit - best.merit, 0)) * 10 if grown else 1.0, 1.0))
+    return float(min(smooth / 0.9, np.exp(min(flat_merit - best.merit, 0)) * 10 if best.has_grown else 1.0, 1.0))

@@ -61,7 +61,7 @@ def _divide(descent: Descent, times: Array, factor: int) -> None:
     grid = descent.data.grid
     cuts = even_cuts(times, min(factor * len(grid), _MOST_CELLS))
     # Cuts that were made for a jump or a narrow unit must stay.
-    if any(unit.kind != "trend" for fit in descent.fits for unit in fit.best.units):
+    if any(fit.best.has_grown for fit in descent.fits):
         narrow = grid.counts < np.median(grid.counts) / 2
         cuts = np.concatenate([cuts, grid.edges[1:-1][narrow[1:] | narrow[:-1]]])
     descent.regrid(cuts)

@@ -6,11 +6,11 @@ A family holds a ladder of settings for one information vector W. For each setti
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.linalg.lapack import dpttrf, dpttrs
+from scipy.linalg.lapack import dpttrf, dpttrs, dsyevd
 
 from ..parameters import Array
 
@@ -112,30 +112,46 @@ def spectrum(frequencies: Array, length: float, matern: bool) -> Array:
     return 2 * density / density.sum()
 
 
+@cache
+def _kernels(tier: Tier) -> tuple[list[float], Array, Array]:
+    """Each kernel's length, the log prior probability of a setting, and the prior standard deviation of each cosine."""
+    frequencies = np.pi * np.arange(1, tier.size + 1) / (1 + 2 * tier.margin)
+    kernels = [(length, False) for length in tier.squared_exponential] + [(length, True) for length in tier.matern]
+    log_prior = np.array([_LOG_PRIOR_MATERN if matern else _LOG_PRIOR_SQUARED_EXPONENTIAL for _, matern in kernels])
+    sd = np.sqrt([spectrum(frequencies, length, matern) for length, matern in kernels])
+    return [length for length, _ in kernels], log_prior, sd
+
+
+def _ladder(low: float, high: float, count: int) -> Array:
+    """`np.geomspace` without its checks, which take longer than the work."""
+    return low * (high / low) ** (np.arange(count) / (count - 1))
+
+
 class Spectral:
     """The kernels of one tier, each diagonalised once so that every amplitude comes at little cost."""
 
     def __init__(self, tier: Tier, u: Array, information: Array, largest_variance: float) -> None:
-        span = 1 + 2 * tier.margin
-        frequencies = np.pi * np.arange(1, tier.size + 1) / span
-        self.basis = np.ascontiguousarray(waves(np.pi * (u + tier.margin) / span, tier.size).real)
-        kernels = [(length, False) for length in tier.squared_exponential] + [(length, True) for length in tier.matern]
-        self.lengths = [length for length, _ in kernels]
-        sd = np.sqrt([spectrum(frequencies, length, matern) for length, matern in kernels])
-        rooted = self.basis * np.sqrt(information)
-        eigenvalues, vectors = np.linalg.eigh(sd[:, :, None] * (rooted @ rooted.T) * sd[:, None, :])
-        self.rotations = np.swapaxes(sd[:, :, None] * vectors, 1, 2).copy()
+        self.lengths, log_prior, deviations = _kernels(tier)
+        self.basis = np.ascontiguousarray(waves(np.pi * (u + tier.margin) / (1 + 2 * tier.margin), tier.size).real)
         smallest = 2 / information.sum()
-        self.variances = np.geomspace(smallest, max(largest_variance, 1e3 * smallest), _AMPLITUDES)
+        self.variances = _ladder(smallest, max(largest_variance, 1e3 * smallest), _AMPLITUDES)
+        rooted = self.basis * np.sqrt(information)
+        gram = rooted @ rooted.T
+        eigenvalues, self.rotations = np.zeros(deviations.shape), np.zeros((*deviations.shape, tier.size))
+        # Cosines that even the largest amplitude leaves far below the noise are left out.
+        sizes = np.count_nonzero(deviations**2 * self.variances[-1] > 1e-3 * smallest, axis=1)
+        for sd, size, values, rotation in zip(deviations, sizes, eigenvalues, self.rotations):
+            values[:size], vectors, _ = dsyevd(sd[:size, None] * gram[:size, :size] * sd[:size], overwrite_a=True)
+            rotation[:size, :size] = vectors.T * sd[:size]
         signal = self.variances[:, None] * np.maximum(eigenvalues, 0.0)[:, None, :]
         self.shrink = self.variances[:, None] / (1 + signal)
-        log_prior = np.array([_LOG_PRIOR_MATERN if matern else _LOG_PRIOR_SQUARED_EXPONENTIAL for _, matern in kernels])
         self.baseline = (log_prior[:, None] - np.log1p(signal).sum(axis=2) / 2).ravel()
         self.shares = signal / (1 + signal)
         self.weights = self.shares.sum(axis=2).ravel()
 
     def reduce(self, columns: Array) -> Array:
-        rotated, count = self.rotations @ (self.basis @ columns), columns.shape[1]
+        count = columns.shape[1]
+        rotated = self.rotations @ (self.basis @ columns)
         if count > 12:
             scaled = np.sqrt(self.shrink)[..., None] * rotated[:, None]
             return (np.swapaxes(scaled, 2, 3) @ scaled).reshape(-1, count, count)
@@ -144,9 +160,8 @@ class Spectral:
 
     def setting(self, number: int) -> Setting:
         kernel, amplitude = divmod(number, _AMPLITUDES)
-        shrink = self.shrink[kernel, amplitude]
         kept = self.shares[kernel, amplitude] > 1e-7
-        factor = (np.sqrt(shrink[kept, None]) * self.rotations[kernel, kept]) @ self.basis
+        factor = (np.sqrt(self.shrink[kernel, amplitude, kept, None]) * self.rotations[kernel, kept]) @ self.basis
         return _spectral_setting(factor.T, self.weights[number], self.variances[amplitude], self.lengths[kernel])
 
 
@@ -161,7 +176,8 @@ class Rough:
         self.variances = 2 * roughness**2 * lengths / information.sum()
         # Far shorter gaps would only cost precision.
         gaps = np.maximum(np.diff(u), 1e-5)
-        distinct, which = np.unique(lengths, return_inverse=True)
+        distinct = np.array(sorted(set(lengths)))
+        which = distinct.searchsorted(lengths)
         decay = np.exp(-gaps / distinct[:, None])
         innovation = -np.expm1(-2 * gaps / distinct[:, None])
         diagonal = np.ones((len(distinct), len(u)))
@@ -195,10 +211,11 @@ class Rough:
         solved = {key: self._solved[key] for key in keys if key in self._solved}
         for key, row in zip(keys, rows):
             if key not in solved:
-                tiled = np.tile(row, len(self.pivots))
+                tiled = row[None].repeat(len(self.pivots), axis=0).ravel()
                 solved[key] = dpttrs(self.pivots.ravel(), self.multipliers, tiled, overwrite_b=True)[0]
         self._solved = solved if len(self._solved) > 3 * len(keys) + 8 else self._solved | solved
-        return np.stack([solved[key].reshape(self.pivots.shape) @ columns for key in keys], axis=1)
+        products = np.concatenate([solved[key] for key in keys]).reshape(-1, len(columns)) @ columns
+        return products.reshape(len(keys), -1, len(keys)).swapaxes(0, 1)
 
     def setting(self, number: int) -> Setting:
         cells = self.pivots.shape[1]
@@ -232,7 +249,7 @@ class Smoother:
         self.u, self.information, self.most_weights = u, information, max(most_weights, 12.0)
         total = information.sum()
         centred = response - information @ response / total
-        excess = np.nan_to_num(information @ centred**2) - len(u)
+        excess = np.fmin(information @ centred**2, 1e300) - len(u)
         self.largest_variance = min(100 * max(excess, np.sqrt(len(u))), _LARGEST_SIGNAL) / total
         # Set once the tiers have fallen so far behind a very rough curve that they are not worth their cost.
         self.only_rough = False
@@ -254,7 +271,7 @@ class Smoother:
     @cached_property
     def survey(self) -> Rough:
         """A coarse ladder of rough priors over their whole range."""
-        roughness = np.geomspace(1, self._roughest, int(np.clip(np.log2(self._roughest), 3, 14)) + 1)
+        roughness = _ladder(1.0, self._roughest, int(min(max(np.log2(self._roughest), 3), 14)) + 1)
         return Rough(self.u, self.information, roughness, np.ones(len(roughness)))
 
     def rough(self, around: float) -> Rough:
