@@ -27,7 +27,7 @@ from .models import MarkovModel
 from .workers import Workers, spare
 
 # Seconds of work from which processes pay, since each must first import TensorFlow.
-_WORTH_WORKERS = 12
+_WORTH_WORKERS = 8
 
 
 class Fits(Mapping[str, MarkovModel]):
@@ -80,8 +80,8 @@ def fit_many(model: MarkovModel, data: Any, verbose: Any = "auto", workers: int 
         for number, (id, build) in enumerate(series.items()):
             if id in models:
                 continue
-            # The median passes over the first fits, which also trace.
-            if workers is None and number >= 8 and np.median(seconds[-8:]) * (len(series) - number) > _WORTH_WORKERS:
+            # The median passes over the first fit, which also traces.
+            if workers is None and number >= 3 and np.median(seconds[-8:]) * (len(series) - number) > _WORTH_WORKERS:
                 workers = spare()
             if workers and not others.pool:
                 others.start(workers, _jobs(model, series))

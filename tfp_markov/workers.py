@@ -1,5 +1,6 @@
 """Processes that take jobs off the end of a list, while the caller works through it from the start."""
 
+import gc
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -19,9 +20,13 @@ def spare() -> int:
     return int(min(loky.cpu_count() - 1, psutil.virtual_memory().available / 2 / _BYTES_PER_WORKER))
 
 
-def _prepare() -> None:
-    # By default tqdm makes a system semaphore, which would be reported as leaked when the worker is ended.
-    auto.tqdm.set_lock(threading.RLock())
+def _run(job: Callable[[], Any]) -> Any:
+    if not gc.isenabled():
+        gc.freeze()
+        gc.enable()
+        # By default tqdm makes a system semaphore, which would be reported as leaked when the worker is ended.
+        auto.tqdm.set_lock(threading.RLock())
+    return job()
 
 
 class Workers:
@@ -33,7 +38,8 @@ class Workers:
 
     def start(self, count: int, jobs: Iterator[tuple[str, Callable[[], Any]]]) -> None:
         # Unlike multiprocessing, loky does not run the user's script again, and it can send lambdas.
-        self.pool = loky.ProcessPoolExecutor(count, initializer=_prepare, env=_ENVIRONMENT)
+        # The collector rests until the first job, since the import makes a million objects that live to the end.
+        self.pool = loky.ProcessPoolExecutor(count, initializer=gc.disable, env=_ENVIRONMENT)
         self.count, self.jobs = count, jobs
 
     def results(self) -> dict[str, Any]:
@@ -41,7 +47,7 @@ class Workers:
         done = {key: self.running.pop(key) for key, future in list(self.running.items()) if future.done()}
         while self.pool and len(self.running) < 4 * self.count and (job := next(self.jobs, None)):
             try:
-                self.running[job[0]] = self.pool.submit(job[1])
+                self.running[job[0]] = self.pool.submit(_run, job[1])
             except loky.BrokenProcessPool:
                 self.jobs = iter(())
         return {key: future.result() for key, future in done.items() if future.exception() is None}

@@ -43,6 +43,8 @@ class Descent:
         self.caution = 0.0
         # The share of each step that is taken, where curves keep overreacting to each other.
         self.pace = 1.0
+        # Whether the last step solved the exact likelihood, and not only its quadratic model.
+        self.was_exact = False
         self.spreads: dict[int, tuple[Array, float]] = {}
         self.leverage = np.zeros((len(slots), 1))
         # The model under which the curves took their final shapes, once only their levels still move.
@@ -131,6 +133,7 @@ class Descent:
         if effort == "pilot" and self.data.plan.traits.normal and self.means:
             scales = self.is_scale & ~self.varying & (np.abs(self.sums.correlation).sum(axis=1) < 1.3)
             target.values[scales] = self.point.values[scales] + scale_step((target.values - self.point.values)[scales])
+        self.was_exact = bool(exact[self.varying].all())
         target = self._limited(target, exact)
         astray = self._astray(target.values - self.point.values, quadratic.bounded)
         if not self._search_line(target, expected, length, bool(exact.any())):
@@ -211,6 +214,7 @@ class Descent:
             )
             if trial_sums.is_finite and trial_sums.log_prob - sums.log_prob > allowed:
                 self.gain = trial_sums.log_prob - sums.log_prob
+                self.was_exact &= share == 1
                 self.point, self.sums = trial, calibrate(self.data, trial, trial_sums)
                 self.caution = (
                     self.caution / 10 if cut == 1 else self.caution if cut > 0.3 else 10 * self.caution + 1e-3

@@ -158,7 +158,7 @@ class Estimator:
             descent.step("revise")
         yield from self._lower_floor(_FLOORS[1], "revise")
         moved = descent.step("explore")
-        if refinement.for_jumps(self.descent) or moved > 0.3:
+        if refinement.for_jumps(self.descent) or moved > (2 if descent.was_exact else 0.3):
             yield from self._settle()
 
     def _find_features(self, seasons: Seasons) -> Iterator[bool]:
@@ -195,7 +195,7 @@ class Estimator:
             moved = self.descent.step("pilot" if number < 4 else "settle")
             yield True
             if not refinement.for_curvature(self.descent, self.times) and (
-                moved < 3 or number > 3 and self.descent.gain < 3
+                moved < 3 or self.descent.was_exact or number > 3 and self.descent.gain < 3
             ):
                 return
 
