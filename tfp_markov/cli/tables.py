@@ -1,5 +1,7 @@
 """Tables in and out: the user's file as a trajectory, and results as CSV."""
 
+import csv
+import io
 import re
 import sys
 from argparse import Namespace
@@ -9,6 +11,8 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
 from tqdm.auto import tqdm
 
 from tfp_markov import InputError, Trajectory, read_csv
@@ -62,8 +66,13 @@ def write_csv(table: pd.DataFrame, path: Path | None) -> None:
         elif pd.api.types.is_string_dtype(values):
             values = values.map(as_text)
         keys[name] = values.take(codes)
-    table = table.rename(columns=as_text).set_axis(pd.MultiIndex.from_arrays(list(keys.values()), names=list(keys)))
-    starts = range(0, len(table), _ROWS_AT_ONCE)
+    header = [*keys, *map(as_text, table.columns)]
+    rows = pa.table([*map(pa.array, keys.values()), *(pa.array(column) for _, column in table.items())], header)
+    # Arrow writes numbers ten times as fast as pandas does. It quotes either all text or none.
+    plain = not any(key.str.contains('[,"\n]').any() for key in keys.values() if pd.api.types.is_string_dtype(key))
+    options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none" if plain else "needed")
     with open(path, "w", encoding="utf-8", newline="") if path else nullcontext(sys.stdout) as file:
-        for start in tqdm(starts, "Writing", disable=None if path else True, delay=1, leave=False):
-            table.iloc[start : start + _ROWS_AT_ONCE].to_csv(file, header=start == 0, lineterminator="\n")
+        csv.writer(file, lineterminator="\n").writerow(header)
+        for batch in tqdm(rows.to_batches(_ROWS_AT_ONCE), "Writing", disable=None if path else True, delay=1, leave=False):
+            pyarrow.csv.write_csv(batch, text := io.BytesIO(), options)
+            file.write(text.getvalue().decode())

@@ -34,7 +34,9 @@ class NormalWithJumps(Scalar):
         count = self.count[..., None] + 1e-300
         reach = 7 * tf.sqrt(count)
         first = tf.stop_gradient(tf.floor(tf.maximum(count - reach, 0.0)))
-        width = tf.stop_gradient(count + reach + 7 - first)
+        # Where jumps are rare, a few terms leave out less than 1e-12 of the probability.
+        few = tf.clip_by_value(-28 / tf.math.log(tf.minimum(count, 0.5)), 2.0, 7.0)
+        width = tf.stop_gradient(count + reach + few - first)
         stride = tf.math.ceil(width / _MOST_TERMS)
         needed = tf.where(tf.math.is_finite(width), width / stride, tf.ones_like(width))
         jumps = tf.stop_gradient(first + stride * tf.range(tf.maximum(tf.reduce_max(needed), 1.0), dtype=tf.float64))

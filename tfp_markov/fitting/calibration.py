@@ -28,7 +28,9 @@ def calibrate(data: DataPass, point: Point, sums: Sums) -> Sums:
         curvature = (sums.score[slot] - data.run(point.raised(slot, step)).score[slot]) / step
         if np.isfinite(curvature).all() and curvature.sum() > 0:
             overall = curvature.sum() / pooled[slot].sum()
-            ratio[slot] = np.clip(pool(curvature, counts, rows) / pooled[slot], min(overall, 1) / 8, 3)
+            # Under rare events, squared scores and curvature lie in different places. A constant needs only their sums.
+            local = overall if data.slots[slot].curve.is_flat else pool(curvature, counts, rows) / pooled[slot]
+            ratio[slot] = np.clip(local, min(overall, 1) / 8, 3)
     root = np.sqrt(ratio)
     pairs = pool(sums.pairs, counts, rows) * root * root[:, None]
     np.einsum("ppc->pc", pairs)[:] = pooled * ratio

@@ -109,7 +109,7 @@ class Estimator:
             self.spread = sample.spread
         few.floor = self.spread
         # Beside curves that are still constant, tails look heavy and reversion slow, so those wait at their guesses.
-        waiting = {} if exactly else self.model.guess_beside_curves(sample)
+        waiting = {} if exactly else self.model.guess_beside_curves(self.source.sample(self.source.size))
         held = np.array([bool(slot.curve.constraint.prior) or slot.curve.parameter in waiting for slot in data.slots])
         point = levels.start(few, self._first_point(), self.model.guess(sample) | waiting)
         try:
@@ -231,6 +231,10 @@ class Estimator:
         point, sums = levels.maximise(
             self.data, descent.point, 0.05, pull=pull, held=(np.abs(pull) > 0.01) & ~descent.is_scale
         )
+        bounded = np.array([slot.curve.constraint.bounded for slot in self.data.slots])
+        if np.abs(point.values - descent.point.values)[bounded & ~descent.is_scale].max(initial=0) > 0.5:
+            # The information of so different a point would give wrong bands.
+            descent.measure(point)
         descent.shaped = descent.quadratic()
         descent.point, descent.sums = point, sums
         if self.data.floor:

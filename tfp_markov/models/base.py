@@ -99,7 +99,10 @@ class MarkovModel(keras.Model):
         return {}
 
     def guess_beside_curves(self, steps: Steps) -> dict[str, Any]:
-        """Guesses for parameters that a first fit, with every curve constant, would get badly wrong."""
+        """Guesses for parameters that a first fit, with every curve constant, would get badly wrong.
+
+        It is given all the steps that are in memory, since a sample may miss rare events.
+        """
         return {}
 
     def review(self, steps: Steps) -> None:

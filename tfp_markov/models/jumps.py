@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from scipy.ndimage import median_filter
 
 from ..curves import Constant
 from ..data import Trajectory
@@ -27,12 +28,20 @@ def _with_jumps(mean: Tensor, variance: Tensor, piece: Values, length: Tensor, *
 
 
 def _guess_jumps(change: Array, dt: Array) -> dict[str, Any]:
-    """Takes moves of more than three typical ones as jumps."""
+    """Takes as jumps the moves that stand out from their neighbours by more than chance would give."""
     size = np.abs(change) / np.sqrt(dt)
     sigma = 1.48 * np.median(size[size > 0])
-    jumps = change[size >= min(3 * sigma, size.max())]
+    size /= np.maximum(1.48 * median_filter(size, 201), sigma / 4)
+    jumps = change[size >= min(1.1 * np.sqrt(2 * np.log(len(size))), size.max())]
     spread = np.sqrt(np.mean(jumps**2))
     return {"sigma": sigma, "jump_rate": len(jumps) / dt.sum(), "jump_mean": jumps.mean() / 2, "jump_sd": spread}
+
+
+def _jumps_beside_curves(model: MarkovModel, steps: Steps) -> dict[str, Any]:
+    """Beside a sigma that is still constant, its high stretches would pass for a shower of small jumps."""
+    if model.parameter_curves["sigma"].is_flat:
+        return {}
+    return {name: guess for name, guess in model.guess(steps).items() if name in _JUMPS}
 
 
 def _describe_jumps(model: MarkovModel) -> dict[str, str]:
@@ -47,7 +56,7 @@ class MertonJumpDiffusion(MarkovModel):
 
     parameters = {"mu": Real(Constant), "sigma": Positive(), **_JUMPS}
     univariate = True
-    describe = _describe_jumps
+    describe, guess_beside_curves = _describe_jumps, _jumps_beside_curves
 
     def transition(self, step: Steps, p: Values) -> Any:
         piece, length = p.pieces()
@@ -85,3 +94,6 @@ class OrnsteinUhlenbeckJumps(Pulled):
         pull = guess_pull(steps)
         expected = np.expm1(-pull["kappa"] * steps.dt) * (steps.x - pull["mu"])
         return pull | _guess_jumps(steps.y - steps.x - expected, steps.dt)
+
+    def guess_beside_curves(self, steps: Steps) -> dict[str, Any]:
+        return super().guess_beside_curves(steps) | _jumps_beside_curves(self, steps)

@@ -34,6 +34,7 @@ class Pulled(MarkovModel):
     def guess_beside_curves(self, steps: Steps) -> dict[str, Any]:
         if not isinstance(self.parameter_curves.get("mu"), Varying) or steps.x.ndim > 1 or steps.size < 10:
             return {}
+        steps = steps.take(slice(None, None, 1 + steps.size // 16384))
         # A level that moves would pass for a lack of reversion, so its slow course is taken out.
         course = np.polynomial.Legendre.fit(steps.t, steps.x, 1 if steps.size < 100 else 5)(steps.t)
         return {"kappa": guess_pull(steps._replace(x=steps.x - course, y=steps.y - course))["kappa"]}
