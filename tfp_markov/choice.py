@@ -8,13 +8,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import tensorflow as tf
 from scipy.special import softmax
 from tqdm.auto import tqdm
 
 from . import models as built_in
-from . import transitions
-from .analysis import probabilities, tracking
+from .analysis import probabilities
 from .analysis.display import Printable, Section
 from .analysis.observations import is_stale
 from .curves import Constant, Learned, Varying
@@ -210,9 +208,7 @@ class _Score:
         self.cost = (model.report.complexity if model.report else 0.0) + _REVERSION_COST * ("kappa" in learned)
         self.scored, self.log_probs = np.zeros((2, len(data)))
         self.scored[self.rows] = data.dimension if self.steps.observed is None else self.steps.observed.sum(axis=1)
-        self.log_probs[self.rows] = tracking.over_steps(
-            model, self.steps, lambda law, steps: transitions.log_prob(law, tf.constant(steps.y))
-        )
+        self.log_probs[self.rows] = model.log_probs(self.steps, coarse=True)
         self.stale = np.zeros(len(data), bool)
         self.stale[self.rows] = is_stale(self.steps)
         if np.isnan(self.log_probs).any():
@@ -229,7 +225,7 @@ class _Score:
 
         random, result = np.random.default_rng(0), self.log_probs.copy()
         with np.errstate(all="ignore"):
-            found = tracking.over_steps(self.model, self.steps, masses)
+            found = self.model.over_chunks(self.steps, masses, coarse=True)
             # Far in a tail the difference of two probabilities is lost to rounding, and the density stands in.
             result[self.rows] = np.where(found > 1e-12, np.log(found), result[self.rows])
         return result

@@ -67,7 +67,7 @@ class Frozen:
         self.model, self.curves = model, dict(model.parameter_curves)
         self.pieces = 1 if all(curve.is_flat for curve in self.curves.values()) else _PIECES
         if model.data is not None and model.order:
-            self.pieces = transitions.count_pieces(self.curves.values(), model.steps(model.data))
+            self.pieces = model.count_pieces(model.steps(model.data))
         for name, curve in self.curves.items():
             if isinstance(curve, Known):
                 table = curve.table(None if model.data is None else model.data.overview.t)

@@ -92,14 +92,14 @@ def centre(distribution: Any) -> Tensor:
     return mean
 
 
-def count_pieces(curves: Any, steps: Steps, total: int | None = None) -> int:
+def count_pieces(curves: Any, steps: Steps, total: int | None = None, coarse: bool = False) -> int:
     """Into how many pieces to cut steps like these, `total` in all, so that the curves count as constant in each."""
     moving = [curve for curve in curves if not curve.is_flat]
     if not moving:
         return 1
     rows = np.append(np.linspace(0, steps.size - 1, min(steps.size, 2000)).astype(int), np.argmax(steps.dt))
     sample = Steps(steps.t, steps.dt, steps.span).take(rows)
-    needed = min(max(curve.pieces(sample) for curve in moving), _MOST_PIECE_VALUES / 4 / (total or steps.size))
+    needed = min(max(curve.pieces(sample, coarse) for curve in moving), _MOST_PIECE_VALUES / 4 / (total or steps.size))
     return int(_PIECE_COUNTS[min(np.searchsorted(_PIECE_COUNTS, needed), len(_PIECE_COUNTS) - 1)])
 
 

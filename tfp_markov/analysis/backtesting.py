@@ -13,6 +13,7 @@ from ..data.steps import target_rows
 from ..errors import InputError
 from ..parameters import Array
 from . import probabilities, tracking
+from .mixtures import Mixture, batches
 from .observations import fitted_end, given_or_fitted, labels, with_history
 
 
@@ -39,16 +40,14 @@ def backtest(model: Any, data: Any, level: float = 0.95) -> pd.DataFrame:
     origins = steps.t if model.order else np.nextafter(steps.t, -np.inf)
     points, weights = tracking.nodes(tracker.tracks)
     random, parts = np.random.default_rng(0), []
-    for rows in tracking.batches(model, steps, len(weights)):
+    for rows in batches(model, steps, len(weights)):
         drifts = tracker.drifts(origins[rows], ends[rows], points)
-        parts.append(
-            _score(tracking.Mixture(tracker.model, tracker.tracks, steps.take(rows), drifts), weights, level, random)
-        )
+        parts.append(_score(Mixture(tracker.model, tracker.tracks, steps.take(rows), drifts), weights, level, random))
     table = pd.concat(parts)[later[scored]].set_axis(labels(data, targets[later]))
     return table.rename(columns={number: f"pit[{name}]" for number, name in enumerate(data.columns)})
 
 
-def _score(mixture: tracking.Mixture, weights: Array, level: float, random: np.random.Generator) -> pd.DataFrame:
+def _score(mixture: Mixture, weights: Array, level: float, random: np.random.Generator) -> pd.DataFrame:
     distribution, outcomes = mixture.distribution, mixture.steps.y
     size, discrete = len(outcomes) // len(weights), probabilities.is_discrete(distribution, outcomes)
     # Streams of their own keep the numbers for one step the same, however many steps follow it.

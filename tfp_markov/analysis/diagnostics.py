@@ -15,8 +15,9 @@ from ..data import Trajectory
 from ..data.steps import Steps, target_rows
 from ..errors import InputError
 from ..parameters import Array
-from . import probabilities, tracking
+from . import probabilities
 from .display import Printable, Section
+from .mixtures import batches
 from .observations import given_or_fitted, is_stale, labels
 
 _FEWEST = 8
@@ -105,8 +106,8 @@ def _tested_rows(model: Any, steps: Steps, used: Array) -> Array:
 
 def _residuals(model: Any, steps: Steps, discrete: bool, shifts: dict[str, Array] | None = None) -> Array:
     """Quantile residuals (steps, columns)."""
-    random, pieces, parts = np.random.default_rng(1), tracking.coarse_pieces(model, steps), []
-    for rows in tracking.batches(model, steps, pieces):
+    random, pieces, parts = np.random.default_rng(1), model.count_pieces(steps, coarse=True), []
+    for rows in batches(model, steps, pieces):
         moved = {name: shift[rows] for name, shift in (shifts or {}).items()}
         distribution = model.distribution(steps.take(rows), moved, pieces)
         located = probabilities.locate(distribution, steps.y[rows], discrete, random)

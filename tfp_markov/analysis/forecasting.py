@@ -16,8 +16,9 @@ from ..errors import FitWarning, InputError
 from ..limits import require_memory
 from ..parameters import Array
 from . import filtering, probabilities, tracking
+from .mixtures import Mixture
 from .observations import fitted_end, given_or_fitted, names, with_history
-from .tracking import Mixture, Tracker
+from .tracking import Tracker
 
 # The number of posterior draws of the curves, among which the paths are shared.
 _DRAWS = 512

@@ -1,5 +1,6 @@
 """Where outcomes fall in TFP distributions, and the quantiles of mixtures of them."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,18 +10,14 @@ from scipy.special import ndtr, ndtri, stdtr
 from scipy.stats import qmc
 from tensorflow_probability.python.distributions.distribution import DiscreteDistributionMixin
 
-from ..distributions import tfb, tfd
+from ..distributions import tfd
+from ..distributions.information import unwrap
 from ..parameters import Array
 
 # The number of draws among which an outcome is ranked where there is no cdf.
 _DRAWS = 199
-
-
-def without_exp(distribution: Any) -> tuple[Any, bool]:
-    """The distribution of the logarithm if this one is an exponential, or else itself, and which of the two."""
-    if isinstance(distribution, tfd.TransformedDistribution) and isinstance(distribution.bijector, tfb.Exp):
-        return distribution.distribution, True
-    return distribution, False
+# Of a quantile, on the scale of a standard Normal.
+_TOLERANCE = 1e-7
 
 
 def is_discrete(distribution: Any, outcomes: Array) -> bool:
@@ -34,8 +31,8 @@ def is_discrete(distribution: Any, outcomes: Array) -> bool:
 
 
 def has_mean(distribution: Any) -> bool:
-    inner, logged = without_exp(distribution)
-    return not (logged and isinstance(inner, tfd.StudentT | tfd.MultivariateStudentTLinearOperator))
+    inner = unwrap(distribution)[0]
+    return inner is distribution or not isinstance(inner, tfd.StudentT | tfd.MultivariateStudentTLinearOperator)
 
 
 def even_normals(dimension: int, count: int) -> Array:
@@ -47,14 +44,18 @@ def even_normals(dimension: int, count: int) -> Array:
 
 
 def cdf(distribution: Any, outcomes: Array) -> Array:
-    if type(distribution) is tfd.StudentT:  # SciPy's is several times faster
-        df, loc, scale = map(np.asarray, (distribution.df, distribution.loc, distribution.scale))
-        return stdtr(df, (outcomes - loc) / scale)
+    if type(distribution) in (tfd.Normal, tfd.StudentT):  # SciPy's are several times faster
+        standard = (outcomes - np.asarray(distribution.loc)) / np.asarray(distribution.scale)
+        return ndtr(standard) if type(distribution) is tfd.Normal else stdtr(np.asarray(distribution.df), standard)
     if isinstance(distribution, tfd.Categorical | tfd.FiniteDiscrete):
-        masses = np.asarray(distribution.probs_parameter())
-        states = np.asarray(getattr(distribution, "outcomes", range(masses.shape[-1])))
+        states, masses = _states(distribution)
         return (masses * (states <= outcomes[..., None])).sum(axis=-1)
     return distribution.cdf(tf.constant(outcomes)).numpy()
+
+
+def _states(distribution: Any) -> tuple[Array, Array]:
+    masses = np.asarray(distribution.probs_parameter())
+    return np.asarray(getattr(distribution, "outcomes", range(masses.shape[-1])), float), masses
 
 
 def locate(distribution: Any, outcomes: Array, discrete: bool, random: np.random.Generator) -> Array:
@@ -62,8 +63,8 @@ def locate(distribution: Any, outcomes: Array, discrete: bool, random: np.random
 
     A column is taken given the columns before it (Rosenblatt, 1952), which whitens correlated noise.
     """
-    distribution, logged = without_exp(distribution)
-    outcomes = np.log(outcomes) if logged else outcomes
+    distribution, pull_back = unwrap(distribution)
+    outcomes = np.asarray(pull_back(outcomes))
     if isinstance(distribution, tfd.Independent | tfd.Masked):
         distribution = distribution.distribution
     try:
@@ -90,22 +91,27 @@ def normal_scores(probabilities: Array) -> Array:
 
 def mixture_quantiles(distribution: Any, weights: Array, probabilities: Array, discrete: bool) -> Array:
     """A quantile for each step of a mixture whose components come one after another, each with all the steps."""
-    distribution, logged = without_exp(distribution)
+    base = unwrap(distribution)[0]
+    if isinstance(base, tfd.Categorical | tfd.FiniteDiscrete):
+        states, masses = _states(base)
+        masses = np.broadcast_to(masses, (len(weights) * len(probabilities), len(states)))
+        reached = np.tensordot(weights, masses.reshape(len(weights), -1, len(states)), 1).cumsum(axis=1)
+        return states[(reached[:, :-1] < probabilities[:, None]).sum(axis=1)]
     try:
-        quantiles = _invert(distribution, weights, probabilities, discrete)
+        quantiles = _invert(base, weights, probabilities, discrete)
     except NotImplementedError:
-        draws = _sample(distribution, max(4096 // len(weights), 8), np.random.default_rng(0))
+        draws = _sample(base, max(4096 // len(weights), 8), np.random.default_rng(0))
         draws = draws.reshape(-1, len(probabilities)).T
         shares = np.resize(weights, draws.shape[1])[np.argsort(draws, axis=1)].cumsum(axis=1)
         ranks = (shares < probabilities[:, None] * shares[:, -1:]).sum(axis=1)
         quantiles = np.sort(draws, axis=1)[np.arange(len(draws)), ranks]
-    return np.exp(quantiles) if logged else quantiles
+    return quantiles if base is distribution else np.exp(quantiles)
 
 
 def _invert(distribution: Any, weights: Array, probabilities: Array, discrete: bool) -> Array:
     mean, sd = (np.reshape(part, (len(weights), -1)) for part in (distribution.mean(), distribution.stddev()))
-    if isinstance(distribution, tfd.FiniteDiscrete) or not np.isfinite(mean + sd).all():
-        raise NotImplementedError("The search needs moments for its bracket, and whole numbers if it is discrete.")
+    if not np.isfinite(mean + sd).all():
+        raise NotImplementedError("The search needs moments for its bracket.")
     centre = weights @ mean
     spread = np.sqrt(weights @ (sd**2 + (mean - centre) ** 2)) + discrete
 
@@ -117,13 +123,31 @@ def _invert(distribution: Any, weights: Array, probabilities: Array, discrete: b
         reached = weights @ np.nan_to_num(reached).reshape(len(weights), -1)[:, rows]
         return normal_scores(reached) - ndtri(probabilities[rows])
 
-    # Cantelli's inequality brackets the quantile of any distribution.
-    odds = np.sqrt(probabilities / (1 - probabilities))
-    tolerances = {"xatol": 0.01 / spread.max()} if discrete else {"fatol": 1e-7}
-    found = find_root(excess, (-1.01 / odds, 1.01 * odds), args=(np.arange(len(centre)),), tolerances=tolerances)
-    # Where the cdf jumps, as it may at the edge of the support, the quantile is the value after the jump.
-    root = np.where(np.abs(found.f_x) < 1e-6, found.x, found.bracket[1])
+    root, rows = ndtri(probabilities), np.arange(len(centre))
+    if not discrete:
+        root, rows = _secant(excess, root)
+    if len(rows):
+        # Cantelli's inequality brackets the quantile of any distribution.
+        odds = np.sqrt(probabilities / (1 - probabilities))[rows]
+        tolerances = {"xatol": 0.01 / spread.max()} if discrete else {"fatol": _TOLERANCE}
+        found = find_root(excess, (-1.01 / odds, 1.01 * odds), args=(rows,), tolerances=tolerances)
+        # Where the cdf jumps, as it may at the edge of the support, the quantile is the value after the jump.
+        root[rows] = np.where(np.abs(found.f_x) < 10 * _TOLERANCE, found.x, found.bracket[1])
     return np.round(centre + root * spread) + 0.0 if discrete else centre + root * spread
+
+
+def _secant(excess: Callable[[Array, Array], Array], start: Array) -> tuple[Array, Array]:
+    """Roots of a function whose slope is about 1, and the rows that a few steps from `start` have not settled."""
+    rows, roots = np.arange(len(start)), start.copy()
+    values, slopes = excess(roots, rows), 1.0
+    for _ in range(6):
+        if (np.abs(values) < _TOLERANCE).all():
+            break
+        moves = np.where(np.abs(values) < _TOLERANCE, 0.0, np.clip(-values / slopes, -2, 2))
+        roots += moves
+        before, values = values, excess(roots, rows)
+        slopes = np.maximum((values - before) / np.where(moves == 0, 1.0, moves), 0.02)
+    return roots, np.flatnonzero(~(np.abs(values) < _TOLERANCE))
 
 
 def _locate_vectors(distribution: Any, outcomes: Array) -> Array:

@@ -4,36 +4,30 @@ A fitted curve has seen both sides of every time, so it cannot forecast. Its sea
 are kept. The rest is replaced by its mean level plus a drifting number, which `filtering` estimates.
 """
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
 from itertools import product
 from typing import Any
 from weakref import WeakKeyDictionary
 
 import numpy as np
-import tensorflow as tf
-from tqdm.auto import tqdm
 
 from .. import transitions
 from ..curves import Varying
 from ..curves.estimate import Estimate
 from ..data import Trajectory
 from ..data.steps import Steps, target_rows
+from ..distributions.information import unwrap
 from ..limits import require_memory
-from ..parameters import Array, Tensor
+from ..parameters import Array
 from . import filtering
 from .filtering import GRID, Belief
+from .mixtures import ROWS, WARM_UP, Mixture, batches
 from .observations import fitted_end
-from .probabilities import even_normals, is_discrete, without_exp
+from .probabilities import even_normals, is_discrete
 
 # The filter is tuned on, and starts from, at most so many of the last fitted steps.
 WINDOW = 1 << 14
-# So many steps are evaluated at once.
-_ROWS = 1 << 17
 _MOST_NODES = 128
-# Where a model with memory is taken in parts, each starts so many steps early.
-_WARM_UP = 128
 _STRIDES_PER_WEIGHT = 30
 
 
@@ -144,79 +138,6 @@ def nodes(tracks: list[Track]) -> tuple[Array, Array]:
     return even_normals(len(tracks), _MOST_NODES), np.full(_MOST_NODES, 1 / _MOST_NODES)
 
 
-class Mixture:
-    """The transitions of `steps` under several alternatives, as one batch with all steps of each in turn.
-
-    `drifts` (tracks, alternatives, steps) moves each track from its level. `shifts` (alternatives, steps, components)
-    move learned parameters as well. An axis of steps may have length 1.
-    """
-
-    def __init__(
-        self,
-        model: Any,
-        tracks: list[Track],
-        steps: Steps,
-        drifts: Array,
-        shifts: dict[str, Array] | None = None,
-        pieces: int | None = None,
-    ) -> None:
-        self.count = drifts.shape[1]
-        rows = np.tile(np.arange(steps.size), self.count)
-        self.steps = steps.take(rows)
-        if steps.first is not None:
-            self.steps.first[:: steps.size] = True
-        single = Steps(steps.t, steps.dt, steps.span, covariates=steps.covariates, series=steps.series)
-        single = single.map(tf.convert_to_tensor)
-
-        def source(name: str, fraction: Tensor) -> Tensor:
-            if tuple(np.shape(fraction))[-1:] > (1,):
-                fraction = fraction[..., : steps.size]
-            curve, t = model.parameter_curves[name], single.time(fraction)
-            own = [(track, drift) for track, drift in zip(tracks, drifts) if track.name == name]
-            if not own and name not in (shifts or {}):
-                return tf.gather(curve.value(t, single.covariates, single.series), rows, axis=-2)
-            value = curve.unconstrained(t, single.covariates, single.series)[..., None, :, :]
-            components = np.eye(value.shape[-1])
-            value += (shifts or {}).get(name, 0) + sum(drift[..., None] * components[k.component] for k, drift in own)
-            return curve.constraint.forward(tf.reshape(value, [*t.shape[:-1], len(rows), len(components)]))
-
-        count = partial(transitions.count_pieces, model.parameter_curves.values(), steps, _ROWS if tracks else None)
-        self.distribution = transitions.transition(model, self.steps, source, pieces or count)
-
-    def log_probs(self) -> Array:
-        """(alternatives, steps)"""
-        return transitions.log_prob(self.distribution, tf.constant(self.steps.y)).numpy().reshape(self.count, -1)
-
-    def moments(self) -> tuple[Array, Array]:
-        """Means and standard deviations (alternatives, steps, columns); for an exponential, of its logarithm."""
-        distribution, shape = without_exp(self.distribution)[0], (self.count, len(self.steps.t) // self.count, -1)
-        return np.reshape(distribution.mean(), shape), np.reshape(distribution.stddev(), shape)
-
-
-def coarse_pieces(model: Any, steps: Steps, total: int | None = None) -> int:
-    """Pieces of a step that integrate learned curves to about 0.3%; to a few percent where a curve changes so fast
-    that `Varying.pieces` stops at its cap.
-    """
-    curves = model.parameter_curves.values() if model.order else []
-    counts = [transitions.count_pieces([c], steps, total) // (16 if isinstance(c, Varying) else 1) for c in curves]
-    return max([1, *counts])
-
-
-def batches(model: Any, steps: Steps, alternatives: int, may_forget: bool = False) -> Iterator[slice]:
-    """Ranges of steps whose mixtures take little memory."""
-    length = max(_ROWS // alternatives // len(model.columns) ** 2, _WARM_UP)
-    length = steps.size if transitions.remembers(model, steps) and not may_forget else length
-    ranges = [slice(start, start + length) for start in range(0, steps.size, length)]
-    yield from tqdm(ranges, f"Evaluating {type(model).__name__}", disable=None, delay=1, leave=False)
-
-
-def over_steps(model: Any, steps: Steps, function: Callable[[Any, Steps], Array]) -> Array:
-    """`function(distribution, steps)` for all steps, with `coarse_pieces`."""
-    pieces = coarse_pieces(model, steps)
-    parts = (steps.take(rows) for rows in batches(model, steps, pieces))
-    return np.concatenate([function(model.distribution(part, pieces=pieces), part) for part in parts])
-
-
 class Tracker:
     """What was known about each track after each step of `data`. Series share their curves, so all inform it.
 
@@ -278,16 +199,16 @@ class Tracker:
         """The log-likelihood (steps, grid) of each step at each value of one track."""
         track, table = self.tracks[number], np.empty((self.steps.size, len(GRID)))
         values = np.array([0.0, track.size]) if track.linear else track.unit * GRID
-        pieces = coarse_pieces(self.model, self.steps, _ROWS)
+        pieces = self.model.count_pieces(self.steps, ROWS, coarse=True)
         for kept in batches(self.model, self.steps, len(values), may_forget=True):
-            early = min(kept.start, _WARM_UP) * transitions.remembers(self.model, self.steps)
+            early = min(kept.start, WARM_UP) * transitions.remembers(self.model, self.steps)
             rows = slice(kept.start - early, kept.stop)
             steps, moved = self.steps.take(rows), drifts[:, None, rows].repeat(len(values), 1)
             moved[number] = values[:, None]
             mixture = Mixture(self.model, self.tracks, steps, moved, pieces=pieces)
             if track.linear:
                 mean, sd = mixture.moments()
-                outcomes = np.log(steps.y) if without_exp(mixture.distribution)[1] else steps.y
+                outcomes = np.asarray(unwrap(mixture.distribution)[1](steps.y))
                 means = mean[0] + (mean[1] - mean[0]) * (GRID * track.unit / track.size)[:, None, None]
                 part = -np.nansum(((outcomes.reshape(steps.size, -1) - means) / sd[0]) ** 2, axis=-1).T / 2
             else:

@@ -73,6 +73,8 @@ def write_csv(table: pd.DataFrame, path: Path | None) -> None:
     options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none" if plain else "needed")
     with open(path, "w", encoding="utf-8", newline="") if path else nullcontext(sys.stdout) as file:
         csv.writer(file, lineterminator="\n").writerow(header)
-        for batch in tqdm(rows.to_batches(_ROWS_AT_ONCE), "Writing", disable=None if path else True, delay=1, leave=False):
+        for batch in tqdm(
+            rows.to_batches(_ROWS_AT_ONCE), "Writing", disable=None if path else True, delay=1, leave=False
+        ):
             pyarrow.csv.write_csv(batch, text := io.BytesIO(), options)
             file.write(text.getvalue().decode())

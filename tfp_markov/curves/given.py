@@ -99,7 +99,7 @@ class Known(Curve):
     def _at(self, times: Array) -> Array:
         return self.evaluate(times.ravel()).reshape(*times.shape, len(self.labels))
 
-    def pieces(self, steps: Steps) -> float:
+    def pieces(self, steps: Steps, coarse: bool = False) -> float:
         needed = super().pieces(steps)
         if needed < 100:
             return needed

@@ -104,9 +104,10 @@ class Varying(Learned):
         if network is not None and not getattr(network, "built", False):
             width(network)
 
-    def pieces(self, steps: Steps) -> float:
+    def pieces(self, steps: Steps, coarse: bool = False) -> float:
+        needed = super().pieces(steps) / (16 if coarse else 1)
         # Steps no longer than the fitted ones cannot show much of what happens within them.
-        needed, resolution = super().pieces(steps), max((estimate.resolution for estimate in self.estimates), default=0)
+        resolution = max((estimate.resolution for estimate in self.estimates), default=0)
         return min(needed, 16.0) if np.median(steps.dt) < 1.5 * resolution else needed
 
     def _pieces_for(self, change: Array) -> float:

@@ -51,7 +51,8 @@ class Elastic(Scalar):
         index, start, _ = self._bessel()
         absorbs = self.power > 0
         left = start - tf.where(absorbs, tfd.Gamma(index, np.float64(1)).sample(n, seed=seeds[0]), np.float64(0))
-        value = gamma.draw(tf.where(absorbs, np.float64(1), index + 1), tf.maximum(left, 0.0), seeds[1])
+        rest = tf.where(absorbs, tf.zeros_like(left), index) + 0.5
+        value = tf.add(*gamma.parts(rest, tf.maximum(left, 0.0), seeds[1]))
         return tf.where(left > 0, self.forward * (value / start) ** (0.5 / self.power), np.float64(0))
 
     def _mean(self) -> Tensor:

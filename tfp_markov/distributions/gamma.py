@@ -3,8 +3,6 @@
 TFP's `NoncentralChi2` is the same family, but its gradient in the degrees of freedom is wrong.
 """
 
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,8 +19,8 @@ from .information import Coordinate, coordinates
 # Below this radius the Bessel function is summed as a power series, above it expanded. Both are good to 1e-9.
 _RADIUS = 30.0
 _SERIES_TERMS = 42
-# From this mean on, SciPy's sum for the CDF is slow and a shifted Gamma is within 1e-7 of it.
-_LARGE = 2e5
+# From this mean on, SciPy's sum for the CDF is slow and the saddlepoint is within 1e-7 of it.
+_LARGE = 3000.0
 
 
 def _debye_coefficients(count: int) -> list[list[float]]:
@@ -79,46 +77,54 @@ def log_density(shape: Tensor, count: Tensor, value: Tensor) -> Tensor:
 def draw(shape: Tensor, count: Tensor, seed: Any) -> Tensor:
     """One draw of Gamma(shape + Poisson(count)) for each element."""
     shape, count = broadcast(shape, count)
-    seeds = tfp.random.split_seed(seed, 3)
-    # Half a unit of shape can carry all the noncentrality as a squared Normal, which stays exact for any count.
+    seeds = tfp.random.split_seed(seed)
     direct = shape > 0.5
     events = tfd.Poisson(tf.where(direct, tf.zeros_like(count), count)).sample(seed=seeds[0])
-    gamma = tfd.Gamma(tf.where(direct, shape - 0.5, shape + events), np.float64(1)).sample(seed=seeds[1])
-    normal = tfd.Normal(tf.sqrt(count), np.sqrt(0.5)).sample(seed=seeds[2])
-    return tf.where(direct, gamma + tf.square(normal), gamma)
+    gamma, square = parts(tf.where(direct, shape - 0.5, shape + events), count, seeds[1])
+    return tf.where(direct, gamma + square, gamma)
+
+
+def parts(rest: Tensor, count: Tensor, seed: Any) -> tuple[Tensor, Tensor]:
+    """Gamma(rest), and a squared Normal that is Gamma(1/2 + Poisson(count)) and stays exact for any count."""
+    seeds = tfp.random.split_seed(seed)
+    normal = tfd.Normal(tf.sqrt(count), np.sqrt(0.5)).sample(seed=seeds[0])
+    return tfd.Gamma(rest, np.float64(1)).sample(seed=seeds[1]), tf.square(normal)
 
 
 def cdf(shape: Tensor, count: Tensor, value: Tensor) -> Tensor:
-    def exact(shape: Array, count: Array, value: Array) -> Array:
-        return special.chndtr(2 * value, 2 * shape, 2 * count)
+    def function(shape: Array, count: Array, value: Array) -> Array:
+        large, result = count + shape > _LARGE, np.empty(np.shape(value))
+        result[~large] = special.chndtr(2 * value[~large], 2 * shape[~large], 2 * count[~large])
+        result[large] = special.ndtr(_normal_score(shape[large], count[large], value[large]))
+        return result
 
-    def shifted(shape: Array, scale: Array, shift: Array, value: Array) -> Array:
-        return special.gammainc(shape, np.maximum(value - shift, 0) / scale)
-
-    return on_host(partial(_by_size, exact, shifted), shape, count, tf.maximum(value, 0.0))
+    return on_host(function, shape, count, tf.maximum(value, 0.0))
 
 
 def quantile(shape: Tensor, count: Tensor, probability: Tensor) -> Tensor:
-    def exact(shape: Array, count: Array, probability: Array) -> Array:
-        return special.chndtrix(probability, 2 * shape, 2 * count) / 2
+    def function(shape: Array, count: Array, probability: Array) -> Array:
+        large, result = (count + shape > _LARGE) & (np.abs(probability - 0.5) < 0.5), np.empty(np.shape(probability))
+        result[~large] = special.chndtrix(probability[~large], 2 * shape[~large], 2 * count[~large]) / 2
+        shape, count, score = shape[large], count[large], special.ndtri(probability[large])
+        # The root of the value is nearly linear in its score.
+        root, slope = np.sqrt(shape + count), np.sqrt((shape + 2 * count) / (shape + count)) / 2
+        for _ in range(8):
+            root += slope * (score - _normal_score(shape, count, root**2))
+        result[large] = root**2
+        return result
 
-    def shifted(shape: Array, scale: Array, shift: Array, probability: Array) -> Array:
-        return shift + scale * special.gammaincinv(shape, probability)
-
-    return on_host(partial(_by_size, exact, shifted), shape, count, probability)
+    return on_host(function, shape, count, probability)
 
 
-def _by_size(
-    exact: Callable[..., Array], shifted: Callable[..., Array], shape: Array, count: Array, at: Array
-) -> Array:
-    """`exact`, or for a large mean `shifted` on the Gamma that has the same three moments (Pearson, 1959)."""
-    large = count + shape > _LARGE
-    scale = (shape + 3 * count) / (shape + 2 * count)
-    matched = (shape + 2 * count) / scale**2
-    result = np.empty(np.shape(at))
-    result[~large] = exact(shape[~large], count[~large], at[~large])
-    result[large] = shifted(matched[large], scale[large], (shape + count - matched * scale)[large], at[large])
-    return result
+def _normal_score(shape: Array, count: Array, value: Array) -> Array:
+    """The Normal quantile of the CDF by the saddlepoint (Barndorff-Nielsen, 1986), arranged so that nothing cancels."""
+    value = np.clip(value, (shape + count) / 100, (shape + count) * 100)
+    t = 2 * value / (shape + np.sqrt(shape**2 + 4 * count * value)) - 1
+    t = np.where(t == 0, 1e-30, t)
+    bend = np.where(np.abs(t) < 1e-3, 2 / 3 - t / 2 + 0.4 * t * t, (1 - 2 * (t - np.log1p(t)) / (t * t)) / t)
+    variance = 2 * count + shape * (1 - t * bend)
+    score = t * np.sqrt(variance)
+    return score + np.log1p(t * (2 * count + shape * bend) / variance) / (2 * score)
 
 
 class NoncentralGamma(Scalar):

@@ -33,7 +33,7 @@ class Held(Known):
     def value(self, t: Tensor, covariates: Tensor = None, series: Tensor = None, shift: Tensor = None) -> Tensor:
         return self.curve.value(t, covariates, series)
 
-    def pieces(self, steps: Any) -> float:
+    def pieces(self, steps: Any, coarse: bool = False) -> float:
         return 1.0
 
 

@@ -1,6 +1,7 @@
 """The model class: a thin Keras front whose one method of its own is `transition`."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, ClassVar
 
 import keras
@@ -214,20 +215,21 @@ class MarkovModel(keras.Model):
     def distribution(self, steps: Steps, shifts: Mapping[str, Tensor] | None = None, pieces: int | None = None) -> Any:
         """`transition` with the model's own curves. `shifts` move learned ones on their unconstrained scale."""
         source = transitions.from_curves(self.parameter_curves, steps, shifts)
-        count = pieces or (lambda: transitions.count_pieces(self.parameter_curves.values(), steps))
-        return transitions.transition(self, steps, source, count)
+        return transitions.transition(self, steps, source, pieces or partial(self.count_pieces, steps))
 
-    def over_chunks(self, steps: Steps, function: Any) -> Array:
+    def count_pieces(self, steps: Steps, total: int | None = None, coarse: bool = False) -> int:
+        """Into how many pieces to cut each of these steps; see `transitions.count_pieces`."""
+        return transitions.count_pieces(self.parameter_curves.values(), steps, total, coarse) if self.order else 1
+
+    def over_chunks(self, steps: Steps, function: Any, coarse: bool = False) -> Array:
         """`function(distribution, steps)` for all steps, in chunks that keep the memory small."""
-        pieces = transitions.count_pieces(self.parameter_curves.values(), steps) if self.order else 1
+        pieces = self.count_pieces(steps, coarse=coarse)
         whole = transitions.remembers(self, steps)
         chunks = steps.chunks(steps.size if whole else max(8 * CHUNK // pieces // len(self.columns) ** 2, 16))
         return np.concatenate([function(self.distribution(chunk, pieces=pieces), chunk) for chunk in chunks])
 
-    def log_probs(self, steps: Steps) -> Array:
-        return self.over_chunks(
-            steps, lambda distribution, chunk: transitions.log_prob(distribution, tf.constant(chunk.y))
-        )
+    def log_probs(self, steps: Steps, coarse: bool = False) -> Array:
+        return self.over_chunks(steps, lambda law, chunk: transitions.log_prob(law, tf.constant(chunk.y)), coarse)
 
     def require(self, data: Trajectory, valid: Array, need: str, remedy: str) -> None:
         """Names the first value of `data` that is neither `valid` nor missing."""

@@ -28,7 +28,8 @@ class CKLS(Pulled, Confined):
     parameters = {"kappa": Positive(Constant), "mu": Positive(Constant), "sigma": Positive(), "gamma": Real(Constant)}
 
     def diffusion(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
-        return p.sigma * tf.maximum(x, 1e-150) ** p.gamma
+        # The cap keeps a negative power finite on a path that comes near zero.
+        return p.sigma * tf.exp(tf.minimum(p.gamma * tf.math.log(tf.maximum(x, 1e-150)), 150.0))
 
     def guess(self, steps: Steps) -> dict[str, Any]:
         gamma = _guess_power(steps)

@@ -152,8 +152,7 @@ class LinearSDE(SDE):
         if longer.known is not None:
             longer.known[added] = present
         curves = self.parameter_curves
-        pieces = transitions.count_pieces(curves.values(), steps)
-        step, p = transitions.arguments(self, longer, transitions.from_curves(curves, longer), pieces)
+        step, p = transitions.arguments(self, longer, transitions.from_curves(curves, longer), self.count_pieces(steps))
         step = self._linearised(step)
         state = kalman.filtered(step, self.linear_step(step, p), self._noise_variance(p), self.initial_rest(p))
         mean = state.change.numpy()[added] + np.nan_to_num(self.begin(longer.x[added]))

@@ -46,7 +46,8 @@ def matched(model: Any, step: Steps, p: Values) -> Any:
     # On a step too long for the expansion, the moments may be ones that nothing on the support has.
     mean = tf.maximum(mean, 1e-3 * step.x + 1e-150)
     if high == np.inf:
-        return tfd.Gamma(tf.square(mean) / variance, mean / variance)
+        shape = tf.maximum(tf.square(mean) / variance, 0.01)
+        return tfd.Gamma(shape, shape / mean)
     mean = tf.minimum(mean, 1 - 1e-3 * (1 - step.x) - 1e-15)
     size = tf.maximum(mean * (1 - mean) / variance - 1, 0.01)
     return tfd.Beta(size * mean, size * (1 - mean))
@@ -77,7 +78,7 @@ def _expansion(model: Any, step: Steps, p: Values) -> tuple[Tensor, Tensor, Tens
     rate = tf.minimum(slope * dt, 50.0)
     second = _second_growth(rate)
     growth = 1 + rate * second
-    mean = step.x + dt * (drift * growth + dt * noise * curvature * second / 2)
+    mean = step.x + dt * (drift * growth + dt * tf.math.multiply_no_nan(noise, curvature) * second / 2)
     held = noise * dt * growth * (1 + rate * growth / 2)
     change = (drift * noise_slope + noise * noise_curvature / 2) * tf.square(dt * growth) / 2
     return mean, held, tf.maximum(held + change, held / 100)

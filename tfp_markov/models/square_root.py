@@ -66,8 +66,8 @@ class ThreeHalves(Confined):
         if self.noise != "normal":
             return kessler(self, step, p)
         piece, length = p.pieces()
-        inflow, kappa = piece.kappa + tf.square(piece.sigma), piece.kappa * piece.mu
-        return InverseNoncentralGamma(_square_root_step(1 / step.x, inflow, kappa, piece.sigma, length))
+        x, inflow, kappa = tf.math.reciprocal(step.x), piece.kappa + tf.square(piece.sigma), piece.kappa * piece.mu
+        return InverseNoncentralGamma(_square_root_step(x, inflow, kappa, piece.sigma, length))
 
     def guess(self, steps: Steps) -> dict[str, Any]:
         inverse = guess_pull(steps._replace(x=1 / steps.x, y=1 / steps.y), steps.x**-0.5)

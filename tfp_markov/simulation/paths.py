@@ -123,7 +123,7 @@ def _pieces(model: Any, steps: Steps, state: Array) -> int:
     counts = [1]
 
     def count() -> int:
-        counts.append(transitions.count_pieces(model.parameter_curves.values(), steps))
+        counts.append(model.count_pieces(steps))
         return 1
 
     if not all(curve.is_flat for curve in model.parameter_curves.values()):
@@ -132,7 +132,7 @@ def _pieces(model: Any, steps: Steps, state: Array) -> int:
 
 
 def _recurred(recursion: Recursion, coefficients: dict[str, Array], state: Array, noise: Noise) -> Iterator[Array]:
-    for rows in _slices(max(map(len, coefficients.values())), max(_BLOCK // 2 // len(state), 1)):
+    for rows in _slices(max(map(len, coefficients.values())), max(_BLOCK // len(state), 1)):
         with np.errstate(all="ignore"):
             block = recursion.run(state, noise, **{name: part[rows] for name, part in coefficients.items()})
         state = block[-1]

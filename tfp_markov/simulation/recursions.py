@@ -5,21 +5,26 @@ Whether a transition has such a form is read off its traced graph, so it holds a
 
 import math
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+from scipy.linalg.blas import daxpy
 from scipy.linalg.lapack import dtbtrs
 
 from ..distributions import tfd
-from ..distributions.gamma import NoncentralGamma
+from ..distributions.gamma import InverseNoncentralGamma, NoncentralGamma
 from ..distributions.information import unwrap
+from ..distributions.jumps import NormalWithJumps
 from ..parameters import Array, Tensor
 from .noise import Noise
 
 _SHAPES = {"Shape", "Size", "Rank", "ZerosLike", "OnesLike"}
 _LINEAR = {"Neg", "Sum", "Identity", "Reshape", "Squeeze", "ExpandDims", "BroadcastTo"}
 _SUMS = {"AddV2", "AddN", "Sub"}
+_other_core = ThreadPoolExecutor(thread_name_prefix="tfp-markov")
 
 
 class Recursion(NamedTuple):
@@ -32,33 +37,52 @@ class Recursion(NamedTuple):
 def recognise(distribution: Any, x: Tensor) -> tuple[Recursion, dict[str, Tensor]] | None:
     """While tracing: the recursion that a transition from `x` follows and its coefficients, if there is one."""
     base = unwrap(distribution)[0]
+    plain, kind = base is distribution, type(base)
 
     def holds(degrees: dict[Any, int], moving: Tensor, *free: Tensor) -> bool:
         return degrees.get(moving.ref(), 0) <= 1 and not any(part.ref() in degrees for part in free)
 
-    if type(distribution) is NoncentralGamma:
-        degrees = degrees_in(x, through=_is_floor, offsets=False)
+    def line(moving: Tensor) -> dict[str, Tensor]:
+        return {"offset": moving, "slope": tf.gradients(moving, x, unconnected_gradients="zero")[0]}
+
+    if plain and kind in (NoncentralGamma, InverseNoncentralGamma):
+        direct = kind is NoncentralGamma
+        base = base if direct else base.distribution
+        degrees = degrees_in(x, through=_is_floor if direct else _is_floor_of_reciprocal, offsets=False)
         if base.count.ref() in degrees and holds(degrees, base.count, base.shape, base.unit):
-            return Recursion(_square_root, 1.0), {"shape": base.shape, "count": base.count, "unit": base.unit}
-    elif type(base) in (tfd.Normal, tfd.StudentT):
-        plain = base is distribution
-        free = {"scale": base.scale} | ({"df": base.df} if type(base) is tfd.StudentT else {})
-        if holds(degrees_in(x, through=None if plain else _is_logarithm), base.loc, *free.values()):
-            slope = tf.gradients(base.loc, x, unconnected_gradients="zero")[0]
-            recursion = Recursion(_affine, 0.0) if plain else Recursion(_affine_logarithm, 1.0)
-            return recursion, free | {"offset": base.loc, "slope": slope}
+            parts = {"shape": base.shape, "count": base.count, "unit": base.unit}
+            return Recursion(_square_root if direct else _inverse_square_root, 1.0), parts
+    elif plain and kind in (tfd.Poisson, tfd.NegativeBinomial):
+        moving = base.rate_parameter() if kind is tfd.Poisson else tf.convert_to_tensor(base.total_count)
+        free = {} if kind is tfd.Poisson else {"dispersion": tf.exp(base.logits_parameter())}
+        if holds(degrees_in(x), moving, *free.values()):
+            return Recursion(_counts, 0.0), free | line(moving)
+    elif kind in (tfd.Normal, tfd.StudentT, NormalWithJumps):
+        if kind is NormalWithJumps:
+            moving = base.centre
+            free = {"scale": tf.sqrt(base.noise), "count": base.count, "size": base.size, "spread": base.spread}
+        else:
+            moving, free = base.loc, {"scale": base.scale} | ({"df": base.df} if kind is tfd.StudentT else {})
+        if holds(degrees_in(x, through=None if plain else _is_logarithm), moving, *free.values()):
+            return Recursion(_affine, 0.0) if plain else Recursion(_affine_logarithm, 1.0), free | line(moving)
     return None
 
 
-def _is_logarithm(operation: tf.Operation) -> bool:
-    return operation.type == "Log"
+def _is_logarithm(operation: tf.Operation, x: Tensor) -> bool:
+    return operation.type == "Log" and operation.inputs[0] is x
 
 
-def _is_floor(operation: tf.Operation) -> bool:
-    return operation.type == "Maximum" and np.array_equal(tf.get_static_value(operation.inputs[1]), 0)
+def _is_floor(operation: tf.Operation, x: Tensor) -> bool:
+    inputs = operation.inputs
+    return operation.type == "Maximum" and inputs[0] is x and np.array_equal(tf.get_static_value(inputs[1]), 0)
 
 
-def degrees_in(x: Tensor, through: Callable[[Any], bool] | None = None, offsets: bool = True) -> dict[Any, int]:
+def _is_floor_of_reciprocal(operation: tf.Operation, x: Tensor) -> bool:
+    inner = operation.inputs[0]
+    return inner.op.type == "Reciprocal" and inner.op.inputs[0] is x and _is_floor(operation, inner)
+
+
+def degrees_in(x: Tensor, through: Callable[[Any, Tensor], bool] | None = None, offsets: bool = True) -> dict[Any, int]:
     """For each tensor of the graph that depends on `x`: 1 if it is affine in it, and more if it may not be.
 
     With `through`, affine means in that operation's result on `x`. Without `offsets`, it means proportional.
@@ -68,7 +92,7 @@ def degrees_in(x: Tensor, through: Callable[[Any], bool] | None = None, offsets:
         kind, inputs = operation.type, [degrees.get(tensor.ref(), 0) for tensor in operation.inputs]
         if not any(inputs) or kind in _SHAPES:
             continue
-        if through and operation.inputs[0] is x and through(operation):
+        if through and through(operation, x):
             degree = 1
         elif kind in _LINEAR or (kind in _SUMS and offsets):
             degree = max(inputs)
@@ -81,13 +105,20 @@ def degrees_in(x: Tensor, through: Callable[[Any], bool] | None = None, offsets:
 # Below, each coefficient is (steps, 1), or (steps, paths) where parameters differ by path.
 
 
-def _affine(start: Array, noise: Noise, slope: Array, offset: Array, scale: Array, df: Array | None = None) -> Array:
-    """slope * x + offset + scale * noise."""
+def _affine(
+    start: Array, noise: Noise, slope: Array, offset: Array, scale: Array, df: Array | None = None, **jumps: Array
+) -> Array:
+    """slope * x + offset + scale * noise, where the noise is Normal or Student-t, plus any jumps."""
     out = noise.take(len(slope), len(start), 1)[..., 0].astype(float, order="C")
     if df is not None:
         out *= np.sqrt(df / 2 / noise.gamma(df / 2, out.shape))
     out *= scale
     out += offset
+    if jumps:
+        counts = noise.random.poisson(jumps["count"], out.shape)
+        hit = counts > 0
+        mean, variance = (counts[hit] * np.broadcast_to(jumps[name], out.shape)[hit] for name in ("size", "spread"))
+        out[hit] += noise.random.normal(mean, np.sqrt(variance))
     out[0] += slope[0] * start
     if len(start) < 200 and slope.shape[1] == 1:
         # For few paths a loop over time is slow, and the recursion is a bidiagonal system.
@@ -108,27 +139,53 @@ def _square_root(start: Array, noise: Noise, shape: Array, count: Array, unit: A
     """unit * Gamma(shape + Poisson(count * x)), as (sqrt(count * x) + Normal / sqrt(2))² + Gamma(shape - 1/2)."""
     size, x = (len(shape), len(start)), np.maximum(start, 0)
     if (shape <= 0.5).any():
-        noise.take(*size, 0)
-        out = np.empty(size)
-        for row, df, rate, factor in zip(out, _rows(2 * shape), _rows(2 * count), _rows(unit / 2)):
-            row[:] = factor * noise.random.noncentral_chisquare(df, rate * (x if len(x) > 1 else x[0]))
-            x = row
-        return out
-    shocks, out = noise.take(*size, 1)[..., 0] * np.sqrt(unit / 2), noise.gamma(shape - 0.5, size) * unit
+
+        def draw(x: Any, df: Any, rate: Any, factor: Any) -> Any:
+            return factor * noise.random.noncentral_chisquare(df, rate * x)
+
+        return _one_by_one(x, noise, draw, 2 * shape, 2 * count, unit / 2)
+    # The two kinds of noise have generators of their own, so each can have a core.
+    rests = _other_core.submit(lambda: noise.gamma(shape - 0.5, size) * unit)
+    shocks, out = noise.take(*size, 1)[..., 0] * np.sqrt(unit / 2), rests.result()
     factors = np.sqrt(count * unit)
     if len(start) == 1:
-        # Python's own numbers are ten times as fast as arrays of one.
         value, values = float(x[0]), []
         for factor, shock, rest in zip(_rows(factors), _rows(shocks), _rows(out)):
             root = factor * math.sqrt(value) + shock
             values.append(value := root * root + rest)
         return np.array(values)[:, None]
     for factor, shock, row in zip(_rows(factors), shocks, out):
-        shock += factor * np.sqrt(x)
-        row += shock * shock
+        shock = daxpy(np.sqrt(x), shock, len(x), factor) if isinstance(factor, float) else shock + factor * np.sqrt(x)
+        row += np.square(shock, shock)
         x = row
     return out
 
 
+def _inverse_square_root(start: Array, noise: Noise, **coefficients: Array) -> Array:
+    return 1 / _square_root(1 / start, noise, **coefficients)
+
+
+def _counts(start: Array, noise: Noise, slope: Array, offset: Array, **clusters: Array) -> Array:
+    """Poisson(slope * x + offset), or for clusters Poisson(dispersion * Gamma(slope * x + offset))."""
+
+    def draw(x: Any, slope: Any, offset: Any, dispersion: Any = None) -> Any:
+        level = slope * x + offset
+        return noise.random.poisson(level if dispersion is None else dispersion * noise.random.standard_gamma(level))
+
+    return _one_by_one(start, noise, draw, slope, offset, *clusters.values())
+
+
+def _one_by_one(start: Array, noise: Noise, draw: Callable[..., Any], *coefficients: Array) -> Array:
+    """Steps whose noise depends on the state, so that it cannot be drawn ahead."""
+    out, x = np.full((len(coefficients[0]), len(start)), np.nan), start if len(start) > 1 else start[0]
+    noise.take(*out.shape, 0)
+    # NumPy refuses a mean that is negative or has exploded. The rows that stay NaN then show where.
+    with suppress(ValueError):
+        for row, own in enumerate(zip(*map(_rows, coefficients))):
+            out[row] = x = draw(x, *own)
+    return out
+
+
 def _rows(coefficient: Array) -> Any:
+    """Python's own numbers are ten times as fast as arrays of one."""
     return coefficient if coefficient.shape[1] > 1 else coefficient[:, 0].tolist()

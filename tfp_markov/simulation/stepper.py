@@ -48,9 +48,9 @@ def _with_state(step: Steps, state: Tensor, order: int) -> Steps:
     return step._replace(x=state[:, 0], history=state) if order > 1 else step._replace(x=state)
 
 
-def _replay(values: list[Tensor], state: Tensor) -> Source:
-    """A source that hands out `values` (..., 1 or rows, components) in turn, for each row of `state`."""
-    waiting, rows = iter(values), tf.shape(state)[0]
+def _replay(values: list[Tensor], state: Tensor, rows: Tensor) -> Source:
+    """A source that hands out `values` (..., 1 or rows, components) in turn, for so many `rows`."""
+    waiting = iter(values)
 
     def source(name: str, fraction: Tensor) -> Tensor:
         if tf.is_tensor(fraction) and fraction.ref() in degrees_in(state):
@@ -88,7 +88,7 @@ class Stepper:
 
     def _trace_coefficients(self) -> Any:
         def coefficients(steps: Steps, values: list[Tensor], x: Tensor) -> Any:
-            source = _replay([value[0] for value in values], x)
+            source = _replay([value[0] for value in values], x, tf.size(x))
             distribution = transitions.transition(self.model, steps._replace(x=x), source, self.pieces)
             self.recursion, parts = recognise(distribution, x) or (None, {})
             return {name: tf.broadcast_to(part, tf.shape(x)) for name, part in parts.items()}
@@ -111,11 +111,14 @@ class Stepper:
         return states
 
     def _loop(self, steps: Steps, values: list[Tensor], start: Tensor, noise: Tensor, seeds: Tensor) -> Tensor:
-        paths, order = tf.shape(start)[0], self.model.order
+        rows, order = tf.shape(start)[0], self.model.order
+        if shares_traces(self.model) and hasattr(self.model, "linear_step") and self.model.density == "exact":
+            # These equations broadcast, so paths with the same parameters share one covariance and its factor.
+            rows = tf.reduce_max([tf.shape(value)[-2] for value in values])
 
         def advance(state: Tensor, k: Tensor) -> Tensor:
-            step = steps.map(lambda field: tf.broadcast_to(tf.gather(field, k), [paths, *field.shape[1:]]))
-            source = _replay([tf.gather(value, k) for value in values], state)
+            step = steps.map(lambda field: tf.broadcast_to(tf.gather(field, k), [rows, *field.shape[1:]]))
+            source = _replay([tf.gather(value, k) for value in values], state, rows)
             step = _with_state(step, state, order)
             moved = move(self.model, step, source, self.pieces, lambda _: tf.gather(noise, k), tf.gather(seeds, k))
             return tf.ensure_shape(tf.concat([moved[:, None], state[:, :-1]], 1) if order > 1 else moved, start.shape)
