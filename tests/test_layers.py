@@ -7,20 +7,10 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[1] / "tfp_markov"
 # From the bottom up. A module may import from itself and from those before it.
 LAYERS = [
-    *(
-        "errors",
-        "limits",
-        "files",
-        "mistakes",
-        "data",
-        "parameters",
-        "distributions",
-        "transitions",
-        "curves",
-        "fitting",
-    ),
+    *("errors", "progress", "limits", "files", "mistakes"),
+    *("data", "parameters", "distributions", "transitions", "curves", "fitting"),
     *("simulation", "saving", "export", "analysis", "plotting", "callbacks", "models"),
-    *("workers", "many", "choice", "report", "__init__", "cli", "__main__"),
+    *("workers", "many", "candidates", "choice", "report", "__init__", "cli", "__main__"),
 ]
 
 

@@ -13,7 +13,6 @@ import keras
 import numpy as np
 import pandas as pd
 import tensorflow as tf
-from tqdm.auto import tqdm
 
 from .analysis.display import printable
 from .curves import Varying
@@ -24,6 +23,7 @@ from .errors import FitError, FitWarning, InputError
 from .fitting import gradient
 from .fitting.traits import shares_traces
 from .models import MarkovModel
+from .progress import progress
 from .workers import Workers, spare
 
 # Seconds of work from which processes pay, since each must first import TensorFlow.
@@ -74,8 +74,7 @@ def fit_many(model: MarkovModel, data: Any, verbose: Any = "auto", workers: int 
     # Callbacks, optimizers and users' classes may have effects or state that another process would not share.
     if settings or gradient.is_used(model) or not shares_traces(model) or tf.distribute.has_strategy():
         workers = 0
-    disable = None if verbose == "auto" else not verbose
-    bar = tqdm(desc="Fitting", total=len(series), unit="series", disable=disable, delay=1, leave=False)
+    bar = progress("Fitting", None, verbose, total=len(series), unit="series")
     with bar, closing(Workers()) as others:
         for number, (id, build) in enumerate(series.items()):
             if id in models:
@@ -141,9 +140,7 @@ def _series(data: Any) -> dict[str, Callable[[], Trajectory]]:
     """For each id, a function that builds the series, so that a bad one fails alone."""
     builders: list[tuple[Any, Callable[[], Trajectory]]]
     if isinstance(data, Trajectory) and data.ids is not None and data.series is not None:
-        codes, starts = np.unique(data.series, return_index=True)
-        ends = [*starts[1:], len(data)]
-        builders = [(data.ids[code], partial(_alone, data, slice(*rows))) for code, *rows in zip(codes, starts, ends)]
+        builders = [(data.ids[data.series[rows.start]], partial(_alone, data, rows)) for rows in data.series_rows()]
     elif isinstance(data, pd.DataFrame):
         if data.index.dtype.kind == "i" and data.index.name is None and (time := obvious_time(data)) is not None:
             data = data.set_index(time)

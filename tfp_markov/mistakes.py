@@ -43,3 +43,15 @@ def explained(model: Any) -> Iterator[None]:
                 cause = str(error).strip().splitlines()[0]
                 raise InputError(f"The equations of {type(model).__name__} fail: {cause}\n{remedy}") from error
         raise
+
+
+@contextmanager
+def tracing(model: Any) -> Iterator[None]:
+    """Explains equations that run on numbers but cannot be made a graph."""
+    try:
+        yield
+    except (NotImplementedError, tf.errors.OperatorNotAllowedInGraphError) as error:
+        raise InputError(
+            f"The equations of {type(model).__name__} cannot be traced. Write them with TensorFlow operations: "
+            "tf.sin for np.sin, tf.where for an `if` on the state."
+        ) from error

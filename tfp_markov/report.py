@@ -11,7 +11,6 @@ from typing import Any
 import jinja2
 import numpy as np
 import pandas as pd
-from tqdm.auto import tqdm
 
 from .analysis import tracking
 from .analysis.display import Section
@@ -19,6 +18,7 @@ from .analysis.effects import require_fit
 from .errors import InputError
 from .files import replacing
 from .plotting.forecast import FAN, fan_chart
+from .progress import progress
 
 _FORECAST_STEPS, _FORECAST_PATHS = 20, 4000
 _MOST_SERIES = 6
@@ -44,7 +44,7 @@ class Report:
         self.extras: dict[str, tuple[bytes, Section]] = {}
         self.left_out: dict[str, str] = {}
         makers = {"checks": self._checks, "forecast": self._forecast}
-        for name, make in tqdm(makers.items(), "Checking and forecasting", disable=None, delay=1, leave=False):
+        for name, make in progress("Checking and forecasting", makers.items()):
             try:
                 self.extras[name] = make()
             except Exception as error:

@@ -108,3 +108,11 @@ def test_long_data_are_checked_in_runs_that_reach_their_end(monkeypatch):
     np.testing.assert_allclose(result.residuals["x"], shocks.clip(-8, 8), atol=0.05)
     assert result.bound == pytest.approx(stats.norm.ppf(0.975) / np.sqrt(8192))
     assert "heavier tails" in result.advice[0]
+
+
+def test_a_fast_cycle_is_integrated_within_each_step():
+    x = tm.BrownianMotion(0.0, lambda t: np.exp(np.sin(2 * np.pi * t / 6))).simulate(T, 0.0, seed=0)[0]
+    model = tm.BrownianMotion(0.0, tm.Varying(period=6))
+    residuals = fitted(model, x).residuals["x"]
+    within = model.curves((T[:-1, None] + np.linspace(0.01, 0.99, 50)).ravel())["sigma", "estimate"].to_numpy()
+    np.testing.assert_allclose(residuals, np.diff(x) / np.sqrt(np.mean(within.reshape(-1, 50) ** 2, axis=1)), rtol=0.01)

@@ -8,7 +8,7 @@ import pytest
 from tfp_markov_cli import specification
 from tfp_markov_cli.arguments import RESULTS, parse
 from tfp_markov_cli.fitting import file_names
-from tfp_markov_cli.tables import as_text
+from tfp_markov_cli.tables import as_text, write_csv
 
 import tfp_markov as tm
 
@@ -122,3 +122,12 @@ def test_a_cox_ingersoll_ross_fit_states_the_feller_condition(run):
     code, out, _ = run("fit", "rate.csv", "--model", "cox-ingersoll-ross", "--constant", "kappa", "mu", "sigma")
     assert code == 0 and "Feller condition: holds" in out
     assert set(summary()["parameters"]) == {"kappa", "mu", "sigma"}
+
+
+@pytest.mark.parametrize("name", ["plain", 'Zürich, "Nord"'])
+def test_a_table_reads_back_as_it_was(name, tmp_path):
+    index = pd.MultiIndex.from_product([[name], pd.date_range("2020-01-01", periods=3)], names=["id", "time"])
+    table = pd.DataFrame({"a,b": [1 / 3, np.nan, 1e-300], "c": [1e6 + 0.01, -np.inf, 2.0]}, index)
+    write_csv(table, tmp_path / "table.csv")
+    found = pd.read_csv(tmp_path / "table.csv", index_col=[0, 1], parse_dates=[1], float_precision="round_trip")
+    pd.testing.assert_frame_equal(found, table, check_exact=True)

@@ -169,3 +169,24 @@ def test_a_varying_parameter_is_found(build, name, x0):
     curve = model.curves(level=0.99)[name]
     assert np.sqrt(np.mean((curve["estimate"] - truth(t)) ** 2)) < np.std(truth(t)) / 3
     assert np.mean((curve["lower"] < truth(t)) & (truth(t) < curve["upper"])) > 0.85
+
+
+def test_rare_plain_jumps_have_the_interval_of_their_count():
+    random, t = np.random.default_rng(0), np.arange(20_001) / 250
+    moves = 0.002 * np.exp(0.4 * np.sin(t[1:] / 8)) * random.standard_normal(20_000)
+    moves[random.choice(20_000, 12, replace=False)] += random.normal(-0.5, 0.1, 12)
+    model = tm.MertonJumpDiffusion()
+    model.fit(t, np.exp(np.append(0, moves.cumsum())))
+    expected = 12 / t[-1] * np.exp(np.array([0, -1.96, 1.96]) / np.sqrt(12))
+    np.testing.assert_allclose(model.curves([0.0])["jump_rate"].iloc[0], expected, rtol=0.03)
+
+
+@pytest.mark.parametrize("gamma", [-0.6, -3.0])
+def test_noise_that_grows_towards_zero_leaves_paths_finite(gamma):
+    x = tm.CKLS(1.5, 0.6, 0.3, gamma).simulate(np.arange(30.0), 0.6, 2000, seed=0)
+    assert x.min() < 1e-6 and np.isfinite(x).all()
+
+
+def test_counts_that_explode_are_named():
+    with pytest.raises(tm.InputError, match="no longer finite"):
+        tm.PoissonProcess(1.0, 3.0).simulate(np.arange(100), 1, seed=0)

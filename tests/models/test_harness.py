@@ -140,6 +140,13 @@ def test_density_has_mass_one_and_agrees_with_mean_cdf_and_draws(case):
     assert np.abs(below - mass).max() < stats.kstwo.isf(1e-4, len(draws))
 
 
+def test_many_paths_follow_the_density(case):
+    model, t = case.build(), np.arange(5) * case.dt
+    x = model.simulate(t, case.x0, 2000, seed=0)
+    data = tm.Trajectory(np.tile(t, 2000), x.reshape(10_000, -1), np.arange(2000).repeat(5))
+    assert stats.kstest(model.diagnose(data).residuals.to_numpy().ravel(), "norm").pvalue > 1e-4
+
+
 def test_gradient_matches_finite_differences(case):
     model = case.fitted
     steps = model.steps(case.data).take(slice(50))

@@ -6,15 +6,15 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm.auto import tqdm
 
 from .. import simulation, transitions
 from ..curves.tables import check_level, draw_shifts
 from ..data import Trajectory
 from ..data.steps import Steps
 from ..errors import FitWarning, InputError
-from ..limits import require_memory
+from ..limits import check_count, require_memory
 from ..parameters import Array
+from ..progress import progress
 from . import filtering, probabilities, tracking
 from .mixtures import Mixture
 from .observations import fitted_end, given_or_fitted, names, with_history
@@ -56,16 +56,16 @@ def forecast(
     quantiles = [float(quantile) for quantile in np.atleast_1d(quantiles)]
     if not all(0 < quantile < 1 for quantile in quantiles):
         raise InputError(f"quantiles are probabilities between 0 and 1, but they are {quantiles}.")
-    simulation.check_count("paths", paths)
+    check_count("paths", paths)
     if isinstance(steps, int | float | np.number):
-        simulation.check_count("steps", steps)
+        check_count("steps", steps)
     data = with_history(model, given_or_fitted(model, data))
     count = steps if isinstance(steps, int | np.integer) else np.size(steps)
     width = len(model.columns) + sum(len(curve.labels) for curve in model.parameter_curves.values())
     require_memory(2 * count * paths * width, f"{paths:,} paths of {count:,} steps", "Ask for fewer steps or paths.")
 
     tracker, random, tables = tracking.track(model, data), np.random.default_rng(seed), {}
-    for code, name in enumerate(tqdm(data.ids or [""], "Forecasting", disable=None, delay=1, leave=False)):
+    for code, name in enumerate(progress("Forecasting", data.ids or [""])):
         if len(past := data if data.series is None else data[data.series == code]):
             future = _Future(model, tracker, past, steps, covariates)
             tables[name] = future.table(level, quantiles, paths, random)

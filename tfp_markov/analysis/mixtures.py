@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tqdm.auto import tqdm
 
 from .. import transitions
 from ..data.steps import Steps
 from ..distributions.information import unwrap
 from ..parameters import Array, Tensor
+from ..progress import progress
 
 # So many steps are evaluated at once.
 ROWS = 1 << 17
@@ -73,4 +73,4 @@ def batches(model: Any, steps: Steps, alternatives: int, may_forget: bool = Fals
     length = max(ROWS // alternatives // len(model.columns) ** 2, WARM_UP)
     length = steps.size if transitions.remembers(model, steps) and not may_forget else length
     ranges = [slice(start, start + length) for start in range(0, steps.size, length)]
-    yield from tqdm(ranges, f"Evaluating {type(model).__name__}", disable=None, delay=1, leave=False)
+    yield from progress(f"Evaluating {type(model).__name__}", ranges)

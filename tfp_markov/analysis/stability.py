@@ -12,10 +12,11 @@ import tensorflow as tf
 from scipy.special import exprel
 
 from .. import transitions
+from ..curves.tables import time_axis
 from ..data.steps import Steps
 from ..errors import InputError
 from ..parameters import Array
-from ..simulation import simulate, time_axis
+from ..simulation import simulate
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ import numpy as np
 
 from .. import transitions
 from ..curves import Varying
+from ..curves.base import view
 from ..curves.estimate import Estimate
 from ..data import Trajectory
 from ..data.steps import Steps, target_rows
@@ -82,13 +83,6 @@ def _table(model: Any, name: str, component: int, steps: Steps) -> Array:
 
 def _levelled(model: Any, tracks: list[Track]) -> Any:
     """A view of the model in which each track's table is flat at its level, and certain."""
-
-    def view(layer: Any, **changes: Any) -> Any:
-        # copy.copy would save and load a Keras layer.
-        twin = object.__new__(type(layer))
-        vars(twin).update(vars(layer) | changes)
-        return twin
-
     curves = dict(model.parameter_curves)
     for track in tracks:
         estimates = list(curves[track.name].estimates)

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from tqdm.auto import tqdm
 
 import tfp_markov as tm
 from tfp_markov.analysis import filtering
 from tfp_markov.analysis.display import Section, printable
-from tfp_markov.choice import command_name
+from tfp_markov.candidates import command_name
+from tfp_markov.progress import progress
 from tfp_markov.report import Report
 
 from . import specification
@@ -73,8 +73,7 @@ def _fit_separately(arguments: Namespace, data: tm.Trajectory) -> None:
     summaries, curves = {}, {}
     with drafting(arguments.out) as draft:
         (draft / "models").mkdir()
-        files = tqdm(file_names(list(models)).items(), "Saving", disable=None, delay=1, leave=False)
-        for series, name in files:
+        for series, name in progress("Saving", file_names(list(models)).items()):
             model, file = models[series], f"models/{name}.keras"
             model.save(draft / file)
             summaries[series] = _summary(model, model.summary(arguments.level)) | {"file": file}

@@ -13,10 +13,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
-from tqdm.auto import tqdm
 
 from tfp_markov import InputError, Trajectory, read_csv
 from tfp_markov.analysis.display import printable
+from tfp_markov.progress import progress
 
 from .messages import UsageError
 
@@ -73,8 +73,6 @@ def write_csv(table: pd.DataFrame, path: Path | None) -> None:
     options = pyarrow.csv.WriteOptions(include_header=False, quoting_style="none" if plain else "needed")
     with open(path, "w", encoding="utf-8", newline="") if path else nullcontext(sys.stdout) as file:
         csv.writer(file, lineterminator="\n").writerow(header)
-        for batch in tqdm(
-            rows.to_batches(_ROWS_AT_ONCE), "Writing", disable=None if path else True, delay=1, leave=False
-        ):
+        for batch in progress("Writing", rows.to_batches(_ROWS_AT_ONCE), "auto" if path else False):
             pyarrow.csv.write_csv(batch, text := io.BytesIO(), options)
             file.write(text.getvalue().decode())

@@ -30,6 +30,13 @@ class Refreshed(Generic[Value]):
         vars(owner)[self.name] = value
 
 
+def view(layer: Any, **changes: Any) -> Any:
+    """A curve or model that shares all else with `layer`. `copy.copy` would save and load it."""
+    twin = object.__new__(type(layer))
+    vars(twin).update(vars(layer) | changes)
+    return twin
+
+
 def register(kind: type) -> None:
     """Lets Keras find a class by its name when it loads a file. Users' classes cannot displace ours."""
     package = "tfp_markov" if kind.__module__.startswith("tfp_markov.") else "Custom"

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfp_markov.errors import InputError
+from ..errors import InputError
 
 TIME_NAME = re.compile(
     r"(?i)(t|(observation[ _]?)?(dates?|datum|times?|date[ _]?time|time[ _]?stamp|year))( ?[(\[].*)?"

@@ -10,8 +10,8 @@ import pandas as pd
 import pyarrow as pa
 from pandas.tseries.api import guess_datetime_format
 
-from tfp_markov.data.numbers import Where, cast, refuse
-from tfp_markov.errors import InputError
+from ..errors import InputError
+from .numbers import Where, cast, refuse
 
 MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 YEAR_LAST = r"^(\d\d?)[-./] ?(\d\d?)[-./] ?(\d{4}|\d\d)\b,?"

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from tfp_markov.data.columns import TIME_NAME
-from tfp_markov.data.dates import CLOCK, DATE
-from tfp_markov.data.numbers import MISSING, SPACES, SYMBOLS
-from tfp_markov.errors import InputError
+from ..errors import InputError
+from .columns import TIME_NAME
+from .dates import CLOCK, DATE
+from .numbers import MISSING, SPACES, SYMBOLS
 
 Row = tuple[int, list[str]]  # a line number and its trimmed cells
 

@@ -6,31 +6,12 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from tfp_markov.errors import InputError
+from ..errors import InputError
 
 Where = Callable[[int], str]
 
-MISSING = [
-    "",
-    ".",
-    "..",
-    "...",
-    "-",
-    "--",
-    "–",
-    "—",
-    ":",
-    "?",
-    "NA",
-    "N/A",
-    "n/a",
-    "n.a.",
-    "#N/A",
-    "#NA",
-    "<NA>",
-    "n/e",
-]
-MISSING += ["ND", "NaN", "nan", "NAN", "NaT", "null", "NULL", "None"]
+MISSING = ["", ".", "..", "...", "-", "--", "–", "—", ":", "?", "NA", "N/A", "n/a", "n.a.", "#N/A", "#NA", "<NA>"]
+MISSING += ["n/e", "ND", "NaN", "nan", "NAN", "NaT", "null", "NULL", "None"]
 SYMBOLS = "[$€£¥₹%]"
 SPACES = " \u00a0\u202f\u2009'’"  # what may stand between thousands besides a point or a comma
 

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from ..errors import InputError
 from .columns import obvious_time
-from .reading import Names, _listed
+from .reading import Names, listed
 from .stream import BATCH, Batch, Stream
 
 
@@ -32,12 +32,12 @@ def read_parquet(
     files = _files(path)
     with _opened(files[0]) as file:
         empty = file.schema_arrow.empty_table().to_pandas(ignore_metadata=True)
-    known, columns = _listed(covariates), _listed(values)
+    known, columns = listed(covariates), listed(values)
     time = time or obvious_time(empty)
     columns = columns or [name for name in empty.select_dtypes("number") if name not in (time, id, *known)]
     if time is None or values is None and len(columns) != 1:
         raise InputError(f"Set `time` and `values`. The columns of {files[0]} are {', '.join(empty)}.")
-    needed = list(dict.fromkeys([time, *columns, *known, *_listed(id)]))
+    needed = list(dict.fromkeys([time, *columns, *known, *listed(id)]))
     for name in files:
         with _opened(name) as file:
             schema = file.schema_arrow
@@ -67,7 +67,7 @@ def _files(path: Any) -> list[str]:
         pattern = os.path.join(glob.escape(pattern), "*.parquet") if os.path.isdir(pattern) else pattern
         files = [pattern] if os.path.isfile(pattern) else sorted(glob.glob(pattern, recursive=True))
     else:
-        files = _listed(path)
+        files = listed(path)
     if not files:
         raise InputError(f"No file matches {path}. Check the path.")
     return files

@@ -11,14 +11,14 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from tfp_markov.data.dates import COUNTS, counted_dates, localized, parse_dates, plain_dates
-from tfp_markov.data.mixing import series_columns
-from tfp_markov.data.numbers import cast, decimal_marks, parse_numbers, refuse, without_missing
-from tfp_markov.data.selection import Selection
-from tfp_markov.data.table import Table, read_table
-from tfp_markov.data.times import as_index
-from tfp_markov.data.trajectory import Trajectory
-from tfp_markov.errors import FitWarning, InputError
+from ..errors import FitWarning, InputError
+from .dates import COUNTS, counted_dates, localized, parse_dates, plain_dates
+from .mixing import series_columns
+from .numbers import cast, decimal_marks, parse_numbers, refuse, without_missing
+from .selection import Selection
+from .table import Table, read_table
+from .times import as_index
+from .trajectory import Trajectory
 
 Names = str | Sequence[str] | None
 
@@ -72,13 +72,13 @@ def read_csv(
         raise InputError(f"`date_format` must be like '%d/%m/%Y' or one of number, {', '.join(COUNTS)}.")
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"read_csv takes a path, not a {type(path).__name__}. Use Trajectory for data in memory.")
-    cells = _Cells(read_table(Path(path).expanduser(), separator, encoding, sheet), decimal, _listed(missing))
+    cells = _Cells(read_table(Path(path).expanduser(), separator, encoding, sheet), decimal, listed(missing))
     select = cells.selection
-    id_at = select.named(_listed(id), "id")
-    covariates_at = select.named(_listed(covariates), "covariates")
-    values_at = select.named(_listed(values), "values")
+    id_at = select.named(listed(id), "id")
+    covariates_at = select.named(listed(covariates), "covariates")
+    values_at = select.named(listed(values), "values")
     taken = id_at + covariates_at + values_at
-    time_at = select.named(_listed(time), "time") or select.time(taken, bool(values_at))
+    time_at = select.named(listed(time), "time") or select.time(taken, bool(values_at))
     values_at = values_at or select.values(taken + time_at)
 
     used = time_at + values_at + id_at
@@ -118,7 +118,7 @@ def read_csv(
     return data
 
 
-def _listed(names: Any) -> list[str]:
+def listed(names: Any) -> list[str]:
     return [] if names is None else [str(name) for name in (names if pd.api.types.is_list_like(names) else [names])]
 
 

@@ -8,11 +8,11 @@ from itertools import permutations
 import numpy as np
 import pandas as pd
 
-from tfp_markov.data.columns import TIME_NAME
-from tfp_markov.data.dates import CLOCK, DATE
-from tfp_markov.data.numbers import without_missing
-from tfp_markov.data.table import Table
-from tfp_markov.errors import InputError
+from ..errors import InputError
+from .columns import TIME_NAME
+from .dates import CLOCK, DATE
+from .numbers import without_missing
+from .table import Table
 
 SAMPLE = 500
 ROW_NUMBER_NAMES = ("", "unnamed:0", "rownames", "index", "row", "no", "#")

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from tqdm.auto import tqdm
 
 from ..errors import InputError
 from ..limits import require_memory
+from ..progress import progress
 from .time_axis import TimeAxis
 from .times import ticks
 from .trajectory import Trajectory
@@ -62,7 +62,7 @@ class Stream:
         units, clocks, checksums = Counter[str | None](), Counter[str](), []
         counts, dropped, has_gaps, share = np.zeros(0, int), 0, False, 1.0
         origins, heads, outline, tail = [], [], None, None
-        for part in tqdm(self._parts(), "Reading", unit=" batches", disable=None, delay=1, leave=False):
+        for part in progress("Reading", self._parts(), unit=" batches"):
             checksums.append(_checksum(part))
             dropped += part.dropped
             has_gaps |= bool(np.isnan(part.x).any())

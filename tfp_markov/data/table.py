@@ -20,8 +20,8 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from tfp_markov.data.layout import HEAD, Layout, Row, find_layout, is_datum
-from tfp_markov.errors import InputError
+from ..errors import InputError
+from .layout import HEAD, Layout, Row, find_layout, is_datum
 
 MAX_BYTES = 1_000_000_000  # of text, also after unpacking, or of a Parquet file's numbers
 MAX_WORKBOOK_BYTES = 200_000_000  # unpacked; openpyxl reads a few megabytes a second

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfp_markov.data.times import (
+from ..errors import InputError
+from .times import (
     DAY,
     SHORTEST_DAY,
     as_index,
@@ -20,7 +21,6 @@ from tfp_markov.data.times import (
     usual_step,
     weekday_steps,
 )
-from tfp_markov.errors import InputError
 
 YEAR = 365.25 * DAY
 SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": DAY, "week": 7 * DAY, "month": YEAR / 12, "year": YEAR}

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfp_markov.data.dates import counted_dates, parse_dates
-from tfp_markov.data.numbers import parse_numbers, without_missing
-from tfp_markov.errors import InputError
+from ..errors import InputError
+from .dates import counted_dates, parse_dates
+from .numbers import parse_numbers, without_missing
 
 DAY = 86400
 SHORTEST_DAY = 0.75 * DAY  # daily stamps move with daylight saving and early closes

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tfp_markov.data.columns import as_columns, obvious_time
-from tfp_markov.data.time_axis import TimeAxis
-from tfp_markov.data.times import as_index, format_time, in_zone, ticks
-from tfp_markov.errors import InputError
+from ..errors import InputError
+from .columns import as_columns, obvious_time
+from .time_axis import TimeAxis
+from .times import as_index, format_time, in_zone, ticks
 
 
 class Trajectory:
@@ -114,6 +114,11 @@ class Trajectory:
         part.dropped, part.skipped, part.outline = 0, 0, None
         part._place(self.axis)
         return part
+
+    def series_rows(self) -> list[slice]:
+        """The rows of each series."""
+        edges = [] if self.series is None else (1 + np.flatnonzero(np.diff(self.series))).tolist()
+        return [slice(start, end) for start, end in zip([0, *edges], [*edges, len(self)])]
 
     def where(self, row: int) -> str:
         """The place of a row for a message, such as "on 2020-04-20 (line 8949)"."""

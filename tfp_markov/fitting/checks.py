@@ -23,6 +23,11 @@ def require_noise(data: DataPass, sample: Steps, log_prob: float) -> None:
         raise FitError(f"Some values lie outside the range of {type(data.model).__name__}'s distribution. Check them.")
 
 
+def require_time_span(data: DataPass) -> None:
+    if data.grid.edges[0] == data.grid.edges[-1] and not all(slot.curve.is_flat for slot in data.slots):
+        raise InputError("All steps start at one time, so nothing can vary in time. Use Constant(), or more data.")
+
+
 def require_distinct_columns(data: DataPass, sample: Steps) -> None:
     changes = sample.y if sample.x is None else sample.y - sample.x
     learned = any(isinstance(slot.curve.constraint, Correlation) for slot in data.slots)

@@ -33,6 +33,7 @@ class DataPass:
         self.curves = dict(model.parameter_curves)
         self.learned = {name: curve for name, curve in self.curves.items() if isinstance(curve, Learned)}
         self.slots = [Slot(curve, k) for curve in self.learned.values() for k in range(len(curve.labels))]
+        self.bounded = np.array([slot.curve.constraint.bounded for slot in self.slots], bool)
         self.plan = plan or self._plan()
         self.anchor = 0.5 if self.plan.traits.integrates else None
         self.clip, self.floor = NO_CLIP, 0.0
@@ -124,8 +125,7 @@ class DataPass:
         if self.model.has_memory and sums.is_finite:
             per_step = np.diag(sums.total) / self.source.size
             self.epsilon = np.where(per_step > 0, 1e-6 / np.sqrt(np.maximum(per_step, 1e-300)), self.epsilon)
-            bounded = [slot.curve.constraint.bounded for slot in self.slots]
-            self.epsilon = np.where(bounded, 1e-6, self.epsilon)
+            self.epsilon = np.where(self.bounded, 1e-6, self.epsilon)
         return sums
 
     def evaluate(self, point: Point, chunks: Any) -> Iterator[tuple[Chunk, dict[str, Any]]]:

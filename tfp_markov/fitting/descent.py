@@ -10,12 +10,12 @@ from ..curves import Varying
 from ..curves.terms import Cycle
 from ..parameters import Array, Positive
 from . import cycles, shrinkage
+from .algebra import invert
 from .calibration import calibrate
 from .curve_fit import CurveFit
 from .data_pass import DataPass
 from .hypothesis import scale_step
 from .jumps import Located
-from .levels import invert
 from .point import Attached, Point, Sums
 from .quadratic import Quadratic
 
@@ -191,7 +191,7 @@ class Descent:
 
     def _limited(self, target: Point, exact: Array) -> Point:
         """The target with bounded parameters kept to moves that their model can be trusted for."""
-        limits = np.where(exact, 4.0, [1.5 if slot.curve.constraint.bounded else np.inf for slot in self.data.slots])
+        limits = np.where(exact, 4.0, np.where(self.data.bounded, 1.5, np.inf))
         # Levels may trade off against each other, so they are cut back together.
         levels = np.abs((target.values - self.point.values).mean(axis=1)) / limits
         target = self.point.towards(target, 1 / max(levels.max(), 1.0))

@@ -10,7 +10,7 @@ from threadpoolctl import ThreadpoolController
 from ..curves import Varying
 from ..curves.terms import Line
 from ..errors import FitError, InputError
-from . import checks, levels, outliers, refinement, shrinkage
+from . import checks, levels, outliers, refinement
 from .calibration import calibrate
 from .data_pass import CLIP, NO_CLIP, DataPass
 from .descent import Descent
@@ -18,6 +18,7 @@ from .grid import BASE_CELLS, even_cuts
 from .point import Attached, Point
 from .publish import publish
 from .report import FitReport
+from .requested import requested_terms
 from .seasons import MOST_CYCLES, Seasons
 from .source import Source
 
@@ -72,6 +73,7 @@ class Estimator:
         return report
 
     def _stages(self) -> Iterator[bool]:
+        checks.require_time_span(self.data)
         checks.require_distinct_columns(self.data, self.sample)
         self._fit_constants()
         if self.varies:
@@ -90,12 +92,10 @@ class Estimator:
         terms = [
             Attached(number, term)
             for number, slot in enumerate(data.slots)
-            for term in shrinkage.requested_terms(slot.curve, self.model, self.sample, grid)
+            for term in requested_terms(slot.curve, self.model, self.sample, grid)
         ]
         self.effects = [attached for attached in terms if not isinstance(attached.term, Line)]
         lines = tuple(attached for attached in terms if isinstance(attached.term, Line))
-        if grid.edges[0] == grid.edges[-1] and (lines or self.varies):
-            raise InputError("All steps start at one time, so nothing can vary in time. Use Constant(), or more data.")
         if self.grouped and len(self.model.ids or ()) < 2:
             raise InputError("A random effect needs several series. Pass id= when you build or read the data.")
         offsets = np.zeros((len(data.slots), len(self.model.ids) if self.grouped else 0))
@@ -231,8 +231,7 @@ class Estimator:
         point, sums = levels.maximise(
             self.data, descent.point, 0.05, pull=pull, held=(np.abs(pull) > 0.01) & ~descent.is_scale
         )
-        bounded = np.array([slot.curve.constraint.bounded for slot in self.data.slots])
-        if np.abs(point.values - descent.point.values)[bounded & ~descent.is_scale].max(initial=0) > 0.5:
+        if np.abs(point.values - descent.point.values)[self.data.bounded & ~descent.is_scale].max(initial=0) > 0.5:
             # The information of so different a point would give wrong bands.
             descent.measure(point)
         descent.shaped = descent.quadratic()

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from ..parameters import Array
+from .algebra import invert
 from .data_pass import CLIP
 from .grid import Grid
 from .growth import Growth, merit
-from .levels import invert
 from .problem import Assessment, Problem, Side
 from .smooth import Smoother
 from .units import Unit

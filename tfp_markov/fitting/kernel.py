@@ -12,7 +12,7 @@ from .. import transitions
 from ..curves import Fixed, Known, Learned
 from ..data.steps import Steps
 from ..distributions.information import Coordinate, coordinates, unwrap
-from ..errors import InputError
+from ..mistakes import tracing
 from ..parameters import Tensor
 from .traits import Traits, shares_traces
 
@@ -52,13 +52,8 @@ def traced(model: Any, plan: Plan, example: dict[str, Any]) -> Callable[..., Any
         return tf.TensorSpec(shape, tensor.dtype)
 
     function = tf.function(lambda inputs: evaluate_chunk(model, plan, inputs), autograph=False)
-    try:
+    with tracing(model):
         concrete = function.get_concrete_function({name: loosened(name, tensor) for name, tensor in example.items()})
-    except (NotImplementedError, tf.errors.OperatorNotAllowedInGraphError) as error:
-        raise InputError(
-            f"The equations of {type(model).__name__} cannot be traced. Write them with TensorFlow operations: "
-            "tf.sin for np.sin, tf.where for an `if` on the state."
-        ) from error
     names = sorted(example)
 
     def kernel(inputs: dict[str, Tensor]) -> dict[str, Any]:

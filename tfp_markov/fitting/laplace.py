@@ -9,15 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 import tensorflow as tf
 from scipy.interpolate import make_interp_spline
-from scipy.special import chdtrc
 
 from ..curves import Varying
 from ..curves.estimate import Estimate
 from ..curves.network import Tangents
 from ..limits import require_memory
 from ..parameters import Array
+from .algebra import inverse_root
+from .constancy import smooth_test
 from .point import Point, Sums
-from .problem import inverse_root
 from .trainable import Part, Trainable
 
 # Distances beyond the data at which a curve is tabulated, in lengths of the data. Further out it is flat.
@@ -120,7 +120,7 @@ class Laplace:
             estimate.terms, estimate.weights = list(part.terms), weights[terms]
             estimate.effective_weights = float(effective[number])
             if isinstance(part.slot.curve, Varying) and not part.terms:
-                estimate.p_constant = _p_constant(point.values[number], sums, number)
+                estimate.p_constant = self._p_constant(point.values[number], sums, number)
             estimates.append(estimate)
         for curve in trainable.data.learned.values():
             curve.estimates = tuple(one for one, part in zip(estimates, parts) if part.slot.curve is curve)
@@ -135,7 +135,11 @@ class Laplace:
         """The components whose networks leave a clear pattern in the scores."""
         sums, flat = self.trainable.measure(self.trainable.point()), np.zeros(len(self.grid))
         trained = [(n, part) for n, part in enumerate(self.trainable.parts) if part.network in self.tangents]
-        return [part.slot.name for number, part in trained if _p_constant(flat, sums, number) < 1e-6]
+        return [part.slot.name for number, part in trained if self._p_constant(flat, sums, number) < 1e-6]
+
+    def _p_constant(self, values: Array, sums: Sums, slot: int) -> float:
+        information = sums.information[slot] + 1e-300
+        return smooth_test(values, sums.score[slot], information, sums.dispersion[slot], self.grid.counts.sum())
 
     def _linearise(self, point: Point, sums: Sums) -> tuple[list[Linearised], Array, Array, Array]:
         """Each component, and the value, prior variance and owner of each weight. Networks add weights at the end."""
@@ -210,16 +214,3 @@ class Laplace:
         wander = values[self.nodes].std() * np.sqrt(-2 * np.expm1(-4 * distances))
         factor = np.column_stack([errors[:, :shared], own, np.pad(wander, [(0, len(errors) - count), (0, 0)])])
         return Estimate(knots, values, factor[:count], shared, weight_factor=factor[count:])
-
-
-def _p_constant(values: Array, sums: Sums, slot: int) -> float:
-    """Neyman's smooth tests of "this curve is constant" with 1, 2, 4, ... cosines, joined by Bonferroni's rule."""
-    information = sums.information[slot] + 1e-300
-    position = (np.cumsum(information) - information / 2) / information.sum()
-    sizes = 2 ** np.arange(int(np.log2(np.clip(len(values) / 8, 1, 32))) + 1)
-    basis = np.linalg.qr(np.cos(np.pi * np.outer(position, np.arange(sizes[-1] + 1))) * np.sqrt(information)[:, None])[
-        0
-    ]
-    response = (sums.score[slot] + information * (values - values.mean())) / np.sqrt(information)
-    statistics = np.cumsum((response @ basis)[1:] ** 2) / sums.dispersion[slot]
-    return float(min(len(sizes) * chdtrc(sizes, statistics[sizes - 1]).min(), 1.0))

@@ -9,6 +9,7 @@ import numpy as np
 from ..curves.terms import Line
 from ..errors import FitError
 from ..parameters import Array
+from .algebra import invert
 from .data_pass import DataPass
 from .point import Point, Slot, Sums
 
@@ -21,13 +22,6 @@ def constraint_priors(slots: list[Slot]) -> tuple[Array, Array]:
     """Mean and precision of the prior on each slot's level. Most have none."""
     priors = np.array([slot.curve.constraint.prior or (0.0, np.inf) for slot in slots])
     return priors[:, 0], priors[:, 1] ** -2.0
-
-
-def invert(matrix: Array) -> Array:
-    """The inverse of an information matrix whose rows may differ greatly in scale, or nearly repeat."""
-    root = np.sqrt(np.maximum(np.diag(matrix), 1e-150))
-    values, vectors = np.linalg.eigh(matrix / root / root[:, None])
-    return (vectors / np.maximum(values, 1e-13)) @ vectors.T / root / root[:, None]
 
 
 def start(data: DataPass, point: Point, guesses: Mapping[str, Any]) -> Point:
@@ -53,10 +47,10 @@ def start(data: DataPass, point: Point, guesses: Mapping[str, Any]) -> Point:
         return sums.log_prob if sums.is_finite else -np.inf
 
     # Scales go first: until they are right, the likelihood says little about anything else.
-    unknown.sort(key=lambda number: not data.slots[number].curve.constraint.bounded)
+    unknown.sort(key=lambda number: not data.bounded[number])
     for number in unknown * (2 if len(unknown) > 1 else 1):
         candidates = anywhere
-        if data.slots[number].curve.constraint.bounded:
+        if data.bounded[number]:
             candidates = np.array([0, *(sign * size for size in (1, 2, 4, 7, 10, 14, 18, 23) for sign in (1, -1))])
         scores = np.array([log_prob(number, level) for level in candidates])
         # Among levels that fit about equally, the plainest is the safest start.
@@ -80,10 +74,7 @@ def maximise(
     slots = len(data.slots)
     lines = [isinstance(term, Line) for _, term in point.terms for _ in term.variances]
     free = np.flatnonzero(np.concatenate([np.ones(slots, bool) & ~np.asarray(held), np.array(lines, bool)]))
-    bounded = np.array(
-        [data.slots[slot].curve.constraint.bounded for slot in np.append(np.arange(slots), point.owners)]
-    )
-    bounded = bounded[free]
+    bounded = data.bounded[np.append(np.arange(slots), point.owners)][free]
     centre, precision = constraint_priors(data.slots)
 
     def assess(point: Point, sums: Sums) -> tuple[float, Array]:

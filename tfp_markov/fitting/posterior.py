@@ -3,15 +3,14 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import chdtrc
 
 from ..curves.estimate import Estimate, Finding, Jump
 from ..parameters import Array
 from .curve_fit import Candidate, CurveFit
 from .grid import Grid
 from .growth import alternatives
-from .hypothesis import Hypothesis, Local
-from .problem import Solution, inverse_root
+from .hypothesis import Local
+from .problem import Solution
 from .units import Unit
 
 # Distances beyond the data, in spans of the data, at which the table goes on.
@@ -192,23 +191,3 @@ def _extend(estimate: Estimate, candidate: Candidate, local: Local) -> Estimate:
         extended.rough_sd[rows] = sd[1:]
         extended.rough_correlation[rows] = sd[:-1] / sd[1:] * kept / (passing_variance + lasting_variance)
     return extended
-
-
-def p_constant(local: Local, best: Hypothesis, flat_merit: float) -> float:
-    """The p-value of "this curve is constant in time".
-
-    Nine tenths of the test's level go to Neyman's smooth tests of 1, 2, 4, ... cosines, joined by the Cauchy rule
-    of Liu and Xie (2020). The rest goes to the evidence for grown units, whose reciprocal bounds a p-value.
-    """
-    information = local.information
-    position = (np.cumsum(information) - information / 2) / information.sum()
-    count = int(np.clip(min(len(position) / 3, local.grid.counts.sum() / 10), 1, 64))
-    basis = np.cos(np.pi * np.outer(position, np.arange(count + 1))) * np.sqrt(information)[:, None]
-    centred = local.values - information @ local.values / information.sum()
-    response = (local.score + information * centred) / np.sqrt(information * local.dispersion)
-    # The other parameters are held. Letting a rate of reversion adapt would bias the test, as it does its estimate.
-    statistics = np.cumsum(np.square(response @ basis @ inverse_root(basis.T @ basis))[1:])
-    sizes = 2 ** np.arange(int(np.log2(count)) + 1)
-    p_values = np.clip(chdtrc(sizes, statistics[sizes - 1]), 1e-300, 1 - 1e-3)
-    smooth = np.arctan2(1, np.mean(1 / np.tan(np.pi * p_values))) / np.pi
-    return float(min(smooth / 0.9, np.exp(min(flat_merit - best.merit, 0)) * 10 if best.has_grown else 1.0, 1.0))

@@ -11,9 +11,9 @@ from functools import cached_property
 from typing import Protocol
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dtrtri
 
 from ..parameters import Array
+from .algebra import cholesky, inverse_root
 from .grid import Grid
 from .smooth import TIERS, Family, Setting, Smoother
 from .units import Unit
@@ -51,26 +51,6 @@ class Side:
         overlap, directions = np.linalg.eigh(coarse.T @ coarse)
         directions = directions[:, overlap > 0.1][:, -8:]
         return Side(cross @ directions, np.eye(directions.shape[1]), self.score @ whiten @ directions)
-
-
-def cholesky(matrices: Array) -> Array:
-    """Cholesky factors, with just enough added to the diagonal where rounding has cost definiteness."""
-    for jitter in (0.0, 1e-10, 1e-7, 1e-4, 1e-2, 1.0):
-        try:
-            return np.linalg.cholesky(matrices * (1 + jitter * np.eye(matrices.shape[-1])) if jitter else matrices)
-        except np.linalg.LinAlgError:
-            continue
-    values, vectors = np.linalg.eigh(np.nan_to_num(matrices))
-    values = np.maximum(np.abs(values), 1e-12 * np.abs(values).max(axis=-1, keepdims=True) + 1e-300)
-    return np.linalg.cholesky(vectors * values[..., None, :] @ np.swapaxes(vectors, -1, -2))
-
-
-def inverse_root(matrix: Array) -> Array:
-    """The upper triangular R with R Rᵀ = matrix⁻¹."""
-    if not len(matrix):
-        return matrix
-    factor, failed = dpotrf(matrix, lower=1)
-    return dtrtri(cholesky(matrix) if failed else factor, lower=1)[0].T
 
 
 @dataclass(eq=False)

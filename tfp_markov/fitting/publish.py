@@ -9,12 +9,13 @@ from ..curves.terms import Cycle
 from ..errors import FitError
 from ..parameters import Array
 from . import cycles
+from .algebra import inverse_root
 from .calibration import calibrate
+from .constancy import p_constant
 from .descent import Descent
 from .hypothesis import Hypothesis, Local
 from .point import Point
-from .posterior import estimate_curve, p_constant
-from .problem import inverse_root
+from .posterior import estimate_curve
 from .quadratic import Quadratic
 from .report import FitReport
 from .seasons import Seasons

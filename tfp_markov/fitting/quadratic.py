@@ -32,7 +32,7 @@ class Quadratic:
         own = (added[point.owners] * sums.feature_cross[point.owners, :, np.arange(len(point.owners))]).sum(axis=1)
         self.first_feature_score = sums.feature_score + own
         self.feature_score = self.first_feature_score.copy()
-        self.bounded = np.array([slot.curve.constraint.bounded for slot in slots])
+        self.bounded = data.bounded
         self.damping = np.full(len(slots), _DAMPING)
         self._restrain_constants()
 

@@ -9,8 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ..parameters import Array
+from .algebra import inverse_root
 from .grid import BASE_CELLS, Grid
-from .problem import Problem, Solution, inverse_root, prior_gain
+from .problem import Problem, Solution, prior_gain
 from .units import SHARP, Unit, shapes
 
 # How many smooth functions of time each background has, beside the level.
@@ -103,9 +104,10 @@ class Scan:
         return list(proposals.values())
 
     def _unit(self, number: int, size: float) -> Unit:
-        kind, position, width, cost = (column[number] for column in self.dictionary[:4])
+        kinds, positions, widths, costs = self.dictionary[:4]
+        position, width = positions[number], widths[number]
         reach = np.clip([position - width, position, position + width], 0, 1)
         low, middle, high = np.interp(reach, np.linspace(0, 1, self.cells + 1), self.bounds)
         if abs(width) != 1:
             width = max(width * (high - low) / (reach[2] - reach[0]), 1e-9)
-        return Unit(kind, float(middle), float(width), size, float(cost))
+        return Unit(kinds[number], float(middle), float(width), size, float(costs[number]))

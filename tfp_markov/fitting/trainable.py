@@ -13,16 +13,18 @@ import tensorflow as tf
 
 from .. import transitions
 from ..curves import Constant, Learned, Varying, as_curve, network
+from ..curves.base import view
 from ..curves.terms import Cycle, Line, Term, all_features
 from ..data.steps import Steps
 from ..errors import FitError, InputError
 from ..parameters import Array, Tensor
-from . import cycles, shrinkage
+from . import checks, cycles
 from .calibration import calibrate
 from .data_pass import DataPass
 from .estimator import Estimator
 from .grid import BASE_CELLS, even_cuts
 from .point import Attached, Point, Slot, Sums
+from .requested import requested_terms
 from .source import Source
 
 _MOST_COSINES = 64
@@ -83,8 +85,7 @@ class Trainable:
         self.grid = self.data.regrid(even_cuts(np.sort(sample.time(self.data.anchor)), BASE_CELLS))
         self.first, self.last = float(model.data.t.min()), float(model.data.t.max())
         self.centre, self.sd = float(model.data.t.mean()), float(model.data.t.std())
-        if len(self.grid) < 2 and not all(slot.curve.is_flat for slot in self.data.slots):
-            raise InputError("All steps start at one time, so nothing can vary in time. Use Constant(), or more data.")
+        checks.require_time_span(self.data)
 
         self.parts = [Part(slot, level) for slot, level in zip(self.data.slots, _constant_fit(model, source))]
         levels = np.array([np.full(len(self.grid), part.level) for part in self.parts])
@@ -183,7 +184,7 @@ class Trainable:
         groups = np.unique(np.linspace(0, len(self.grid), int(np.sqrt(steps)) + 1, endpoint=False).astype(int))
         for part, score, information in zip(self.parts, sums.score, sums.information):
             curve = part.slot.curve
-            terms = shrinkage.requested_terms(curve, self.model, sample, self.grid)
+            terms = requested_terms(curve, self.model, sample, self.grid)
             # A centred line does not compete with the level.
             part.terms = [replace(t, centre=self.centre, scale=self.sd) if isinstance(t, Line) else t for t in terms]
             if not curve.constraint.bounded:
@@ -243,9 +244,7 @@ def _constant_fit(model: Any, source: Source) -> list[float]:
             curves[name] = as_curve(Constant, name, curve.constraint)
             curves[name].bind(model.columns)
             flat.append(curves[name])
-    twin = object.__new__(type(model))
-    vars(twin).update(vars(model), parameter_curves=curves)
-    estimator = Estimator(twin, source)
+    estimator = Estimator(view(model, parameter_curves=curves), source)
     list(estimator)
     estimator.publish()
     return [float(estimate.values[0]) for curve in flat for estimate in curve.estimates]

@@ -7,13 +7,13 @@ from typing import Any
 
 import keras
 import numpy as np
-from tqdm.auto import tqdm
 
 from ..curves import Learned
 from ..data import Trajectory
 from ..data.datasets import as_data, as_data_or_stream
 from ..data.steps import Steps
 from ..errors import InputError
+from ..progress import progress
 from . import gradient, objective, streaming
 from .source import Source
 from .staged import estimator_for
@@ -90,10 +90,8 @@ def train(
     watched = bool(callbacks) or validation is not None or has_metrics
     model.stop_training, logs = False, {}
     hooks.on_train_begin()
-    # By default the bar shows on a terminal only, and only once the fit has taken a while.
-    disable = None if settings["verbose"] == "auto" else not settings["verbose"]
     title, bar_format = f"Fitting {type(model).__name__}", "{desc}: round {n} [{elapsed}{postfix}]"
-    with tqdm(estimator, title, disable=disable, delay=1, leave=False, bar_format=bar_format) as bar:
+    with progress(title, estimator, settings["verbose"], bar_format=bar_format) as bar:
         rounds = (float(loss) for loss in bar if not estimator.provisional)
         for epoch, loss in zip(count(first), rounds):
             hooks.on_epoch_begin(epoch)

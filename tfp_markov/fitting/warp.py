@@ -6,7 +6,8 @@ import numpy as np
 from scipy.optimize import minimize
 
 from ..parameters import Array
-from .problem import Assessment, Problem, inverse_root
+from .algebra import inverse_root
+from .problem import Assessment, Problem
 from .smooth import spectrum, waves
 
 # The prior standard deviation of each coefficient of the warp's log speed.

@@ -188,9 +188,3 @@ def scatter(panel: Any, model: Any, t: Array, x: Array, colour: str = INK) -> An
 def banded(panel: Any, x: Any, estimate: Any, lower: Any, upper: Any, colour: str = BLUE) -> tuple[Any, Any]:
     band = panel.fill_between(x, lower, upper, color=colour, alpha=0.22, linewidth=0)
     return panel.plot(x, estimate, color=colour)[0], band
-
-
-def series_rows(data: Any) -> list[slice]:
-    """The rows of each series of a trajectory."""
-    edges = [] if data.series is None else (1 + np.flatnonzero(np.diff(data.series))).tolist()
-    return [slice(start, end) for start, end in zip([0, *edges], [*edges, len(data)])]

@@ -24,7 +24,6 @@ from .canvas import (
     legend,
     place,
     scatter,
-    series_rows,
     short,
     thinned,
 )
@@ -98,7 +97,7 @@ def _chosen(model: Any, names: str | Sequence[str] | None) -> dict[str, list[int
 
 
 def _column(model: Any, column: int, regression: dict[str, Trace], panel: Any) -> None:
-    data, series = model.data.overview, series_rows(model.data.overview)
+    data, series = model.data.overview, model.data.overview.series_rows()
     x = data.x.reshape(len(data), -1)[:, column]
     few, entries = 1 < len(series) <= len(COLOURS), []
     if model.order == 0 and not few:
@@ -142,7 +141,7 @@ def _prediction(model: Any, column: int, traced: dict[str, Trace], panel: Any) -
 
 
 def _all_columns(model: Any, panel: Any) -> None:
-    data, series = model.data.overview, series_rows(model.data.overview)[:10]
+    data, series = model.data.overview, model.data.overview.series_rows()[:10]
     for k, column in enumerate(data.x.T):
         centre, spread = np.nanmean(column), np.nanstd(column)
         for rows in series:

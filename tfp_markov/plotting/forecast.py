@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ..analysis.effects import require_fit
-from .canvas import BLUE, INK, Target, drawing, label, legend, place, series_rows, short, thinned
+from .canvas import BLUE, INK, Target, drawing, label, legend, place, short, thinned
 
 # The quantiles that a fan needs besides the forecast's own interval.
 FAN = (0.1, 0.25, 0.75, 0.9)
@@ -23,7 +23,7 @@ def plot_forecast(model: Any, steps: Any, path: Target = None, level: float = 0.
 def fan_chart(model: Any, table: pd.DataFrame, path: Target, level: float, data: Any = None) -> Any:
     """A forecast that holds the quantiles `FAN`, after the end of `data`, for the first series and columns."""
     data = model.data if data is None else model.align(data)
-    pairs = [(rows, column) for rows in series_rows(data) for column in range(data.dimension)]
+    pairs = [(rows, column) for rows in data.series_rows() for column in range(data.dimension)]
     shown = pairs[:_MOST_PANELS]
     title = f"Forecast by {type(model).__name__}"
     title += f" (the first {len(shown)} of {len(pairs):,})" if len(shown) < len(pairs) else ""

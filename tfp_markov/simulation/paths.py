@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from tqdm.auto import tqdm
 
 from .. import transitions
 from ..data.steps import Steps
 from ..errors import InputError
 from ..parameters import Array
+from ..progress import progress
 from .move import is_hidden, move, observed
 from .noise import Noise
 from .recursions import Recursion
@@ -64,8 +64,7 @@ def fill(
     else:
         blocks = _independent(model, steps, len(start), shifts or {}, source)
     done, before = 0, observed(model, start[None])[0]
-    title = f"Simulating {type(model).__name__}"
-    with tqdm(desc=title, total=steps.size, unit="step", disable=None, delay=1, leave=False) as bar:
+    with progress(f"Simulating {type(model).__name__}", total=steps.size, unit="step") as bar:
         for block in blocks:
             if not np.isfinite(block).all():
                 raise InputError(_explain(model, steps.take(slice(done, None)), before, block))

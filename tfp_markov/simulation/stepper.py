@@ -9,6 +9,7 @@ from .. import transitions
 from ..data.steps import Steps
 from ..errors import InputError
 from ..fitting.traits import shares_traces, signature
+from ..mistakes import tracing
 from ..parameters import Array, Count, Source, Tensor
 from .move import move
 from .recursions import Recursion, degrees_in, recognise
@@ -127,13 +128,8 @@ class Stepper:
 
     def _trace(self, function: Any, compiled: bool, *specs: tf.TensorSpec) -> Any:
         traced = tf.function(function, autograph=False, jit_compile=compiled)
-        try:
+        with tracing(self.model):
             return traced.get_concrete_function(self._steps, self._values, self._state, *specs)
-        except (NotImplementedError, tf.errors.OperatorNotAllowedInGraphError) as error:
-            raise InputError(
-                f"{type(self.model).__name__} cannot be traced, so it cannot be simulated. Write its equations with "
-                "TensorFlow operations: tf.sin for np.sin, tf.where for an `if` on the state."
-            ) from error
 
 
 def _any_length(array: Array) -> tf.TensorSpec:
