@@ -24,7 +24,7 @@ def calibrate(data: DataPass, point: Point, sums: Sums) -> Sums:
         return replace(sums, information=pooled)
     ratio = np.ones_like(pooled)
     for slot, typical in enumerate(np.median(pooled / counts, axis=1)):
-        step = min(0.03 / np.sqrt(typical), 0.1 if data.bounded[slot] else np.inf)
+        step = min(0.03 / np.sqrt(typical), 0.02 if data.bounded[slot] else np.inf)
         curvature = (sums.score[slot] - data.run(point.raised(slot, step)).score[slot]) / step
         if np.isfinite(curvature).all() and curvature.sum() > 0:
             overall = curvature.sum() / pooled[slot].sum()

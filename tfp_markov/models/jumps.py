@@ -28,20 +28,25 @@ def _with_jumps(mean: Tensor, variance: Tensor, piece: Values, length: Tensor, *
 
 
 def _guess_jumps(change: Array, dt: Array) -> dict[str, Any]:
-    """Takes as jumps the moves that stand out from their neighbours by more than chance would give."""
+    """Takes moves of more than three typical ones as jumps."""
     size = np.abs(change) / np.sqrt(dt)
     sigma = 1.48 * np.median(size[size > 0])
-    size /= np.maximum(1.48 * median_filter(size, 201), sigma / 4)
-    jumps = change[size >= min(1.1 * np.sqrt(2 * np.log(len(size))), size.max())]
-    spread = np.sqrt(np.mean(jumps**2))
-    return {"sigma": sigma, "jump_rate": len(jumps) / dt.sum(), "jump_mean": jumps.mean() / 2, "jump_sd": spread}
+    return {"sigma": sigma} | _like(change[size >= min(3 * sigma, size.max())], dt)
 
 
-def _jumps_beside_curves(model: MarkovModel, steps: Steps) -> dict[str, Any]:
-    """Beside a sigma that is still constant, its high stretches would pass for a shower of small jumps."""
-    if model.parameter_curves["sigma"].is_flat:
-        return {}
-    return {name: guess for name, guess in model.guess(steps).items() if name in _JUMPS}
+def _guess_plain_jumps(change: Array, dt: Array) -> dict[str, Any]:
+    """A guess only if most jumps stand far out from their neighbours.
+
+    While sigma is still constant, its high stretches pass for a shower of small jumps. From there it is a long way to
+    a few plain ones, but it is the safer start for jumps that hide among the other moves.
+    """
+    size = np.abs(change) / np.sqrt(dt)
+    size /= 1.48 * np.maximum(median_filter(size, 201), np.median(size[size > 0]) / 4)
+    return _like(change[size > 7], dt) if np.sum(size > 15) > np.sum(size > 7) / 2 + 1 else {}
+
+
+def _like(jumps: Array, dt: Array) -> dict[str, Any]:
+    return {"jump_rate": len(jumps) / dt.sum(), "jump_mean": jumps.mean() / 2, "jump_sd": np.sqrt(np.mean(jumps**2))}
 
 
 def _describe_jumps(model: MarkovModel) -> dict[str, str]:
@@ -56,7 +61,7 @@ class MertonJumpDiffusion(MarkovModel):
 
     parameters = {"mu": Real(Constant), "sigma": Positive(), **_JUMPS}
     univariate = True
-    describe, guess_beside_curves = _describe_jumps, _jumps_beside_curves
+    describe = _describe_jumps
 
     def transition(self, step: Steps, p: Values) -> Any:
         piece, length = p.pieces()
@@ -71,6 +76,9 @@ class MertonJumpDiffusion(MarkovModel):
     def guess(self, steps: Steps) -> dict[str, Any]:
         returns = np.log(steps.y / steps.x)
         return _guess_jumps(returns, steps.dt) | {"mu": np.sum(returns + returns**2 / 2) / steps.dt.sum()}
+
+    def guess_beside_curves(self, steps: Steps) -> dict[str, Any]:
+        return _guess_plain_jumps(np.log(steps.y / steps.x), steps.dt)
 
 
 class OrnsteinUhlenbeckJumps(Pulled):
@@ -96,4 +104,4 @@ class OrnsteinUhlenbeckJumps(Pulled):
         return pull | _guess_jumps(steps.y - steps.x - expected, steps.dt)
 
     def guess_beside_curves(self, steps: Steps) -> dict[str, Any]:
-        return super().guess_beside_curves(steps) | _jumps_beside_curves(self, steps)
+        return super().guess_beside_curves(steps) | _guess_plain_jumps(steps.y - steps.x, steps.dt)
