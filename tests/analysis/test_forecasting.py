@@ -161,3 +161,17 @@ def test_bad_requests(waves, arguments, message):
 def test_unfitted_model_needs_data():
     with pytest.raises(tm.InputError, match="Call fit first"):
         tm.BrownianMotion().forecast(1)
+
+
+@pytest.mark.parametrize("swing", [0.0, 0.5])
+def test_the_unit_of_a_price_does_not_change_its_elastic_forecast(swing):
+    t = np.arange(500) / 10
+    x = tm.CEV(0.02, lambda t: 0.2 * np.exp(swing * np.sin(t / 5)), 0.5).simulate(t, 10.0, seed=0)[0]
+    widths = []
+    for unit in (0.1, 1000):
+        model = tm.CEV()
+        model.fit(t, x * unit)
+        table = model.forecast(5)
+        drawn = model.simulate(t[-2:], x[-1] * unit, 4000, seed=0, parameter_uncertainty=True)[:, 1]
+        widths.append(np.append(table["upper"] - table["lower"], drawn.std()) / unit)
+    np.testing.assert_allclose(*widths, rtol=0.05)

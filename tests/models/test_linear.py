@@ -1,5 +1,6 @@
 """The linear Gaussian models against the dense Gaussian likelihood of all their values at once."""
 
+import keras
 import numpy as np
 import pytest
 from scipy import integrate, linalg, stats
@@ -212,3 +213,22 @@ def test_simulated_values_have_the_filter_s_one_step_distribution(kind, width):
 def test_bad_arguments_are_refused(make, message):
     with pytest.raises(tm.InputError, match=message):
         make()
+
+
+@pytest.mark.parametrize("build", [tm.IntegratedOrnsteinUhlenbeck, tm.OrnsteinUhlenbeck])
+def test_an_optimizer_keeps_a_filtered_model_at_its_optimum(build):
+    t = np.arange(101.0)
+    x = build(0.3, 0.0, 1.0, observation_noise=0.5).simulate(t, 0.0, seed=0)[0]
+    default, trained = (build(0.3, 0.0, tm.Constant(), observation_noise=0.5) for _ in range(2))
+    default.fit(t, x)
+    trained.compile(keras.optimizers.SGD(0.1))
+    trained.fit(t, x, epochs=5, verbose=0)
+    np.testing.assert_allclose(trained.curves()["sigma", "estimate"], default.curves()["sigma", "estimate"], rtol=1e-3)
+
+
+def test_blocks_do_not_change_the_filter(monkeypatch):
+    model, t = tm.IntegratedOrnsteinUhlenbeck(0.3, 0.1, 1.0, observation_noise=0.5), np.arange(51.0)
+    data = tm.Trajectory(t, model.simulate(t, 0.0, seed=0)[0])
+    whole = model.predict(data)
+    monkeypatch.setattr("tfp_markov.distributions.kalman._BLOCK", 7)
+    np.testing.assert_allclose(model.predict(data), whole, rtol=1e-10)

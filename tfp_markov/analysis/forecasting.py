@@ -148,7 +148,9 @@ class _Future:
                 # A series that the fit has not seen has the code -1, and is one more draw from the population.
                 sd = [np.append(part.offset_sd, part.spread)[self.steps.series[0]] for part in curve.estimates]
                 shift = shift + sd * random.standard_normal(shift[:, :1].shape)
-            shift = shift.clip(-_FURTHEST, _FURTHEST) if curve.constraint.bounded else shift
+            # Sigma's error offsets that of a power of the state, and is then as large as the state's logarithm.
+            if curve.constraint.bounded and not (name == "sigma" and "gamma" in shifts):
+                shift = shift.clip(-_FURTHEST, _FURTHEST)
             shifts[name] = np.concatenate([shift, -shift])
         return shifts
 

@@ -82,12 +82,14 @@ def _table(model: Any, name: str, component: int, steps: Steps) -> Array:
 
 
 def _levelled(model: Any, tracks: list[Track]) -> Any:
-    """A view of the model in which each track's table is flat at its level, and certain."""
+    """A view of the model in which each track's table is flat at its level, and certain given the constants."""
     curves = dict(model.parameter_curves)
     for track in tracks:
         estimates = list(curves[track.name].estimates)
         old = estimates[track.component]
-        flat = Estimate.constant(track.level, np.zeros(old.factor.shape[1]))
+        # The latest values say how the curve would trade off against the constants.
+        latest = old.factor[-1] * (np.arange(old.factor.shape[1]) < old.shared)
+        flat = Estimate.constant(track.level, latest)
         table = {name: getattr(flat, name) for name in ("knots", "values", "factor", "rough_sd", "jumps")}
         estimates[track.component] = replace(old, **table)
         curves[track.name] = view(curves[track.name])

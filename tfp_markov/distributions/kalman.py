@@ -4,7 +4,7 @@ The state's first d entries are the observed coordinates; others, such as veloci
 measured from the observation at its time, so that values far from zero lose no precision.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -15,6 +15,7 @@ from .multivariate import restrict, solve_lower
 
 # The variance of a coordinate that has not been seen yet, relative to that of its first step.
 _VAGUE = 1e6
+_BLOCK = 1 << 13
 
 
 class LinearStep(NamedTuple):
@@ -130,25 +131,34 @@ def predicted(
 
 
 def _scan(elements: Tensor) -> Tensor:
-    """Each element combined with all before it, in 2 n combinations and 2 log n rounds (Ladner and Fischer, 1980)."""
-    shape = tf.TensorShape([None, *elements.shape[1:]])
+    """Each element combined with all before it. Every round copies its whole block, so long series are cut up."""
+    total, shape = tf.shape(elements)[0], elements.shape[1:]
+    count = (total - 1) // _BLOCK + 1
+    blocks = tf.reshape(tf.pad(elements, [[0, -total % count], [0, 0], [0, 0]]), [count, -1, *shape])
 
-    def halve(depth: Tensor, level: Tensor, levels: Any) -> tuple[Tensor, Tensor, Any]:
-        odd = tf.range(1, tf.shape(level)[0], 2)
-        return depth + 1, _combine(tf.gather(level, odd - 1), tf.gather(level, odd)), levels.write(depth, level)
+    def advance(before: Tensor, block: Tensor) -> Tensor:
+        return tf.ensure_shape(_scan_block(tf.concat([before[-1:], block], 0))[1:], before.shape)
 
-    def double(depth: Tensor, pairs: Tensor) -> tuple[Tensor, Tensor]:
-        # The pairs end at the odd rows. Each even row but the first follows one of them.
-        level = tf.ensure_shape(levels.read(depth - 1), shape)
-        odd, even = (tf.range(first, tf.shape(level)[0], 2) for first in (1, 2))
-        followers = _combine(pairs[: tf.size(even)], tf.gather(level, even))
-        return depth - 1, tf.dynamic_stitch([[0], odd, even], [level[:1], pairs, followers])
+    # The first element starts a series, so what stands before it does not matter.
+    scanned = tf.scan(advance, blocks, tf.zeros_like(blocks[0]), parallel_iterations=1)
+    return tf.ensure_shape(tf.reshape(scanned, [-1, *shape])[:total], elements.shape)
 
-    start = 0, elements, tf.TensorArray(tf.float64, 32, infer_shape=False, element_shape=shape)
-    scalar = tf.TensorShape([])
-    depth, top, levels = tf.while_loop(lambda _, level, __: tf.shape(level)[0] > 1, halve, start, (scalar, shape, None))
-    scanned = tf.while_loop(lambda depth, _: depth > 0, double, (depth, top), (scalar, shape))[1]
-    return tf.ensure_shape(scanned, elements.shape)
+
+def _scan_block(elements: Tensor) -> Tensor:
+    """The same in 2 n combinations and 2 log n rounds (Brent and Kung, 1982)."""
+    count = tf.shape(elements)[0]
+    strides = tf.constant([2**power for power in range(30)])
+    strides = tf.boolean_mask(strides, 2 * strides <= count)
+    starts = tf.concat([2 * strides, 3 * strides[::-1]], 0) - 1
+    strides = tf.concat([strides, strides[::-1]], 0)
+
+    def sweep(turn: Tensor, elements: Tensor) -> tuple[Tensor, Tensor]:
+        stride = tf.gather(strides, turn)
+        rows = tf.range(tf.minimum(tf.gather(starts, turn), count), count, 2 * stride)
+        combined = _combine(tf.gather(elements, rows - stride), tf.gather(elements, rows))
+        return turn + 1, tf.tensor_scatter_nd_update(elements, rows[:, None], combined)
+
+    return tf.while_loop(lambda turn, _: turn < tf.size(strides), sweep, (0, elements))[1]
 
 
 def _combine(earlier: Tensor, later: Tensor) -> Tensor:

@@ -41,7 +41,7 @@ class Periodogram:
         while ends[-1] < len(self.power):
             ends.append(int(max(1.6 * ends[-1], ends[-1] + 9 / self.turns_per_bin)))
         bands = [self.power[low:high][:: 1 + (high - low) // 500] for low, high in zip(ends, ends[1:])] or [np.ones(1)]
-        self.levels = np.maximum([np.median(band) / np.log(2) for band in bands], 1.0)
+        self.levels = np.maximum([np.sort(band)[len(band) // 2] / np.log(2) for band in bands], 1.0)
         self.middles = np.sqrt(np.multiply(ends[:-1], ends[1:])) * self.turns_per_bin if len(ends) > 1 else np.ones(1)
         self.ends = np.array(ends)
 

@@ -104,7 +104,8 @@ class Descent:
     def _try_step(self, effort: str) -> float | None:
         quadratic = self.quadratic()
         coupling = np.abs(self.sums.correlation - np.eye(len(self.varying)))[np.ix_(self.varying, self.varying)]
-        settings = 1 if effort == "pilot" else 12 if len(self.fits) < 20 else 4
+        # Only the last steps need a fine average over the smoothness.
+        settings = 1 if effort == "pilot" else 12 if len(self.fits) < 20 and effort != "grow" else 4
         exact = np.zeros(len(self.varying), bool)
         for sweep in range(8 if coupling.max(initial=0) > 0.5 else 1):
             before = quadratic.expected()[0]

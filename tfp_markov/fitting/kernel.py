@@ -187,7 +187,7 @@ def _normal(
     precision = tf.square(inverse)
     squared *= precision
     clipped = tf.minimum(squared, inputs["clip"])
-    excess = inputs["clip"] * tf.math.log1p((squared - clipped) / inputs["clip"])
+    excess = inputs["clip"] * tf.math.log(tf.maximum(squared * (1 / inputs["clip"]), 1.0))
     log_prob = tf.math.log(inverse) - 0.5 * (clipped + excess + np.log(2 * np.pi))
     if normal is not distribution:
         log_prob -= outcome

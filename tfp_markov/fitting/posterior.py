@@ -1,6 +1,7 @@
 """Turns the search for a curve into an estimate: its band, its course beyond the data, and what was found in it."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,28 +19,31 @@ _BEYOND = np.geomspace(1e-5, 30, 48)
 _LASTING = ("step", "ramp", "bend", "kink", "trend")
 
 
-def estimate_curve(fit: CurveFit, local: Local, shared: int, whole_steps: bool) -> tuple[Estimate, Array]:
-    """The curve's table, and the factor of the side's error in the same columns. The last `shared` of the side lead.
+def estimate_curve(fit: CurveFit, local: Local, constants: Array, whole_steps: bool) -> tuple[Estimate, Array]:
+    """The curve's table, and the factor of the side's error in the same columns.
 
+    The side ends with the constants, whose error has the factor `constants`. Their columns lead. All else is worked
+    out given them, so that a curve and a constant that trade off against each other do so in draws too.
     `whole_steps` says that a step saw the curve all along its length, not only at its start.
     """
-    grid, values = local.grid, local.values.copy()
+    grid, values, shared = local.grid, local.values.copy(), len(constants)
     fit = fit.copy()
     fit.solve(local, 12)
     candidates = fit.candidates
-    mean = sum(c.share * c.values for c in candidates)
-    errors = [_error(c) for c in candidates]
-    variance = sum(c.share * (np.square(f).sum(axis=1) + sd**2) for c, (f, sd, _) in zip(candidates, errors))
+    errors = [_error(c, shared) for c in candidates]
+    mean = sum(c.share * e.values for c, e in zip(candidates, errors))
+    variance = sum(c.share * (np.square(e.factor).sum(axis=1) + e.rough_sd**2) for c, e in zip(candidates, errors))
+    slopes = sum(c.share * e.slopes for c, e in zip(candidates, errors))
 
     # One candidate lends the correlations: a supple one, which errs towards wider simultaneous bands.
     order = np.argsort([c.solution.setting.weights for c in candidates])
     chosen = order[np.searchsorted(np.cumsum([candidates[i].share for i in order]), 0.75)]
-    solution, (factor, rough_sd, rough_correlation) = candidates[chosen].solution, errors[chosen]
-    sides = len(local.side.score)
-    own, by_side = factor[:, : factor.shape[1] - sides], factor[:, factor.shape[1] - sides :]
+    solution, (_, factor, rough_sd, rough_correlation, _) = candidates[chosen].solution, errors[chosen]
+    others = len(local.side.score) - shared
+    own, by_others = np.hsplit(factor, [factor.shape[1] - others])
     own_variance = np.square(own).sum(axis=1) + rough_sd**2
-    stretch = np.sqrt(np.maximum(variance - np.square(by_side).sum(axis=1), own_variance / 4) / own_variance)
-    disagreement = [np.sqrt(c.share) * (c.values - mean) for c in candidates]
+    stretch = np.sqrt(np.maximum(variance - np.square(by_others).sum(axis=1), own_variance / 4) / own_variance)
+    disagreement = [np.sqrt(c.share) * (e.values - mean) for c, e in zip(candidates, errors)]
 
     findings: list[Finding] = []
     for hypothesis in fit.hypotheses:
@@ -55,10 +59,13 @@ def estimate_curve(fit: CurveFit, local: Local, shared: int, whole_steps: bool) 
             findings = [_finding(unit, typical, grid) for unit in typical.solution.units]
             leading = typical
 
-    rotation = np.roll(np.arange(sides), shared)
-    factor = np.column_stack([by_side[:, rotation], own * stretch[:, None], _principal(np.array(disagreement).T)])
-    side_factor = np.zeros((sides, factor.shape[1]))
-    side_factor[:, :sides] = np.sqrt(local.dispersion) * solution.root[solution.own :, solution.own :][:, rotation]
+    factor = np.column_stack(
+        [slopes @ constants, by_others, own * stretch[:, None], _principal(np.array(disagreement).T)]
+    )
+    side_factor = np.zeros((others + shared, factor.shape[1]))
+    side_factor[:, :shared] = _following(solution, shared)[solution.own :] @ constants
+    side_root = solution.root[solution.own :, solution.own :]
+    side_factor[:, shared : shared + others] = np.sqrt(local.dispersion) * side_root[:, :others]
     estimate = Estimate(grid.nodes, values, factor, shared, rough_sd * stretch, rough_correlation)
     estimate.findings = sorted(findings, key=lambda finding: finding.time)
     estimate.jumps = [
@@ -70,12 +77,31 @@ def estimate_curve(fit: CurveFit, local: Local, shared: int, whole_steps: bool) 
     return _extend(estimate, leading, local), side_factor
 
 
-def _error(candidate: Candidate) -> tuple[Array, Array, Array]:
-    """The factor, and the rough chain's standard deviation and correlation, on the unconstrained scale."""
-    solution, setting = candidate.solution, candidate.solution.setting
-    scale = candidate.hypothesis.link.slope(solution.curve) * np.sqrt(solution.problem.dispersion)
+class _Error(NamedTuple):
+    """A candidate with the constants held where they stand, on the unconstrained scale."""
+
+    values: Array
+    factor: Array
+    rough_sd: Array
+    rough_correlation: Array
+    # How the curve moves with each constant.
+    slopes: Array
+
+
+def _following(solution: Solution, shared: int) -> Array:
+    """How each unknown moves with each of the last `shared`."""
+    first = len(solution.root) - shared
+    return solution.root[:, first:] @ np.linalg.inv(solution.root[first:, first:])
+
+
+def _error(candidate: Candidate, shared: int) -> _Error:
+    solution, setting, link = candidate.solution, candidate.solution.setting, candidate.hypothesis.link
+    first, slope = len(solution.root) - shared, link.slope(solution.curve)
+    scale = slope * np.sqrt(solution.problem.dispersion)
     sd, correlation = setting.chain() if setting.chain else (np.zeros(len(scale)), np.zeros(len(scale) - 1))
-    return np.hstack([setting.factor, solution.directions @ solution.root]) * scale[:, None], sd * scale, correlation
+    factor = np.hstack([setting.factor, solution.directions @ solution.root[:, :first]]) * scale[:, None]
+    slopes = solution.directions @ _following(solution, shared) * slope[:, None]
+    return _Error(candidate.values - slopes @ solution.weights[first:], factor, sd * scale, correlation, slopes)
 
 
 def _principal(columns: Array, most: int = 24) -> Array:

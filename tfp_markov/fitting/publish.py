@@ -52,7 +52,7 @@ def publish(descent: Descent, seasons: Seasons | None) -> FitReport:
         local = quadratic.local(slot, quadratic.with_wiggles(slot, members, side, weights))
         # The side has already moved as far as it should, so only its uncertainty enters.
         local.side.score[:] = 0.0
-        estimate, side_factor = estimate_curve(fit, local, shared, data.anchor is not None)
+        estimate, side_factor = estimate_curve(fit, local, root[len(root) - shared :, :shared], data.anchor is not None)
         estimate.values += point.values[slot].mean() - local.values.mean()
         estimate.weight_factor = side_factor[-len(members) :][owners[members] == slot] if len(members) else side_factor
         problem = fit.best.problem(plain, plain.essential)

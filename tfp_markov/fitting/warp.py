@@ -102,4 +102,6 @@ def learn_warp(problem: Problem, state: Assessment) -> Warp | None:
         return value - offset - 1000, gradient
 
     result = minimize(shifted, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxfun": 25, "ftol": 5e-5})
-    return Warp(result.x[2:], cost(result.x[2:]))
+    warp = Warp(result.x[2:], cost(result.x[2:]))
+    # The gain includes that from the amplitude and the length, so it is more than the warp can claim.
+    return warp if -result.fun - 1000 > warp.cost else None

@@ -49,7 +49,8 @@ def simulate(
     check_count("substeps", substeps)
     check_seed(seed)
     if substeps > 1 and not hasattr(model, "drift"):
-        raise InputError(f"substeps cut the steps of an SDE, and {type(model).__name__} is none. Leave them out.")
+        name = type(model).__name__
+        raise InputError(f"substeps cut the steps of an SDE for accuracy, and {name} needs none. Leave them out.")
     paths, substeps = int(paths), int(substeps)
     _require_room(length_hint(t), paths, substeps)
 
