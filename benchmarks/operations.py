@@ -2,8 +2,8 @@
 
 import contextlib
 import io
+import sys
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from tfp_markov_cli import main
 from timing import cost, isolated, markdown, spell
 
 import tfp_markov as tm
-from tfp_markov.choice import command_name
+from tfp_markov.candidates import command_name
 
 
 class Family(NamedTuple):
@@ -75,12 +75,12 @@ OPERATIONS = ["simulate", "read", "fit", "curves", "forecast", "backtest", "save
 SIZES = (10**2, 10**4, 10**6)
 
 
-def measure(name: str, sizes: list[int]) -> Iterator[tuple]:
+def measure(name: str, sizes: tuple[int, ...]) -> Iterator[tuple]:
     """The size, the operation and its cost, smallest size first."""
     for n in sizes:
         with tempfile.TemporaryDirectory() as folder:
             for operation, function in _operations(FAMILIES[name], n, Path(folder)):
-                yield n, operation, cost(function, repeats=1, patience=4.0 if n == sizes[0] else 0.7)
+                yield n, operation, cost(function, repeats=1, patience=4.0)
 
 
 def _operations(family: Family, n: int, folder: Path) -> Iterator[tuple[str, Callable]]:
@@ -113,29 +113,13 @@ def _operations(family: Family, n: int, folder: Path) -> Iterator[tuple[str, Cal
         yield "command", command
 
 
-def table(quick: bool, full: bool, deadline: float) -> str:
-    """The families share the time until `deadline`. Those that reach a million points get twice as much."""
-    sizes = {
-        name: [n for n in SIZES if n <= (100 if quick else SIZES[-1] if full else family.largest)]
-        for name, family in FAMILIES.items()
-    }
-    shares, rows = {name: max(len(own) - 1, 1) for name, own in sizes.items()}, {}
-    for name in sorted(FAMILIES, key=shares.__getitem__):
-        limit = 1800 if full else (deadline - time.monotonic()) * shares[name] / sum(shares.values())
-        found = {
-            (n, operation): own for n, operation, own in isolated(measure, name, sizes[name], limit=max(limit, 15))
-        }
-        del shares[name]
-        rows[name] = [[name, f"{n:,}", *(_cell(found.get((n, key))) for key in OPERATIONS)] for n in sizes[name]]
-    return markdown(
-        ["Family", "n", *OPERATIONS],
-        [row for name in FAMILIES for row in rows[name]],
-        "A cell holds the first call at that size / a later call, and the process's peak memory. Each family has a "
-        "process of its own, so the first call at n = 100 includes all tracing. Slow calls are not repeated. An empty "
-        "cell did not finish within the run's time limit, or does not apply. Families with no row for a million points "
-        "run at that size only with `--full`. `simulate` draws one path, `forecast` 20 steps, and `backtest` scores a "
-        "further n / 10 steps. `SavedModel` is its `log_prob`. `command` is `tfp-markov fit` after the import.",
-    )
+def table(quick: bool) -> str:
+    sizes, rows = SIZES[:1] if quick else SIZES, []
+    for name in FAMILIES:
+        found = {(n, operation): own for n, operation, own in isolated(measure, name, sizes, limit=600)}
+        rows += [[name, f"{n:,}", *(_cell(found.get((n, key))) for key in OPERATIONS)] for n in sizes]
+        print(name, file=sys.stderr)
+    return markdown(["Model", "n", *OPERATIONS], rows)
 
 
 def _cell(found) -> str:

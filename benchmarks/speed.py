@@ -1,4 +1,4 @@
-"""Measures this product beside its peers, and writes the tables into docs/speed.md. Run with `--help`."""
+"""Measures this product beside its peers, and writes the tables into the docs. Run with `--help`."""
 
 import argparse
 import contextlib
@@ -8,7 +8,6 @@ import re
 import subprocess
 import sys
 import tempfile
-import time
 import warnings
 from collections.abc import Iterator
 from dataclasses import replace
@@ -26,7 +25,7 @@ import tfp_markov as tm
 from tfp_markov.fitting.estimator import Estimator
 from tfp_markov.fitting.source import Source
 
-PAGE = Path(__file__).parents[1] / "docs" / "speed.md"
+DOCS = Path(__file__).parents[1] / "docs"
 BEGIN, END = "<!-- begin {} -->", "<!-- end {} -->"
 SMOOTH_SDE_SECONDS = 5.0
 MISSING = Cost(np.nan, np.nan, np.nan)
@@ -140,11 +139,14 @@ def constant_rows(scale: int) -> Iterator[list[str]]:
 
         with contextlib.redirect_stdout(None), warnings.catch_warnings(action="ignore"):
             reference = cost(theirs, patience=1).best
-        yield faster(f"Constant CIR, {density}, n = {n:,}", cost(ours).best, "pymle", reference, target)
+        job, measured = f"Constant CIR, {density}, n = {n:,}", cost(ours)
+        if n == 10**4:
+            yield [job + ", first call", spell(measured.first), "", "", "", ""]
+        yield faster(job, measured.best, "pymle", reference, target)
 
 
 def simulation_rows() -> Iterator[list[str]]:
-    for name, row in paper.simulation_times(2).iterrows():
+    for name, row in paper.simulation_times(5).iterrows():
         yield faster(
             f"1000 paths of 10,000 steps, {name}", row["later calls"], "pymle (Euler)", row["pymle (Euler)"], 2
         )
@@ -213,9 +215,9 @@ def widths(sizes: tuple[int, ...]) -> Iterator[list]:
         yield [d, estimates.shape[1], *times, *(f"{np.sqrt(np.mean(error**2)):.3f}" for error in errors)]
 
 
-def dimension(quick: bool, full: bool) -> str:
+def dimension(quick: bool) -> str:
     sizes = (2,) if quick else (2, 5, 10, 20)
-    rows = isolated(widths, sizes, limit=1800 if full else 70)
+    rows = isolated(widths, sizes, limit=600)
     rows += [[d, d * (d + 3) // 2, "over the time limit", "", "", "", ""] for d in sizes[len(rows) :]]
     header = ["d", "Curves", "First fit", "Later fit", "Peak memory", "RMSE of means", "RMSE of correlations"]
     return markdown(header, rows, "`Regression()` on 2,000 points of d columns.")
@@ -235,25 +237,25 @@ def machine() -> str:
 
 
 def write(name: str, text: str) -> None:
-    """Replaces a part of the page between its markers, or adds it at the end."""
-    page, begin, end = PAGE.read_text("utf-8") if PAGE.exists() else "# Speed\n", BEGIN.format(name), END.format(name)
-    before, _, rest = (page if begin in page and end in page else f"{page}\n{begin}{end}\n").partition(begin)
-    PAGE.write_text(f"{before}{begin}\n{text}\n{end}{rest.partition(end)[2]}", "utf-8")
+    """Replaces a part of a page between its markers."""
+    page = DOCS / ("speed-by-model.md" if name == "operations" else "speed.md")
+    begin, end = BEGIN.format(name), END.format(name)
+    before, _, rest = page.read_text("utf-8").partition(begin)
+    page.write_text(f"{before}{begin}\n{text}\n{end}{rest.partition(end)[2]}", "utf-8")
 
 
 if __name__ == "__main__":
-    deadline = time.monotonic() + 7.3 * 60
     parts = {
         "machine": machine,
         "targets": lambda: targets(scale, options.full),
         "data-pass": lambda: data_pass(scale),
-        "dimension": lambda: dimension(options.quick, options.full),
-        "operations": lambda: operations.table(options.quick, options.full, deadline),
+        "dimension": lambda: dimension(options.quick),
+        "operations": lambda: operations.table(options.quick),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
     parser.add_argument("--quick", action="store_true", help="small sizes, which are printed but not written")
-    parser.add_argument("--full", action="store_true", help="all 1000 epochs of the recipe, and all families at 1e6")
+    parser.add_argument("--full", action="store_true", help="all 1000 epochs of the published recipe")
     options = parser.parse_args()
     scale = 100 if options.quick else 1
     for name in options.only:

@@ -85,16 +85,7 @@ def learn_warp(problem: Problem, state: Assessment) -> Warp | None:
     variance = min(setting.variance, problem.smoother.largest_variance / 30)
     start = np.concatenate([[np.log(variance), np.log(length)], np.zeros(len(_PRIOR_SD))])
     bounds = [(start[0] - 6, start[0] + 6), (np.log(3 * span / (np.pi * size)), 0.0)] + [(-3, 3)] * len(_PRIOR_SD)
-    # The warp's own information comes from the number of weights whose spacing it sets, and from the data.
-    spacing = np.eye(len(_PRIOR_SD)) + setting.weights * _BASIS.T @ _BASIS / len(_BASIS)
-
-    def cost(coefficients: Array) -> float:
-        return float(_PRIOR_COST + (coefficients @ coefficients + np.linalg.slogdet(spacing + curvature)[1]) / 2)
-
-    # A score test, which overstates the gain several times. A curve that looks rough is too far from the start for it.
-    offset, gradient = objective(start)
-    if not setting.chain and gradient[2:] @ np.linalg.solve(spacing, gradient[2:]) / 2 < cost(start[2:]):
-        return None
+    offset = objective(start)[0]
 
     def shifted(x: Array) -> tuple[float, Array]:
         # The optimiser stops on relative change, so the objective is shifted to a size at which that means 0.05 nats.
@@ -102,6 +93,10 @@ def learn_warp(problem: Problem, state: Assessment) -> Warp | None:
         return value - offset - 1000, gradient
 
     result = minimize(shifted, start, jac=True, method="L-BFGS-B", bounds=bounds, options={"maxfun": 25, "ftol": 5e-5})
-    warp = Warp(result.x[2:], cost(result.x[2:]))
+    coefficients = result.x[2:]
+    # The warp's own information comes from the data, and from the number of weights whose spacing it sets.
+    spacing = setting.weights * _BASIS.T @ _BASIS / len(_BASIS)
+    volume = np.linalg.slogdet(np.eye(len(coefficients)) + spacing + curvature)[1]
+    cost = float(_PRIOR_COST + (coefficients @ coefficients + volume) / 2)
     # The gain includes that from the amplitude and the length, so it is more than the warp can claim.
-    return warp if -result.fun - 1000 > warp.cost else None
+    return Warp(coefficients, cost) if -result.fun - 1000 > cost else None
