@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import multivariate_normal
 
+from tfp_markov.fitting import cycles
 from tfp_markov.fitting.grid import Grid
 from tfp_markov.fitting.problem import Problem, Side, Solution
 from tfp_markov.fitting.smooth import TIERS, Rough, Smoother, Spectral
@@ -71,3 +72,12 @@ def test_a_unit_changes_evidence_and_curve_as_in_a_gaussian_model(setup):
     assert flat[1] - flat[0] == pytest.approx(expected[1] - expected[0], abs=1e-3)
     curve = Solution(problem, (step,), smoother.flat.setting(0)).curve
     assert curve == pytest.approx(posterior(priors[1], information) @ (information * response), abs=1e-4)
+
+
+def test_bins_of_several_steps_add_no_cycle(monkeypatch):
+    monkeypatch.setattr(cycles, "_MOST_BINS", 1024)
+    t = np.arange(9767) / 1440
+    periodogram = cycles.Periodogram(Grid(t[[0, -1]], t[:1], np.array([len(t)])), 1 / 1440)
+    periodogram.add(t, 5 * np.cos(t) + np.random.default_rng(0).standard_normal(len(t)))
+    periodogram.finish(len(t))
+    assert periodogram.peak(np.zeros(0), 100, np.inf) is None

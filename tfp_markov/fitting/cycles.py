@@ -18,12 +18,13 @@ class Periodogram:
 
     def __init__(self, grid: Grid, usual_step: float) -> None:
         self.grid = grid
-        self.width = max(usual_step, grid.length / _MOST_BINS)
+        # Bins of a broken number of steps would hold more and fewer in turn, and that beat would pass for a cycle.
+        self.width = usual_step * np.ceil(grid.length / usual_step / _MOST_BINS)
         self.scores = np.zeros(int(grid.length / self.width + 0.5) + 1)
         self.fastest = grid.length / self.width / 2
 
     def add(self, times: Array, scores: Array) -> None:
-        bins = ((times - self.grid.edges[0]) * (1 / self.width) + 0.5).astype(np.intp)
+        bins = ((times - self.grid.edges[0]) * (1 / self.width) + 0.4999).astype(np.intp)
         first = bins.min()
         sums = np.bincount(bins - first, scores)
         self.scores[first : first + len(sums)] += sums

@@ -134,7 +134,7 @@ class Descent:
         if effort == "pilot" and self.data.plan.traits.normal and self.means:
             scales = self.is_scale & ~self.varying & (np.abs(self.sums.correlation).sum(axis=1) < 1.3)
             target.values[scales] = self.point.values[scales] + scale_step((target.values - self.point.values)[scales])
-        self.was_exact = bool(exact[self.varying].all())
+        self.was_exact = bool(exact[self.varying].all()) and not len(self.point.weights)
         target = self._limited(target, exact)
         astray = self._astray(target.values - self.point.values, quadratic.bounded)
         if not self._search_line(target, expected, length, bool(exact.any())):
