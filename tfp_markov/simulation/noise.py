@@ -31,7 +31,9 @@ def _box_muller(bits: Array) -> Array:
     # Drawing noise is most of the cost of a path, and this is four times as fast as Generator.standard_normal.
     # The 32 bits of the radius reach 6.8 standard deviations.
     radius, angle = bits.view(np.uint32)[:_PAIRS].astype(np.float32), bits.view(np.int32)[_PAIRS:].astype(np.float32)
-    radius = np.sqrt(-2 * np.log((radius + 0.5) * 2.0**-32))
+    radius += 0.5
+    radius *= 2.0**-32
+    np.sqrt(np.multiply(np.log(radius, radius), -2, radius), radius)
     angle *= 2 * np.pi * 2.0**-32
     pairs = np.empty((2, _PAIRS), np.float32)
     np.cos(angle, pairs[0])
@@ -76,7 +78,7 @@ class Noise:
         # A proposal fails with a probability below 2.25 mode move⁴. The first byte of a uniform number settles most.
         bound = np.square(move)
         bound *= np.float32(np.sqrt(256 * 2.25 * mode))
-        doubtful = np.flatnonzero(first_bytes <= np.square(bound, bound))
+        doubtful = np.flatnonzero(first_bytes.astype(np.float32) <= np.square(bound, bound))
         own, w = np.broadcast_to(mode, size).flat[doubtful], move.ravel()[doubtful].astype(float)
         uniform = (first_bytes.ravel()[doubtful] + self.random.random(len(doubtful))) / 256
         with np.errstate(all="ignore"):
@@ -85,7 +87,7 @@ class Noise:
         result = np.square(move, bound)
         result *= move
         result *= np.float32(mode)
-        result.flat[doubtful[~kept]] = self.random.standard_gamma(own[~kept] + 1 / 3)
+        np.put(result, doubtful[~kept], self.random.standard_gamma(own[~kept] + 1 / 3))
         return result
 
     def seeds(self, *size: int) -> Array:

@@ -5,7 +5,6 @@ Whether a transition has such a form is read off its traced graph, so it holds a
 
 import math
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -24,7 +23,6 @@ from .noise import Noise
 _SHAPES = {"Shape", "Size", "Rank", "ZerosLike", "OnesLike"}
 _LINEAR = {"Neg", "Sum", "Identity", "Reshape", "Squeeze", "ExpandDims", "BroadcastTo"}
 _SUMS = {"AddV2", "AddN", "Sub"}
-_other_core = ThreadPoolExecutor(thread_name_prefix="tfp-markov")
 
 
 class Recursion(NamedTuple):
@@ -144,20 +142,20 @@ def _square_root(start: Array, noise: Noise, shape: Array, count: Array, unit: A
             return factor * noise.random.noncentral_chisquare(df, rate * x)
 
         return _one_by_one(x, noise, draw, 2 * shape, 2 * count, unit / 2)
-    # The two kinds of noise have generators of their own, so each can have a core.
-    rests = _other_core.submit(lambda: noise.gamma(shape - 0.5, size) * unit)
-    shocks, out = noise.take(*size, 1)[..., 0] * np.sqrt(unit / 2), rests.result()
-    factors = np.sqrt(count * unit)
+    # Each state is counted in its own step's unit until the end, which saves passes over the noise.
+    shocks, out = (part.astype(float, "C") for part in (noise.take(*size, 1)[..., 0], noise.gamma(shape - 0.5, size)))
+    factors, x = np.sqrt(2 * count * np.vstack([unit[:1], unit[:-1]])), x / unit[0]
     if len(start) == 1:
         value, values = float(x[0]), []
         for factor, shock, rest in zip(_rows(factors), _rows(shocks), _rows(out)):
             root = factor * math.sqrt(value) + shock
-            values.append(value := root * root + rest)
-        return np.array(values)[:, None]
+            values.append(value := root * root / 2 + rest)
+        return np.array(values)[:, None] * unit
     for factor, shock, row in zip(_rows(factors), shocks, out):
+        # daxpy adds a multiple of its first argument to its second, in place.
         shock = daxpy(np.sqrt(x), shock, len(x), factor) if isinstance(factor, float) else shock + factor * np.sqrt(x)
-        row += np.square(shock, shock)
-        x = row
+        x = daxpy(np.square(shock, shock), row, len(x), 0.5)
+    out *= unit
     return out
 
 
