@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import tfp_markov as tm
+from tfp_markov.analysis import tracking
 
 
 @pytest.fixture(scope="module")
@@ -96,3 +97,17 @@ def test_coverage_against_likelihood_ratio_tests():
     assert (row["p_rate"], row["p_independence"]) == pytest.approx((rate.pvalue, independence.pvalue))
     with pytest.raises(tm.InputError, match="probability"):
         tm.coverage(pd.DataFrame({"pit": pit}), [1])
+
+
+def test_a_filter_needs_only_the_recent_past(monkeypatch):
+    t, model = np.arange(1200.0), tm.BrownianMotion(0.0, observation_noise=0.3)
+    x = tm.BrownianMotion(0.0, lambda t: np.exp(np.sin(t / 90)), observation_noise=0.3).simulate(t, 0.0, 2, seed=0)
+    data = tm.Trajectory(np.tile(t, 2), x.ravel(), np.repeat(["a", "b"], 1200))
+    model.fit(data[data.t < 1100])
+    tracker = tracking.track(model, data)
+    assert tracker.tracks
+    monkeypatch.setattr(tracking, "track", lambda *_: tracker)
+    whole = model.backtest(data), model.forecast(1, data, paths=10)["mean"]
+    monkeypatch.setattr(tracking, "WINDOW", 50)
+    pd.testing.assert_frame_equal(model.backtest(data), whole[0], atol=1e-6)
+    pd.testing.assert_series_equal(model.forecast(1, data, paths=10)["mean"], whole[1])

@@ -4,6 +4,7 @@ import tensorflow_probability as tfp
 from scipy import stats
 
 from tfp_markov.analysis.probabilities import mixture_quantiles
+from tfp_markov.distributions.elastic import Elastic
 
 WEIGHTS, LEVELS = np.array([0.3, 0.7]), np.array([0.001, 0.025, 0.29, 0.31, 0.9, 0.9999])
 
@@ -20,3 +21,9 @@ def test_quantiles_of_states_are_exact():
     law = tfp.distributions.FiniteDiscrete(np.array([-1.5, 2.0, 7.0]), probs=masses)
     # Together the states have the probabilities 0.015, 0.292 and 0.693.
     assert mixture_quantiles(law, WEIGHTS, LEVELS, discrete=True).tolist() == [-1.5, 2, 2, 7, 7, 7]
+
+
+@pytest.mark.parametrize("law", [Elastic(np.full(12, 2.0), 0.01, -0.5), Elastic(np.full(12, 2.0), 0.01, 0.3)])
+def test_quantiles_need_only_a_cdf(law):
+    found = mixture_quantiles(law, WEIGHTS, LEVELS, discrete=False)
+    np.testing.assert_allclose(law[:6].cdf(found), LEVELS, rtol=1e-5)

@@ -34,8 +34,12 @@ def backtest(model: Any, data: Any, level: float = 0.95) -> pd.DataFrame:
     tracker = tracking.track(model, data)
     targets = np.arange(len(data))[target_rows(data, model.order)]
     later = data.t[targets] > fitted_end(model)
-    # A model with memory reads the steps before, so those are dropped only afterwards.
-    scored = later | transitions.remembers(model, steps := model.steps(data))
+    scored, steps = later, model.steps(data)
+    if transitions.remembers(model, steps):
+        # It reads the steps before, so those are dropped only afterwards. Beside tracks it starts where they do.
+        counts, history = np.append(0, np.cumsum(later)), tracking.WINDOW if tracker.tracks else len(later)
+        scored = counts[np.minimum(np.arange(len(later)) + 1 + history, len(later))] > counts[:-1]
+        steps = steps._replace(first=steps.first | ~np.roll(scored, 1))
     steps, ends = steps.take(scored), data.t[targets[scored]]
     origins = steps.t if model.order else np.nextafter(steps.t, -np.inf)
     points, weights = tracking.nodes(tracker.tracks)

@@ -108,8 +108,18 @@ def mixture_quantiles(distribution: Any, weights: Array, probabilities: Array, d
     return quantiles if base is distribution else np.exp(quantiles)
 
 
+def _rough_moments(distribution: Any) -> tuple[Array, Array, float]:
+    """Means and standard deviations, if need be from a few draws, and the factor by which the latter may be short."""
+    try:
+        return distribution.mean(), distribution.stddev(), 1.01
+    except NotImplementedError:
+        draws = _sample(distribution, 16, np.random.default_rng(0))
+        return draws.mean(axis=0), np.where(np.ptp(draws, axis=0) > 0, draws.std(axis=0), np.nan), 100.0
+
+
 def _invert(distribution: Any, weights: Array, probabilities: Array, discrete: bool) -> Array:
-    mean, sd = (np.reshape(part, (len(weights), -1)) for part in (distribution.mean(), distribution.stddev()))
+    *moments, margin = _rough_moments(distribution)
+    mean, sd = (np.reshape(part, (len(weights), -1)) for part in moments)
     if not np.isfinite(mean + sd).all():
         raise NotImplementedError("The search needs moments for its bracket.")
     centre = weights @ mean
@@ -130,7 +140,7 @@ def _invert(distribution: Any, weights: Array, probabilities: Array, discrete: b
         # Cantelli's inequality brackets the quantile of any distribution.
         odds = np.sqrt(probabilities / (1 - probabilities))[rows]
         tolerances = {"xatol": 0.01 / spread.max()} if discrete else {"fatol": _TOLERANCE}
-        found = find_root(excess, (-1.01 / odds, 1.01 * odds), args=(rows,), tolerances=tolerances)
+        found = find_root(excess, (-margin / odds, margin * odds), args=(rows,), tolerances=tolerances)
         # Where the cdf jumps, as it may at the edge of the support, the quantile is the value after the jump.
         root[rows] = np.where(np.abs(found.f_x) < 10 * _TOLERANCE, found.x, found.bracket[1])
     return np.round(centre + root * spread) + 0.0 if discrete else centre + root * spread
