@@ -36,8 +36,8 @@ def backtest(model: Any, data: Any, level: float = 0.95) -> pd.DataFrame:
     later = data.t[targets] > fitted_end(model)
     scored, steps = later, model.steps(data)
     if transitions.remembers(model, steps):
-        # It reads the steps before, so those are dropped only afterwards. Beside tracks it starts where they do.
-        counts, history = np.append(0, np.cumsum(later)), tracking.WINDOW if tracker.tracks else len(later)
+        # It reads the steps before, so those are dropped only afterwards.
+        counts, history = np.append(0, np.cumsum(later)), tracker.history(len(later))
         scored = counts[np.minimum(np.arange(len(later)) + 1 + history, len(later))] > counts[:-1]
         steps = steps._replace(first=steps.first | ~np.roll(scored, 1))
     steps, ends = steps.take(scored), data.t[targets[scored]]

@@ -107,8 +107,7 @@ class _Future:
         whole = model.steps(Trajectory(past.index.append(self.index), values, ids, inputs, axis.unit, axis.clock))
         whole = whole._replace(observed=None)
         self.steps = whole.take(slice(-count, None))
-        # A filter runs again for each node of the tracks, so beside them it starts no earlier than they do.
-        history = (tracking.WINDOW if tracker.tracks else whole.size) * transitions.remembers(model, whole)
+        history = tracker.history(whole.size) * transitions.remembers(model, whole)
         self.first = whole.take(slice(max(whole.size - count - history, 0), whole.size - count + 1))
 
     def table(self, level: float, quantiles: list[float], paths: int, random: np.random.Generator) -> pd.DataFrame:

@@ -144,6 +144,11 @@ class Tracker:
         self.model, self.tracks = _levelled(model, tracks), list(tracks)
         self.beliefs: dict[int, Belief] = {}
 
+    def history(self, steps: int) -> int:
+        """How far back a model with memory starts, when there are so many `steps`."""
+        # Its filter runs again for each node of the tracks, so beside them it starts no earlier than they do.
+        return WINDOW if self.tracks else steps
+
     def read(self, data: Trajectory) -> "Tracker":
         model, tracks = self.model, self.tracks
         ends = data.t[target_rows(data, model.order)]
