@@ -7,7 +7,7 @@ import numpy as np
 from tqdm import tqdm
 
 import tfp_markov as tm
-from tfp_markov.analysis.reversion import median_unbiased
+from tfp_markov.summary.reversion import median_unbiased
 
 
 @dataclass
@@ -63,7 +63,7 @@ def measure(design: Design, paths: int, seed: int) -> list[str]:
             model.fit(tm.Trajectory(np.tile(t, design.series), x, id=ids), verbose=0)
         except tm.FitError:
             continue
-        bands = model.band("kappa", t[:1], 0.95), model.parameter_curves["kappa"].band(t[:1], 0.95)
+        bands = model._band("kappa", t[:1], 0.95), model.parameter_curves["kappa"].band(t[:1], 0.95)
         covered = [lower.item() <= design.kappa <= upper.item() for _, lower, upper in bands]
         rows.append([*covered, bands[0][0].item(), median_unbiased(model)])
     coverage, medians = np.mean(rows, axis=0)[:2], np.median(rows, axis=0)[2:]

@@ -22,8 +22,8 @@ from peers import mgcv, mgcv_job, published_recipe
 from timing import Cost, cost, isolated, markdown, spell
 
 import tfp_markov as tm
-from tfp_markov.fitting.estimator import Estimator
-from tfp_markov.fitting.source import Source
+from tfp_markov.fitting.likelihood.source import Source
+from tfp_markov.fitting.scoring.estimator import Estimator
 
 DOCS = Path(__file__).parents[1] / "docs"
 BEGIN, END = "<!-- begin {} -->", "<!-- end {} -->"
@@ -185,7 +185,7 @@ def data_pass(scale: int) -> str:
     rows = []
     for n in (10**4, 4 * 10**6 // scale):
         model = tm.BrownianMotion(0.0)
-        model.adopt(tm.Trajectory(*path(n)))
+        model._bind_data(tm.Trajectory(*path(n)))
         steps = model.steps(model.data)
         estimator = Estimator(model, Source(steps))
         list(estimator)

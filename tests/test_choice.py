@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 import tfp_markov as tm
-from tfp_markov import choice
+from tfp_markov.choice import candidates as choice
 
 T = np.linspace(0, 20, 1500)
 

@@ -5,32 +5,44 @@ from importlib.util import resolve_name
 from pathlib import Path
 
 PACKAGE = Path(__file__).parents[1] / "tfp_markov"
-# From the bottom up. A module may import from itself and from those before it.
+# From the bottom up. A module may import from its own layer and from those before it.
 LAYERS = [
     *("errors", "progress", "limits", "files", "mistakes"),
-    *("data", "parameters", "distributions", "transitions", "curves", "fitting"),
-    *("simulation", "saving", "export", "analysis", "plotting", "callbacks", "models"),
-    *("workers", "many", "candidates", "choice", "report", "__init__", "cli", "__main__"),
+    *("data", "io", "parameters", "distributions", "curves", "interface", "transitions", "tables"),
+    *("fitting", "fitting.smoothing", "fitting.likelihood", "fitting.scoring", "fitting.keras"),
+    *("simulation", "export", "forecast", "summary", "saving", "plotting", "callbacks", "models"),
+    *("workers", "many", "choice", "report", "__init__", "cli", "__main__"),
 ]
 
 
+def layer(parts):
+    """The layer of a module, from its name within the package."""
+    return next((name for name in (".".join(parts[:2]), ".".join(parts[:1])) if name in LAYERS), "__init__")
+
+
 def imported(path):
-    """The top-level parts of the package that a file imports, wherever in the file."""
+    """The full names of all that a file imports, wherever in the file."""
     package = ".".join(path.relative_to(PACKAGE.parent).parts[:-1])
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
         names = [alias.name for alias in node.names] if isinstance(node, ast.Import | ast.ImportFrom) else []
         if isinstance(node, ast.ImportFrom):
             names = [f"{resolve_name('.' * node.level + (node.module or ''), package)}.{name}" for name in names]
-        for parts in (name.split(".") for name in names):
-            if parts[0] == "tfp_markov":
-                yield parts[1] if len(parts) > 1 and parts[1] in LAYERS else "__init__"
+        yield from (name.split(".") for name in names)
 
 
 def test_imports_go_only_downward():
     upward = [
-        f"{path.relative_to(PACKAGE)} imports {name}"
+        f"{path.relative_to(PACKAGE)} imports {'.'.join(parts)}"
         for path in PACKAGE.rglob("*.py")
-        for name in imported(path)
-        if LAYERS.index(name) > LAYERS.index(path.relative_to(PACKAGE).parts[0].removesuffix(".py"))
+        for parts in imported(path)
+        if parts[0] == "tfp_markov"
+        and LAYERS.index(layer(parts[1:])) > LAYERS.index(layer(path.relative_to(PACKAGE).with_suffix("").parts))
     ]
     assert not upward
+
+
+def test_every_part_of_the_package_has_a_layer():
+    parts = {path.stem for path in PACKAGE.glob("*.py")} | {
+        ".".join(path.parent.relative_to(PACKAGE).parts) for path in PACKAGE.glob("*/**/__init__.py")
+    }
+    assert parts == set(LAYERS)

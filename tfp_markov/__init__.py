@@ -1,14 +1,13 @@
 """Time-dependent parameters of Markov models, estimated from observed trajectories."""
 
-from .analysis.backtesting import coverage
-from .analysis.endpoints import compare_endpoints
-from .analysis.stability import additive_stability, stability
 from .callbacks import TensorBoardCurves
-from .choice import compare
+from .choice.comparison import compare
 from .curves import Constant, Linear, Varying
-from .data import Trajectory, read_csv
-from .data.parquet import read_parquet
+from .data import Trajectory
 from .errors import FitError, FitWarning, InputError
+from .forecast.backtesting import coverage
+from .io import read_csv
+from .io.parquet import read_parquet
 from .many import fit_many
 from .models import (
     CEV,
@@ -38,3 +37,5 @@ from .parameters import Interval, Positive, Real
 from .plotting import plot_endpoints
 from .report import report
 from .saving import load
+from .summary.endpoints import compare_endpoints
+from .summary.stability import additive_stability, stability

@@ -16,6 +16,7 @@ from .curves.learned import used_covariates
 from .data.steps import Steps
 from .errors import FitWarning, InputError
 from .files import replacing
+from .interface import Model
 from .parameters import Tensor
 
 _OWN_FILES = {"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra"}
@@ -24,7 +25,7 @@ _PYTHON_CALLS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
 _PIECES = 64
 
 
-def export(model: Any, filepath: Any, format: str = "tf_saved_model", verbose: Any = None) -> None:
+def export(model: Model, filepath: Any, format: str = "tf_saved_model", verbose: Any = None) -> None:
     """Writes a folder with the signatures `parameters`, `log_prob`, `predict` and `sample`, for any batch size."""
     if not isinstance(filepath, str | PathLike):
         raise InputError(f"export needs the path of a folder, but got {filepath!r}.")
@@ -61,16 +62,16 @@ def export(model: Any, filepath: Any, format: str = "tf_saved_model", verbose: A
 class Frozen:
     """A model's distribution as a function of tensors alone, with known functions replaced by their tables."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Model) -> None:
         if not model.columns:
-            model.bind(["x"])
+            model._bind_columns(["x"])
         self.model, self.curves = model, dict(model.parameter_curves)
         self.pieces = 1 if all(curve.is_flat for curve in self.curves.values()) else _PIECES
-        if model.data is not None and model.order:
-            self.pieces = model.count_pieces(model.steps(model.data))
+        if model.fitted is not None and model.order:
+            self.pieces = transitions.pieces_for(model, model.steps(model.fitted))
         for name, curve in self.curves.items():
             if isinstance(curve, Known):
-                table = curve.table(None if model.data is None else model.data.overview.t)
+                table = curve.table(None if model.fitted is None else model.fitted.overview.t)
                 self.curves[name] = as_curve(table, name, curve.constraint)
                 self.curves[name].bind(model.columns)
         used = used_covariates(self.curves.values())

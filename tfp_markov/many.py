@@ -14,16 +14,15 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from .analysis.display import printable
 from .curves import Varying
 from .data import TimeAxis, Trajectory
 from .data.columns import obvious_time
 from .data.datasets import as_data
 from .errors import FitError, FitWarning, InputError
-from .fitting import gradient
-from .fitting.traits import shares_traces
+from .fitting.keras import gradient
 from .models import MarkovModel
 from .progress import progress
+from .summary.display import printable
 from .workers import Workers, spare
 
 # Seconds of work from which processes pay, since each must first import TensorFlow.
@@ -72,7 +71,7 @@ def fit_many(model: MarkovModel, data: Any, verbose: Any = "auto", workers: int 
     series, models, errors = _series(data), {}, {}
     seconds: list[float] = []
     # Callbacks, optimizers and users' classes may have effects or state that another process would not share.
-    if settings or gradient.is_used(model) or not shares_traces(model) or tf.distribute.has_strategy():
+    if settings or gradient.is_used(model) or not model.built_in or tf.distribute.has_strategy():
         workers = 0
     bar = progress("Fitting", None, verbose, total=len(series), unit="series")
     with bar, closing(Workers()) as others:

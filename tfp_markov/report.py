@@ -12,13 +12,13 @@ import jinja2
 import numpy as np
 import pandas as pd
 
-from .analysis import tracking
-from .analysis.display import Section
-from .analysis.effects import require_fit
 from .errors import InputError
 from .files import replacing
+from .forecast import tracking
 from .plotting.forecast import FAN, fan_chart
 from .progress import progress
+from .summary.display import Section
+from .summary.effects import require_fit
 
 _FORECAST_STEPS, _FORECAST_PATHS = 20, 4000
 _MOST_SERIES = 6
@@ -60,7 +60,7 @@ class Report:
         return picture, Section.from_frame("", self.diagnosis.table, self.advice)
 
     def _forecast(self) -> tuple[bytes, Section]:
-        model, data = self.model, self.model.data
+        model, data = self.model, self.model.fitted
         curves = len(tracking.drifting_parts(model))
         if curves * min(len(data), tracking.WINDOW) * data.dimension**2 > _MOST_FILTERING:
             raise InputError(f"Following {curves} varying curves takes long, so run `forecast` by itself.")

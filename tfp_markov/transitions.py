@@ -1,24 +1,30 @@
 """Calls a model's `transition` on a batch of steps. Fitting, scoring, simulating and exporting all come this way."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from .data.steps import Steps
+from .data import Trajectory
+from .data.datasets import as_data
+from .data.steps import Steps, make_steps, target_rows
 from .distributions import tfd
-from .distributions.multivariate import marginal
+from .distributions.multivariate import Elliptical, marginal
 from .errors import InputError
+from .interface import Model
 from .mistakes import explained
-from .parameters import Count, Source, Tensor, Values
+from .parameters import Array, Count, Source, Tensor, Values
 
 # Each count of pieces is traced on its own, so there are few of them.
 _PIECE_COUNTS = np.array([1, 4, 16, 64, 256, 1024, 4096, 16384])
 _MOST_PIECE_VALUES = 1 << 24
+# So many values are evaluated at once.
+_CHUNK = 1 << 18
 
 
-def arguments(model: Any, steps: Steps, source: Source, pieces: Count = 1) -> tuple[Steps, Values]:
+def arguments(model: Model, steps: Steps, source: Source, pieces: Count = 1) -> tuple[Steps, Values]:
     """`step` and `p` as a model's equations take them, with the parameters that `source` gives (see `Values`)."""
     step = steps._replace(y=None).map(tf.convert_to_tensor)
     if len(model.columns) > 1:
@@ -32,7 +38,7 @@ def arguments(model: Any, steps: Steps, source: Source, pieces: Count = 1) -> tu
     return step, Values(checked, step, pieces)
 
 
-def transition(model: Any, steps: Steps, source: Source, pieces: Count = 1) -> Any:
+def transition(model: Model, steps: Steps, source: Source, pieces: Count = 1) -> Any:
     """The distribution of each next state. It scores only the coordinates that the steps have."""
     step, p = arguments(model, steps, source, pieces)
     with explained(model):
@@ -42,7 +48,7 @@ def transition(model: Any, steps: Steps, source: Source, pieces: Count = 1) -> A
     observed, filters = step.observed, len(model.columns) > 1 and model.has_memory
     if observed is None and not filters:
         return distribution
-    if step.known is not None and not getattr(model, "bridges_gaps", False):
+    if step.known is not None and not model.bridges_gaps:
         observed &= tf.reduce_all(step.known, axis=-1, keepdims=True)
     result = marginal(distribution, observed, steps.y if filters else None)
     if result is None:
@@ -103,6 +109,65 @@ def count_pieces(curves: Any, steps: Steps, total: int | None = None, coarse: bo
     return int(_PIECE_COUNTS[min(np.searchsorted(_PIECE_COUNTS, needed), len(_PIECE_COUNTS) - 1)])
 
 
-def remembers(model: Any, steps: Steps) -> bool:
+def remembers(model: Model, steps: Steps) -> bool:
     """Whether a transition reads earlier steps, as it does to see through noise or to bridge a missing value."""
     return bool(model.has_memory or steps.known is not None)
+
+
+def pieces_for(model: Model, steps: Steps, total: int | None = None, coarse: bool = False) -> int:
+    """`count_pieces` for a model's own curves."""
+    return count_pieces(model.parameter_curves.values(), steps, total, coarse) if model.order else 1
+
+
+def forward(model: Model, steps: Steps, shifts: Mapping[str, Tensor] | None = None, pieces: int | None = None) -> Any:
+    """`transition` with the model's own curves. `shifts` move learned ones on their unconstrained scale."""
+    source = from_curves(model.parameter_curves, steps, shifts)
+    result = transition(model, steps, source, pieces or partial(pieces_for, model, steps))
+    if isinstance(result, Elliptical) and tf.executing_eagerly():
+        singular = np.flatnonzero(~np.all(tf.linalg.diag_part(result.scale_tril) > 0, axis=-1))
+        if len(singular) and (reason := model._why_impossible(steps.map(np.asarray).take(singular[:1]))):
+            raise InputError(reason)
+    return result
+
+
+def over_chunks(model: Model, steps: Steps, function: Callable[[Any, Steps], Tensor], coarse: bool = False) -> Array:
+    """`function(distribution, steps)` for all steps, in chunks that keep the memory small."""
+    pieces = pieces_for(model, steps, coarse=coarse)
+    size = steps.size if remembers(model, steps) else max(_CHUNK // pieces // len(model.columns) ** 2, 16)
+    return np.concatenate([function(forward(model, chunk, pieces=pieces), chunk) for chunk in steps.chunks(size)])
+
+
+def log_probs(model: Model, steps: Steps, coarse: bool = False) -> Array:
+    return over_chunks(model, steps, lambda law, chunk: log_prob(law, tf.constant(chunk.y)), coarse)
+
+
+def align(model: Model, data: Any) -> Trajectory:
+    """`data` on the model's axis. A model that was never fitted takes it as it comes."""
+    data = as_data(data)
+    if model.fitted is None:
+        model._bind_columns(data.columns)
+        return data
+    if data.dimension != len(model.columns):
+        raise InputError(f"The model has {len(model.columns)} column(s) of values, but the data have {data.dimension}.")
+    if data.columns != model.columns and sorted(data.columns) == sorted(model.columns):
+        order = list(model.columns)
+        raise InputError(f"The data's columns are {data.columns}. Put them in the model's order, {order}.")
+    return data.on(model.axis)
+
+
+def explain_impossible(model: Model, step: Steps) -> str:
+    """Why the one step in `step` has no finite likelihood."""
+    if reason := model._why_impossible(step):
+        return reason
+    data, place = model.fitted, f"at time {model.axis.label(step.time(1.0)[0])}"
+    if data is not None and not data.skipped:
+        rows = np.arange(len(data))[target_rows(data, model.order)]
+        same = make_steps(data, model.order).t == step.t[0]
+        if data.series is not None and step.series is not None:
+            same &= data.series[rows] == step.series[0]
+        same &= (data.x[rows] == step.y[0]).reshape(len(rows), -1).any(axis=1)
+        place = data.where(int(rows[same.argmax()])) if same.any() else place
+    return (
+        f"{type(model).__name__} gives the value {step.y[0]} {place} no finite likelihood.\n"
+        "Check that the value lies in the model's range, and that the noise there is not zero."
+    )

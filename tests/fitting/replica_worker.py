@@ -32,7 +32,7 @@ if __name__ == "__main__":
         strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])
     else:
         strategy = tf.distribute.MultiWorkerMirroredStrategy()
-    from tfp_markov.fitting.data_pass import DataPass
+    from tfp_markov.fitting.likelihood.data_pass import DataPass
 
     rows, outputs = {}, DataPass._outputs
 

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from scipy.stats import multivariate_normal
 
-from tfp_markov.fitting import cycles
-from tfp_markov.fitting.grid import Grid
-from tfp_markov.fitting.problem import Problem, Side, Solution
-from tfp_markov.fitting.smooth import TIERS, Rough, Smoother, Spectral
-from tfp_markov.fitting.units import Unit
+from tfp_markov.fitting.smoothing import cycles
+from tfp_markov.fitting.smoothing.grid import Grid
+from tfp_markov.fitting.smoothing.problem import Problem, Side, Solution
+from tfp_markov.fitting.smoothing.smooth import TIERS, Rough, Smoother, Spectral
+from tfp_markov.fitting.smoothing.units import Unit
 
 CELLS = 60
 

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import tfp_markov as tm
-from tfp_markov.fitting import replicas
+from tfp_markov.fitting.likelihood import replicas
 
 WORKER = Path(__file__).with_name("replica_worker.py")
 

@@ -10,7 +10,7 @@ from tensorflow.python.framework import kernels
 from tensorflow.python.framework.func_graph import FuncGraph
 
 import tfp_markov as tm
-from tfp_markov.fitting import kernel
+from tfp_markov.fitting.likelihood import kernel
 
 from .test_harness import CASES
 

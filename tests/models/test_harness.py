@@ -10,6 +10,7 @@ import tensorflow as tf
 from scipy import integrate, stats
 
 import tfp_markov as tm
+from tfp_markov import transitions
 
 
 @dataclass
@@ -48,7 +49,7 @@ class Case:
 
     def true_values(self, name):
         model = self.build()
-        model.bind(self.data.columns)
+        model._bind_columns(self.data.columns)
         return model.parameter_curves[name].value(tf.zeros(1, tf.float64)).numpy()
 
 
@@ -112,7 +113,7 @@ def test_no_model_is_left_out():
 
 def test_density_has_mass_one_and_agrees_with_mean_cdf_and_draws(case):
     model = case.fitted
-    law = model.distribution(model.steps(case.data).take(slice(1)))
+    law = transitions.forward(model, model.steps(case.data).take(slice(1)))
     draws = law.sample(20_000, seed=(1, 2)).numpy()[:, 0]
     assert np.array_equal(law.sample(3, seed=(1, 2)), law.sample(3, seed=(1, 2)))
     mean = law.mean().numpy()[0]
@@ -154,7 +155,7 @@ def test_gradient_matches_finite_differences(case):
     shifts = {name: tf.zeros(len(model.parameter_curves[name].labels), tf.float64) for name in case.truth}
 
     def total(shifts):
-        return tf.reduce_sum(weights * model.distribution(steps, shifts).log_prob(steps.y))
+        return tf.reduce_sum(weights * transitions.forward(model, steps, shifts).log_prob(steps.y))
 
     with tf.GradientTape() as tape:
         tape.watch(shifts)
@@ -167,7 +168,7 @@ def test_gradient_matches_finite_differences(case):
 
 def test_fit_recovers_the_simulated_truth(case):
     for name in case.truth:
-        _, lower, upper = case.fitted.band(name, np.zeros(1), 0.9999)
+        _, lower, upper = case.fitted._band(name, np.zeros(1), 0.9999)
         truth = case.true_values(name)
         assert ((lower <= truth) & (truth <= upper)).all(), (name, lower, upper)
     # By Wilks's theorem the fit beats the truth, by half a chi-squared.
@@ -178,7 +179,7 @@ def test_fit_recovers_the_simulated_truth(case):
 def test_varying_parameter_gets_a_finite_band_and_survives_saving(case, tmp_path):
     model = case.build(**dict.fromkeys(case.truth, tm.Constant()) | {case.varies: tm.Varying()})
     model.fit(case.data, verbose=0)
-    estimate, lower, upper = model.band(case.varies, case.data.t, 0.99)
+    estimate, lower, upper = model._band(case.varies, case.data.t, 0.99)
     truth = case.true_values(case.varies)
     assert np.isfinite([lower, upper]).all() and ((lower < estimate) & (estimate < upper)).all()
     assert np.mean((lower <= truth) & (truth <= upper)) > 0.8
@@ -201,5 +202,5 @@ def test_export_gives_the_same_density_and_mean(case, tmp_path):
         (output,) = exported[name](**inputs).values()
         return output
 
-    np.testing.assert_allclose(call("log_prob"), model.log_probs(steps), rtol=1e-9, atol=1e-9)
+    np.testing.assert_allclose(call("log_prob"), transitions.log_probs(model, steps), rtol=1e-9, atol=1e-9)
     np.testing.assert_allclose(call("predict"), model.predict(case.data), rtol=1e-9)

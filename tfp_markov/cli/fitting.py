@@ -9,11 +9,11 @@ from typing import Any
 import pandas as pd
 
 import tfp_markov as tm
-from tfp_markov.analysis import filtering
-from tfp_markov.analysis.display import Section, printable
-from tfp_markov.candidates import command_name
+from tfp_markov.choice.candidates import command_name
+from tfp_markov.forecast import filtering
 from tfp_markov.progress import progress
 from tfp_markov.report import Report
+from tfp_markov.summary.display import Section, printable
 
 from . import specification
 from .arguments import RESULTS

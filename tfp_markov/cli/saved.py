@@ -9,10 +9,10 @@ import numpy as np
 import pandas as pd
 
 import tfp_markov as tm
-from tfp_markov.analysis.display import Section, number, printable
-from tfp_markov.analysis.effects import require_fit
 from tfp_markov.limits import require_memory
 from tfp_markov.plotting.forecast import FAN, fan_chart
+from tfp_markov.summary.display import Section, number, printable
+from tfp_markov.summary.effects import require_fit
 
 from .destination import drafting
 from .messages import UsageError, complain, in_flags
@@ -36,7 +36,7 @@ def forecast(arguments: Namespace) -> None:
 
 def simulate(arguments: Namespace) -> None:
     model = _fitted(arguments.saved)
-    data, count = model.data, arguments.paths
+    data, count = model.fitted, arguments.paths
     if data.series is not None:  # the series share their curves, so one stands for all
         data = data[data.series == data.series[data.t.argmax()]]
     order, covariates = model.order, _future(arguments)

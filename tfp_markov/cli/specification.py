@@ -4,7 +4,7 @@ from argparse import Namespace
 from typing import Any
 
 import tfp_markov as tm
-from tfp_markov import choice
+from tfp_markov.choice import candidates as choice
 
 from .messages import UsageError, in_flags
 
@@ -48,7 +48,7 @@ def _plain(family: type, own: dict[str, Any], arguments: Namespace, data: tm.Tra
     options = {"noise": arguments.noise, "density": arguments.density, "observation_noise": noise}
     given = {name: value for name, value in options.items() if value is not None}
     model = _as_usage(family, **own | given | dict(arguments.option))
-    model.bind(data.columns)
+    model._bind_columns(data.columns)
     return model
 
 

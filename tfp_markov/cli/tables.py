@@ -15,8 +15,8 @@ import pyarrow as pa
 import pyarrow.csv
 
 from tfp_markov import InputError, Trajectory, read_csv
-from tfp_markov.analysis.display import printable
 from tfp_markov.progress import progress
+from tfp_markov.summary.display import printable
 
 from .messages import UsageError
 

@@ -1,8 +1,8 @@
 """Curves: Keras layers from time to the value of one parameter."""
 
 from .base import Curve
-from .given import Fixed, Known
+from .given import Fixed, Held, Known
 from .learned import Constant, Learned, Linear, Varying
 from .specification import as_curve
 
-__all__ = ["Constant", "Curve", "Fixed", "Known", "Learned", "Linear", "Varying", "as_curve"]
+__all__ = ["Constant", "Curve", "Fixed", "Held", "Known", "Learned", "Linear", "Varying", "as_curve"]

@@ -37,10 +37,9 @@ def view(layer: Any, **changes: Any) -> Any:
     return twin
 
 
-def register(kind: type) -> None:
+def register(kind: type, built_in: bool) -> None:
     """Lets Keras find a class by its name when it loads a file. Users' classes cannot displace ours."""
-    package = "tfp_markov" if kind.__module__.startswith("tfp_markov.") else "Custom"
-    keras.saving.register_keras_serializable(package)(kind)
+    keras.saving.register_keras_serializable("tfp_markov" if built_in else "Custom")(kind)
 
 
 class Curve(keras.layers.Layer):
@@ -49,9 +48,9 @@ class Curve(keras.layers.Layer):
     # The change within a step, relative to the parameter, below which it may be ignored; see `pieces`.
     negligible = 1e-5
 
-    def __init_subclass__(cls, **settings: Any) -> None:
+    def __init_subclass__(cls, built_in: bool = False, **settings: Any) -> None:
         super().__init_subclass__(**settings)
-        register(cls)
+        register(cls, built_in)
 
     def __init__(self, name: str | None = None) -> None:
         super().__init__(name=name, dtype="float64")

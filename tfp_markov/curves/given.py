@@ -13,7 +13,7 @@ from .base import Curve
 from .tabulation import Table, tabulate
 
 
-class Fixed(Curve):
+class Fixed(Curve, built_in=True):
     """One value at all times: a number, or one number per component."""
 
     def __init__(self, fixed: Any) -> None:
@@ -35,7 +35,7 @@ class Fixed(Curve):
         return {"fixed": self.fixed.tolist()}
 
 
-class Known(Curve):
+class Known(Curve, built_in=True):
     """A function that takes a NumPy array of times and returns the parameter at each."""
 
     def __init__(self, function: Callable[[Array], Any]) -> None:
@@ -110,6 +110,21 @@ class Known(Curve):
 
     def get_config(self) -> dict[str, Any]:
         return {"function": self.function}
+
+
+class Held(Known, built_in=True):
+    """A learned curve that stays as it is while the others are fitted."""
+
+    def __init__(self, curve: Curve) -> None:
+        Curve.__init__(self)
+        self.parameter, self.constraint, self.labels = curve.parameter, curve.constraint, curve.labels
+        self.curve = curve
+
+    def value(self, t: Tensor, covariates: Tensor = None, series: Tensor = None, shift: Tensor = None) -> Tensor:
+        return self.curve.value(t, covariates, series)
+
+    def pieces(self, steps: Steps, coarse: bool = False) -> float:
+        return 1.0
 
 
 def given_dimension(curves: Iterable[Curve], t: Array | None) -> int:

@@ -11,12 +11,12 @@ from scipy.special import ndtri
 from ..data.steps import Steps
 from ..errors import InputError
 from ..parameters import Array, Tensor
-from .base import Curve, Refreshed
+from .base import Curve, Refreshed, view
 from .estimate import Estimate
 from .network import width
 
 
-class Learned(Curve):
+class Learned(Curve, built_in=True):
     """A curve that a fit finds. With `random_effect`, each series gets its own offset from the shared curve."""
 
     estimates = Refreshed[Sequence[Estimate]]()
@@ -30,6 +30,10 @@ class Learned(Curve):
             )
         self.random_effect = bool(random_effect)
         self.estimates = ()
+
+    def at_estimates(self, estimates: Sequence[Estimate]) -> "Learned":
+        """A view of the curve that has these estimates, one for each component."""
+        return view(self, _estimates=tuple(estimates), refresh=None)
 
     def unconstrained(self, t: Tensor, covariates: Tensor = None, series: Tensor = None) -> Tensor:
         """The curve before its constraint applies, as (..., steps, components)."""
@@ -66,7 +70,7 @@ class Learned(Curve):
         return {"random_effect": self.random_effect}
 
 
-class Constant(Learned):
+class Constant(Learned, built_in=True):
     """One unknown value for all times."""
 
     @property
@@ -74,11 +78,11 @@ class Constant(Learned):
         return True
 
 
-class Linear(Learned):
+class Linear(Learned, built_in=True):
     """A straight line in time; for a positive parameter, a straight line in its logarithm."""
 
 
-class Varying(Learned):
+class Varying(Learned, built_in=True):
     """An unknown function of time, as smooth or as rough as the data show it to be.
 
     `period` adds one or several seasons of known length: numbers in the data's unit of time, or text such as "7D".

@@ -17,7 +17,7 @@ class Steps(NamedTuple):
     `x` is the state before and `y` the state after; `history` holds the last states, newest first.
     `first` marks the first step of each series.
     Where coordinates are missing, `observed` marks those of `y` to score and `known` those of `x` that were seen.
-    The others of `x` repeat their last value.
+    The others of `x` repeat their last value. `weight` multiplies a step's log-likelihood in a fit.
     """
 
     t: Any
@@ -31,6 +31,7 @@ class Steps(NamedTuple):
     first: Any = None
     observed: Any = None
     known: Any = None
+    weight: Any = None
 
     @property
     def size(self) -> int:

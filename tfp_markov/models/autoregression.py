@@ -15,7 +15,7 @@ from .sde import NoisyModel
 _HIGHEST_ORDER = 64
 
 
-class Autoregression(DiscreteTime, NoisyModel):
+class Autoregression(DiscreteTime, NoisyModel, built_in=True):
     """X[n] - mu = phi1 (X[n-1] - mu) + ... + sigma noise, with `order` coefficients."""
 
     def __init__(self, *curves: Any, order: int = 1, **named: Any) -> None:

@@ -1,44 +1,34 @@
 """The model class: a thin Keras front whose one method of its own is `transition`."""
 
-from collections.abc import Mapping
-from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import keras
 import numpy as np
 import pandas as pd
-import tensorflow as tf
 
-from .. import plotting, saving, simulation, transitions
-from ..analysis import backtesting, diagnostics, effects, forecasting, summary
-from ..curves import as_curve, tables
+from .. import plotting, saving, simulation, tables, transitions
+from ..curves import as_curve
 from ..curves.base import Refreshed, register
 from ..curves.learned import used_covariates
 from ..data import TimeAxis, Trajectory
 from ..data.datasets import as_data, as_data_or_stream
-from ..data.steps import Steps, make_steps, target_rows
+from ..data.steps import Steps, make_steps
 from ..errors import InputError
 from ..export import export
-from ..fitting import gradient, objective, streaming, training
+from ..fitting.keras import gradient, objective, streaming, training
 from ..fitting.report import FitReport
-from ..fitting.source import CHUNK
-from ..parameters import Array, Constraint, Tensor, Values
+from ..forecast import backtesting, forecasting
+from ..parameters import Array
+from ..summary import diagnostics, effects, summary
+from .declarations import Declarations
 
 
-class MarkovModel(keras.Model):
+class MarkovModel(Declarations, keras.Model):
     """A model of each state given the one before, with parameters that may vary in time.
 
     A subclass declares its `parameters` and writes `transition`. The constructor takes, for each parameter by
     position or name, a number, a known function of time, `Constant()`, `Linear()` or `Varying()`.
     """
-
-    parameters: Mapping[str, Constraint] = {}
-    # How many earlier states a transition looks at.
-    order = 1
-    # Whether a transition reads all earlier steps of its series, as a filter does. It then gets them in one batch.
-    has_memory = False
-    # Whether the states must be one-dimensional.
-    univariate: ClassVar[bool] = False
 
     report = Refreshed[FitReport | None]()
     # What training by an optimizer adds: the optimizer, its last run, and the weights outside users' networks.
@@ -46,9 +36,10 @@ class MarkovModel(keras.Model):
     run: Any = None
     free_weights: Any = None
 
-    def __init_subclass__(cls, **settings: Any) -> None:
+    def __init_subclass__(cls, built_in: bool = False, **settings: Any) -> None:
         super().__init_subclass__(**settings)
-        register(cls)
+        cls.built_in = built_in
+        register(cls, built_in)
 
     def __new__(cls, *positional: Any, **named: Any) -> Any:
         model = super().__new__(cls, *positional, **named)
@@ -70,59 +61,25 @@ class MarkovModel(keras.Model):
         self.columns: list[str] = []
         self.covariate_names: list[str] = []
         self.ids: list[str] | None = None
-        self.data: Trajectory | None = None
+        self.fitted: Trajectory | None = None
         self.report = None
         self.built = True
 
-    # What a subclass may write.
-
-    def transition(self, step: Steps, p: Values) -> Any:
-        """The TFP distribution of the state after each step, from `step.t`, `step.dt`, `step.x` and the parameters."""
-        raise NotImplementedError(f"{type(self).__name__} must define transition(self, step, p).")
-
-    def declare(self) -> dict[str, Constraint]:
-        """The parameters of this instance, where its options add some to those of its class."""
-        declared = type(self).parameters
-        if not isinstance(declared, Mapping):
-            raise InputError(f"{type(self).__name__}.parameters must be a dict such as {{'sigma': Positive()}}.")
-        return dict(declared)
+    # What users call.
 
     @property
-    def options(self) -> dict[str, Any]:
-        """The constructor's arguments other than parameters. They are hashable and can be written as JSON."""
-        return {}
-
-    def check(self, data: Trajectory) -> None:
-        """Refuses data outside the model's domain; see `require`."""
-
-    def guess(self, steps: Steps) -> dict[str, Any]:
-        """Rough constant values of parameters from a sample of steps. For the others the estimator searches."""
-        return {}
-
-    def guess_beside_curves(self, steps: Steps) -> dict[str, Any]:
-        """Guesses for parameters that a first fit, with every curve constant, would get badly wrong.
-
-        It is given all the steps that are in memory, since a sample may miss rare events.
-        """
-        return {}
-
-    def review(self, steps: Steps) -> None:
-        """Raises a `FitError` if the fit that has just ended is no estimate at all."""
-
-    def band(self, name: str, t: Array, level: float, simultaneous: bool = False) -> tuple[Array, Array, Array]:
-        """A parameter's estimate, lower and upper limit at times on the model's axis, each (times, components)."""
-        return self.parameter_curves[name].band(t, level, simultaneous)
-
-    # What users call.
+    def data(self) -> Trajectory | None:
+        """The data of the last fit."""
+        return self.fitted
 
     fit, compile = training.fit, objective.compile_model
 
     def __call__(self, inputs: Any, x: Any = None, **kwargs: Any) -> Any:
         """The distribution of each next state of `inputs`, given the one before."""
-        return self.distribution(inputs if isinstance(inputs, Steps) else self.steps(as_data(inputs, x)))
+        return transitions.forward(self, inputs if isinstance(inputs, Steps) else self.steps(as_data(inputs, x)))
 
     def call(self, steps: Steps) -> Any:
-        return self.distribution(steps)
+        return transitions.forward(self, steps)
 
     def evaluate(self, x: Any = None, y: Any = None, return_dict: bool = False, **settings: Any) -> Any:
         """The mean negative log-likelihood per transition, in the data's own units, and any compiled metrics."""
@@ -135,7 +92,9 @@ class MarkovModel(keras.Model):
     def predict(self, x: Any, y: Any = None, **settings: Any) -> Array:
         """The mean of each next state, or its median where there is no mean."""
         objective.check_settings("predict", settings)
-        return self.over_chunks(self.steps(as_data(x, y)), lambda distribution, _: transitions.centre(distribution))
+        return transitions.over_chunks(
+            self, self.steps(as_data(x, y)), lambda distribution, _: transitions.centre(distribution)
+        )
 
     def curves(self, t: Any = None, level: float = 0.95, simultaneous: bool = False) -> pd.DataFrame:
         """Each parameter with its band, by time. A simultaneous band holds the whole curve with that probability."""
@@ -160,15 +119,15 @@ class MarkovModel(keras.Model):
 
     # What the other layers call.
 
-    def adopt(self, data: Trajectory | None) -> None:
+    def _bind_data(self, data: Trajectory | None) -> None:
         """Takes the time axis, columns, covariates and series of `data` as the model's own. None clears them."""
         if data is None:
-            self.axis, self.columns, self.covariate_names, self.ids, self.data = TimeAxis(), [], [], None, None
+            self.axis, self.columns, self.covariate_names, self.ids, self.fitted = TimeAxis(), [], [], None, None
             return
-        self.bind(data.columns)
-        self.axis, self.covariate_names, self.ids, self.data = data.axis, data.covariate_names, data.ids, data
+        self._bind_columns(data.columns)
+        self.axis, self.covariate_names, self.ids, self.fitted = data.axis, data.covariate_names, data.ids, data
 
-    def bind(self, columns: list[str]) -> None:
+    def _bind_columns(self, columns: list[str]) -> None:
         """Sets the coordinates of the state, and with them the components of the parameters."""
         if self.univariate and len(columns) > 1:
             raise InputError(
@@ -180,10 +139,10 @@ class MarkovModel(keras.Model):
 
     def steps(self, data: Any) -> Steps:
         """The transitions of `data` on the model's own axis, with its covariates and series in the model's order."""
-        data = self.align(data)
+        data = transitions.align(self, data)
         self.check(data)
         steps = make_steps(data, self.order)
-        if data is self.data:
+        if data is self.fitted:
             return steps
         used = used_covariates(self.parameter_curves.values())
         if missing := sorted(used - set(data.covariate_names)):
@@ -195,63 +154,3 @@ class MarkovModel(keras.Model):
             known = {name: code for code, name in enumerate(self.ids or ())}
             steps = steps._replace(series=np.array([known.get(name, -1) for name in data.ids], np.int32)[steps.series])
         return steps
-
-    def align(self, data: Any) -> Trajectory:
-        """`data` on the model's axis. A model that was never fitted takes it as it comes."""
-        data = as_data(data)
-        if self.data is None:
-            self.bind(data.columns)
-            return data
-        if data.dimension != len(self.columns):
-            raise InputError(
-                f"The model has {len(self.columns)} column(s) of values, but the data have {data.dimension}."
-            )
-        if data.columns != self.columns and sorted(data.columns) == sorted(self.columns):
-            raise InputError(
-                f"The data's columns are {data.columns}. Put them in the model's order, {list(self.columns)}."
-            )
-        return data.on(self.axis)
-
-    def distribution(self, steps: Steps, shifts: Mapping[str, Tensor] | None = None, pieces: int | None = None) -> Any:
-        """`transition` with the model's own curves. `shifts` move learned ones on their unconstrained scale."""
-        source = transitions.from_curves(self.parameter_curves, steps, shifts)
-        return transitions.transition(self, steps, source, pieces or partial(self.count_pieces, steps))
-
-    def count_pieces(self, steps: Steps, total: int | None = None, coarse: bool = False) -> int:
-        """Into how many pieces to cut each of these steps; see `transitions.count_pieces`."""
-        return transitions.count_pieces(self.parameter_curves.values(), steps, total, coarse) if self.order else 1
-
-    def over_chunks(self, steps: Steps, function: Any, coarse: bool = False) -> Array:
-        """`function(distribution, steps)` for all steps, in chunks that keep the memory small."""
-        pieces = self.count_pieces(steps, coarse=coarse)
-        whole = transitions.remembers(self, steps)
-        chunks = steps.chunks(steps.size if whole else max(8 * CHUNK // pieces // len(self.columns) ** 2, 16))
-        return np.concatenate([function(self.distribution(chunk, pieces=pieces), chunk) for chunk in chunks])
-
-    def log_probs(self, steps: Steps, coarse: bool = False) -> Array:
-        return self.over_chunks(steps, lambda law, chunk: transitions.log_prob(law, tf.constant(chunk.y)), coarse)
-
-    def require(self, data: Trajectory, valid: Array, need: str, remedy: str) -> None:
-        """Names the first value of `data` that is neither `valid` nor missing."""
-        if valid.all() or not (bad := ~valid & ~np.isnan(data.x)).any():
-            return
-        row, column = divmod(int(bad.argmax()), data.dimension)
-        raise InputError(
-            f"{type(self).__name__} needs {need}, but {data.columns[column]} is {data.x.flat[bad.argmax()]:g} "
-            f"{data.where(row)}.\n{remedy}"
-        )
-
-    def explain_impossible(self, step: Steps) -> str:
-        """Why the one step in `step` has no finite likelihood."""
-        place = f"at time {self.axis.label(step.time(1.0)[0])}"
-        if self.data is not None and not self.data.skipped:
-            rows = np.arange(len(self.data))[target_rows(self.data, self.order)]
-            same = make_steps(self.data, self.order).t == step.t[0]
-            if self.data.series is not None and step.series is not None:
-                same &= self.data.series[rows] == step.series[0]
-            same &= (self.data.x[rows] == step.y[0]).reshape(len(rows), -1).any(axis=1)
-            place = self.data.where(int(rows[same.argmax()])) if same.any() else place
-        return (
-            f"{type(self).__name__} gives the value {step.y[0]} {place} no finite likelihood.\n"
-            "Check that the value lies in the model's range, and that the noise there is not zero."
-        )

@@ -13,7 +13,7 @@ from ..parameters import Array, Positive, Real, Tensor, Values
 from .linear import LinearSDE
 
 
-class BrownianMotion(LinearSDE):
+class BrownianMotion(LinearSDE, built_in=True):
     """dX = mu dt + sigma dW."""
 
     parameters = {"mu": Real(Constant, "vector"), "sigma": Positive(shape="vector")}
@@ -31,7 +31,7 @@ class BrownianMotion(LinearSDE):
         return _moments(self, steps.y - steps.x, steps.dt)
 
 
-class BlackScholes(LinearSDE):
+class BlackScholes(LinearSDE, built_in=True):
     """dX = mu X dt + sigma X dW: a price whose logarithm is a Brownian motion."""
 
     parameters = {"mu": Real(Constant, "vector"), "sigma": Positive(shape="vector")}

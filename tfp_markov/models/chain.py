@@ -8,7 +8,8 @@ import numpy as np
 import tensorflow as tf
 from scipy.special import expit, logit
 
-from ..curves import Learned, tables
+from .. import tables
+from ..curves import Learned
 from ..data import Trajectory
 from ..data.steps import Steps
 from ..distributions import tfd
@@ -77,7 +78,7 @@ class Choice(tfd.FiniteDiscrete):
         return tf.math.log(tf.reduce_sum(chosen * self.probs_parameter(), -1))
 
 
-class MarkovChain(DiscreteTime):
+class MarkovChain(DiscreteTime, built_in=True):
     """A chain on `states`, which are numbers, or a count k for 0 to k - 1. `probability[a,b]` is that of a -> b."""
 
     def __init__(self, *curves: Any, states: int | Sequence[float] = 2, **named: Any) -> None:
@@ -120,10 +121,10 @@ class MarkovChain(DiscreteTime):
         np.add.at(counts, (np.searchsorted(self.states, steps.x), np.searchsorted(self.states, steps.y)), 1)
         return {"probability": (counts / counts.sum(axis=1, keepdims=True))[self._moves.start, self._moves.end]}
 
-    def band(self, name: str, t: Array, level: float, simultaneous: bool = False) -> tuple[Array, Array, Array]:
+    def _band(self, name: str, t: Array, level: float, simultaneous: bool = False) -> tuple[Array, Array, Array]:
         curve = self.parameter_curves[name]
         if not isinstance(curve, Learned):
-            return super().band(name, t, level, simultaneous)
+            return super()._band(name, t, level, simultaneous)
         # The delta method, on the logit of each probability.
         value, chance = curve.value(tf.constant(t)).numpy(), expit(curve.unconstrained(tf.constant(t)).numpy())
         reach = np.stack([estimate.reach(t, level, simultaneous) for estimate in curve.estimates], axis=-1)

@@ -8,7 +8,7 @@ from ..data import Trajectory
 from .sde import SDE
 
 
-class Confined(SDE):
+class Confined(SDE, built_in=True):
     """An SDE in one dimension that stays inside `support`, as its default density does."""
 
     univariate = True

@@ -13,7 +13,7 @@ from ..parameters import Positive, Tensor, Values
 from .base import MarkovModel
 
 
-class PoissonProcess(MarkovModel):
+class PoissonProcess(MarkovModel, built_in=True):
     """Events arrive at `rate`, and each one of the step before brings `contagion` more on average."""
 
     parameters = {"rate": Positive(), "contagion": Positive(0.0)}
@@ -34,7 +34,7 @@ class PoissonProcess(MarkovModel):
         return {"rate": (steps.y.sum() + 0.5) / steps.dt.sum(), "contagion": 0.2}
 
 
-class NegativeBinomialProcess(PoissonProcess):
+class NegativeBinomialProcess(PoissonProcess, built_in=True):
     """Events that come in clusters, so that a count's variance is 1 + `dispersion` times its mean."""
 
     parameters = {"rate": Positive(), "dispersion": Positive(Constant), "contagion": Positive(0.0)}

@@ -9,12 +9,12 @@ from ..errors import FitWarning
 from .base import MarkovModel
 
 
-class DiscreteTime(MarkovModel):
+class DiscreteTime(MarkovModel, built_in=True):
     """A model of one column in which every step is alike, however long it took."""
 
     univariate = True
 
-    def review(self, steps: Steps) -> None:
+    def _validate_fit(self, steps: Steps) -> None:
         long = np.flatnonzero(steps.dt > 1.5 * np.median(steps.dt))
         if len(long):
             warnings.warn(

@@ -22,7 +22,7 @@ def _guess_power(steps: Steps) -> float:
     return float(np.clip(centred @ size / max(centred @ centred, 1e-300), 0.0, 2.0))
 
 
-class CKLS(Pulled, Confined):
+class CKLS(Pulled, Confined, built_in=True):
     """dX = kappa (mu - X) dt + sigma X^gamma dW: the short rate of Chan, Karolyi, Longstaff and Sanders (1992)."""
 
     parameters = {"kappa": Positive(Constant), "mu": Positive(Constant), "sigma": Positive(), "gamma": Real(Constant)}
@@ -36,7 +36,7 @@ class CKLS(Pulled, Confined):
         return guess_pull(steps, steps.x**gamma) | {"gamma": gamma}
 
 
-class CEV(Confined):
+class CEV(Confined, built_in=True):
     """dX = mu X dt + sigma X^gamma dW: a price with constant elasticity of variance."""
 
     parameters = {"mu": Real(Constant), "sigma": Positive(), "gamma": Real(Constant)}

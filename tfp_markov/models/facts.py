@@ -10,7 +10,7 @@ from ..parameters import Array
 
 def fitted_values(model: Any, *names: str) -> list[Array]:
     """Each of the parameters at up to 1000 of the fitted times."""
-    t = np.zeros(1) if model.data is None else model.data.overview.t[:: 1 + len(model.data.overview) // 1000]
+    t = np.zeros(1) if model.fitted is None else model.fitted.overview.t[:: 1 + len(model.fitted.overview) // 1000]
     return [model.parameter_curves[name].value(tf.constant(t)).numpy() for name in names]
 
 

@@ -17,7 +17,7 @@ def _guess_in_logs(steps: Steps) -> dict[str, Any]:
     return guess_pull(steps._replace(x=np.log(steps.x), y=np.log(steps.y)))
 
 
-class ExponentialOrnsteinUhlenbeck(Pulled, Confined):
+class ExponentialOrnsteinUhlenbeck(Pulled, Confined, built_in=True):
     """d log X = kappa (mu - log X) dt + sigma dW: a commodity price (Schwartz, 1997), or Gompertz growth."""
 
     parameters = {"kappa": Positive(Constant), "mu": Real(Constant), "sigma": Positive()}
@@ -36,7 +36,7 @@ class ExponentialOrnsteinUhlenbeck(Pulled, Confined):
         return _guess_in_logs(steps)
 
 
-class LogisticGrowth(Confined):
+class LogisticGrowth(Confined, built_in=True):
     """dX = rate X (1 - X / capacity) dt + sigma X dW: a population with limited room."""
 
     parameters = {"rate": Positive(Constant), "capacity": Positive(Constant), "sigma": Positive()}

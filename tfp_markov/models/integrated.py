@@ -16,7 +16,7 @@ from .linear import LinearSDE
 _FASTEST = 100.0
 
 
-class IntegratedOrnsteinUhlenbeck(LinearSDE):
+class IntegratedOrnsteinUhlenbeck(LinearSDE, built_in=True):
     """dX = V dt and dV = kappa (mu - V) dt + sigma dW, where only X is observed.
 
     This is the continuous-time correlated random walk of Johnson, London, Lea and Durban (2008).
@@ -55,7 +55,7 @@ class IntegratedOrnsteinUhlenbeck(LinearSDE):
         # Over long times the position diffuses at sigma / kappa.
         return guesses | {"kappa": 1 / usual, "mu": 0.0, "sigma": guesses["sigma"] / usual}
 
-    def review(self, steps: Steps) -> None:
+    def _validate_fit(self, steps: Steps) -> None:
         kappa, sample = self.parameter_curves["kappa"], steps.take(slice(None, None, 1 + steps.size // 2000))
         if isinstance(kappa, Learned) and np.min(kappa.value(tf.constant(sample.t)).numpy().T * sample.dt) > _FASTEST:
             raise FitError(

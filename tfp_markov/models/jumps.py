@@ -56,7 +56,7 @@ def _describe_jumps(model: MarkovModel) -> dict[str, str]:
     return {f"Jumps per {unit}": extent(rate), "Share of the variance from jumps": f"{extent(100 * share)}%"}
 
 
-class MertonJumpDiffusion(MarkovModel):
+class MertonJumpDiffusion(MarkovModel, built_in=True):
     """Black-Scholes with jumps in the log price (Merton, 1976). `mu` is the expected return, jumps included."""
 
     parameters = {"mu": Real(Constant), "sigma": Positive(), **_JUMPS}
@@ -77,11 +77,11 @@ class MertonJumpDiffusion(MarkovModel):
         returns = np.log(steps.y / steps.x)
         return _guess_jumps(returns, steps.dt) | {"mu": np.sum(returns + returns**2 / 2) / steps.dt.sum()}
 
-    def guess_beside_curves(self, steps: Steps) -> dict[str, Any]:
+    def _guess_beside_curves(self, steps: Steps) -> dict[str, Any]:
         return _guess_plain_jumps(np.log(steps.y / steps.x), steps.dt)
 
 
-class OrnsteinUhlenbeckJumps(Pulled):
+class OrnsteinUhlenbeckJumps(Pulled, built_in=True):
     """dX = kappa (mu - X) dt + sigma dW + dJ: spikes that fade. J is the jumps less their mean.
 
     What is left of a jump at the end of its step is taken as Normal, with the exact mean and variance.
@@ -103,5 +103,5 @@ class OrnsteinUhlenbeckJumps(Pulled):
         expected = np.expm1(-pull["kappa"] * steps.dt) * (steps.x - pull["mu"])
         return pull | _guess_jumps(steps.y - steps.x - expected, steps.dt)
 
-    def guess_beside_curves(self, steps: Steps) -> dict[str, Any]:
-        return super().guess_beside_curves(steps) | _guess_plain_jumps(steps.y - steps.x, steps.dt)
+    def _guess_beside_curves(self, steps: Steps) -> dict[str, Any]:
+        return super()._guess_beside_curves(steps) | _guess_plain_jumps(steps.y - steps.x, steps.dt)

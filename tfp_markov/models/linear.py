@@ -18,7 +18,7 @@ from ..parameters import Array, Constraint, Correlation, Normals, Positive, Tens
 from .sde import SDE
 
 
-class LinearSDE(SDE):
+class LinearSDE(SDE, built_in=True):
     """An SDE whose exact step is linear and Gaussian. A subclass writes `linear_step`.
 
     In several dimensions the noise has a `correlation`, which varies by default. `observation_noise` is the
@@ -52,12 +52,12 @@ class LinearSDE(SDE):
         noise = {"observation_noise": Positive(Constant, "vector")} if self.has_observation_noise else {}
         return super().declare() | noise
 
-    def bind(self, columns: list[str]) -> None:
+    def _bind_columns(self, columns: list[str]) -> None:
         self._use_correlation(len(columns) > 1)
-        super().bind(columns)
+        super()._bind_columns(columns)
 
-    def adopt(self, data: Trajectory | None) -> None:
-        super().adopt(data)
+    def _bind_data(self, data: Trajectory | None) -> None:
+        super()._bind_data(data)
         if data is not None and self.has_observation_noise:
             # Where there is no noise, its logarithm has no best value and its band no end. A weak prior gives both.
             changes = np.abs(np.diff(data.x.reshape(len(data), -1), axis=0))
@@ -152,7 +152,9 @@ class LinearSDE(SDE):
         if longer.known is not None:
             longer.known[added] = present
         curves = self.parameter_curves
-        step, p = transitions.arguments(self, longer, transitions.from_curves(curves, longer), self.count_pieces(steps))
+        step, p = transitions.arguments(
+            self, longer, transitions.from_curves(curves, longer), transitions.pieces_for(self, steps)
+        )
         step = self._linearised(step)
         state = kalman.filtered(step, self.linear_step(step, p), self._noise_variance(p), self.initial_rest(p))
         mean = state.change.numpy()[added] + np.nan_to_num(self.begin(longer.x[added]))

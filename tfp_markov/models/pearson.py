@@ -13,7 +13,7 @@ from .pull import Pulled, guess_pull
 from .sde import SDE
 
 
-class Jacobi(Pulled, Confined):
+class Jacobi(Pulled, Confined, built_in=True):
     """dX = kappa (mu - X) dt + sigma sqrt(X (1 - X)) dW: a share between 0 and 1."""
 
     parameters = {"kappa": Positive(Constant), "mu": Interval(0, 1, Constant), "sigma": Positive()}
@@ -32,7 +32,7 @@ class _Skew(Interval):
     prior = (0.0, 5.0)
 
 
-class Pearson(Pulled, SDE):
+class Pearson(Pulled, SDE, built_in=True):
     """dX = kappa (mu - X) dt + sigma sqrt(1 + 2 skew Z + Z^2) dW with Z = X / width: heavy, skewed tails."""
 
     parameters = {

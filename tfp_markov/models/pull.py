@@ -6,18 +6,18 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..analysis import reversion
 from ..curves import Learned, Varying
 from ..data.steps import Steps
 from ..errors import FitError, FitWarning
 from ..parameters import Array, Tensor, Values
+from ..summary import reversion
 from .base import MarkovModel
 
 # With kappa times the span of the data below this, only the product of kappa and mu shows in them.
 _LEAST_PULL = 0.2
 
 
-class Pulled(MarkovModel):
+class Pulled(MarkovModel, built_in=True):
     """A model that is pulled towards `mu` at the speed `kappa`, whose band allows for that estimate's bias."""
 
     @property
@@ -31,7 +31,7 @@ class Pulled(MarkovModel):
     def guess(self, steps: Steps) -> dict[str, Any]:
         return guess_pull(steps)
 
-    def guess_beside_curves(self, steps: Steps) -> dict[str, Any]:
+    def _guess_beside_curves(self, steps: Steps) -> dict[str, Any]:
         if not isinstance(self.parameter_curves.get("mu"), Varying) or steps.x.ndim > 1 or steps.size < 10:
             return {}
         steps = steps.take(slice(None, None, 1 + steps.size // 16384))
@@ -39,7 +39,7 @@ class Pulled(MarkovModel):
         course = np.polynomial.Legendre.fit(steps.t, steps.x, 1 if steps.size < 100 else 5)(steps.t)
         return {"kappa": guess_pull(steps._replace(x=steps.x - course, y=steps.y - course))["kappa"]}
 
-    def review(self, steps: Steps) -> None:
+    def _validate_fit(self, steps: Steps) -> None:
         kappa = self.parameter_curves["kappa"]
         if not isinstance(kappa, Learned):
             return
@@ -61,8 +61,8 @@ class Pulled(MarkovModel):
                 stacklevel=3,
             )
 
-    def band(self, name: str, t: Array, level: float, simultaneous: bool = False) -> tuple[Array, Array, Array]:
-        estimate, lower, upper = super().band(name, t, level, simultaneous)
+    def _band(self, name: str, t: Array, level: float, simultaneous: bool = False) -> tuple[Array, Array, Array]:
+        estimate, lower, upper = super()._band(name, t, level, simultaneous)
         if name == "kappa" and (limits := reversion.interval(self, level)):
             lower, upper = (np.full_like(estimate, limit) for limit in limits)
         return estimate, lower, upper

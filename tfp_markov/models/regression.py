@@ -7,21 +7,20 @@ import pandas as pd
 import tensorflow as tf
 from scipy import stats
 
-from .. import transitions
-from ..curves import tables
+from .. import tables, transitions
 from ..curves.given import given_dimension
 from ..data import Trajectory
 from ..data.datasets import as_data
 from ..data.steps import Steps
 from ..data.stream import Stream
-from ..fitting.objective import check_settings
+from ..fitting.keras.objective import check_settings
 from ..parameters import Array, Correlation, Positive, Real, Values
 from .sde import NoisyModel
 
 _ONE_SD = 0.6826894921370859
 
 
-class Regression(NoisyModel):
+class Regression(NoisyModel, built_in=True):
     """Independent observations around `mean`, with standard deviation `scale` and `correlation` between columns."""
 
     parameters = {"mean": Real(shape="vector"), "scale": Positive(shape="vector"), "correlation": Correlation()}
@@ -42,14 +41,16 @@ class Regression(NoisyModel):
 
     def __call__(self, inputs: Any, x: Any = None, **kwargs: Any) -> Any:
         """The distribution at each of the times `inputs`, or at each row of data, in the order given."""
-        return self.distribution(self._steps_as_given(inputs, x))
+        return transitions.forward(self, self._steps_as_given(inputs, x))
 
     def predict(self, x: Any = None, y: Any = None, **settings: Any) -> Array:
         """The mean at each of the times `x`, or at each row of data, in the order given."""
         if "t" in settings:
             x, y = settings.pop("t"), x
         check_settings("predict", settings)
-        return self.over_chunks(self._steps_as_given(x, y), lambda distribution, _: transitions.centre(distribution))
+        return transitions.over_chunks(
+            self, self._steps_as_given(x, y), lambda distribution, _: transitions.centre(distribution)
+        )
 
     def predict_interval(self, t: Any = None, level: float = 0.95) -> pd.DataFrame:
         """`mean`, and the `lower` and `upper` limit for a new observation, at times `t` or else the fitted ones.
@@ -61,9 +62,9 @@ class Regression(NoisyModel):
         if t is not None:
             self._steps_at(t)
         index, times = tables.times(self, t)
-        mean, low, high = self.band("mean", times, _ONE_SD)
-        scale, smallest, largest = self.band("scale", times, _ONE_SD)
-        df = self.band("df", times, _ONE_SD)[0] if self.noise == "student" else np.inf
+        mean, low, high = self._band("mean", times, _ONE_SD)
+        scale, smallest, largest = self._band("scale", times, _ONE_SD)
+        df = self._band("df", times, _ONE_SD)[0] if self.noise == "student" else np.inf
         # A scale whose logarithm is uncertain by s is like one estimated with 1 / (2 s²) degrees of freedom.
         with np.errstate(divide="ignore", invalid="ignore"):
             freedom = 1 / (1 / df + np.nan_to_num(np.log(largest / smallest)) ** 2 / 2)
@@ -88,14 +89,14 @@ class Regression(NoisyModel):
         if not isinstance(given, pd.Series):
             pair = isinstance(given, tuple) and len(given) == 2 and np.ndim(given[0]) > 0
             return not (pair or isinstance(given, Trajectory | pd.DataFrame | tf.data.Dataset | Stream))
-        if given.dtype.kind not in "iuf" or self.data is not None and given.name == self.data.time_name:
+        if given.dtype.kind not in "iuf" or self.fitted is not None and given.name == self.fitted.time_name:
             return True
-        timed_by_row = self.data is not None and isinstance(self.data.index, pd.RangeIndex)
+        timed_by_row = self.fitted is not None and isinstance(self.fitted.index, pd.RangeIndex)
         numbered = given.index.dtype.kind == "i" and given.index.name is None
         return numbered and not timed_by_row and given.name not in self.columns
 
     def _steps_at(self, t: Any) -> Steps:
-        if self.data is None:
+        if self.fitted is None:
             self._bind_to_given(tables.time_axis(self, t).numbers(t)[:1])
         times = tables.times(self, t)[1]
         return Steps(times, np.zeros(len(times)))
@@ -103,4 +104,4 @@ class Regression(NoisyModel):
     def _bind_to_given(self, t: Array | None) -> None:
         """Takes the number of columns from fixed vectors, and from known functions at times `t`."""
         if (size := given_dimension(self.parameter_curves.values(), t)) > max(len(self.columns), 1):
-            self.bind([str(column) for column in range(size)])
+            self._bind_columns([str(column) for column in range(size)])

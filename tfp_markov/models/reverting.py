@@ -15,7 +15,7 @@ from .pull import Pulled, fading, guess_pull
 from .sde import SDE, choose
 
 
-class OrnsteinUhlenbeck(Pulled, LinearSDE):
+class OrnsteinUhlenbeck(Pulled, LinearSDE, built_in=True):
     """dX = kappa (mu - X) dt + sigma dW.
 
     In several dimensions each coordinate has its own kappa. With `reversion="matrix"`, kappa is a matrix whose
@@ -42,10 +42,10 @@ class OrnsteinUhlenbeck(Pulled, LinearSDE):
     def options(self) -> dict[str, Any]:
         return super().options | ({"reversion": self.reversion} if self.reversion == "matrix" else {})
 
-    def bind(self, columns: list[str]) -> None:
+    def _bind_columns(self, columns: list[str]) -> None:
         if self.reversion == "matrix" and len(columns) == 1:
             raise InputError("reversion='matrix' needs several columns of values. Leave it out for one.")
-        super().bind(columns)
+        super()._bind_columns(columns)
 
     def drift(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
         if self.reversion == "matrix":
@@ -80,7 +80,7 @@ class OrnsteinUhlenbeck(Pulled, LinearSDE):
         return tf.stack(tf.split(kappa, len(self.columns), -1), -2)
 
 
-class ThresholdDiffusion(SDE):
+class ThresholdDiffusion(SDE, built_in=True):
     """dX = (mu - kappa sign X) dt + sigma dW: a pull of constant strength towards zero."""
 
     parameters = {"kappa": Positive(Constant), "mu": Real(Constant), "sigma": Positive()}

@@ -1,6 +1,5 @@
 """Stochastic differential equations: a drift and a diffusion, and a density for a step."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -26,7 +25,7 @@ def choose(option: str, value: str, choices: Any) -> str:
     return value
 
 
-class NoisyModel(MarkovModel):
+class NoisyModel(MarkovModel, built_in=True):
     """A model whose noise is "normal" or "student". The latter adds the parameter `df`, constant by default."""
 
     def __init__(self, *curves: Any, noise: str = "normal", **named: Any) -> None:
@@ -49,7 +48,7 @@ class NoisyModel(MarkovModel):
         return family(mean, sd, p.df if self.noise == "student" else None)
 
 
-class SDE(NoisyModel):
+class SDE(NoisyModel, built_in=True):
     """dX = drift dt + diffusion dW. A subclass with an `exact` transition uses it by default; others use Euler's."""
 
     # How many entries the state has for each coordinate: two if it holds a velocity.
@@ -117,14 +116,14 @@ class SDE(NoisyModel):
 
     @property
     def has_memory(self) -> bool:  # type: ignore[override]
-        if self.data is None or self.data.dimension == 1:
+        if self.fitted is None or self.fitted.dimension == 1:
             return False
-        return self.bridges_gaps and bool(np.isnan(self.data.x).any())
+        return self.bridges_gaps and bool(np.isnan(self.fitted.x).any())
 
-    def bind(self, columns: list[str]) -> None:
+    def _bind_columns(self, columns: list[str]) -> None:
         if self.density in HIGHER_ORDER and len(columns) > 1:
             raise InputError(f"density={self.density!r} needs one column of values. Use density='euler' for several.")
-        super().bind(columns)
+        super()._bind_columns(columns)
 
     def steps(self, data: Any) -> Steps:
         steps = super().steps(data)
@@ -132,17 +131,6 @@ class SDE(NoisyModel):
             numbers = 60 * steps.size * (self.depth * len(self.columns)) ** 2
             require_memory(numbers, f"Filtering {steps.size:,} steps at once", "Use fewer rows or columns.")
         return steps
-
-    def distribution(self, steps: Steps, shifts: Mapping[str, Tensor] | None = None, pieces: int | None = None) -> Any:
-        result = super().distribution(steps, shifts, pieces)
-        if self.density == "euler" and hasattr(result, "scale_tril") and tf.executing_eagerly():
-            bad = np.flatnonzero(~np.all(tf.linalg.diag_part(result.scale_tril) > 0, axis=-1))
-            if len(bad) and (reason := self._singular(steps.map(np.asarray).take(bad[:1]))):
-                raise InputError(reason)
-        return result
-
-    def explain_impossible(self, step: Steps) -> str:
-        return self._singular(step) or super().explain_impossible(step)
 
     def _euler_terms(self, step: Steps, p: Values) -> tuple[Tensor, Tensor]:
         """drift dt, and diffusion √dt in the shape of the states or as matrices (steps, d, m)."""
@@ -187,7 +175,7 @@ class SDE(NoisyModel):
         one = step.take(slice(1))
         return _as_float(self.diffusion(one.t, one.x, p.rows(slice(1)))).shape[0] != 1
 
-    def _singular(self, step: Steps) -> str | None:
+    def _why_impossible(self, step: Steps) -> str | None:
         """Says so if the diffusion at this one step is singular. Unfitted parameters get arbitrary values."""
         if len(self.columns) == 1 or self.density != "euler":
             return None

@@ -25,7 +25,7 @@ def _square_root_step(x: Tensor, inflow: Tensor, kappa: Tensor, sigma: Tensor, l
     return NoncentralGamma(tf.reduce_sum(weights * inflow, 0) / unit + 1e-150, tf.maximum(x, 0.0) * left / unit, unit)
 
 
-class CoxIngersollRoss(Pulled, Confined):
+class CoxIngersollRoss(Pulled, Confined, built_in=True):
     """dX = kappa (mu - X) dt + sigma sqrt(X) dW: a rate or a variance that stays positive."""
 
     parameters = {"kappa": Positive(Constant), "mu": Positive(Constant), "sigma": Positive()}
@@ -51,7 +51,7 @@ class CoxIngersollRoss(Pulled, Confined):
         }
 
 
-class ThreeHalves(Confined):
+class ThreeHalves(Confined, built_in=True):
     """dX = kappa X (mu - X) dt + sigma X^(3/2) dW, whose reciprocal is a square-root diffusion."""
 
     parameters = {"kappa": Positive(Constant), "mu": Positive(Constant), "sigma": Positive()}

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from scipy.interpolate import make_interp_spline
 
-from ..analysis.display import printable
 from ..errors import InputError
 from ..files import replacing
+from ..interface import Model
 from ..parameters import Array
+from ..summary.display import printable
 
 Target = str | os.PathLike | None
 
@@ -76,20 +77,20 @@ class Canvas:
             for k in range(small)
         ]
 
-    def label_time(self, model: Any, start: float, end: float) -> None:
+    def label_time(self, model: Model, start: float, end: float) -> None:
         from matplotlib import dates
 
         axis, panel = model.axis, self.wide[-1]
         if start < end:
             panel.set_xlim(place(model, np.array([start, end]) + 0.005 * (end - start) * np.array([-1, 1])))
         note = axis.origin.tz if axis.dated else axis.unit
-        panel.set_xlabel(short(model.data.time_name, 70) + (f" ({note})" if note else ""))
+        panel.set_xlabel(short(model.fitted.time_name, 70) + (f" ({note})" if note else ""))
         if axis.dated:
             locator = dates.AutoDateLocator(axis.origin.tz, minticks=4, maxticks=10)
             panel.xaxis.set_major_locator(locator)
             panel.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, axis.origin.tz, **_DATE_FORMATS))
 
-    def close_gaps(self, model: Any, t: Array) -> None:
+    def close_gaps(self, model: Model, t: Array) -> None:
         """Narrows stretches without data that would take over a third of the time axis, and hatches them."""
         t = t if (t[1:] >= t[:-1]).all() else np.sort(t)
         rows = 10 + np.flatnonzero(np.diff(t[10:-10]) > np.ptp(t) / 3)
@@ -150,7 +151,7 @@ def legend(panel: Any, entries: list[tuple[Any, str]]) -> None:
         )
 
 
-def place(model: Any, t: Array) -> Array:
+def place(model: Model, t: Array) -> Array:
     """Where times on the model's axis lie on a panel: Matplotlib counts dates in days."""
     from matplotlib import dates
 
@@ -179,7 +180,7 @@ def points(t: Array, x: Array, most: int = 20_000) -> tuple[Array, Array]:
     return np.append(t[sample], extremes[0]), np.append(x[sample], extremes[1])
 
 
-def scatter(panel: Any, model: Any, t: Array, x: Array, colour: str = INK) -> Any:
+def scatter(panel: Any, model: Model, t: Array, x: Array, colour: str = INK) -> Any:
     t, x = points(t, x)
     size, opacity = (4, 0.7) if len(t) < 500 else (2.5, 0.5) if len(t) < 5000 else (1.8, 0.4)
     return panel.plot(place(model, t), x, "o", color=colour, ms=size, mew=0, alpha=opacity, rasterized=len(t) > 5000)[0]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..analysis.endpoints import Endpoints
+from ..summary.endpoints import Endpoints
 from .canvas import BLUE, INK, Target, drawing, label, legend, short
 
 

@@ -7,26 +7,14 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from ..analysis.effects import components, require_fit
-from ..analysis.meaning import unit_of
 from ..curves import Learned
-from ..curves.tables import check_level
 from ..errors import InputError
+from ..interface import Model
+from ..summary.effects import components, require_fit
+from ..summary.meaning import unit_of
+from ..tables import check_level
 from . import details, traces
-from .canvas import (
-    BLUE,
-    COLOURS,
-    INK,
-    Target,
-    banded,
-    drawing,
-    label,
-    legend,
-    place,
-    scatter,
-    short,
-    thinned,
-)
+from .canvas import BLUE, COLOURS, INK, Target, banded, drawing, label, legend, place, scatter, short, thinned
 from .traces import Trace
 
 # More columns or components than this share one panel.
@@ -35,7 +23,7 @@ _MOST_SERIES, _MOST_SMALL = 200, 12
 
 
 def plot(
-    model: Any,
+    model: Model,
     path: Target = None,
     level: float = 0.95,
     parameters: str | Sequence[str] | None = None,
@@ -76,11 +64,11 @@ def plot(
         for draw, panel in zip(wide + small, canvas.wide + canvas.small):
             draw(panel)
         canvas.label_time(model, t[0], t[-1])
-        canvas.close_gaps(model, model.data.overview.t)
+        canvas.close_gaps(model, model.fitted.overview.t)
     return canvas.figure
 
 
-def _chosen(model: Any, names: str | Sequence[str] | None) -> dict[str, list[int]]:
+def _chosen(model: Model, names: str | Sequence[str] | None) -> dict[str, list[int]]:
     """The components to draw, by parameter. By default those that vary, or the constants if none does."""
     curves = {parameter: curve for parameter, curve in model.parameter_curves.items() if curve.labels}
     if names is None:
@@ -96,8 +84,8 @@ def _chosen(model: Any, names: str | Sequence[str] | None) -> dict[str, list[int
     return chosen
 
 
-def _column(model: Any, column: int, regression: dict[str, Trace], panel: Any) -> None:
-    data, series = model.data.overview, model.data.overview.series_rows()
+def _column(model: Model, column: int, regression: dict[str, Trace], panel: Any) -> None:
+    data, series = model.fitted.overview, model.fitted.overview.series_rows()
     x = data.x.reshape(len(data), -1)[:, column]
     few, entries = 1 < len(series) <= len(COLOURS), []
     if model.order == 0 and not few:
@@ -125,7 +113,7 @@ def _column(model: Any, column: int, regression: dict[str, Trace], panel: Any) -
     panel.set_ylabel(label(model.columns[column]))
 
 
-def _prediction(model: Any, column: int, traced: dict[str, Trace], panel: Any) -> list[tuple[Any, str]]:
+def _prediction(model: Model, column: int, traced: dict[str, Trace], panel: Any) -> list[tuple[Any, str]]:
     """A regression's mean, and the intervals that hold 68% and 95% of the observations."""
     mean, scale = traced["mean"], traced["scale"].crest[:, column]
     x, entries = place(model, mean.t), []
@@ -140,8 +128,8 @@ def _prediction(model: Any, column: int, traced: dict[str, Trace], panel: Any) -
     return [(panel.plot(x, mean.estimate[:, column], color=BLUE, zorder=3)[0], "mean"), *entries]
 
 
-def _all_columns(model: Any, panel: Any) -> None:
-    data, series = model.data.overview, model.data.overview.series_rows()[:10]
+def _all_columns(model: Model, panel: Any) -> None:
+    data, series = model.fitted.overview, model.fitted.overview.series_rows()[:10]
     for k, column in enumerate(data.x.T):
         centre, spread = np.nanmean(column), np.nanstd(column)
         for rows in series:
@@ -151,7 +139,7 @@ def _all_columns(model: Any, panel: Any) -> None:
     panel.set(title=f"{len(model.columns)} columns", ylabel="standardised value")
 
 
-def _curve(model: Any, parameter: str, k: int, trace: Trace, level: float, panel: Any) -> None:
+def _curve(model: Model, parameter: str, k: int, trace: Trace, level: float, panel: Any) -> None:
     curve, x = model.parameter_curves[parameter], place(model, trace.t)
     estimate, lower, upper, trough, crest = (
         values[:, k] for values in (trace.estimate, trace.lower, trace.upper, trace.trough, trace.crest)
@@ -177,7 +165,7 @@ def _curve(model: Any, parameter: str, k: int, trace: Trace, level: float, panel
         panel.set_ylim(-1, 1)
 
 
-def _components(model: Any, parameter: str, trace: Trace, panel: Any) -> None:
+def _components(model: Model, parameter: str, trace: Trace, panel: Any) -> None:
     """Many components in grey, and those that move most in colour with their bands."""
     curve, x = model.parameter_curves[parameter], place(model, trace.t)
     positive = curve.constraint.description == "positive" and trace.estimate.min() > 0

@@ -5,7 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..analysis.effects import require_fit
+from .. import transitions
+from ..interface import Model
+from ..summary.effects import require_fit
 from .canvas import BLUE, INK, Target, drawing, label, legend, place, short, thinned
 
 # The quantiles that a fan needs besides the forecast's own interval.
@@ -13,16 +15,16 @@ FAN = (0.1, 0.25, 0.75, 0.9)
 _MOST_PANELS = 6
 
 
-def plot_forecast(model: Any, steps: Any, path: Target = None, level: float = 0.95, **options: Any) -> Any:
+def plot_forecast(model: Model, steps: Any, path: Target = None, level: float = 0.95, **options: Any) -> Any:
     """A Matplotlib figure of `model.forecast(steps, level=level, **options)`, saved to `path` if one is given."""
     require_fit(model, "forecast")
     table = model.forecast(steps, level=level, quantiles=FAN, **options)
     return fan_chart(model, table, path, level, options.get("data"))
 
 
-def fan_chart(model: Any, table: pd.DataFrame, path: Target, level: float, data: Any = None) -> Any:
+def fan_chart(model: Model, table: pd.DataFrame, path: Target, level: float, data: Any = None) -> Any:
     """A forecast that holds the quantiles `FAN`, after the end of `data`, for the first series and columns."""
-    data = model.data if data is None else model.align(data)
+    data = model.fitted if data is None else transitions.align(model, data)
     pairs = [(rows, column) for rows in data.series_rows() for column in range(data.dimension)]
     shown = pairs[:_MOST_PANELS]
     title = f"Forecast by {type(model).__name__}"
@@ -41,7 +43,7 @@ def fan_chart(model: Any, table: pd.DataFrame, path: Target, level: float, data:
     return canvas.figure
 
 
-def _fan(panel: Any, model: Any, table: pd.DataFrame, t: Any, x: Any, level: float) -> tuple[float, float]:
+def _fan(panel: Any, model: Model, table: pd.DataFrame, t: Any, x: Any, level: float) -> tuple[float, float]:
     """Draws the past and the fan. Returns the first and the last time."""
     future = model.axis.numbers(table.index)
     # A process goes on from its last value; a regression does not.

@@ -4,11 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from ..analysis.effects import require_fit
+from ..interface import Model
+from ..summary.effects import require_fit
 from .canvas import BLUE, INK, ORANGE, Target, drawing, legend, place, scatter
 
 
-def plot_diagnostics(model: Any, path: Target = None, diagnosis: Any = None) -> Any:
+def plot_diagnostics(model: Model, path: Target = None, diagnosis: Any = None) -> Any:
     """A Matplotlib figure of `diagnosis`, by default `model.diagnose()`, saved to `path` if one is given."""
     require_fit(model, "residual to show")
     diagnosis = diagnosis or model.diagnose()

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..analysis.effects import Component
 from ..curves import as_curve
 from ..curves.terms import Cycle
+from ..interface import Model
 from ..parameters import Array
+from ..summary.effects import Component
 
 # More turns of a cycle than this, side by side, are a smear.
 _MOST_TURNS = 45
@@ -32,21 +33,21 @@ class Trace:
     truth: Array | None = None
 
 
-def times(model: Any) -> Array:
+def times(model: Model) -> Array:
     """Even times over the data, and the curves' own knots, which catch jumps and narrow bursts."""
-    start, end = model.data.overview.t.min(), model.data.overview.t.max()
+    start, end = model.fitted.overview.t.min(), model.fitted.overview.t.max()
     knots = [e.knots for curve in model.parameter_curves.values() for e in getattr(curve, "estimates", ())]
     if len(knots) > 12:
         return np.linspace(start, end, 600)
     return np.unique(np.clip(np.concatenate([np.linspace(start, end, 2000), *knots]), start, end))
 
 
-def trace(model: Any, parameter: str, t: Array, level: float) -> Trace:
+def trace(model: Model, parameter: str, t: Array, level: float) -> Trace:
     curve = model.parameter_curves[parameter]
     parts = [Component(model, curve, position) for position in range(len(getattr(curve, "estimates", ())))]
     fast = [[cycle for cycle in part.terms(Cycle) if np.ptp(t) > _MOST_TURNS * cycle.period] for part in parts]
     if not any(fast):
-        band = model.band(parameter, t[:1] if curve.is_flat else t, level)
+        band = model._band(parameter, t[:1] if curve.is_flat else t, level)
         estimate, lower, upper = (np.broadcast_to(values, (len(t), values.shape[1])) for values in band)
         return Trace(t, estimate, lower, upper, estimate, estimate)
     slow = as_curve(curve, parameter, curve.constraint)
@@ -71,12 +72,12 @@ def _swing(part: Component, cycles: list[Cycle], t: Array) -> Array:
     return np.stack([np.interp(t, places, ends) for ends in (total.min(axis=1), total.max(axis=1))])
 
 
-def true_values(truth: Any, model: Any, parameter: str, t: Array) -> Array:
+def true_values(truth: Any, model: Model, parameter: str, t: Array) -> Array:
     """A curve's values in another model, or in a mapping from names to numbers or functions. NaN where not given."""
     curve = model.parameter_curves[parameter]
     if hasattr(truth, "curves"):
-        if truth.data is None:
-            truth.bind(model.columns)
+        if truth.fitted is None:
+            truth._bind_columns(model.columns)
         table = truth.curves(t)
         truth = {name: table[name, "estimate"].to_numpy() for name in curve.names if name in table}
 

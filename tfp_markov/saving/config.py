@@ -10,11 +10,11 @@ import numpy as np
 
 from ..curves import Known
 from ..errors import InputError
-from ..fitting.gradient import hold_free_weights
+from ..fitting.keras.gradient import hold_free_weights
 from .codec import FORMAT, Writer, check_format, decode, is_registered
 
 # What a model holds apart from a subclass's own attributes. The state has these, or they need no saving.
-_STANDARD = {"parameters", "parameter_curves", "axis", "columns", "covariate_names", "ids", "data", "history"}
+_STANDARD = {"parameters", "parameter_curves", "axis", "columns", "covariate_names", "ids", "fitted", "history"}
 _STANDARD |= {"run", "refresh", "free_weights"}
 
 

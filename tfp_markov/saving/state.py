@@ -11,7 +11,7 @@ from ..curves import Known, Learned
 from ..curves.tabulation import Table
 from ..data import Trajectory
 from ..errors import InputError
-from ..fitting.gradient import users_variables
+from ..fitting.keras.gradient import users_variables
 from ..parameters import Array
 from .codec import FORMAT, Writer, check_format, decode
 
@@ -43,7 +43,7 @@ def set_weights(model: Any, weights: Sequence[Array]) -> None:
 
 def save_own_variables(model: Any, store: Any) -> None:
     keras.Model.save_own_variables(model, store)
-    times = None if model.data is None else model.data.overview.t
+    times = None if model.fitted is None else model.fitted.overview.t
     tables = {name: curve.table(times) for name, curve in model.parameter_curves.items() if isinstance(curve, Known)}
     for number, array in enumerate(_pack(model, tables)):
         store[f"state_{number}"] = array
@@ -65,7 +65,7 @@ def _pack(model: Any, tables: dict[str, Any]) -> list[Array]:
     state = {
         "kinds": _kinds(model),
         "columns": list(model.columns),
-        "data": None if model.data is None else model.data.to_arrays(),
+        "data": None if model.fitted is None else model.fitted.to_arrays(),
         "estimates": {name: c.estimates for name, c in model.parameter_curves.items() if isinstance(c, Learned)},
         "report": model.report,
         "tables": tables,
@@ -95,9 +95,9 @@ def _apply(model: Any, state: dict[str, Any]) -> None:
         model.run.weights_changed()
         return
     model.run = None
-    model.adopt(None if state["data"] is None else Trajectory.from_arrays(*state["data"]))
+    model._bind_data(None if state["data"] is None else Trajectory.from_arrays(*state["data"]))
     if state["columns"]:
-        model.bind(state["columns"])
+        model._bind_columns(state["columns"])
     model.report = state["report"]
     for name, estimates in state["estimates"].items():
         model.parameter_curves[name].estimates = estimates

@@ -8,23 +8,24 @@ from .. import transitions
 from ..data.steps import Steps
 from ..distributions import tfd
 from ..distributions.multivariate import LogVector, StudentVector
+from ..interface import Model
 from ..mistakes import explained
 from ..parameters import Array, Count, Normals, Source, Tensor
 
 
-def is_hidden(model: Any) -> bool:
+def is_hidden(model: Model) -> bool:
     """Whether the model observes a hidden state. A path's state is then that one, followed by the observation."""
     return getattr(model, "is_hidden", False)
 
 
-def observed(model: Any, states: Array) -> Array:
+def observed(model: Model, states: Array) -> Array:
     """What is seen of states (steps, paths, ...)."""
     if is_hidden(model):
         return states[..., -1] if len(model.columns) == 1 else states[..., -len(model.columns) :]
     return states[:, :, 0] if model.order > 1 else states
 
 
-def move(model: Any, step: Steps, source: Source, pieces: Count, normals: Normals, seed: Tensor) -> Tensor:
+def move(model: Model, step: Steps, source: Source, pieces: Count, normals: Normals, seed: Tensor) -> Tensor:
     """The next states. They are a function of `normals` wherever the noise is Normal, which couples models.
 
     Without a `seed` nothing else is drawn: the call only shows what the step reads.
@@ -39,7 +40,7 @@ def move(model: Any, step: Steps, source: Source, pieces: Count, normals: Normal
     return _draw(transitions.transition(model, step, source, pieces), step, model, normals, seed)
 
 
-def _draw(distribution: Any, step: Steps, model: Any, normals: Normals, seed: Tensor) -> Tensor:
+def _draw(distribution: Any, step: Steps, model: Model, normals: Normals, seed: Tensor) -> Tensor:
     kind = type(distribution)
     if kind in (tfd.TransformedDistribution, tfd.LogNormal, LogVector, tfd.Independent):
         inner = _draw(distribution.distribution, step, model, normals, seed)
@@ -74,5 +75,5 @@ def _stretch(df: Tensor, seed: Tensor) -> Tensor:
     return tf.sqrt(df / 2 / tf.random.stateless_gamma(tf.shape(df), seed, df / 2, dtype=tf.float64))
 
 
-def _like_states(normals: Normals, model: Any) -> Tensor:
+def _like_states(normals: Normals, model: Model) -> Tensor:
     return normals(1)[:, 0] if len(model.columns) == 1 else normals(len(model.columns))

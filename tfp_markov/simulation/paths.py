@@ -9,6 +9,7 @@ import tensorflow as tf
 from .. import transitions
 from ..data.steps import Steps
 from ..errors import InputError
+from ..interface import Model
 from ..parameters import Array
 from ..progress import progress
 from .move import is_hidden, move, observed
@@ -24,7 +25,7 @@ _COMPILE = 4000
 
 
 def run(
-    model: Any,
+    model: Model,
     steps: Steps,
     start: Array,
     random: np.random.Generator,
@@ -46,7 +47,7 @@ def run(
 
 def fill(
     out: Array,
-    model: Any,
+    model: Model,
     steps: Steps,
     start: Array,
     random: np.random.Generator,
@@ -78,7 +79,7 @@ def _slices(count: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
-def _independent(model: Any, steps: Steps, paths: int, shifts: dict[str, Array], noise: Noise) -> Iterator[Array]:
+def _independent(model: Model, steps: Steps, paths: int, shifts: dict[str, Array], noise: Noise) -> Iterator[Array]:
     """Observations that do not depend on earlier ones: every time and path is one row of a batch."""
     for rows in _slices(steps.size, max(_BLOCK // paths // len(model.columns) ** 2, 1)):
         count = rows.stop - rows.start
@@ -94,7 +95,7 @@ def _independent(model: Any, steps: Steps, paths: int, shifts: dict[str, Array],
 
 
 def _chain(
-    model: Any, steps: Steps, state: Array, shifts: dict[str, Array], noise: Noise, every: int
+    model: Model, steps: Steps, state: Array, shifts: dict[str, Array], noise: Noise, every: int
 ) -> Iterator[Array]:
     paths = len(state)
     pieces = _pieces(model, steps, state)
@@ -117,12 +118,12 @@ def _chain(
             yield observed(model, block)
 
 
-def _pieces(model: Any, steps: Steps, state: Array) -> int:
+def _pieces(model: Model, steps: Steps, state: Array) -> int:
     """Into how many pieces the model cuts a step, if it does."""
     counts = [1]
 
     def count() -> int:
-        counts.append(model.count_pieces(steps))
+        counts.append(transitions.pieces_for(model, steps))
         return 1
 
     if not all(curve.is_flat for curve in model.parameter_curves.values()):
@@ -160,7 +161,7 @@ def _looped(
         yield block
 
 
-def _explain(model: Any, steps: Steps, before: Array, block: Array) -> str:
+def _explain(model: Model, steps: Steps, before: Array, block: Array) -> str:
     row, path = np.argwhere(~np.isfinite(block))[0, :2]
     last = np.array2string((block[row - 1] if row else before)[path], precision=3)
     time = model.axis.label(steps.time(1.0)[row], steps.dt[row])

@@ -6,22 +6,24 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..curves import Learned, tables
+from .. import tables
+from ..curves import Learned
 from ..curves.given import given_dimension
 from ..curves.learned import used_covariates
-from ..curves.tables import time_axis
 from ..data import TimeAxis, Trajectory
 from ..data.columns import as_columns
 from ..data.steps import Steps
 from ..errors import InputError
+from ..interface import Model
 from ..limits import check_count, check_seed, require_memory
 from ..parameters import Array
+from ..tables import time_axis
 from .move import is_hidden
 from .paths import fill
 
 
 def simulate(
-    model: Any,
+    model: Model,
     t: Any,
     x0: Any = None,
     paths: int = 1,
@@ -54,7 +56,7 @@ def simulate(
     paths, substeps = int(paths), int(substeps)
     _require_room(length_hint(t), paths, substeps)
 
-    fitted = model.data is not None
+    fitted = model.fitted is not None
     if not fitted:
         _require_given(model)
     axis = time_axis(model, t)
@@ -67,7 +69,7 @@ def simulate(
     x0 = None if x0 is None or (fitted and not model.order) else _numbers(x0, "x0")
     if not fitted:
         dimension = _dimension(model, x0, paths, times)
-        model.bind(["x"] if dimension == 1 else [str(k) for k in range(dimension)])
+        model._bind_columns(["x"] if dimension == 1 else [str(k) for k in range(dimension)])
     dimension = len(model.columns)
     components = sum(len(c.labels) for c in model.parameter_curves.values() if isinstance(c, Learned))
     _require_room(len(times), paths, substeps, dimension + 3 * components * parameter_uncertainty)
@@ -131,14 +133,14 @@ def _require_room(times: int, paths: int, substeps: int, width: int = 1) -> None
     require_memory(times * (paths * width + 4 * substeps), request, "Ask for fewer paths or steps at a time.")
 
 
-def _require_given(model: Any) -> None:
+def _require_given(model: Model) -> None:
     # A parameter of pairs has no component in one dimension, and otherwise says so itself when it is read.
     curves = model.parameter_curves.items()
     if free := [name for name, c in curves if isinstance(c, Learned) and c.constraint.shape != "pairs"]:
         raise InputError(f"{type(model).__name__} has no value for {', '.join(free)}. Call fit first, or give one.")
 
 
-def _dimension(model: Any, x0: Array | None, paths: int, times: Array) -> int:
+def _dimension(model: Model, x0: Array | None, paths: int, times: Array) -> int:
     """The number of coordinates of a model that has seen no data: from x0, or else from its parameters."""
     if model.univariate:
         return 1
@@ -159,7 +161,7 @@ class _Starts(Trajectory):
         return "in x0"
 
 
-def _start(model: Any, x0: Array | None, paths: int) -> Array:
+def _start(model: Model, x0: Array | None, paths: int) -> Array:
     """The starting states as (paths, [order,] [d]), newest first."""
     if x0 is None:
         raise InputError(f"{type(model).__name__} needs x0, the state at the first time.")
@@ -180,7 +182,7 @@ def _start(model: Any, x0: Array | None, paths: int) -> Array:
     return start[:, ::-1] if model.order > 1 else start
 
 
-def covariates_of(model: Any, given: Any, count: int) -> Array:
+def covariates_of(model: Model, given: Any, count: int) -> Array:
     """The user's covariates in the model's order. Unnamed ones are taken to be in it."""
     values, names = as_columns(given, "covariates", count, lambda row: f"in row {row}")
     wanted = list(model.covariate_names)

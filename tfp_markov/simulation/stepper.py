@@ -8,7 +8,8 @@ import tensorflow as tf
 from .. import transitions
 from ..data.steps import Steps
 from ..errors import InputError
-from ..fitting.traits import shares_traces, signature
+from ..fitting.likelihood.traits import signature
+from ..interface import Model
 from ..mistakes import tracing
 from ..parameters import Array, Count, Source, Tensor
 from .move import move
@@ -22,7 +23,7 @@ class Reading:
     Each has the shape (steps, ..., 1 or paths, components).
     """
 
-    def __init__(self, model: Any, steps: Steps, state: Array, pieces: Count, shifts: dict[str, Array]) -> None:
+    def __init__(self, model: Model, steps: Steps, state: Array, pieces: Count, shifts: dict[str, Array]) -> None:
         self.values: list[Array] = []
         self.width = 0
         unshifted = transitions.from_curves(model.parameter_curves, steps)
@@ -65,7 +66,7 @@ def _replay(values: list[Tensor], state: Tensor, rows: Tensor) -> Source:
 class Stepper:
     """Runs blocks of steps of one model. `steps` and `reading` are examples."""
 
-    def __init__(self, model: Any, steps: Steps, state: Array, pieces: int, reading: Reading) -> None:
+    def __init__(self, model: Model, steps: Steps, state: Array, pieces: int, reading: Reading) -> None:
         self.model, self.pieces, self.width = model, pieces, reading.width
         self._steps = steps.map(_any_length)
         self._values = [tf.TensorSpec([None, *v.shape[1:-2], None, v.shape[-1]], tf.float64) for v in reading.values]
@@ -113,7 +114,7 @@ class Stepper:
 
     def _loop(self, steps: Steps, values: list[Tensor], start: Tensor, noise: Tensor, seeds: Tensor) -> Tensor:
         rows, order = tf.shape(start)[0], self.model.order
-        if shares_traces(self.model) and hasattr(self.model, "linear_step") and self.model.density == "exact":
+        if self.model.built_in and hasattr(self.model, "linear_step") and self.model.density == "exact":
             # These equations broadcast, so paths with the same parameters share one covariance and its factor.
             rows = tf.reduce_max([tf.shape(value)[-2] for value in values])
 
@@ -143,9 +144,9 @@ def _tensors(*arrays: Any) -> Any:
 _shared: dict[tuple[Any, ...], Stepper] = {}
 
 
-def stepper_for(model: Any, steps: Steps, state: Array, pieces: int, reading: Reading) -> Stepper:
+def stepper_for(model: Model, steps: Steps, state: Array, pieces: int, reading: Reading) -> Stepper:
     """Models of one built-in class share a stepper. A user's class may read attributes that no key would cover."""
-    if not shares_traces(model):
+    if not model.built_in:
         return Stepper(model, steps, state, pieces, reading)
     key = (signature(model, steps), state.shape[1:], pieces)
     if key not in _shared:

@@ -1,0 +1,1 @@
+"""The candidates for some data, and their comparison by evidence."""

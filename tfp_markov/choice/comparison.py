@@ -1,0 +1,215 @@
+"""Fits several models to one data set and ranks them by evidence."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from .. import transitions
+from ..curves import Learned
+from ..data import Trajectory, as_trajectory
+from ..data.steps import Steps, target_rows
+from ..errors import FitError, InputError
+from ..forecast import probabilities
+from ..forecast.observations import is_stale
+from ..models import MarkovModel
+from ..parameters import Array
+from ..progress import progress
+from ..summary.display import Printable, Section
+from .candidates import MODELS, candidates, command_name
+
+# A random walk mimics reversion far better than chance mimics an ordinary parameter: twice the log likelihood
+# ratio has a 99% point near 11.8 (the square of Dickey and Fuller's 3.43), not 6.6. Half the gap is charged.
+_REVERSION_COST = 2.6
+# Student-t noise includes the Normal, which can beat it by little more than the cost of one parameter.
+_HOPELESS = 15.0
+
+
+@dataclass(repr=False)
+class Comparison(Printable):
+    """The fitted `models` and their `table`, best first, and the `reasons` why the best won.
+
+    `failed` says why a candidate could not be fitted. `skipped` names those that had no chance and were not fitted.
+    """
+
+    models: dict[str, MarkovModel]
+    table: pd.DataFrame
+    reasons: list[str]
+    failed: dict[str, str]
+    skipped: list[str]
+
+    @property
+    def best(self) -> MarkovModel:
+        return self.models[self.table.index[0]]
+
+    def sections(self) -> list[Section]:
+        table = (self.table.round(1) + 0.0).assign(probability=self.table["probability"].round(3))
+        absent = [f"{label}: {reason}" for label, reason in self.failed.items()]
+        if self.skipped:
+            absent.append(f"Skipped with Normal noise, which would be far behind: {', '.join(self.skipped)}.")
+        return [Section.from_frame("Models by evidence", table, self.reasons), Section("Not fitted", sentences=absent)]
+
+
+def compare(data: Any, models: Any = None, *, screen: bool | None = None, verbose: Any = "auto") -> Comparison:
+    """Fits each of `models`, by default the `candidates` for the data, and ranks them on the same observations.
+
+    Args:
+        models: A list of models or classes, or a dict of them by label. One that is fitted to other data is copied.
+        screen: Whether to skip a model with Normal noise if the other fits show that it would be far behind.
+            By default that is done for the automatic candidates only.
+        verbose: Whether to show a progress bar. By default it shows on a terminal.
+    """
+    data = as_trajectory(data)
+    entrants = _labelled(candidates(data) if models is None else models, data)
+    scores: dict[str, _Score] = {}
+    failed, skipped, warned = {}, [], {}
+    for label in progress("Comparing models", _queue(entrants, scores), verbose, total=len(entrants)):
+        if (models is None if screen is None else screen) and _is_hopeless(entrants[label], scores):
+            skipped.append(label)
+            continue
+        with warnings.catch_warnings(record=True) as warned[label]:
+            warnings.simplefilter("always")
+            try:
+                scores[label] = _Score(entrants[label], data)
+            except (InputError, FitError) as error:
+                failed[label] = " ".join(str(error).splitlines())
+    if not scores:
+        by_reason = {reason: label for label, reason in reversed(failed.items())}
+        raise FitError("\n".join(["No model could be fitted.", *(f"{b}: {a}" for a, b in by_reason.items())]))
+    table = _ranking(scores)
+    for warning in warned[table.index[0]] or []:
+        warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
+    fitted = {label: entrants[label] for label in table.index}
+    return Comparison(fitted, table, _reasons(table, fitted), failed, skipped)
+
+
+def _labelled(models: Any, data: Trajectory) -> dict[str, MarkovModel]:
+    if not isinstance(models, Iterable) or not (models := models if isinstance(models, Mapping) else list(models)):
+        raise InputError("models must be a list or a dict of at least one model. Leave it out for the usual ones.")
+    entrants: dict[str, MarkovModel] = {}
+    for label, model in models.items() if isinstance(models, Mapping) else ((None, model) for model in models):
+        model = MODELS.get(model, model) if isinstance(model, str) else model
+        model = model() if isinstance(model, type) and issubclass(model, MarkovModel) else model
+        if not isinstance(model, MarkovModel):
+            raise InputError(f"{model!r} is no model. Give models, their classes, or names from {', '.join(MODELS)}.")
+        if model.fitted is not None and model.fitted is not data:
+            model = type(model)(*model.recipe.positional, **model.recipe.named)
+        label = _label(model) if label is None else str(label)
+        entrants[f"{label} ({len(entrants) + 1})" if label in entrants else label] = model
+    return entrants
+
+
+def _label(model: MarkovModel) -> str:
+    given: dict[str, list[str]] = {}
+    for name, curve in model.parameter_curves.items():
+        if model.recipe.named.get(name) is not None:
+            given.setdefault(type(curve).__name__.lower(), []).append(name)
+    parts = [command_name(type(model)), *(" ".join([kind, *names]) for kind, names in given.items())]
+    return ", ".join(parts + ["Student-t"] * (getattr(model, "noise", None) == "student"))
+
+
+class _Score:
+    """A fitted model's log-likelihood of each row of the data, and the number of values that it scores there."""
+
+    def __init__(self, model: MarkovModel, data: Trajectory) -> None:
+        learned = {name for name, curve in model.parameter_curves.items() if isinstance(curve, Learned)}
+        if learned and model.fitted is None:
+            model.fit(data, verbose=0)
+        self.model, self.steps, self.rows = model, model.steps(data), target_rows(data, model.order)
+        if learned and model.report is None:
+            raise InputError("It was trained by a Keras optimizer, which gives no evidence. Leave it uncompiled.")
+        self.discrete = probabilities.is_discrete(transitions.forward(model, self.steps.take(slice(50))), data.x)
+        self.weights = model.report.effective_weights if model.report else 0.0
+        self.cost = (model.report.complexity if model.report else 0.0) + _REVERSION_COST * ("kappa" in learned)
+        self.scored, self.log_probs = np.zeros((2, len(data)))
+        self.scored[self.rows] = data.dimension if self.steps.observed is None else self.steps.observed.sum(axis=1)
+        self.log_probs[self.rows] = transitions.log_probs(model, self.steps, coarse=True)
+        self.stale = np.zeros(len(data), bool)
+        self.stale[self.rows] = is_stale(self.steps)
+        if np.isnan(self.log_probs).any():
+            raise FitError(f"It gives no likelihood to the value {data.where(int(np.isnan(self.log_probs).argmax()))}.")
+
+    def log_masses(self) -> Array:
+        """The log probability of the whole number that each value is, which can be set beside that of a count."""
+        if self.discrete:
+            return self.log_probs
+
+        def masses(distribution: Any, steps: Steps) -> Array:
+            ends = (probabilities.locate(distribution, steps.y + side, False, random)[1] for side in (0.5, -0.5))
+            return np.subtract(*map(np.nan_to_num, ends)).prod(axis=1)
+
+        random, result = np.random.default_rng(0), self.log_probs.copy()
+        with np.errstate(all="ignore"):
+            found = transitions.over_chunks(self.model, self.steps, masses, coarse=True)
+            # Far in a tail the difference of two probabilities is lost to rounding, and the density stands in.
+            result[self.rows] = np.where(found > 1e-12, np.log(found), result[self.rows])
+        return result
+
+
+def _ranking(scores: dict[str, _Score]) -> pd.DataFrame:
+    """Every model answers for the same values, outliers included, even where its own fit set one aside."""
+    scored = np.array([score.scored for score in scores.values()])
+    shared = (scored == scored[0]).all(axis=0)
+    if not (counts := any(score.discrete for score in scores.values())):
+        shared &= ~np.any([score.stale for score in scores.values()], axis=0)
+    fit = np.array([(score.log_masses() if counts else score.log_probs)[shared].sum() for score in scores.values()])
+    evidence, weights = fit - [score.cost for score in scores.values()], np.array([s.weights for s in scores.values()])
+    columns = {"evidence": evidence, "difference": evidence - evidence.max(), "probability": softmax(evidence)}
+    columns |= {"log_likelihood": fit, "effective_weights": weights, "aic": 2 * (weights - fit)}
+    table = pd.DataFrame(columns, pd.Index(list(scores), name="model"))
+    return table.sort_values("evidence", ascending=False, kind="stable")
+
+
+def _queue(entrants: dict[str, MarkovModel], scores: dict[str, _Score]) -> Iterator[str]:
+    """Models with Normal noise come last, in the order in which `scores` by then ranks their families."""
+    normal = [label for label, model in entrants.items() if getattr(model, "noise", None) == "normal"]
+    yield from (label for label in entrants if label not in normal)
+    families = [type(entrants[label]) for label in _ranking(scores).index] if scores else []
+    yield from sorted(normal, key=lambda label: [*families, type(entrants[label])].index(type(entrants[label])))
+
+
+def _is_hopeless(model: MarkovModel, scores: dict[str, _Score]) -> bool:
+    twins = [label for label, score in scores.items() if type(score.model) is type(model)]
+    if getattr(model, "noise", None) != "normal" or not twins:
+        return False
+    # An exact density may be skewed, as its twin with Student-t noise is not.
+    if getattr(model, "density", None) != getattr(scores[twins[0]].model, "density", None):
+        return False
+    behind = -_ranking(scores)["difference"]
+    normal = [label for label, score in scores.items() if getattr(score.model, "noise", None) == "normal"]
+    # If a good family loses much by Normal noise, the tails are heavy under any family.
+    return bool(behind[twins].min() > _HOPELESS or behind[normal].min() > 4 * _HOPELESS)
+
+
+def _reasons(table: pd.DataFrame, models: dict[str, MarkovModel]) -> list[str]:
+    winner, *others = table.index
+    best, lead = models[winner], -table["difference"]
+    if not others:
+        return [f"{winner} is the only model that could be fitted."]
+    rival = next((label for label in others if type(models[label]) is not type(best)), others[0])
+    gain = table["log_likelihood"][winner] - table["log_likelihood"][rival]
+    saving = lead[rival] - gain
+    if saving < 0:
+        why = f"It fits better, by {gain:,.1f} in log-likelihood, and pays {-saving:,.1f} of that for its complexity."
+    elif gain < 0:
+        why = f"It is simpler, which saves {saving:,.1f}, and loses only {-gain:,.1f} in log-likelihood."
+    else:
+        why = f"It fits better, by {gain:,.1f} in log-likelihood, and is simpler too."
+    # The scale of Kass and Raftery (1995).
+    verdict = ["too little to tell them apart", "moderate", "strong", "decisive"][
+        np.searchsorted([1, 3, 5], lead[rival])
+    ]
+    reasons = [f"The best model is {winner}. It leads {rival} by {lead[rival]:,.1f} in log evidence: {verdict}. {why}"]
+    noise = getattr(best, "noise", None)
+    twins = [label for label in others if type(models[label]) is type(best)]
+    for twin in [label for label in twins if getattr(models[label], "noise", None) != noise][:1]:
+        reasons.append(
+            f"Large moves are more common than Normal noise allows: Student-t noise gains {lead[twin]:,.1f}."
+            if noise == "student"
+            else f"Normal noise is enough: Student-t noise loses {lead[twin]:,.1f}."
+        )
+    return reasons

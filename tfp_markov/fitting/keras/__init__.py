@@ -1,0 +1,1 @@
+"""The Keras side of a fit: the epoch loop, and training by an optimizer."""

@@ -1,0 +1,216 @@
+"""Priors and bands for curves that an optimizer has trained, by the linearised Laplace approximation.
+
+A network is replaced by its tangent in the weights (Immer, Korzepa and Bauer, 2021), and the prior of that linear
+model is tuned by its own evidence (Antorán et al., 2022). The result is a table, like that of the default estimator.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import tensorflow as tf
+from scipy.interpolate import make_interp_spline
+
+from ...curves import Varying
+from ...curves.estimate import Estimate
+from ...curves.network import Tangents
+from ...limits import require_memory
+from ...parameters import Array
+from ..likelihood.point import Point, Sums
+from ..smoothing.algebra import inverse_root
+from ..smoothing.constancy import smooth_test
+from .trainable import Part, Trainable
+
+# Distances beyond the data at which a curve is tabulated, in lengths of the data. Further out it is flat.
+_BEYOND = np.linspace(0, 1, 65)[1:] ** 2
+_MOST_TANGENTS = 800
+_RANK = 48
+
+
+def best_variances(gram: Array, score: Array, orders: Array) -> Array:
+    """The prior variances, a power of `orders`, with the most evidence. Order 0 is left free.
+
+    `gram` is the information of the weights, and `score` their score where all are zero.
+    """
+    free, variances = orders == 0, np.full(len(orders), np.inf)
+    if free.all():
+        return variances
+    explained = gram[np.ix_(~free, free)] @ np.linalg.pinv(gram[np.ix_(free, free)], hermitian=True)
+    gram, score = gram[~free][:, ~free] - explained @ gram[free][:, ~free], score[~free] - explained @ score[free]
+    best = -np.inf
+    for decay in (1.0, 1.5, 2.0) if np.ptp(orders[~free]) else (0.0,):
+        root = orders[~free] ** -decay
+        values, vectors = np.linalg.eigh(gram * np.outer(root, root))
+        values = np.maximum(values, 1e-13 * values[-1] + 1e-200)
+        amplitudes = np.logspace(-0.5, 11, 60)[:, None] / values[-1]
+        gains = amplitudes * ((root * score) @ vectors) ** 2 / (1 + amplitudes * values) - np.log1p(amplitudes * values)
+        if (evidence := gains.sum(axis=1)).max() > best:
+            best, variances[~free] = evidence.max(), amplitudes[evidence.argmax()] * root**2
+    return variances
+
+
+@dataclass
+class Linearised:
+    """A component near the fit: its `values` at the knots move by `features` times the weights in `columns`."""
+
+    values: Array
+    features: Array
+    columns: Array
+    # The part of the values that the present weights do not account for. Only a network has one.
+    rest: Array
+
+
+class Laplace:
+    """Tunes the prior of `trainable`, and writes its curves with their bands into the model."""
+
+    def __init__(self, trainable: Trainable) -> None:
+        self.trainable, self.grid = trainable, trainable.grid
+        self.tangents = {network: Tangents(network) for network in trainable.networks if network.trainable_weights}
+        for network in self.tangents:
+            request = f"The bands of a network with {network.count_params():,} weights"
+            require_memory(2 * _MOST_TANGENTS * network.count_params(), request, "Use a smaller network.")
+        first, last = trainable.first, trainable.last
+        self.beyond = np.concatenate([first - (last - first) * _BEYOND[::-1], last + (last - first) * _BEYOND])
+        inside = np.linspace(first, last, np.clip((4 if trainable.networks else 2) * len(self.grid), 256, 2048) + 1)
+        self.knots = np.unique(np.concatenate([self.beyond, inside, self.grid.nodes]))
+        self.nodes = np.searchsorted(self.knots, self.grid.nodes)
+
+    def tune(self) -> None:
+        """Sets the prior of the cosines and terms from the data, as they look from where the training stands."""
+        trainable = self.trainable
+        if not any(orders.any() for part in trainable.parts for orders in part.orders):
+            return
+        point, weights, variances = trainable.point(), trainable.weights().numpy(), []
+        sums, terms = trainable.measure(point), iter(point.columns)
+        for number, part in enumerate(trainable.parts):
+            features = trainable.cosines(part, tf.constant(self.grid.nodes)).numpy()
+            blocks = [(features.T * sums.information[number] @ features, sums.score[number] @ features)]
+            blocks += [(sums.feature_gram[own, own], sums.feature_score[own]) for _, own in zip(part.terms, terms)]
+            shares = np.split(weights[part.columns], np.cumsum([len(orders) for orders in part.orders]))
+            for (gram, score), own, orders in zip(blocks, shares, part.orders):
+                dispersion = sums.dispersion[number]
+                variances.append(best_variances(gram / dispersion, (score + gram @ own) / dispersion, orders))
+        trainable.set_prior(np.concatenate(variances))
+
+    def publish(self) -> tuple[float, float]:
+        """Writes the estimates into the curves. Returns the effective number of weights and their cost in evidence."""
+        trainable, parts = self.trainable, self.trainable.parts
+        point = trainable.point()
+        sums = trainable.measure(point)
+        pieces, weights, variances, owners = self._linearise(point, sums)
+        information, score, shares = self._quadratic(pieces, point, sums, len(weights))
+        free = np.isinf(variances)
+        widest = np.array([part.scale * (10 if part.slot.curve.constraint.bounded else 1e4) for part in parts])
+        precision = 1 / np.where(free, widest[owners] ** 2, variances)
+        posterior = information + np.diag(precision + 1e-12 * np.diag(information))
+
+        # With the weights of constants and lines last, their errors need only the last columns of the root.
+        fixed = np.array([not isinstance(part.slot.curve, Varying) for part in parts])[owners]
+        order, shared = np.argsort(fixed, kind="stable"), int(fixed.sum())
+        root = np.roll(inverse_root(posterior[np.ix_(order, order)]), shared, axis=1)[np.argsort(order)]
+        step = root @ (root.T @ (score - precision * weights * ~free))
+        effective = shares @ (1 - precision * np.square(root).sum(axis=1))
+
+        estimates = []
+        for number, (part, piece) in enumerate(zip(parts, pieces)):
+            terms = part.columns[part.cosines :]
+            errors = np.vstack([piece.features @ root[piece.columns], root[terms]]) * np.sqrt(sums.dispersion[number])
+            # An optimizer stops short of the optimum, or circles it. The band allows for the way that is left.
+            left = np.append(piece.features @ step[piece.columns] - piece.rest, step[terms])
+            estimate = self._estimate(part, piece.values, np.column_stack([left, errors]), shared + 1)
+            estimate.terms, estimate.weights = list(part.terms), weights[terms]
+            estimate.effective_weights = float(effective[number])
+            if isinstance(part.slot.curve, Varying) and not part.terms:
+                estimate.p_constant = self._p_constant(point.values[number], sums, number)
+            estimates.append(estimate)
+        for curve in trainable.data.learned.values():
+            curve.estimates = tuple(one for one, part in zip(estimates, parts) if part.slot.curve is curve)
+
+        narrowing = np.linalg.slogdet((posterior / np.sqrt(np.outer(precision, precision)))[~free][:, ~free])[1]
+        cost = (
+            (precision * (weights + step) ** 2)[~free].sum() + narrowing + free.sum() * np.log(self.grid.counts.sum())
+        )
+        return float(effective.sum()), float(cost / 2)
+
+    def underfitted(self) -> list[str]:
+        """The components whose networks leave a clear pattern in the scores."""
+        sums, flat = self.trainable.measure(self.trainable.point()), np.zeros(len(self.grid))
+        trained = [(n, part) for n, part in enumerate(self.trainable.parts) if part.network in self.tangents]
+        return [part.slot.name for number, part in trained if self._p_constant(flat, sums, number) < 1e-6]
+
+    def _p_constant(self, values: Array, sums: Sums, slot: int) -> float:
+        information = sums.information[slot] + 1e-300
+        return smooth_test(values, sums.score[slot], information, sums.dispersion[slot], self.grid.counts.sum())
+
+    def _linearise(self, point: Point, sums: Sums) -> tuple[list[Linearised], Array, Array, Array]:
+        """Each component, and the value, prior variance and owner of each weight. Networks add weights at the end."""
+        trainable, knots = self.trainable, tf.constant(self.knots)
+        weights, variances, pieces = trainable.weights(), trainable.variances, []
+        owners = [number for number, part in enumerate(trainable.parts) for _ in part.columns]
+        for part in trainable.parts:
+            values, features = trainable.in_time(part, knots, weights).numpy(), trainable.cosines(part, knots).numpy()
+            pieces.append(Linearised(values, features, part.columns[: part.cosines], np.zeros(len(values))))
+        for network, tangents in self.tangents.items():
+            served = [number for number, part in enumerate(trainable.parts) if part.network is network]
+            count = len(served)
+            inside = np.linspace(0, len(self.grid) - 1, max(min(_MOST_TANGENTS // count, 200) - 16, 8)).astype(int)
+            times = np.union1d(self.grid.nodes[inside], np.append(self.beyond[:64:8], self.beyond[:63:-8]))
+            directions = tangents.principal(trainable.standard(times), count, 64 * count)
+            size = count + directions.shape[2]
+            gram, score = np.zeros((size, size)), np.zeros(size)
+            for number, level, own in zip(served, np.eye(count), directions):
+                piece, information = pieces[number], sums.information[number]
+                moves = make_interp_spline(times, own * trainable.parts[number].scale, 1)(self.knots)
+                piece.features = np.hstack([np.tile(level, (len(moves), 1)), moves])
+                piece.columns = len(owners) + np.arange(size)
+                piece.rest = piece.values - point.values[number].mean()
+                features = piece.features[self.nodes]
+                gram += features.T * information @ features / sums.dispersion[number]
+                score += (
+                    (sums.score[number] + information * piece.rest[self.nodes]) @ features / sums.dispersion[number]
+                )
+            variances = np.append(variances, best_variances(gram, score, 1.0 * (np.arange(size) >= count)))
+            owners += served + served[:1] * (size - count)
+        return pieces, np.pad(weights, (0, len(owners) - len(weights))), variances, np.array(owners, int)
+
+    def _quadratic(self, pieces: list[Linearised], point: Point, sums: Sums, size: int) -> tuple[Array, Array, Array]:
+        """The information and score of all weights, and the share (components, weights) of each in the former."""
+        information, score, shares = np.zeros((size, size)), np.zeros(size), np.zeros((len(pieces), size))
+        terms = self.trainable.term_columns
+        information[np.ix_(terms, terms)], score[terms] = sums.feature_gram, sums.feature_score
+        shares[point.owners, terms] = 1.0
+        features = [piece.features[self.nodes] for piece in pieces]
+        rests = np.array([piece.rest[self.nodes] for piece in pieces])
+        for number, (piece, own) in enumerate(zip(pieces, features)):
+            coupling = sums.coupling(number)
+            for other, theirs, weight in zip(pieces, features, coupling):
+                information[np.ix_(piece.columns, other.columns)] += own.T * weight @ theirs
+            cross = own.T @ sums.feature_cross[number]
+            information[np.ix_(piece.columns, terms)] += cross
+            information[np.ix_(terms, piece.columns)] += cross.T
+            score[piece.columns] += (sums.score[number] + (coupling * rests).sum(axis=0)) @ own
+            score[terms] += rests[number] @ sums.feature_cross[number]
+            shares[number, piece.columns] = sums.information[number] @ own**2
+        return information, score, shares / np.maximum(shares.sum(axis=0), 1e-300)
+
+    def _estimate(self, part: Part, values: Array, errors: Array, shared: int) -> Estimate:
+        """`errors` is a factor for the knots and then for the weights of terms. Its first columns are `shared`."""
+        knots, count = self.knots, len(self.knots)
+        if not isinstance(part.slot.curve, Varying):
+            estimate = Estimate.constant(float(values[0]), errors[0, :shared])
+            estimate.weight_factor = errors[count:, :shared]
+            return estimate
+        first, last = self.trainable.first, self.trainable.last
+        inside = np.append((knots >= first) & (knots <= last), np.ones(len(errors) - count, bool))
+        errors[:count, 0] = np.interp(knots, knots[inside[:count]], errors[:count][inside[:count], 0])
+        own = errors[:, shared:]
+        if own.shape[1] > _RANK:
+            # Rows count alike whatever their size, so that the wide band beyond the data crowds out nothing.
+            rows = (own / np.maximum(np.linalg.norm(own, axis=1, keepdims=True), 1e-300))[
+                np.r_[:count:4, count : len(own)]
+            ]
+            own = own @ np.linalg.eigh(rows.T @ rows)[1][:, -_RANK - (len(errors) - count) :]
+        # Beyond the data the true curve wanders as far as it did within them.
+        distances = np.maximum(np.column_stack([first - knots, knots - last]), 0.0) / (last - first)
+        wander = values[self.nodes].std() * np.sqrt(-2 * np.expm1(-4 * distances))
+        factor = np.column_stack([errors[:, :shared], own, np.pad(wander, [(0, len(errors) - count), (0, 0)])])
+        return Estimate(knots, values, factor[:count], shared, weight_factor=factor[count:])

@@ -1,0 +1,51 @@
+"""Data on which a likelihood has no maximum, or no value."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ... import transitions
+from ...data.steps import Steps
+from ...errors import FitError, InputError
+from ...parameters import Correlation
+from ..likelihood.data_pass import DataPass
+from ..likelihood.point import Point
+
+
+def require_noise(data: DataPass, sample: Steps, log_prob: float) -> None:
+    """Refuses a fit whose mean log density is higher than any real noise could give."""
+    resolution = 8 * np.spacing(np.nanmax(np.abs(sample.y), axis=0))
+    if data.continuous and log_prob > -np.log(resolution).sum():
+        raise FitError(
+            f"{type(data.model).__name__} follows the values exactly, so there is no noise to estimate. "
+            "Use more data, or fix more of the parameters."
+        )
+    if data.plan.traits.counts and log_prob > 1e-9:
+        raise FitError(f"Some values lie outside the range of {type(data.model).__name__}'s distribution. Check them.")
+
+
+def require_time_span(data: DataPass) -> None:
+    if data.grid.edges[0] == data.grid.edges[-1] and not all(slot.curve.is_flat for slot in data.slots):
+        raise InputError("All steps start at one time, so nothing can vary in time. Use Constant(), or more data.")
+
+
+def require_distinct_columns(data: DataPass, sample: Steps) -> None:
+    changes = sample.y if sample.x is None else sample.y - sample.x
+    learned = any(isinstance(slot.curve.constraint, Correlation) for slot in data.slots)
+    if learned and len(changes := changes[np.isfinite(changes).all(axis=1)]) > changes.shape[1] + 1:
+        values, vectors = np.linalg.eigh(np.nan_to_num(np.corrcoef(changes.T)) + np.diag(changes.std(axis=0) == 0))
+        if values[0] < 1e-12:
+            names = [name for name, weight in zip(data.model.columns, vectors[:, 0]) if abs(weight) > 1e-4]
+            raise InputError(f"The columns {', '.join(names)} determine each other exactly. Leave one of them out.")
+
+
+def impossible_step(data: DataPass, point: Point) -> FitError:
+    """An error that names the first step with no finite likelihood."""
+    name = type(data.model).__name__
+    point = replace(point, values=np.broadcast_to(point.values[:, :1], (len(point.values), len(data.grid))))
+    for chunk, outputs in data.evaluate(point, data.chunks()):
+        rows = outputs["rows"]
+        bad = np.flatnonzero(~np.isfinite(rows["log_prob"] + np.sum(rows["score"], axis=0)))
+        if len(bad):
+            return FitError(transitions.explain_impossible(data.model, chunk.steps.take(bad[:1])))
+    return FitError(f"{name} has no finite likelihood on these data. Check the values, or try another model.")

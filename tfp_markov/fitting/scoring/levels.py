@@ -1,0 +1,146 @@
+"""Maximum likelihood for constants: the level of each curve and the slope of each line, with all else held."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...curves.terms import Line
+from ...errors import FitError
+from ...parameters import Array
+from ..likelihood.data_pass import DataPass
+from ..likelihood.point import Point, Slot, Sums
+from ..smoothing.algebra import invert
+
+_MOST_STEPS = 200
+# No step changes a positive parameter by more than a factor of e to this power.
+_LARGEST_STEP = 3.0
+
+
+def constraint_priors(slots: list[Slot]) -> tuple[Array, Array]:
+    """Mean and precision of the prior on each slot's level. Most have none."""
+    priors = np.array([slot.curve.constraint.prior or (0.0, np.inf) for slot in slots])
+    return priors[:, 0], priors[:, 1] ** -2.0
+
+
+def start(data: DataPass, point: Point, guesses: Mapping[str, Any]) -> Point:
+    """Levels from the model's guesses, and for the rest from a search over many orders of magnitude."""
+    values, unknown = point.values.copy(), []
+    for number, slot in enumerate(data.slots):
+        curve = slot.curve
+        level = np.nan if curve.constraint.prior is None else curve.constraint.prior[0]
+        if curve.parameter in guesses:
+            guess = np.broadcast_to(np.ravel(np.asarray(guesses[curve.parameter], float)), len(curve.labels))
+            level = curve.constraint.inverse(guess.copy())[slot.component]
+        if np.isfinite(level):
+            values[number] = level
+        else:
+            unknown.append(number)
+    states = data.source.sample(256).y
+    magnitudes = 10.0 ** np.arange(-8, 9)
+    anywhere = np.concatenate([[0.0], magnitudes, -magnitudes, np.ravel(np.nanmean(states, axis=0))])
+
+    def log_prob(number: int, level: float) -> float:
+        values[number] = level
+        sums = data.run(replace(point, values=values))
+        return sums.log_prob if sums.is_finite else -np.inf
+
+    # Scales go first: until they are right, the likelihood says little about anything else.
+    unknown.sort(key=lambda number: not data.bounded[number])
+    for number in unknown * (2 if len(unknown) > 1 else 1):
+        candidates = anywhere
+        if data.bounded[number]:
+            candidates = np.array([0, *(sign * size for size in (1, 2, 4, 7, 10, 14, 18, 23) for sign in (1, -1))])
+        scores = np.array([log_prob(number, level) for level in candidates])
+        # Among levels that fit about equally, the plainest is the safest start.
+        values[number] = candidates[np.argmax(scores >= scores.max() - 0.5)]
+    return replace(point, values=values)
+
+
+def maximise(
+    data: DataPass,
+    point: Point,
+    tolerance: float,
+    sums: Sums | None = None,
+    pull: Array | float = 0.0,
+    held: Array | bool = False,
+) -> tuple[Point, Sums]:
+    """Fisher scoring with BFGS corrections, until a step promises less than `tolerance`.
+
+    `pull` is added to the score of each level, and levels that are `held` stay where they are.
+    That last step is still taken if it is short. Returns the point, and the sums from just before it.
+    """
+    slots = len(data.slots)
+    lines = [isinstance(term, Line) for _, term in point.terms for _ in term.variances]
+    free = np.flatnonzero(np.concatenate([np.ones(slots, bool) & ~np.asarray(held), np.array(lines, bool)]))
+    bounded = data.bounded[np.append(np.arange(slots), point.owners)][free]
+    centre, precision = constraint_priors(data.slots)
+
+    def assess(point: Point, sums: Sums) -> tuple[float, Array]:
+        level, score = point.values.mean(axis=1), sums.joint_score
+        score[:slots] += pull - precision * (level - centre)
+        objective = sums.log_prob + np.sum(pull * level - precision * (level - centre) ** 2 / 2)
+        return objective if sums.is_finite else -np.inf, score[free]
+
+    def moved(step: Array) -> Point:
+        full = np.zeros(slots + len(point.weights))
+        full[free] = step
+        return point.moved(full)
+
+    sums = sums or data.run(point)
+    if not sums.is_finite:
+        raise FitError("no finite likelihood")
+    if not len(free):
+        return point, sums
+    objective, score = assess(point, sums)
+    secants: list[tuple[Array, Array]] = []
+    for _ in range(_MOST_STEPS):
+        information = (sums.joint_information + np.diag(np.append(precision, 0 * point.weights)))[np.ix_(free, free)]
+        step = _direction(information, score, secants, bounded)
+        promised = step @ score
+        if promised < tolerance:
+            # Along a flat ridge even a step that promises nothing is long, and the ridge may be curved.
+            if step**2 @ np.diag(information) > max(100 * tolerance, 1e-3):
+                return point, sums
+            return moved(step), replace(sums, log_prob=sums.log_prob + promised / 2)
+        for halvings in range(40):
+            trial_sums = data.run(trial := moved(step))
+            trial_objective, trial_score = assess(trial, trial_sums)
+            if trial_objective >= objective - 1e-13 * abs(objective):
+                break
+            step = step / (2 if halvings < 4 else 8)
+        else:
+            if not secants:
+                break
+            secants = []
+            continue
+        gain = trial_objective - objective
+        # Squared scores overstate the curvature far from the optimum, so a step that delivers in full is doubled.
+        while gain > max(0.9 * (step @ score), 1.0) and np.abs(step[bounded]).max(initial=0) < _LARGEST_STEP:
+            further_sums = data.run(further := moved(2 * step))
+            further_objective, further_score = assess(further, further_sums)
+            if further_objective <= trial_objective:
+                break
+            step, trial, trial_sums, trial_score = 2 * step, further, further_sums, further_score
+            trial_objective, gain = further_objective, further_objective - objective
+        change = score - trial_score
+        near = gain < 10 + 0.01 * data.source.size and step @ change > 0
+        secants = [*secants[-4:], (step, change)] if near else []
+        point, sums, objective, score = trial, trial_sums, trial_objective, trial_score
+        if gain < tolerance / 100 and halvings:
+            break
+    return point, sums
+
+
+def _direction(information: Array, score: Array, secants: list[tuple[Array, Array]], bounded: Array) -> Array:
+    """The step of limited-memory BFGS from the information, damped until no bounded parameter moves too far."""
+    for damping in (0.0, *(np.abs(score[bounded]).max(initial=0) * 10.0 ** np.arange(-6, 3))):
+        inverse = invert(information + np.diag(damping * bounded))
+        for step, change in secants if damping == 0 else []:
+            projection = np.eye(len(step)) - np.outer(step, change) / (step @ change)
+            inverse = projection @ inverse @ projection.T + np.outer(step, step) / (step @ change)
+        step = inverse @ score
+        if np.abs(step[bounded]).max(initial=0) <= _LARGEST_STEP:
+            break
+    return step

@@ -1,0 +1,31 @@
+"""Tests of the hypothesis that a curve is constant in time."""
+
+import numpy as np
+from scipy.special import chdtrc
+
+from ...parameters import Array
+from .algebra import inverse_root
+from .hypothesis import Hypothesis, Local
+
+
+def smooth_test(values: Array, score: Array, information: Array, dispersion: float, steps: float) -> float:
+    """The p-value of Neyman's smooth tests of 1, 2, 4, ... cosines, joined by the Cauchy rule of Liu and Xie (2020)."""
+    position = (np.cumsum(information) - information / 2) / information.sum()
+    count = int(np.clip(min(len(position) / 3, steps / 10), 1, 64))
+    basis = np.cos(np.pi * np.outer(position, np.arange(count + 1))) * np.sqrt(information)[:, None]
+    centred = values - information @ values / information.sum()
+    response = (score + information * centred) / np.sqrt(information * dispersion)
+    # The other parameters are held. Letting a rate of reversion adapt would bias the test, as it does its estimate.
+    statistics = np.cumsum(np.square(response @ basis @ inverse_root(basis.T @ basis))[1:])
+    sizes = 2 ** np.arange(int(np.log2(count)) + 1)
+    p_values = np.clip(chdtrc(sizes, statistics[sizes - 1]), 1e-300, 1 - 1e-3)
+    return float(np.arctan2(1, np.mean(1 / np.tan(np.pi * p_values))) / np.pi)
+
+
+def p_constant(local: Local, best: Hypothesis, flat_merit: float) -> float:
+    """Nine tenths of the level go to `smooth_test`, and the rest to the evidence for grown units.
+
+    The reciprocal of that evidence bounds a p-value.
+    """
+    smooth = smooth_test(local.values, local.score, local.information, local.dispersion, local.grid.counts.sum())
+    return float(min(smooth / 0.9, np.exp(min(flat_merit - best.merit, 0)) * 10 if best.has_grown else 1.0, 1.0))

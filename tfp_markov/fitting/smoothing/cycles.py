@@ -1,0 +1,155 @@
+"""Finds cycles in the periodogram of a curve's scores, taken at the data's own resolution."""
+
+from dataclasses import replace
+
+import numpy as np
+import scipy.fft
+
+from ...curves.terms import Cycle
+from ...parameters import Array
+from .grid import Grid
+
+MOST_HARMONICS = 32
+_MOST_BINS = 1 << 20
+
+
+class Periodogram:
+    """Collects one curve's scores in even bins of time, about a step long."""
+
+    def __init__(self, grid: Grid, usual_step: float) -> None:
+        self.grid = grid
+        # Bins of a broken number of steps would hold more and fewer in turn, and that beat would pass for a cycle.
+        self.width = usual_step * np.ceil(grid.length / usual_step / _MOST_BINS)
+        self.scores = np.zeros(int(grid.length / self.width + 0.5) + 1)
+        self.fastest = grid.length / self.width / 2
+
+    def add(self, times: Array, scores: Array) -> None:
+        bins = ((times - self.grid.edges[0]) * (1 / self.width) + 0.4999).astype(np.intp)
+        first = bins.min()
+        sums = np.bincount(bins - first, scores)
+        self.scores[first : first + len(sums)] += sums
+
+    def finish(self, information: float) -> None:
+        """Takes the transform. `power` then has mean 1 where there is only noise."""
+        size = len(self.scores)
+        padded = scipy.fft.next_fast_len(size * (8 if size <= 1 << 12 else 4 if size <= 1 << 16 else 2), real=True)
+        transform = scipy.fft.rfft((self.scores / np.sqrt(information)).astype(np.float32), padded)
+        self.power = np.square(transform.real) + np.square(transform.imag)
+        self.turns_per_bin = self.grid.length / self.width / padded
+        # The background is the median over bands that widen with the frequency; a rough curve raises it.
+        lowest = max(int(1.5 / self.turns_per_bin), 1)
+        ends = [lowest]
+        while ends[-1] < len(self.power):
+            ends.append(int(max(1.6 * ends[-1], ends[-1] + 9 / self.turns_per_bin)))
+        bands = [self.power[low:high][:: 1 + (high - low) // 500] for low, high in zip(ends, ends[1:])] or [np.ones(1)]
+        self.levels = np.maximum([np.sort(band)[len(band) // 2] / np.log(2) for band in bands], 1.0)
+        self.middles = np.sqrt(np.multiply(ends[:-1], ends[1:])) * self.turns_per_bin if len(ends) > 1 else np.ones(1)
+        self.ends = np.array(ends)
+
+    def contrast(self, turns: Array) -> Array:
+        """The power over its background, at frequencies in turns over the whole span."""
+        bins = np.minimum(np.round(turns / self.turns_per_bin).astype(int), len(self.power) - 1)
+        background = np.exp(np.interp(np.log(turns), np.log(self.middles), np.log(self.levels)))
+        return np.where(turns <= self.fastest * 1.001, self.power[bins] / background, 0.0)
+
+    def peak(self, taken: Array, slowest: float, fastest: float) -> float | None:
+        """The frequency of the most promising new cycle, from `slowest` to `fastest` and away from those `taken`."""
+        power = self.power.copy()
+        power[: int(slowest / self.turns_per_bin)] = 0
+        power[int(min(fastest / self.turns_per_bin, len(power))) :] = 0
+        for turns in taken:
+            # Peaks close beside a cycle only say that its size or phase drifts.
+            near = np.clip(0.03 * turns, 0.7, 5.0)
+            power[max(int((turns - near) / self.turns_per_bin), 0) : int((turns + near) / self.turns_per_bin) + 1] = 0
+        best = np.array([low + power[low:high].argmax() for low, high in zip(self.ends, self.ends[1:])], int)
+        best = best[power[best] > cycle_cost(best * self.turns_per_bin) + 4]
+        if not len(best):
+            return None
+        turns = best * self.turns_per_bin
+        contrast = self.contrast(turns)
+        # Among few slow frequencies the background is uncertain, so the evidence gets to decide more of them.
+        promising = contrast > np.minimum(np.log(turns) + 2.5, 20) + 2.0 * (turns > 60)
+        if not promising.any():
+            return None
+        chosen = best[promising][np.argmax((np.log(power[best]) + np.log(contrast))[promising])]
+        around = np.log(self.power[np.minimum([chosen - 1, chosen, chosen + 1], len(power) - 1)] + 1e-30)
+        bend = around[0] - 2 * around[1] + around[2]
+        frequency = (
+            chosen + (np.clip((around[0] - around[2]) / (2 * bend), -1, 1) if bend < 0 else 0)
+        ) * self.turns_per_bin
+        for divisor in (4, 3, 2):
+            free = np.abs(taken - frequency / divisor).min(initial=np.inf) > 1
+            if (
+                free
+                and frequency / divisor > max(slowest / 4 + 2, 4)
+                and self.contrast(np.array([frequency / divisor]))[0] > 10
+            ):
+                return float(frequency / divisor)
+        return float(frequency)
+
+    def harmonics(self, turns: float, present: Array, taken: Array, at_least: int) -> Array:
+        """The harmonics of a cycle that are worth weights: those `present`, and more as far as the power lasts."""
+        orders = np.arange(1, MOST_HARMONICS + 1)
+        orders = orders[orders * turns <= max(self.fastest * 1.001, turns)]
+        orders = orders[(np.abs(orders[:, None] * turns - taken) > 0.5).all(axis=1)]
+        fresh = orders[orders > present.max(initial=0)]
+        if not len(fresh):
+            return present
+        plain = self.power[np.minimum(np.round(fresh * turns / self.turns_per_bin).astype(int), len(self.power) - 1)]
+        worth = np.cumsum(np.minimum(plain**0.25 * self.contrast(fresh * turns) ** 0.75, 30) - 2.2)
+        count = int(worth.argmax()) + 1 if worth.max() > (3 if len(present) else 0) else 0
+        count += count // 2
+        return np.concatenate([present, fresh[: max(count, at_least - len(present))]]).astype(int)
+
+
+def cycle_cost(turns: Array | float) -> Array:
+    """Minus the log prior odds of a cycle of about this frequency, where frequencies are log-uniform.
+
+    A few turns cost extra, since any smooth curve may look like them.
+    """
+    return np.log(np.maximum(turns, 1.0)) + 5.0 + 8 / np.maximum(turns, 1.0)
+
+
+def new_cycle(period: float, grid: Grid, found: bool) -> Cycle:
+    """A cycle without harmonics. Its period may be out by half a turn over the data, or by 3%."""
+    variances = np.array([0.1, 0.1, 0.1, min(0.5 * period / grid.length, 0.03) ** 2])
+    return Cycle(
+        period, float(grid.time(0.5)), grid.length / 2, found, np.zeros(0, int), np.zeros(0), variances=variances
+    )
+
+
+def with_harmonics(cycle: Cycle, weights: Array, harmonics: Array, variance: float) -> tuple[Cycle, Array]:
+    """The cycle and its weights with more harmonics, which start at zero with this prior variance."""
+    old, more = len(cycle.harmonics), len(harmonics) - len(cycle.harmonics)
+
+    def widened(values: Array, fill: float) -> Array:
+        return np.insert(values, [old] * more + [2 * old] * more, fill)
+
+    shape, variances = widened(cycle.shape, 0.0), widened(cycle.variances, variance)
+    return replace(cycle, harmonics=harmonics, shape=shape, variances=variances), widened(weights, 0.0)
+
+
+def trimmed(cycle: Cycle, weights: Array, information: Array) -> tuple[Cycle, Array]:
+    """The cycle without those of its highest harmonics that the data, with this `information`, leave at nothing."""
+    strength = np.add(*np.split((weights**2 * information)[: -Cycle.EXTRAS], 2))
+    kept = np.arange(len(strength)) <= np.flatnonzero(strength > 5).max(initial=0)
+    waves, columns = np.tile(kept, 2), np.concatenate([kept, kept, np.ones(Cycle.EXTRAS, bool)])
+    fewer = replace(
+        cycle, harmonics=cycle.harmonics[kept], shape=cycle.shape[waves], variances=cycle.variances[columns]
+    )
+    return fewer, weights[columns]
+
+
+def is_stale(cycle: Cycle, weights: Array) -> bool:
+    """Whether the weights have moved so far that the cycle's extra features no longer describe it."""
+    waves = weights[: -Cycle.EXTRAS]
+    reshaped = np.linalg.norm(cycle.shape - waves) > 0.25 * np.linalg.norm(waves)
+    return bool(reshaped or abs(weights[-1]) * cycle.harmonics.max() > 0.05 * np.sqrt(cycle.variances[-1]))
+
+
+def retimed(cycle: Cycle, weights: Array, reshape: bool = True) -> tuple[Cycle, Array]:
+    """The cycle with what was learned about its period, and optionally its shape, taken in."""
+    limit = np.sqrt(cycle.variances[-1])
+    period = cycle.period / (1 + float(np.clip(weights[-1], -limit, limit)))
+    shape = weights[: -Cycle.EXTRAS].copy() if reshape else cycle.shape
+    return replace(cycle, period=period, shape=shape), np.append(weights[:-1], 0.0)

@@ -1,0 +1,1 @@
+"""Filters, forecasts and backtests."""

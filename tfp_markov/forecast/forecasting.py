@@ -1,0 +1,191 @@
+"""Forecasts of the steps after the data, with the uncertainty of the curves and of their future drift."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .. import simulation, transitions
+from ..data import Trajectory
+from ..data.steps import Steps
+from ..errors import FitWarning, InputError
+from ..interface import Model
+from ..limits import check_count, require_memory
+from ..parameters import Array
+from ..progress import progress
+from ..tables import check_level, draw_shifts
+from . import filtering, probabilities, tracking
+from .mixtures import Mixture
+from .observations import fitted_end, given_or_fitted, names, with_history
+from .tracking import Tracker
+
+# The number of posterior draws of the curves, among which the paths are shared.
+_DRAWS = 512
+# A parameter that the data hardly bound has a huge standard error on its log scale, where a Normal posterior is
+# no guide. Its draws stay within a factor of exp(2) of the estimate.
+_FURTHEST = 2.0
+
+
+def forecast(
+    model: Model,
+    steps: Any,
+    data: Any = None,
+    level: float = 0.95,
+    *,
+    quantiles: Sequence[float] = (),
+    covariates: Any = None,
+    paths: int = 10_000,
+    seed: int | None = 0,
+) -> pd.DataFrame:
+    """The `mean`, `lower`, `upper`, `median`, `value_at_risk` and `expected_shortfall` of the steps after `data`.
+
+    The value at risk is the fall from the last observation that is exceeded with probability 1 - `level`, and the
+    expected shortfall is the mean fall when it is. Where there is no mean, `mean` is the median.
+
+    Args:
+        steps: A number of steps in the rhythm of the data, or the times to forecast.
+        data: The past. By default it is the fitted data. Later data update the varying parameters.
+        level: The probability between `lower` and `upper`.
+        quantiles: Further probabilities. Each adds a column such as "q0.25".
+        covariates: One row for each time forecast. By default they keep their last values.
+        paths: How many paths are simulated for the steps after the first.
+        seed: Their seed.
+    """
+    check_level(level)
+    quantiles = [float(quantile) for quantile in np.atleast_1d(quantiles)]
+    if not all(0 < quantile < 1 for quantile in quantiles):
+        raise InputError(f"quantiles are probabilities between 0 and 1, but they are {quantiles}.")
+    check_count("paths", paths)
+    if isinstance(steps, int | float | np.number):
+        check_count("steps", steps)
+    data = with_history(model, given_or_fitted(model, data))
+    count = steps if isinstance(steps, int | np.integer) else np.size(steps)
+    width = len(model.columns) + sum(len(curve.labels) for curve in model.parameter_curves.values())
+    require_memory(2 * count * paths * width, f"{paths:,} paths of {count:,} steps", "Ask for fewer steps or paths.")
+
+    tracker, random, tables = tracking.track(model, data), np.random.default_rng(seed), {}
+    for code, name in enumerate(progress("Forecasting", data.ids or [""])):
+        if len(past := data if data.series is None else data[data.series == code]):
+            future = _Future(model, tracker, past, steps, covariates)
+            tables[name] = future.table(level, quantiles, paths, random)
+    table = tables[""] if data.ids is None else pd.concat(tables, names=["id"])
+    if data.t.max() < fitted_end(model):
+        table.attrs["note"] = (
+            "The data end inside the fitted period. Varying parameters are filtered from these data alone, but "
+            "constants, levels and seasons come from the whole fit. To test a forecast, fit the earlier part only."
+        )
+        warnings.warn(table.attrs["note"], FitWarning, stacklevel=2)
+    return table
+
+
+class _Future:
+    """The steps that follow one series."""
+
+    def __init__(self, model: Model, tracker: Tracker, past: Trajectory, steps: Any, covariates: Any) -> None:
+        self.model, self.tracker, self.past, axis = model, tracker, past, past.axis
+        self.index = (
+            axis.following(past.index, int(steps)) if isinstance(steps, int | np.integer) else axis.index(steps)
+        )
+        self.index = self.index.rename(past.time_name)
+        self.origin, self.ends, count = past.t[-1:], axis.numbers(self.index), len(self.index)
+        if not count or not (np.diff(self.ends, prepend=self.origin) > 0).all():
+            raise InputError(f"The times to forecast must increase, and follow the last observation {past.where(-1)}.")
+        if len(past) < model.order:
+            raise InputError(f"A forecast needs {model.order} observations, but one series has {len(past)}.")
+        values = pd.DataFrame(past.x, columns=past.columns)
+        self.last = values.ffill().to_numpy()[-1]
+        known = pd.DataFrame(past.covariates, columns=past.covariate_names)
+        rows = np.minimum(np.arange(len(past) + count), len(past) - 1)
+        # Placeholders for the future let the model cut all into steps, with its own codes for series and covariates.
+        values, known = values.iloc[rows], known.iloc[rows].reset_index(drop=True)
+        if covariates is not None:
+            given = pd.DataFrame(simulation.covariates_of(model, covariates, count), columns=model.covariate_names)
+            known.update(given.set_axis(known.index[-count:]))
+        ids = None if past.ids is None else names(past)[rows]
+        inputs = known if past.covariate_names else None
+        whole = model.steps(Trajectory(past.index.append(self.index), values, ids, inputs, axis.unit, axis.clock))
+        whole = whole._replace(observed=None)
+        self.steps = whole.take(slice(-count, None))
+        history = tracker.history(whole.size) * transitions.remembers(model, whole)
+        self.first = whole.take(slice(max(whole.size - count - history, 0), whole.size - count + 1))
+
+    def table(self, level: float, quantiles: list[float], paths: int, random: np.random.Generator) -> pd.DataFrame:
+        wanted = np.array([(1 - level) / 2, (1 + level) / 2, 0.5, 1 - level, *quantiles])
+        shifts = self._posterior_shifts(random)
+        values = self._paths(shifts, paths, random).reshape(paths, self.steps.size, -1)
+        values = np.sort(values.transpose(1, 2, 0))
+        found = np.moveaxis(values[..., np.minimum((wanted * paths).astype(int), paths - 1)], -1, 0)
+        tail = values[..., : max(round((1 - level) * paths), 1)].mean(axis=-1)
+
+        points, weights = tracking.nodes(self.tracker.tracks)
+        mixture = self._first_step(points)
+        discrete = probabilities.is_discrete(mixture.distribution, self.past.x)
+        if len(self.last) == 1 and not self.model.has_memory:
+            found[:, 0, 0], exact_tail = self._first_quantiles(wanted, 1 - level, shifts, discrete)
+            tail[0] = tail[0] if discrete else exact_tail
+        mean = values.mean(axis=-1)
+        try:
+            if not probabilities.has_mean(mixture.distribution):
+                mean = found[2].copy()
+            centres = np.reshape(transitions.centre(mixture.distribution), (len(weights), self.first.size, -1))
+            mean[0] = weights @ centres[:, -1]
+        except NotImplementedError:
+            pass  # The distribution does not know its mean, so the paths' mean stands.
+
+        parts = {"mean": mean, "lower": found[0], "upper": found[1], "median": found[2]}
+        parts |= {"value_at_risk": self.last - found[3], "expected_shortfall": self.last - tail}
+        parts |= {f"q{quantile:g}": part for quantile, part in zip(quantiles, found[4:])}
+        frames = {name: pd.DataFrame(part, self.index, self.model.columns) for name, part in parts.items()}
+        table = pd.concat(frames, axis=1)
+        return table.droplevel(1, axis=1) if len(self.last) == 1 else table
+
+    def _posterior_shifts(self, random: np.random.Generator) -> dict[str, Array]:
+        """Draws (draws, steps, components) of the error of all that is not filtered, in opposite pairs."""
+        shifts = draw_shifts(self.tracker.model, self.steps.time(0.5), _DRAWS // 2, random)
+        for name, shift in shifts.items():
+            curve = self.model.parameter_curves[name]
+            if curve.random_effect and self.steps.series is not None:
+                # A series that the fit has not seen has the code -1, and is one more draw from the population.
+                sd = [np.append(part.offset_sd, part.spread)[self.steps.series[0]] for part in curve.estimates]
+                shift = shift + sd * random.standard_normal(shift[:, :1].shape)
+            # Sigma's error offsets that of a power of the state, and is then as large as the state's logarithm.
+            if curve.constraint.bounded and not (name == "sigma" and "gamma" in shifts):
+                shift = shift.clip(-_FURTHEST, _FURTHEST)
+            shifts[name] = np.concatenate([shift, -shift])
+        return shifts
+
+    def _paths(self, shifts: dict[str, Array], paths: int, random: np.random.Generator) -> Array:
+        steps, order = self.steps, self.model.order
+        shifts = {name: shift[np.arange(paths) % _DRAWS] for name, shift in shifts.items()}
+        for number, track in enumerate(self.tracker.tracks):
+            belief, gaps = self.tracker.known(number, self.origin, self.origin), np.diff(self.ends, prepend=self.origin)
+            drift = filtering.draw(belief, gaps, track.prior, paths, random)
+            shifts[track.name][..., track.component] += track.unit * drift
+        state = steps.history if order > 1 else steps.x if order else steps.t
+        start = state[:1].repeat(paths, 0)
+        if getattr(self.model, "is_hidden", False):
+            mean, covariance = self.model.last_state(self.past)
+            start = random.multivariate_normal(mean[-1], covariance[-1], paths, method="eigh")
+        return simulation.run(self.tracker.model, steps, start, random, shifts)
+
+    def _first_step(self, points: Array, steps: Steps | None = None, shifts: Any = None) -> Mixture:
+        drifts = self.tracker.drifts(self.origin, self.ends[:1], points)
+        return Mixture(self.tracker.model, self.tracker.tracks, steps or self.first, drifts, shifts)
+
+    def _first_quantiles(
+        self, wanted: Array, tail: float, shifts: dict[str, Array], discrete: bool
+    ) -> tuple[Array, float]:
+        """The first step's quantiles, and its mean in the lower `tail`, from its cdf and not from paths."""
+        # Gauss-Legendre in the fourth root of the probability, in which the far tail is tame.
+        roots, shares = np.polynomial.legendre.leggauss(16)
+        roots = (roots + 1) / 2
+        wanted = np.append(wanted, tail * roots**4)
+        points = probabilities.even_normals(len(self.tracker.tracks), _DRAWS if shifts else 1)
+        mixture = self._first_step(
+            points, self.first.take(0 * wanted.astype(int)), {n: s[:, :1] for n, s in shifts.items()}
+        )
+        weights = np.full(mixture.count, 1 / mixture.count)
+        found = probabilities.mixture_quantiles(mixture.distribution, weights, wanted, discrete)
+        return found[:-16], float(2 * (shares * roots**3) @ found[-16:])

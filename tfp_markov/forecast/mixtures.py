@@ -1,0 +1,77 @@
+"""A model's transitions under several alternatives at once, in batches that take little memory."""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from .. import transitions
+from ..data.steps import Steps
+from ..distributions.information import unwrap
+from ..interface import Model
+from ..parameters import Array, Tensor
+from ..progress import progress
+
+# So many steps are evaluated at once.
+ROWS = 1 << 17
+# Where a model with memory is taken in parts, each starts so many steps early.
+WARM_UP = 128
+
+
+class Mixture:
+    """The transitions of `steps` under several alternatives, as one batch with all steps of each in turn.
+
+    `drifts` (tracks, alternatives, steps) moves each track from its level. `shifts` (alternatives, steps, components)
+    move learned parameters as well. An axis of steps may have length 1.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        tracks: list[Any],
+        steps: Steps,
+        drifts: Array,
+        shifts: dict[str, Array] | None = None,
+        pieces: int | None = None,
+    ) -> None:
+        self.count = drifts.shape[1]
+        rows = np.tile(np.arange(steps.size), self.count)
+        self.steps = steps.take(rows)
+        if steps.first is not None:
+            self.steps.first[:: steps.size] = True
+        single = Steps(steps.t, steps.dt, steps.span, covariates=steps.covariates, series=steps.series)
+        single = single.map(tf.convert_to_tensor)
+
+        def source(name: str, fraction: Tensor) -> Tensor:
+            if tuple(np.shape(fraction))[-1:] > (1,):
+                fraction = fraction[..., : steps.size]
+            curve, t = model.parameter_curves[name], single.time(fraction)
+            own = [(track, drift) for track, drift in zip(tracks, drifts) if track.name == name]
+            if not own and name not in (shifts or {}):
+                return tf.gather(curve.value(t, single.covariates, single.series), rows, axis=-2)
+            value = curve.unconstrained(t, single.covariates, single.series)[..., None, :, :]
+            components = np.eye(value.shape[-1])
+            value += (shifts or {}).get(name, 0) + sum(drift[..., None] * components[k.component] for k, drift in own)
+            return curve.constraint.forward(tf.reshape(value, [*t.shape[:-1], len(rows), len(components)]))
+
+        count = partial(transitions.pieces_for, model, steps, ROWS if tracks else None)
+        self.distribution = transitions.transition(model, self.steps, source, pieces or count)
+
+    def log_probs(self) -> Array:
+        """(alternatives, steps)"""
+        return transitions.log_prob(self.distribution, tf.constant(self.steps.y)).numpy().reshape(self.count, -1)
+
+    def moments(self) -> tuple[Array, Array]:
+        """Means and standard deviations (alternatives, steps, columns); for an exponential, of its logarithm."""
+        distribution, shape = unwrap(self.distribution)[0], (self.count, len(self.steps.t) // self.count, -1)
+        return np.reshape(distribution.mean(), shape), np.reshape(distribution.stddev(), shape)
+
+
+def batches(model: Model, steps: Steps, alternatives: int, may_forget: bool = False) -> Iterator[slice]:
+    """Ranges of steps whose mixtures take little memory."""
+    length = max(ROWS // alternatives // len(model.columns) ** 2, WARM_UP)
+    length = steps.size if transitions.remembers(model, steps) and not may_forget else length
+    ranges = [slice(start, start + length) for start in range(0, steps.size, length)]
+    yield from progress(f"Evaluating {type(model).__name__}", ranges)

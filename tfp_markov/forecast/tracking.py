@@ -1,0 +1,226 @@
+"""Follows a model's varying parameters through data, from the past alone.
+
+A fitted curve has seen both sides of every time, so it cannot forecast. Its seasons and the effects of covariates
+are kept. The rest is replaced by its mean level plus a drifting number, which `filtering` estimates.
+"""
+
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from .. import transitions
+from ..curves import Varying
+from ..curves.base import view
+from ..curves.estimate import Estimate
+from ..data import Trajectory
+from ..data.steps import Steps, target_rows
+from ..distributions.information import unwrap
+from ..interface import Model
+from ..limits import require_memory
+from ..parameters import Array
+from . import filtering
+from .filtering import GRID, Belief
+from .mixtures import ROWS, WARM_UP, Mixture, batches
+from .observations import fitted_end
+from .probabilities import even_normals, is_discrete
+
+# The filter is tuned on, and starts from, at most so many of the last fitted steps.
+WINDOW = 1 << 14
+_MOST_NODES = 128
+_STRIDES_PER_WEIGHT = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """One component of a parameter that drifts: on its unconstrained scale it is `level` + `unit` * the number.
+
+    A `linear` component moves the mean in proportion and nothing else. The filter is tuned on sums of `stride` steps.
+    """
+
+    name: str
+    component: int
+    level: float
+    size: float
+    stride: int
+    unit: float = 1.0
+    linear: bool = False
+    prior: Any = None
+
+
+# By the first estimate that drifts, which a new fit replaces.
+_tuned: WeakKeyDictionary[Estimate, list[Track]] = WeakKeyDictionary()
+
+
+def drifting_parts(model: Model) -> list[tuple[str, int, Estimate]]:
+    return [
+        (name, component, estimate)
+        for name, curve in model.parameter_curves.items()
+        if isinstance(curve, Varying) and model.fitted is not None
+        for component, estimate in enumerate(curve.estimates)
+        if np.ptp(estimate.values) > 0 and (estimate.p_constant or 0.0) < 0.05
+    ]
+
+
+def tracks_of(model: Model) -> list[Track]:
+    """The components that the fit found to vary, each with the prior that predicts the fitted data best."""
+    drifting = drifting_parts(model)
+    if drifting and drifting[0][2] not in _tuned:
+        steps = Tracker(model, []).read(model.fitted).steps
+        tracks = sorted((_track(model, steps, *part) for part in drifting), key=lambda track: not track.linear)
+        # Until a track has been filtered, its fitted curve stands in for it.
+        fitted = [_table(model, track.name, track.component, steps) - track.level for track in tracks]
+        _tuned[drifting[0][2]] = Tracker(model, tracks).read(model.fitted).follow(np.array(fitted)).tracks
+    return _tuned[drifting[0][2]] if drifting else []
+
+
+def _table(model: Model, name: str, component: int, steps: Steps) -> Array:
+    """A fitted curve at the steps, without its seasons and covariates."""
+    estimate = model.parameter_curves[name].estimates[component]
+    return np.interp(steps.time(0.5), estimate.knots, estimate.values)
+
+
+def _levelled(model: Model, tracks: list[Track]) -> Any:
+    """A view of the model in which each track's table is flat at its level, and certain given the constants."""
+    curves = dict(model.parameter_curves)
+    for track in tracks:
+        estimates = list(curves[track.name].estimates)
+        old = estimates[track.component]
+        # The latest values say how the curve would trade off against the constants.
+        latest = old.factor[-1] * (np.arange(old.factor.shape[1]) < old.shared)
+        flat = Estimate.constant(track.level, latest)
+        table = {name: getattr(flat, name) for name in ("knots", "values", "factor", "rough_sd", "jumps")}
+        estimates[track.component] = replace(old, **table)
+        curves[track.name] = view(curves[track.name])
+        curves[track.name].estimates = tuple(estimates)
+    return view(model, parameter_curves=curves) if tracks else model
+
+
+def _track(model: Model, steps: Steps, name: str, component: int, estimate: Estimate) -> Track:
+    values = _table(model, name, component, steps)
+    size = max(float(values.std()), 1e-3 * float(np.ptp(estimate.values)))
+    # A curve with few weights changes little from step to step, and tuning may take many steps as one.
+    stride = int(
+        np.clip(
+            (len(model.fitted) + model.fitted.skipped) / (_STRIDES_PER_WEIGHT * estimate.effective_weights),
+            1,
+            1 + steps.size // 1000,
+        )
+    )
+    track = Track(name, component, float(values.mean()), size, stride)
+    if model.parameters[name].bounded:
+        return track
+    probe = Mixture(
+        _levelled(model, [track]), [track], steps.take(slice(200)), size * np.array([[[-1.0], [0.0], [1.0]]])
+    )
+    try:
+        mean, sd = probe.moments()
+    except NotImplementedError:
+        return replace(track, unit=2 * size)
+    straight = np.abs(mean[0] - 2 * mean[1] + mean[2]).max() < 1e-4 * np.abs(mean[2] - mean[0]).max()
+    linear = bool(straight and np.allclose(sd[0], sd[2], atol=0) and not is_discrete(probe.distribution, steps.y))
+    # The table of a linear component is a parabola, which a grid of any width holds exactly.
+    return replace(track, unit=size * (1000 if linear else 2), linear=linear)
+
+
+def nodes(tracks: list[Track]) -> tuple[Array, Array]:
+    """Points (tracks, nodes) and weights that integrate over one standard Normal number for each track."""
+    # A mean may be less certain than the noise around it, and then takes more points.
+    rules = [np.polynomial.hermite_e.hermegauss(24 if track.linear else 5) for track in tracks]
+    if np.prod([len(points) for points, _ in rules], dtype=float) <= _MOST_NODES:
+        weights = np.prod(list(product(*[weights for _, weights in rules])), axis=1)
+        return np.array(list(product(*[points for points, _ in rules]))).T, weights / weights.sum()
+    return even_normals(len(tracks), _MOST_NODES), np.full(_MOST_NODES, 1 / _MOST_NODES)
+
+
+class Tracker:
+    """What was known about each track after each step of `data`. Series share their curves, so all inform it.
+
+    Its `model` has each track at its level, and the drifts move it from there.
+    """
+
+    def __init__(self, model: Model, tracks: list[Track]) -> None:
+        self.model, self.tracks = _levelled(model, tracks), list(tracks)
+        self.beliefs: dict[int, Belief] = {}
+
+    def history(self, steps: int) -> int:
+        """How far back a model with memory starts, when there are so many `steps`."""
+        # Its filter runs again for each node of the tracks, so beside them it starts no earlier than they do.
+        return WINDOW if self.tracks else steps
+
+    def read(self, data: Trajectory) -> "Tracker":
+        model, tracks = self.model, self.tracks
+        ends = data.t[target_rows(data, model.order)]
+        order = np.argsort(ends, kind="stable")
+        order = order[max(np.count_nonzero(ends <= fitted_end(model)) - WINDOW, 0) :]
+        require_memory(
+            len(order) * (len(GRID) + 30 * len(tracks)), f"Filtering {len(order):,} steps", "Pass less data at a time."
+        )
+        # The steps stay series by series, as a model with memory needs them. `order` sorts them by time.
+        rows = np.sort(order)
+        self.steps, self.order, self.times = model.steps(data).take(rows), np.searchsorted(rows, order), ends[order]
+        return self
+
+    def follow(self, drifts: Array | None = None) -> "Tracker":
+        """Filters one track at a time, given the others' last `drifts`, and tunes them if they have no priors yet."""
+        gaps, untuned = np.diff(self.times, prepend=self.times[0]), self.tracks[0].prior is None
+        drifts = np.zeros((len(self.tracks), self.steps.size)) if drifts is None else drifts
+        for _ in range(min(len(self.tracks), 2)):
+            for number, track in enumerate(self.tracks):
+                table = self._log_likelihoods(number, drifts)[self.order]
+                if untuned:
+                    starts = np.arange(0, len(gaps), track.stride)
+                    sums, lengths = np.add.reduceat(table, starts), np.add.reduceat(gaps, starts)
+                    track = replace(track, prior=filtering.tune(sums, lengths, track.size / track.unit))
+                self.tracks[number], self.beliefs[number] = track, filtering.run(table, gaps, track.prior)
+                # Errors from the prediction are too large for the other tracks to learn the noise from, and those
+                # from the update too small. Half way is right to first order.
+                values = self.beliefs[number].value
+                drifts[number, self.order] = track.unit * (values[:-1] + values[1:]) / 2
+        return self
+
+    def known(self, number: int, origins: Array, targets: Array) -> Belief:
+        """A track's state at the times `targets`, given the steps that had ended at `origins`."""
+        seen = np.searchsorted(self.times, origins, side="right")
+        gaps = np.where(seen > 0, targets - self.times[seen - 1], 0.0)
+        return self.beliefs[number].take(seen).after(gaps, self.tracks[number].prior)
+
+    def drifts(self, origins: Array, targets: Array, points: Array) -> Array:
+        """The drifts (tracks, nodes, targets) at the standard Normal `points` of what is `known`."""
+        result = np.empty((*points.shape, len(targets)))
+        for number, track in enumerate(self.tracks):
+            belief = self.known(number, origins, targets)
+            result[number] = track.unit * (
+                np.asarray(belief.value) + np.sqrt(belief.variance) * points[number, :, None]
+            )
+        return result
+
+    def _log_likelihoods(self, number: int, drifts: Array) -> Array:
+        """The log-likelihood (steps, grid) of each step at each value of one track."""
+        track, table = self.tracks[number], np.empty((self.steps.size, len(GRID)))
+        values = np.array([0.0, track.size]) if track.linear else track.unit * GRID
+        pieces = transitions.pieces_for(self.model, self.steps, ROWS, coarse=True)
+        for kept in batches(self.model, self.steps, len(values), may_forget=True):
+            early = min(kept.start, WARM_UP) * transitions.remembers(self.model, self.steps)
+            rows = slice(kept.start - early, kept.stop)
+            steps, moved = self.steps.take(rows), drifts[:, None, rows].repeat(len(values), 1)
+            moved[number] = values[:, None]
+            mixture = Mixture(self.model, self.tracks, steps, moved, pieces=pieces)
+            if track.linear:
+                mean, sd = mixture.moments()
+                outcomes = np.asarray(unwrap(mixture.distribution)[1](steps.y))
+                means = mean[0] + (mean[1] - mean[0]) * (GRID * track.unit / track.size)[:, None, None]
+                part = -np.nansum(((outcomes.reshape(steps.size, -1) - means) / sd[0]) ** 2, axis=-1).T / 2
+            else:
+                # A step that is impossible at some values must not spoil the cubics through the others.
+                logs = np.nan_to_num(mixture.log_probs().T, nan=-1e300, neginf=-1e300)
+                part = np.maximum(logs - logs.max(axis=1, keepdims=True), -1e8)
+            table[kept] = part[early:]
+        return table
+
+
+def track(model: Model, data: Trajectory) -> Tracker:
+    tracker = Tracker(model, tracks_of(model))
+    return tracker.read(data).follow() if tracker.tracks else tracker

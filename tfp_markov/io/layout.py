@@ -1,0 +1,144 @@
+"""Where the table stands among a file's titles, headers, comments and footers."""
+
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from ..data.columns import TIME_NAME
+from ..data.dates import CLOCK, DATE
+from ..data.numbers import MISSING, SPACES, SYMBOLS
+from ..errors import InputError
+
+Row = tuple[int, list[str]]  # a line number and its trimmed cells
+
+HEAD = 1000  # the rows that are searched for the start of the table
+is_date = re.compile(DATE).match
+is_number = re.compile(
+    rf"[-+−(]?{SYMBOLS}? ?[-−]?[.,]?\d[\d.,{SPACES}]*([eE][-+]?\d+)?{SYMBOLS}?\)?|{CLOCK}|\d+[-./ ]+[^\W\d]+[-./ ]+\d+"
+).fullmatch
+is_spreadsheet_error = re.compile(r"#N/A|#[A-Z/0]+[!?]").fullmatch
+
+
+def is_datum(cell: str) -> bool:
+    return bool(is_date(cell) or is_number(cell))
+
+
+def _filled(cells: list[str]) -> int:
+    """The number of cells up to the last that holds something."""
+    return max((position + 1 for position, cell in enumerate(cells) if cell), default=0)
+
+
+def _is_comment(cells: list[str]) -> bool:
+    return bool(cells) and cells[0].startswith(("#", "//", "```")) and not is_spreadsheet_error(cells[0])
+
+
+@dataclass
+class Layout:
+    """`names[i]` lists what column i may be called, its own name first. Data rows are told by their `key` column."""
+
+    key: int
+    dated: bool
+    first_line: int = 0
+    names: tuple[list[str], ...] = ()
+
+    def is_data(self, cells: list[str]) -> bool:
+        if len(cells) <= self.key or (_is_comment(cells) and (self.key == 0 or not re.fullmatch(r"#\S*", cells[0]))):
+            return False
+        return bool((is_date if self.dated else is_number)(cells[self.key]))
+
+    def is_damaged(self, cells: list[str]) -> bool:
+        """Whether a row that is no data row was meant as one, so that skipping it would lose a value."""
+        key = cells[self.key] if len(cells) > self.key else ""
+        others = cells[: self.key] + cells[self.key + 1 :]
+        meant = key in MISSING or re.search(r"(?i)\d|^#|^-?inf(inity)?$", key)
+        return bool(meant) and any(map(is_datum, others)) and not _is_comment(cells)
+
+    def body(self, rows: Iterable[Row]) -> Iterator[Row]:
+        """The table's rows at full width, without blank rows, comments, repeated headers and the footer."""
+        width = len(self.names)
+        doubtful: list[Row] = []  # a footer, unless more data follows
+        for line, cells in rows:
+            if line < self.first_line:
+                continue
+            if self.is_data(cells) or self.is_damaged(cells):
+                for number, row in (*doubtful, (line, cells)):
+                    if any(row[width:]):
+                        raise _too_wide(number, row, width)
+                    yield number, row[:width] + [""] * (width - len(row))
+                doubtful.clear()
+            elif not _is_comment(cells) and not all(cell in names for cell, names in zip(cells, self.names) if cell):
+                doubtful.append((line, cells))
+
+
+def _too_wide(line: int, cells: list[str], width: int) -> InputError:
+    return InputError(
+        f"The table has {width} columns, but line {line} has {_filled(cells)} cells. "
+        "Put quotes around cells that hold the separator, or set `separator`."
+    )
+
+
+def find_layout(head: list[Row]) -> Layout | None:
+    """The layout that a file's first rows show, or None if they hold no data."""
+    rows = [cells for _, cells in head if any(map(is_datum, cells))]
+    rows = [cells for cells in rows if not _is_comment(cells)] or rows
+    if not rows:
+        return None
+    columns = range(max(map(len, rows)))
+    for dated, test in ((True, is_date), (False, is_number)):
+        counts = [sum(bool(test(cells[i])) for cells in rows if i < len(cells)) for i in columns]
+        if max(counts) > len(rows) / 2 or (dated and max(counts) > 5 and counts[0] == max(counts)):
+            break
+    layout = Layout(next(i for i in columns if counts[i] >= 0.7 * max(counts)), dated)
+
+    flags = [layout.is_data(cells) for _, cells in head]
+    if not any(flags):
+        return None
+    start = flags.index(True)
+    # "Exported,2024-01-31" above the table looks like data. Only a full row of names below it shows that it is not.
+    for position, (_, cells) in enumerate(head[start : start + 30], start):
+        if flags[position] and any(map(is_number, cells[: layout.key] + cells[layout.key + 1 :])):
+            break
+        below = next((row for (_, row), flag in zip(head[position:], flags[position:]) if flag), None)
+        named = below and not flags[position] and len(cells) > layout.key and TIME_NAME.fullmatch(cells[layout.key])
+        if named and all(cells != earlier for _, earlier in head[:start]):
+            start = flags.index(True, position)
+            break
+    while start > 1 and layout.is_damaged(head[start - 1][1]) and _filled(head[start - 2][1]) > 1:
+        start -= 1
+    layout.first_line = head[start][0]
+    layout.names = _names(head[:start], [row for row, flag in zip(head[start:], flags[start:]) if flag], layout.key)
+    return layout
+
+
+def _names(above: list[Row], data: list[Row], key: int) -> tuple[list[str], ...]:
+    """Each column's name in the likeliest header, then what the other rows above the data say in that column."""
+    width = sorted(_filled(cells) for _, cells in data)[len(data) // 2]
+    headers = [cells for _, cells in above if any(cells) and not _is_comment(cells)]
+    if above and _is_comment(last := above[-1][1]) and not headers:  # numpy.savetxt writes its header as a comment
+        cells = [cell for cell in (last[0].lstrip("#/` "), *last[1:]) if cell]
+        headers = [cells] if len(cells) == width else []
+    if headers and max(map(len, headers)) < width:
+        if len(headers[-1]) > 1 or (headers[-1] is above[-1][1] and " " not in headers[-1][0]):
+            raise _too_wide(*data[0], len(headers[-1]))
+        headers = []  # a title
+
+    def merit(position: int) -> tuple[bool, int, int]:
+        """A header names the time and most other columns. Of equals it is the last, or the first with no time name."""
+        cells = headers[position]
+        full = _filled(cells) >= width and all(cells[1:width])
+        time = cells[key] if len(cells) > key else ""
+        count = len({cell for cell in cells[1:] if cell and not is_datum(cell)}) + full
+        return full and bool(TIME_NAME.fullmatch(time)), count, position if time else 2 * len(headers) - position
+
+    header = headers[max(range(len(headers)), key=merit)] if headers else []
+    width = max(width, _filled(header)) if len(header) >= width else max(_filled(cells) for _, cells in data)
+    names = []
+    for position in range(width):
+        own, *others = (cells[position] if position < len(cells) else "" for cells in (header, *headers))
+        others = [name for name in others if name and name != own]
+        if position == key and not TIME_NAME.fullmatch(own):  # yfinance writes "Date" two rows below "Price"
+            own, others = next(filter(TIME_NAME.fullmatch, others), own), [own, *others]
+        elif own and others and header.count(own) > 1:
+            own, others = f"{own} {others[0]}", [own, *others]
+        names.append([own, *filter(None, others)])
+    return tuple(names)

@@ -1,0 +1,113 @@
+"""Which columns of a table hold the time and the values."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from itertools import permutations
+
+import numpy as np
+import pandas as pd
+
+from ..data.columns import TIME_NAME
+from ..data.dates import CLOCK, DATE
+from ..data.numbers import without_missing
+from ..errors import InputError
+from .table import Table
+
+SAMPLE = 500
+ROW_NUMBER_NAMES = ("", "unnamed:0", "rownames", "index", "row", "no", "#")
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name)).casefold()
+
+
+class Selection:
+    """Finds columns by name, or by what they hold where only one choice makes sense. Columns are positions."""
+
+    def __init__(self, table: Table, missing: Sequence[str]) -> None:
+        self.table = table
+        self.labels = [names[0] or f"column {position + 1}" for position, names in enumerate(table.names)]
+        self.samples = [_sample(column, missing) for column in table.columns]
+        self.kinds = [self._kind(position) for position in range(len(table.columns))]
+
+    def named(self, names: Sequence[str], option: str) -> list[int]:
+        return [self._find(name, option) for name in names]
+
+    def time(self, taken: list[int], values_given: bool) -> list[int]:
+        """One column, or a column of dates and one of times of day."""
+        dates, clocks, numbers, counters = (self.free(kind, taken) for kind in ("date", "clock", "number", "counter"))
+        found = dates or clocks or numbers
+        by_name = [position for position in found if TIME_NAME.fullmatch(self.labels[position])]
+        if dates or clocks or by_name:
+            found = by_name or found
+        elif len(numbers) == (0 if values_given else 1):
+            found = counters
+        elif len(numbers) == 2 and not values_given and (self._ordered(numbers[0]) or not self._ordered(numbers[1])):
+            found = numbers[:1]  # two columns read as in a plot: first x, then y
+        if len(found) != 1:
+            raise self._unsettled("time", found)
+        return found + clocks if dates and len(clocks) == 1 else found
+
+    def values(self, taken: list[int]) -> list[int]:
+        found = self.free("number", taken)
+        if len(found) != 1:
+            raise self._unsettled("values", found)
+        return found
+
+    def _find(self, name: str, option: str) -> int:
+        everything = [
+            [*names, *map("".join, permutations(names[:4], 2)), f"column {position + 1}"]  # "Close AAPL" spans two rows
+            for position, names in enumerate(self.table.names)
+        ]
+        for found in (
+            [position for position, label in enumerate(self.labels) if label == name],
+            [position for position, label in enumerate(self.labels) if _plain(label) == _plain(name)],
+            [position for position, names in enumerate(everything) if _plain(name) in map(_plain, names)],
+        ):
+            if len(found) == 1:
+                return found[0]
+            if found:
+                choices = ", ".join(f"'column {position + 1}' ({self.labels[position]})" for position in found)
+                raise InputError(f"Several columns are called {name!r}. Set `{option}` to one of {choices}.")
+        raise InputError(f"There is no column {name!r}. Set `{option}` to one of {self._list([])}.")
+
+    def _kind(self, position: int) -> str:
+        column, sample = self.table.columns[position], self.samples[position]
+        if column.dtype.kind in "mM" or isinstance(column.dtype, pd.PeriodDtype):
+            return "date"
+        if _plain(self.table.names[position][0]) in ROW_NUMBER_NAMES and any(names[0] for names in self.table.names):
+            whole = len(sample) and sample.str.fullmatch(r"\d+(?:\.0+)?").all()
+            if whole and float(sample.iloc[0]) <= 1 and self._ordered(position):
+                return "counter"
+        # Anything that starts like a number counts, so that a damaged column is reported and not passed over.
+        for kind, pattern in (("date", DATE), ("clock", f"^{CLOCK}$"), ("number", r"^[^\w]{0,3}\d")):
+            if len(sample) and sample.str.contains(pattern).mean() >= 0.5:
+                return kind
+        return "text"
+
+    def _ordered(self, position: int) -> bool:
+        steps = np.diff(pd.to_numeric(self.samples[position].str.replace(",", "."), errors="coerce"))
+        return bool((steps >= 0).all() or (steps <= 0).all())
+
+    def free(self, kind: str, taken: list[int]) -> list[int]:
+        return [position for position, found in enumerate(self.kinds) if found == kind and position not in taken]
+
+    def _list(self, positions: list[int]) -> str:
+        return ", ".join(repr(self.labels[position]) for position in positions or range(len(self.labels)))
+
+    def _unsettled(self, option: str, found: list[int]) -> InputError:
+        if found:
+            return InputError(
+                f"Several columns could hold the {option}: {self._list(found)}. Set `{option}` to choose."
+            )
+        return InputError(
+            f"No column seems to hold the {option}. The columns are {self._list([])}. "
+            f"Set `{option}`, or `separator` if these are not the file's columns."
+        )
+
+
+def _sample(column: pd.Series, missing: Sequence[str]) -> pd.Series:
+    """Cells that are not missing, as text, from all over the column."""
+    sample = without_missing(column.iloc[:: max(len(column) // SAMPLE, 1)], missing).dropna()
+    return sample if len(sample) else without_missing(column, missing).dropna().head(SAMPLE)

@@ -1,0 +1,1 @@
+"""What a fit says: summaries, findings, effects and diagnostics."""

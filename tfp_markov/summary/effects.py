@@ -1,0 +1,116 @@
+"""The additive parts of learned curves, one at a time: covariates' effects, cycles and the offsets of series.
+
+Each is shown as the parameter's own value, with everything else held at its typical level.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+from scipy.special import ndtri
+
+from ..curves.estimate import Estimate
+from ..curves.terms import Cycle, Effect, Term
+from ..errors import InputError
+from ..interface import Model
+from ..parameters import Array, Tensor
+from ..tables import check_level
+
+BAND = ["estimate", "lower", "upper"]
+
+
+@dataclass
+class Component:
+    """One learned component of a parameter, such as `mean[a]`."""
+
+    model: Model
+    curve: Any
+    position: int
+
+    @property
+    def name(self) -> str:
+        return self.curve.names[self.position]
+
+    @property
+    def estimate(self) -> Estimate:
+        return self.curve.estimates[self.position]
+
+    def terms(self, kind: type) -> list[Any]:
+        return [term for term in self.estimate.terms if isinstance(term, kind)]
+
+    def rows(self, term: Term) -> slice:
+        """Where a term's weights lie among those of the estimate."""
+        start = sum(len(other.variances) for other in self.estimate.terms[: self.estimate.terms.index(term)])
+        return slice(start, start + len(term.variances))
+
+    def without(self, terms: list[Any]) -> Estimate:
+        weights, factor = self.estimate.weights.copy(), self.estimate.weight_factor.copy()
+        for term in terms:
+            weights[self.rows(term)] = factor[self.rows(term)] = 0.0
+        return replace(self.estimate, weights=weights, weight_factor=factor)
+
+    def typical(self) -> float:
+        """The median over time of the unconstrained curve, apart from its cycles."""
+        t = self.model.fitted.overview.t
+        return float(np.median(self.without(self.terms(Cycle)).value(tf.constant(t[:: 1 + len(t) // 2000]))))
+
+    def constrain(self, unconstrained: Array) -> Array:
+        """The parameter for unconstrained values of this component. A correlation also depends on the others."""
+        others = [np.median(estimate.values) for estimate in self.curve.estimates]
+        full = np.tile(others, (np.size(unconstrained), 1))
+        full[:, self.position] = np.ravel(unconstrained)
+        return self.curve.constraint.forward(tf.constant(full)).numpy()[:, self.position].reshape(unconstrained.shape)
+
+    def term(self, term: Term, features: Tensor) -> tuple[Array, Array]:
+        """What the first features of a term add to the unconstrained curve, and its standard deviation."""
+        weights, factor = (
+            table[self.rows(term)][: features.shape[1]]
+            for table in (self.estimate.weights, self.estimate.weight_factor)
+        )
+        return np.dot(features, weights), np.linalg.norm(np.dot(features, factor), axis=1)
+
+    def band(self, shift: Array, sd: Array, level: float, index: Any) -> pd.DataFrame:
+        """The parameter and its band where it is shifted from its typical level."""
+        centre = self.typical() + shift
+        limits = centre[:, None] + np.outer(sd, [0, -1, 1]) * ndtri((1 + level) / 2)
+        return pd.DataFrame(self.constrain(limits), index, BAND)
+
+    def effects(self, level: float) -> dict[str, pd.DataFrame]:
+        """The parameter over the observed range of each of its covariates."""
+        tables = {}
+        for term in self.terms(Effect):
+            values = term.knots if len(term.knots) <= 20 else np.linspace(term.knots[0], term.knots[-1], 101)
+            covariates = np.tile(values[:, None], term.column + 1)
+            shift, sd = self.term(term, term.features(0 * values, tf.constant(covariates)))
+            tables[self.model.covariate_names[term.column]] = self.band(shift, sd, level, values)
+        return tables
+
+    def by_series(self, level: float) -> pd.DataFrame:
+        return self.band(self.estimate.offsets, self.estimate.offset_sd, level, self.model.ids)
+
+
+def components(model: Model) -> Iterator[Component]:
+    for curve in model.parameter_curves.values():
+        for position in range(len(getattr(curve, "estimates", ()))):
+            yield Component(model, curve, position)
+
+
+def require_fit(model: Model, purpose: str) -> None:
+    if model.fitted is None:
+        raise InputError(f"This {type(model).__name__} has not been fitted, so there is no {purpose}. Call fit first.")
+
+
+def effects(model: Model, level: float = 0.95) -> pd.DataFrame:
+    """Each parameter against each of its covariates, indexed by (parameter, covariate, value).
+
+    The band is that of the change from the covariate's mean, so it closes there.
+    """
+    check_level(level)
+    require_fit(model, "effect to show")
+    tables = {(part.name, name): table for part in components(model) for name, table in part.effects(level).items()}
+    if not tables:
+        raise InputError("No parameter depends on a covariate. Give one as Varying(inputs=[...]) and fit again.")
+    return pd.concat(tables, names=["parameter", "covariate", "value"])

@@ -1,0 +1,157 @@
+"""What a fit says, as plain values that print as one page."""
+
+import copy
+import math
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from ..curves import Learned, Linear
+from ..curves.terms import Line
+from ..interface import Model
+from ..tables import check_level
+from . import findings
+from .display import Printable, Section, number
+from .effects import BAND, Component, components
+from .layout import sections
+from .meaning import interpret, unit_of
+from .reversion import median_unbiased
+
+
+class Summary(Printable):
+    """Prints as tables and sentences, in a terminal and in a notebook."""
+
+    def __init__(self, content: dict[str, Any]) -> None:
+        self._content = _plain(content)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Everything in the summary as plain values that JSON can hold, with None for what is not finite."""
+        return copy.deepcopy(self._content)
+
+    def sections(self) -> list[Section]:
+        return sections(self._content)
+
+
+def summary(model: Model, level: float = 0.95, print_fn: Any = None) -> Summary:
+    """The data, the parameters with their intervals, and what the fit found. `print_fn` is given its text."""
+    if print_fn:
+        print_fn(str(result := summary(model, level)))
+        return result
+    check_level(level)
+    content: dict[str, Any] = {
+        "model": type(model).__name__,
+        "options": model.options,
+        "fitted": model.fitted is not None,
+        "specification": {name: _specification(curve) for name, curve in model.parameter_curves.items()},
+    }
+    if (data := model.fitted) is None:
+        return Summary(content)
+    times, learned = findings.Times(model), list(components(model))
+    content |= {"columns": model.columns, "observations": len(data) + data.skipped, "dropped": data.dropped}
+    content |= {
+        "series": len(model.ids or [None]),
+        "start": times.value(data.overview.t.min()),
+        "end": times.value(data.t.max()),
+    }
+    content |= {"unit": model.axis.unit, "clock": model.axis.clock, "level": level}
+    for key in ("steps", "log_likelihood", "effective_weights", "aic", "evidence"):
+        content[key] = getattr(model.report, key, None)
+    content |= _parameters(model, level, times, {part.name: part for part in learned})
+    content["effects"] = [entry for part in learned for entry in _effects(part, level)]
+    content["random_effects"] = [_random_effect(part, level) for part in learned if len(part.estimate.offsets)]
+    return Summary(content | findings.set_aside(model, times))
+
+
+def _specification(curve: Any) -> str:
+    if hasattr(curve, "fixed"):
+        return f"fixed at {curve.fixed.tolist()}"
+    words = [type(curve).__name__.lower()]
+    words += [f"period {period}" for period in getattr(curve, "periods", ())]
+    words += [f"depends on {name}" for name in getattr(curve, "inputs", ())]
+    return ", ".join(words + ["random effect"] * getattr(curve, "random_effect", False))
+
+
+def _parameters(model: Model, level: float, times: findings.Times, learned: dict[str, Component]) -> dict[str, Any]:
+    """The constant, fixed and varying parameters by component, and the facts that follow from them."""
+    t = model.fitted.overview.t
+    tables: dict[str, dict[str, Any]] = {"parameters": {}, "fixed": {}, "curves": {}}
+    facts, most = [], max(200_000 // max(len(learned), 1), 1000)
+    for parameter, curve in model.parameter_curves.items():
+        if not curve.labels:
+            continue
+        last = np.stack(model._band(parameter, np.array([t.max()]), level))[:, 0].T.tolist()
+        values = None if curve.is_flat else curve(_telling_times(t, curve, most)).numpy()
+        for position, name in enumerate(curve.names):
+            latest, unit = dict(zip(BAND, last[position])), unit_of(model, parameter)
+            if values is not None:
+                extremes = {"minimum": values[:, position].min(), "maximum": values[:, position].max()}
+                tables["curves"][name] = (
+                    extremes | {"latest": latest, "unit": unit} | _shape(learned.get(name), times, level)
+                )
+            elif isinstance(curve, Learned):
+                tables["parameters"][name] = latest | {"unit": unit}
+            else:
+                tables["fixed"][name] = latest["estimate"]
+            facts.append(interpret(model, name, latest, "" if curve.is_flat else f" at {times.label(t.max())}"))
+    if (unbiased := median_unbiased(model)) is not None:
+        tables["parameters"]["kappa"]["median_unbiased"] = unbiased
+    facts += [{"kind": key, "text": f"{key}: {text}."} for key, text in getattr(model, "describe", dict)().items()]
+    return tables | {"facts": [fact for fact in facts if fact]}
+
+
+def _telling_times(t: np.ndarray, curve: Any, most: int) -> np.ndarray:
+    """The observed times; or if they are too many, a sample and the times of the curve's own extremes."""
+    if len(t) <= most:
+        return t
+    peaks = [e.knots[[e.values.argmin(), e.values.argmax()]] for e in getattr(curve, "estimates", ())]
+    sample = t[np.random.default_rng(0).integers(len(t), size=most)]
+    return np.clip(np.concatenate([sample, [-np.inf, np.inf], *peaks]), t.min(), t.max())
+
+
+def _shape(part: Component | None, times: findings.Times, level: float) -> dict[str, Any]:
+    if part is None:
+        return {"learned": False, "p_constant": None, "effective_weights": 0.0, "findings": []}
+    p_constant, found = part.estimate.p_constant, findings.describe(part, times)
+    for line in part.terms(Line) if isinstance(part.curve, Linear) else ():
+        (slope,), (sd,) = part.term(line, np.array([[1 / line.scale]]))
+        p_constant = 2 * ndtr(-abs(slope) / sd) if sd > 0 else None
+        found += [] if part.curve.constraint.bounded else [findings.slope(part, slope, ndtri((1 + level) / 2) * sd)]
+    measures = {"p_constant": p_constant, "effective_weights": part.estimate.effective_weights}
+    return {"learned": True, **measures, "findings": found}
+
+
+def _effects(part: Component, level: float) -> list[dict[str, Any]]:
+    entries = []
+    for covariate, table in part.effects(level).items():
+        ends = table.iloc[sorted([table.estimate.argmin(), table.estimate.argmax()])]
+        (first, second), places = ends.estimate, [number(place, 3) for place in ends.index]
+        text = (
+            f"{part.name} goes from {number(first, 3, second)} where {covariate} is {places[0]} "
+            f"to {number(second, 3, first)} where it is {places[1]}"
+        )
+        clear = table.lower.max() > table.upper.min()
+        text += "." if clear else ", but no effect at all fits inside the band."
+        columns = table.rename_axis("value").reset_index().to_dict("list")
+        entries.append({"parameter": part.name, "covariate": covariate, **columns, "text": text})
+    return entries
+
+
+def _random_effect(part: Component, level: float) -> dict[str, Any]:
+    table, spread = part.by_series(level), part.estimate.spread
+    low, high = part.constrain(part.typical() + np.array([-spread, spread]))
+    text = (
+        f"{part.name} lies between {number(low, 3, high)} and {number(high, 3, low)} for two series in three. "
+        f"It is lowest for {table.estimate.idxmin()} ({number(table.estimate.min(), 3, high)}) "
+        f"and highest for {table.estimate.idxmax()} ({number(table.estimate.max(), 3, low)})."
+    )
+    return {"parameter": part.name, "spread": spread, "series": table.to_dict("index"), "text": text}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value

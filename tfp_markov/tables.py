@@ -1,0 +1,83 @@
+"""A model's curves as pandas tables, indexed by the user's own times."""
+
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from .curves.learned import Learned
+from .data import TimeAxis
+from .errors import InputError
+from .interface import Model
+from .limits import check_count, check_seed, require_memory
+from .parameters import Array
+
+
+def check_level(level: float) -> None:
+    if not isinstance(level, Real) or not 0 < float(level) < 1:
+        raise InputError(f"level is a probability such as 0.95, but it is {level}.")
+
+
+def time_axis(model: Model, t: Any) -> TimeAxis:
+    """The model's own axis. One that was never fitted takes the times as they come."""
+    return TimeAxis.infer(t) if model.fitted is None else model.axis
+
+
+def times(model: Model, t: Any) -> tuple[pd.Index, Array]:
+    """The times to report at, as the user's and as numbers. By default they are the distinct fitted ones."""
+    if not model.columns:
+        model._bind_columns(["x"])
+    if t is not None:
+        axis = time_axis(model, t)
+        index = axis.index(t)
+        numbers = axis.numbers(index)
+        if not np.isfinite(numbers).all():
+            raise InputError(f"The time at position {np.argmin(np.isfinite(numbers))} is missing or infinite.")
+        return index if index.name or model.fitted is None else index.rename(model.fitted.time_name), numbers
+    if model.fitted is None:
+        raise InputError("The model has not been fitted. Call fit first, or pass the times t.")
+    if (data := model.fitted.overview).series is None:
+        return data.index, data.t
+    numbers, rows = np.unique(data.t, return_index=True)
+    return data.index[rows], numbers
+
+
+def curves(model: Model, t: Any, level: float, simultaneous: bool) -> pd.DataFrame:
+    check_level(level)
+    index, numbers = times(model, t)
+    columns = {}
+    for name, curve in model.parameter_curves.items():
+        if curve.labels and len(numbers):
+            parts = model._band(name, numbers[:1] if curve.is_flat else numbers, level, simultaneous)
+            for component, label in enumerate(curve.names):
+                for kind, part in zip(("estimate", "lower", "upper"), parts):
+                    columns[label, kind] = np.broadcast_to(part[:, component], len(numbers))
+    return pd.DataFrame(columns, index)
+
+
+def draw_shifts(model: Model, t: Array, count: int, random: np.random.Generator) -> dict[str, Array]:
+    """Posterior draws (count, times, components) of each learned parameter's shift, on its unconstrained scale."""
+    learned = {name: c for name, c in model.parameter_curves.items() if isinstance(c, Learned) and c.labels}
+    size = max((estimate.shared for curve in learned.values() for estimate in curve.estimates), default=0)
+    shared = random.standard_normal((size, count))
+    return {name: curve.deviations(t, shared, random) for name, curve in learned.items()}
+
+
+def draws(model: Model, count: int, t: Any, seed: int | None) -> pd.DataFrame:
+    check_count("count", count)
+    check_seed(seed)
+    index, numbers = times(model, t)
+    components = sum(len(curve.labels) for curve in model.parameter_curves.values())
+    require_memory(
+        4 * count * len(numbers) * components, f"{count:,} draws at {len(numbers):,} times", "Ask for fewer."
+    )
+    centres = {name: curve.value(tf.constant(numbers)) for name, curve in model.parameter_curves.items()}
+    shifts = draw_shifts(model, numbers, count, np.random.default_rng(seed))
+    frames: dict[str, pd.DataFrame] = {}
+    for name, curve in model.parameter_curves.items():
+        values = curve.value(tf.constant(numbers), shift=shifts[name]) if name in shifts else centres[name]
+        values = np.broadcast_to(values, (count, *centres[name].shape))
+        frames |= {label: pd.DataFrame(values[..., k].T, index) for k, label in enumerate(curve.names)}
+    return pd.concat(frames, axis=1)
