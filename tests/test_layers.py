@@ -7,7 +7,7 @@ from pathlib import Path
 PACKAGE = Path(__file__).parents[1] / "tfp_markov"
 # From the bottom up. A module may import from its own layer and from those before it.
 LAYERS = [
-    *("errors", "progress", "limits", "files", "mistakes"),
+    *("backend", "errors", "progress", "limits", "files", "mistakes"),
     *("data", "io", "parameters", "distributions", "curves", "interface", "transitions", "tables"),
     *("fitting", "fitting.smoothing", "fitting.likelihood", "fitting.scoring", "fitting.keras"),
     *("simulation", "export", "forecast", "summary", "saving", "plotting", "callbacks", "models"),

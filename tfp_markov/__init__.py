@@ -1,5 +1,6 @@
 """Time-dependent parameters of Markov models, estimated from observed trajectories."""
 
+from . import backend  # first: it stops the import before Keras loads another backend
 from .callbacks import TensorBoardCurves
 from .choice.comparison import compare
 from .curves import Constant, Linear, Varying
