@@ -1,12 +1,42 @@
 """What generic code may know about a model. It reads nothing that is not declared here."""
 
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from .curves import Curve
 from .data import TimeAxis, Trajectory
 from .data.steps import Steps
-from .parameters import Array, Constraint, Values
+from .parameters import Array, Constraint, Normals, Role, Tensor, Values
+
+
+class Diffusion(Protocol):
+    """An SDE driven by Brownian motion, and the name of the density that it gives a step."""
+
+    density: str
+
+    def drift(self, t: Tensor, x: Tensor, p: Values) -> Tensor: ...
+
+    def diffusion(self, t: Tensor, x: Tensor, p: Values) -> Tensor: ...
+
+    def _euler_step(self, step: Steps, p: Values, normals: Normals) -> Tensor: ...
+
+
+class HiddenState(Protocol):
+    """A Markov state (rows, entries) of which the values are only an observation."""
+
+    def _begin(self, x0: Array) -> Array: ...
+
+    def _move(self, step: Steps, p: Values, normals: Normals) -> tuple[Tensor, Tensor]: ...
+
+    def last_state(self, data: Any) -> tuple[Array, Array]: ...
+
+
+class Prediction(NamedTuple):
+    """The parameters that are a regression's mean, its standard deviation, and its Student-t degrees of freedom."""
+
+    mean: str
+    sd: str
+    df: str | None
 
 
 class Equations(Protocol):
@@ -28,6 +58,12 @@ class Equations(Protocol):
     def bridges_gaps(self) -> bool: ...
 
     @property
+    def takes_substeps(self) -> bool: ...
+
+    @property
+    def noise(self) -> str | None: ...
+
+    @property
     def options(self) -> dict[str, Any]: ...
 
     def transition(self, step: Steps, p: Values) -> Any: ...
@@ -35,6 +71,18 @@ class Equations(Protocol):
     def check(self, data: Trajectory) -> None: ...
 
     def guess(self, steps: Steps) -> dict[str, Any]: ...
+
+    def describe(self) -> dict[str, str]: ...
+
+    def _as_sde(self) -> Diffusion | None: ...
+
+    def _hidden_state(self) -> HiddenState | None: ...
+
+    def _prediction(self) -> Prediction | None: ...
+
+    def _broadcasts(self) -> bool: ...
+
+    def _linear_reversion(self) -> str | None: ...
 
     def _guess_beside_curves(self, steps: Steps) -> dict[str, Any]: ...
 
@@ -67,3 +115,8 @@ class Model(Equations, Protocol):
     def _bind_columns(self, columns: list[str]) -> None: ...
 
     def _bind_data(self, data: Trajectory | None) -> None: ...
+
+
+def with_role(model: Equations, *roles: Role) -> list[str]:
+    """The names of the parameters that declare one of `roles`."""
+    return [name for name, constraint in model.parameters.items() if constraint.role in roles]

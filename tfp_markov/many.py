@@ -83,7 +83,7 @@ def fit_many(model: MarkovModel, data: Any, verbose: Any = "auto", workers: int 
                 workers = spare()
             if workers and not others.pool:
                 others.start(workers, _jobs(model, series))
-            started, fitted = time.perf_counter(), _unfitted(model)
+            started, fitted = time.perf_counter(), unfitted(model)
             try:
                 fitted.fit(build(), verbose=0, **settings)
                 models[id] = fitted
@@ -111,14 +111,14 @@ def _fit_elsewhere(kind: type, recipe: Any, data: Trajectory) -> tuple[Any, ...]
 
 
 def _restored(template: MarkovModel, weights: Any, epochs: list[int], logs: dict[str, Any]) -> MarkovModel:
-    model = _unfitted(template)
+    model = unfitted(template)
     model.set_weights(weights)
     model.history = keras.callbacks.History()
     model.history.epoch, model.history.history = epochs, logs
     return model
 
 
-def _unfitted(model: MarkovModel) -> MarkovModel:
+def unfitted(model: MarkovModel) -> MarkovModel:
     """A model with the same arguments, and with its own networks and optimizer."""
 
     def own(argument: Any) -> Any:

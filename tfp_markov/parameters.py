@@ -1,7 +1,7 @@
 """What a model declares about its parameters, and the values that its equations read."""
 
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict, Unpack, get_args
 
 import numpy as np
 import tensorflow as tf
@@ -18,6 +18,17 @@ Count = int | Callable[[], int]
 # Gives (rows, width) standard Normal numbers for a width.
 Normals = Callable[[int], Tensor]
 Shape = Literal["scalar", "vector", "pairs", "matrix"]
+# What a parameter does in its model. "error" is the size of observation noise, and "shape" is a tail, a skew or a
+# correlation.
+Role = Literal["scale", "level", "drift", "reversion", "exponent", "shape", "jump", "error"]
+
+
+class Meaning(TypedDict, total=False):
+    """The keywords of `Constraint` that say what a parameter is."""
+
+    role: Role | None
+    per_time: float
+    relative: bool
 
 
 class Constraint:
@@ -25,6 +36,8 @@ class Constraint:
 
     `default` is the curve used when the caller gives none: a curve class, a number, or None for `Varying`.
     `shape` says whether there is one value, one per coordinate, one per pair of coordinates or a matrix of them.
+    `role` is what the parameter does. Its unit has the power `per_time` of 1 / time: 1 for a rate, 0.5 for a diffusion.
+    It is `relative` if it is a share of the value, as a volatility is. None of these three changes a fit.
     """
 
     description = "finite"
@@ -34,9 +47,21 @@ class Constraint:
     # Mean and standard deviation of a Normal prior, for a constant whose likelihood may have no maximum.
     prior: tuple[float, float] | None = None
 
-    def __init__(self, default: Any = None, shape: Shape = "scalar") -> None:
-        self.default = default
-        self.shape = shape
+    def __init__(
+        self,
+        default: Any = None,
+        shape: Shape = "scalar",
+        *,
+        role: Role | None = None,
+        per_time: float = 0.0,
+        relative: bool = False,
+    ) -> None:
+        if role is not None and role not in get_args(Role):
+            raise InputError(f"role must be one of {', '.join(map(repr, get_args(Role)))}, not {role!r}.")
+        if not isinstance(per_time, int | float) or not np.isfinite(per_time):
+            raise InputError(f"per_time is a power, such as 1 for a rate or 0.5 for a diffusion, not {per_time!r}.")
+        self.default, self.shape = default, shape
+        self.role, self.per_time, self.relative = role, float(per_time), bool(relative)
 
     def forward(self, unconstrained: Tensor) -> Tensor:
         """Constrained values. The last axis holds the components."""
@@ -109,10 +134,12 @@ class Positive(Constraint):
 class Interval(Constraint):
     """A number between `low` and `high`, learned as a logit."""
 
-    def __init__(self, low: float, high: float, default: Any = None, shape: Shape = "scalar") -> None:
+    def __init__(
+        self, low: float, high: float, default: Any = None, shape: Shape = "scalar", **meaning: Unpack[Meaning]
+    ) -> None:
         if np.array([low, high]).dtype.kind not in "iuf" or not -np.inf < low < high < np.inf:
             raise InputError(f"Interval needs finite ends with low < high, but got {low} and {high}.")
-        super().__init__(default, shape)
+        super().__init__(default, shape, **meaning)
         self.low, self.high = float(low), float(high)
         self.description = f"between {low:g} and {high:g}"
 
@@ -156,7 +183,7 @@ class Correlation(Constraint):
     elementwise = False
 
     def __init__(self, default: Any = None) -> None:
-        super().__init__(default, "pairs")
+        super().__init__(default, "pairs", role="shape")
 
     def forward(self, unconstrained: Tensor) -> Tensor:
         partial = tf.tanh(unconstrained)

@@ -12,9 +12,11 @@ import jinja2
 import numpy as np
 import pandas as pd
 
+from .choice.comparison import Comparison
 from .errors import InputError
 from .files import replacing
 from .forecast import tracking
+from .models import MarkovModel
 from .plotting.forecast import FAN, fan_chart
 from .progress import progress
 from .summary.display import Section
@@ -33,9 +35,13 @@ class Report:
     """
 
     def __init__(
-        self, model: Any, comparison: Any = None, level: float = 0.95, reword: Callable[[str], str] = str
+        self,
+        model: MarkovModel,
+        comparison: Comparison | None = None,
+        level: float = 0.95,
+        reword: Callable[[str], str] = str,
     ) -> None:
-        require_fit(model, "report")
+        self.data = require_fit(model, "report")
         self.model, self.comparison, self.level, self.reword = model, comparison, level, reword
         self.summary = model.summary(level)
         self.picture = model.plot(level=level).png()
@@ -53,14 +59,14 @@ class Report:
     def _checks(self) -> tuple[bytes, Section]:
         self.diagnosis = self.model.diagnose()
         advice, rivals = self.diagnosis.advice, self.comparison.models.values() if self.comparison else ()
-        if any(type(rival) is type(self.model) and rival.options.get("noise") == "student" for rival in rivals):
+        if any(type(rival) is type(self.model) and rival.noise == "student" for rival in rivals):
             advice = [text.replace('Try noise="student".', "Student-t noise did no better.") for text in advice]
         self.advice = [self.reword(sentence) for sentence in advice]
         picture = self.model.plot_diagnostics(diagnosis=self.diagnosis).png()
         return picture, Section.from_frame("", self.diagnosis.table, self.advice)
 
     def _forecast(self) -> tuple[bytes, Section]:
-        model, data = self.model, self.model.fitted
+        model, data = self.model, self.data
         curves = len(tracking.drifting_parts(model))
         if curves * min(len(data), tracking.WINDOW) * data.dimension**2 > _MOST_FILTERING:
             raise InputError(f"Following {curves} varying curves takes long, so run `forecast` by itself.")
@@ -108,7 +114,9 @@ def _excerpt(table: pd.DataFrame) -> pd.DataFrame:
     return table.drop(columns=[f"q{q:g}" for q in FAN]).set_axis([", ".join(key) for key in zip(*texts)]).head(40)
 
 
-def report(model: Any, path: str | os.PathLike, comparison: Any = None, level: float = 0.95) -> Path:
+def report(
+    model: MarkovModel, path: str | os.PathLike, comparison: Comparison | None = None, level: float = 0.95
+) -> Path:
     """Writes a page with the data, curves, findings, checks and forecast of a fit, and the `comparison` it won."""
     page = Report(model, comparison, level).html()
     with replacing(path) as draft:

@@ -90,7 +90,7 @@ def centre(distribution: Any) -> Tensor:
     try:
         mean = distribution.mean()
     except NotImplementedError:
-        if not hasattr(distribution, "bijector"):
+        if not isinstance(distribution, tfd.TransformedDistribution):
             raise
         return distribution.bijector.forward(centre(distribution.distribution))
     if isinstance(distribution, tfd.Cauchy | tfd.StudentT):

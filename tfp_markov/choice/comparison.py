@@ -16,11 +16,13 @@ from ..data.steps import Steps, target_rows
 from ..errors import FitError, InputError
 from ..forecast import probabilities
 from ..forecast.observations import is_stale
+from ..many import unfitted
 from ..models import MarkovModel
 from ..parameters import Array
 from ..progress import progress
 from ..summary.display import Printable, Section
 from .candidates import MODELS, candidates, command_name
+from .mimicry import learns_reversion
 
 # A random walk mimics reversion far better than chance mimics an ordinary parameter: twice the log likelihood
 # ratio has a 99% point near 11.8 (the square of Dickey and Fuller's 3.43), not 6.6. Half the gap is charged.
@@ -97,7 +99,7 @@ def _labelled(models: Any, data: Trajectory) -> dict[str, MarkovModel]:
         if not isinstance(model, MarkovModel):
             raise InputError(f"{model!r} is no model. Give models, their classes, or names from {', '.join(MODELS)}.")
         if model.fitted is not None and model.fitted is not data:
-            model = type(model)(*model.recipe.positional, **model.recipe.named)
+            model = unfitted(model)
         label = _label(model) if label is None else str(label)
         entrants[f"{label} ({len(entrants) + 1})" if label in entrants else label] = model
     return entrants
@@ -109,7 +111,7 @@ def _label(model: MarkovModel) -> str:
         if model.recipe.named.get(name) is not None:
             given.setdefault(type(curve).__name__.lower(), []).append(name)
     parts = [command_name(type(model)), *(" ".join([kind, *names]) for kind, names in given.items())]
-    return ", ".join(parts + ["Student-t"] * (getattr(model, "noise", None) == "student"))
+    return ", ".join(parts + ["Student-t"] * (model.noise == "student"))
 
 
 class _Score:
@@ -124,7 +126,8 @@ class _Score:
             raise InputError("It was trained by a Keras optimizer, which gives no evidence. Leave it uncompiled.")
         self.discrete = probabilities.is_discrete(transitions.forward(model, self.steps.take(slice(50))), data.x)
         self.weights = model.report.effective_weights if model.report else 0.0
-        self.cost = (model.report.complexity if model.report else 0.0) + _REVERSION_COST * ("kappa" in learned)
+        reverts = not self.discrete and learns_reversion(model, self.steps)
+        self.cost = (model.report.complexity if model.report else 0.0) + _REVERSION_COST * reverts
         self.scored, self.log_probs = np.zeros((2, len(data)))
         self.scored[self.rows] = data.dimension if self.steps.observed is None else self.steps.observed.sum(axis=1)
         self.log_probs[self.rows] = transitions.log_probs(model, self.steps, coarse=True)
@@ -166,7 +169,7 @@ def _ranking(scores: dict[str, _Score]) -> pd.DataFrame:
 
 def _queue(entrants: dict[str, MarkovModel], scores: dict[str, _Score]) -> Iterator[str]:
     """Models with Normal noise come last, in the order in which `scores` by then ranks their families."""
-    normal = [label for label, model in entrants.items() if getattr(model, "noise", None) == "normal"]
+    normal = [label for label, model in entrants.items() if model.noise == "normal"]
     yield from (label for label in entrants if label not in normal)
     families = [type(entrants[label]) for label in _ranking(scores).index] if scores else []
     yield from sorted(normal, key=lambda label: [*families, type(entrants[label])].index(type(entrants[label])))
@@ -174,15 +177,19 @@ def _queue(entrants: dict[str, MarkovModel], scores: dict[str, _Score]) -> Itera
 
 def _is_hopeless(model: MarkovModel, scores: dict[str, _Score]) -> bool:
     twins = [label for label, score in scores.items() if type(score.model) is type(model)]
-    if getattr(model, "noise", None) != "normal" or not twins:
+    if model.noise != "normal" or not twins:
         return False
     # An exact density may be skewed, as its twin with Student-t noise is not.
-    if getattr(model, "density", None) != getattr(scores[twins[0]].model, "density", None):
+    if _density(model) != _density(scores[twins[0]].model):
         return False
     behind = -_ranking(scores)["difference"]
-    normal = [label for label, score in scores.items() if getattr(score.model, "noise", None) == "normal"]
+    normal = [label for label, score in scores.items() if score.model.noise == "normal"]
     # If a good family loses much by Normal noise, the tails are heavy under any family.
     return bool(behind[twins].min() > _HOPELESS or behind[normal].min() > 4 * _HOPELESS)
+
+
+def _density(model: MarkovModel) -> str | None:
+    return None if (sde := model._as_sde()) is None else sde.density
 
 
 def _reasons(table: pd.DataFrame, models: dict[str, MarkovModel]) -> list[str]:
@@ -204,9 +211,9 @@ def _reasons(table: pd.DataFrame, models: dict[str, MarkovModel]) -> list[str]:
         np.searchsorted([1, 3, 5], lead[rival])
     ]
     reasons = [f"The best model is {winner}. It leads {rival} by {lead[rival]:,.1f} in log evidence: {verdict}. {why}"]
-    noise = getattr(best, "noise", None)
+    noise = best.noise
     twins = [label for label in others if type(models[label]) is type(best)]
-    for twin in [label for label in twins if getattr(models[label], "noise", None) != noise][:1]:
+    for twin in [label for label in twins if models[label].noise != noise][:1]:
         reasons.append(
             f"Large moves are more common than Normal noise allows: Student-t noise gains {lead[twin]:,.1f}."
             if noise == "student"

@@ -80,6 +80,24 @@ def forecast(
     return table
 
 
+def limited(draws: Array, limits: Array) -> Array:
+    """Centred joint draws (draws, steps, components), with each component within its limit.
+
+    The data may fix a combination of parameters and none of them alone, as with a scale and a power of a large state.
+    To clip one by itself would break that combination, so the others follow it by their regression on it.
+    """
+    excess = np.abs(draws).max(axis=(0, 1)) / limits
+    moved, unexplained = draws.copy(), draws
+    for k in np.argsort(-excess)[: np.count_nonzero(excess > 1)]:
+        # Only what the components before it leave open is moved, and at most to zero, so those stay where they are.
+        own = unexplained[..., k, None]
+        slopes = (unexplained * own).sum(axis=0) / np.maximum((own**2).sum(axis=0), 1e-300)
+        beyond = moved[..., k, None] - moved[..., k, None].clip(-limits[k], limits[k])
+        moved -= slopes * beyond.clip(np.minimum(own, 0), np.maximum(own, 0))
+        unexplained = unexplained - slopes * own
+    return moved.clip(-limits, limits)
+
+
 class _Future:
     """The steps that follow one series."""
 
@@ -149,12 +167,13 @@ class _Future:
             if curve.random_effect and self.steps.series is not None:
                 # A series that the fit has not seen has the code -1, and is one more draw from the population.
                 sd = [np.append(part.offset_sd, part.spread)[self.steps.series[0]] for part in curve.estimates]
-                shift = shift + sd * random.standard_normal(shift[:, :1].shape)
-            # Sigma's error offsets that of a power of the state, and is then as large as the state's logarithm.
-            if curve.constraint.bounded and not (name == "sigma" and "gamma" in shifts):
-                shift = shift.clip(-_FURTHEST, _FURTHEST)
-            shifts[name] = np.concatenate([shift, -shift])
-        return shifts
+                shifts[name] = shift + sd * random.standard_normal(shift[:, :1].shape)
+        if not shifts:
+            return shifts
+        widths = [shift.shape[-1] for shift in shifts.values()]
+        bounded = np.repeat([self.model.parameters[name].bounded for name in shifts], widths)
+        joint = limited(np.concatenate(list(shifts.values()), -1), np.where(bounded, _FURTHEST, np.inf))
+        return dict(zip(shifts, np.split(np.concatenate([joint, -joint]), np.cumsum(widths)[:-1], -1)))
 
     def _paths(self, shifts: dict[str, Array], paths: int, random: np.random.Generator) -> Array:
         steps, order = self.steps, self.model.order
@@ -165,8 +184,8 @@ class _Future:
             shifts[track.name][..., track.component] += track.unit * drift
         state = steps.history if order > 1 else steps.x if order else steps.t
         start = state[:1].repeat(paths, 0)
-        if getattr(self.model, "is_hidden", False):
-            mean, covariance = self.model.last_state(self.past)
+        if (hidden := self.model._hidden_state()) is not None:
+            mean, covariance = hidden.last_state(self.past)
             start = random.multivariate_normal(mean[-1], covariance[-1], paths, method="eigh")
         return simulation.run(self.tracker.model, steps, start, random, shifts)
 

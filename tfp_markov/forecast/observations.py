@@ -15,9 +15,11 @@ from ..parameters import Array
 
 
 def given_or_fitted(model: Model, data: Any) -> Trajectory:
-    if data is None and model.fitted is None:
+    if data is not None:
+        return transitions.align(model, data)
+    if model.fitted is None:
         raise InputError(f"This {type(model).__name__} holds no data. Call fit first, or pass the data.")
-    return model.fitted if data is None else transitions.align(model, data)
+    return model.fitted
 
 
 def names(data: Trajectory) -> Array:

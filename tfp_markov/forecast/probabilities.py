@@ -8,7 +8,6 @@ import tensorflow as tf
 from scipy.optimize.elementwise import find_root
 from scipy.special import ndtr, ndtri, stdtr
 from scipy.stats import qmc
-from tensorflow_probability.python.distributions.distribution import DiscreteDistributionMixin
 
 from ..distributions import tfd
 from ..distributions.information import unwrap
@@ -18,11 +17,16 @@ from ..parameters import Array
 _DRAWS = 199
 # Of a quantile, on the scale of a standard Normal.
 _TOLERANCE = 1e-7
+# Families that are discrete in any dtype. Draws tell for the others.
+_DISCRETE = (
+    *(tfd.Bernoulli, tfd.BetaBinomial, tfd.Binomial, tfd.Geometric, tfd.NegativeBinomial, tfd.Poisson, tfd.Skellam),
+    *(tfd.Categorical, tfd.Empirical, tfd.FiniteDiscrete),
+)
 
 
 def is_discrete(distribution: Any, outcomes: Array) -> bool:
     """Whether the outcomes are counts or categories."""
-    if isinstance(distribution, DiscreteDistributionMixin | tfd.FiniteDiscrete) or not distribution.dtype.is_floating:
+    if isinstance(distribution, _DISCRETE) or not distribution.dtype.is_floating:
         return True
     if distribution.reparameterization_type == tfd.FULLY_REPARAMETERIZED or (outcomes % 1 > 0).any():
         return False
@@ -55,7 +59,8 @@ def cdf(distribution: Any, outcomes: Array) -> Array:
 
 def _states(distribution: Any) -> tuple[Array, Array]:
     masses = np.asarray(distribution.probs_parameter())
-    return np.asarray(getattr(distribution, "outcomes", range(masses.shape[-1])), float), masses
+    outcomes = distribution.outcomes if isinstance(distribution, tfd.FiniteDiscrete) else range(masses.shape[-1])
+    return np.asarray(outcomes, float), masses
 
 
 def locate(distribution: Any, outcomes: Array, discrete: bool, random: np.random.Generator) -> Array:

@@ -66,13 +66,16 @@ def drifting_parts(model: Model) -> list[tuple[str, int, Estimate]]:
 
 def tracks_of(model: Model) -> list[Track]:
     """The components that the fit found to vary, each with the prior that predicts the fitted data best."""
-    drifting = drifting_parts(model)
-    if drifting and drifting[0][2] not in _tuned:
-        steps = Tracker(model, []).read(model.fitted).steps
-        tracks = sorted((_track(model, steps, *part) for part in drifting), key=lambda track: not track.linear)
+    drifting, data = drifting_parts(model), model.fitted
+    if data is not None and drifting and drifting[0][2] not in _tuned:
+        steps = Tracker(model, []).read(data).steps
+        tracks = sorted(
+            (_track(model, steps, len(data) + data.skipped, *part) for part in drifting),
+            key=lambda track: not track.linear,
+        )
         # Until a track has been filtered, its fitted curve stands in for it.
         fitted = [_table(model, track.name, track.component, steps) - track.level for track in tracks]
-        _tuned[drifting[0][2]] = Tracker(model, tracks).read(model.fitted).follow(np.array(fitted)).tracks
+        _tuned[drifting[0][2]] = Tracker(model, tracks).read(data).follow(np.array(fitted)).tracks
     return _tuned[drifting[0][2]] if drifting else []
 
 
@@ -98,17 +101,11 @@ def _levelled(model: Model, tracks: list[Track]) -> Any:
     return view(model, parameter_curves=curves) if tracks else model
 
 
-def _track(model: Model, steps: Steps, name: str, component: int, estimate: Estimate) -> Track:
+def _track(model: Model, steps: Steps, rows: int, name: str, component: int, estimate: Estimate) -> Track:
     values = _table(model, name, component, steps)
     size = max(float(values.std()), 1e-3 * float(np.ptp(estimate.values)))
     # A curve with few weights changes little from step to step, and tuning may take many steps as one.
-    stride = int(
-        np.clip(
-            (len(model.fitted) + model.fitted.skipped) / (_STRIDES_PER_WEIGHT * estimate.effective_weights),
-            1,
-            1 + steps.size // 1000,
-        )
-    )
+    stride = int(np.clip(rows / (_STRIDES_PER_WEIGHT * estimate.effective_weights), 1, 1 + steps.size // 1000))
     track = Track(name, component, float(values.mean()), size, stride)
     if model.parameters[name].bounded:
         return track

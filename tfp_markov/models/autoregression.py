@@ -10,6 +10,7 @@ from ..data.steps import Steps
 from ..errors import InputError
 from ..parameters import Constraint, Positive, Real, Values
 from .discrete_time import DiscreteTime
+from .roles import LEVEL
 from .sde import NoisyModel
 
 _HIGHEST_ORDER = 64
@@ -26,7 +27,7 @@ class Autoregression(DiscreteTime, NoisyModel, built_in=True):
 
     def declare(self) -> dict[str, Constraint]:
         coefficients = {f"phi{lag + 1}": Real(Constant) for lag in range(self.order)}
-        return {"mu": Real(Constant), "sigma": Positive(), **coefficients, **super().declare()}
+        return {"mu": LEVEL, "sigma": Positive(role="scale"), **coefficients, **super().declare()}
 
     @property
     def options(self) -> dict[str, Any]:

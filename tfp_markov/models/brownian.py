@@ -16,15 +16,18 @@ from .linear import LinearSDE
 class BrownianMotion(LinearSDE, built_in=True):
     """dX = mu dt + sigma dW."""
 
-    parameters = {"mu": Real(Constant, "vector"), "sigma": Positive(shape="vector")}
+    parameters = {
+        "mu": Real(Constant, "vector", role="drift", per_time=1),
+        "sigma": Positive(shape="vector", role="scale", per_time=0.5),
+    }
 
     def drift(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
         return p.mu
 
     def diffusion(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
-        return self.loading(p.sigma, p)
+        return self._loading(p.sigma, p)
 
-    def linear_step(self, step: Steps, p: Values) -> LinearStep:
+    def _linear_step(self, step: Steps, p: Values) -> LinearStep:
         return _integrals(self, p)
 
     def guess(self, steps: Steps) -> dict[str, Any]:
@@ -34,16 +37,19 @@ class BrownianMotion(LinearSDE, built_in=True):
 class BlackScholes(LinearSDE, built_in=True):
     """dX = mu X dt + sigma X dW: a price whose logarithm is a Brownian motion."""
 
-    parameters = {"mu": Real(Constant, "vector"), "sigma": Positive(shape="vector")}
+    parameters = {
+        "mu": Real(Constant, "vector", role="drift", per_time=1, relative=True),
+        "sigma": Positive(shape="vector", role="scale", per_time=0.5, relative=True),
+    }
     logarithmic = True
 
     def drift(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
         return p.mu * x
 
     def diffusion(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
-        return self.loading(p.sigma * x, p)
+        return self._loading(p.sigma * x, p)
 
-    def linear_step(self, step: Steps, p: Values) -> LinearStep:
+    def _linear_step(self, step: Steps, p: Values) -> LinearStep:
         growth, covariance, _ = _integrals(self, p)
         variance = tf.linalg.diag_part(covariance) if len(self.columns) > 1 else covariance
         return LinearStep(growth - variance / 2, covariance)
@@ -60,9 +66,9 @@ class BlackScholes(LinearSDE, built_in=True):
 def _integrals(model: LinearSDE, p: Values) -> LinearStep:
     """The integrals over each step of mu, and of the covariance that sigma gives."""
     piece, length = p.pieces()
-    covariance = tf.reduce_sum(model.covariance(piece.sigma, piece), 0) * model.pairs(length)[0]
+    covariance = tf.reduce_sum(model._covariance(piece.sigma, piece), 0) * model._pairs(length)[0]
     return LinearStep(tf.reduce_sum(piece.mu, 0) * length, covariance)
 
 
 def _moments(model: LinearSDE, change: Array, dt: Array) -> dict[str, Any]:
-    return {"mu": np.nansum(change, axis=0) / dt.sum()} | model.guess_noise(change, dt)
+    return {"mu": np.nansum(change, axis=0) / dt.sum()} | model._guess_noise(change, dt)

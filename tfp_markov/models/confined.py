@@ -12,11 +12,11 @@ class Confined(SDE, built_in=True):
     """An SDE in one dimension that stays inside `support`, as its default density does."""
 
     univariate = True
-    support: tuple[float, float] = (0.0, np.inf)
+    support = (0.0, np.inf)
     remedy = "Use OrnsteinUhlenbeck or BrownianMotion, which allow zero and negative values."
 
     def __init__(self, *curves: Any, density: str | None = None, **named: Any) -> None:
-        super().__init__(*curves, density=density or ("exact" if self.has_exact() else "matched"), **named)
+        super().__init__(*curves, density=density or ("exact" if self._has_exact() else "matched"), **named)
 
     def check(self, data: Trajectory) -> None:
         low, high = self.support

@@ -16,15 +16,15 @@ from .base import MarkovModel
 class PoissonProcess(MarkovModel, built_in=True):
     """Events arrive at `rate`, and each one of the step before brings `contagion` more on average."""
 
-    parameters = {"rate": Positive(), "contagion": Positive(0.0)}
+    parameters = {"rate": Positive(per_time=1), "contagion": Positive(0.0)}
     univariate = True
 
-    def expected(self, step: Steps, p: Values) -> Tensor:
+    def _expected(self, step: Steps, p: Values) -> Tensor:
         piece, length = p.pieces()
         return tf.reduce_sum(piece.rate, 0) * length + p.contagion * step.x
 
     def transition(self, step: Steps, p: Values) -> Any:
-        return tfd.Poisson(self.expected(step, p), force_probs_to_zero_outside_support=True)
+        return tfd.Poisson(self._expected(step, p), force_probs_to_zero_outside_support=True)
 
     def check(self, data: Trajectory) -> None:
         remedy = "Use Autoregression or Regression for values that are not counts."
@@ -37,11 +37,11 @@ class PoissonProcess(MarkovModel, built_in=True):
 class NegativeBinomialProcess(PoissonProcess, built_in=True):
     """Events that come in clusters, so that a count's variance is 1 + `dispersion` times its mean."""
 
-    parameters = {"rate": Positive(), "dispersion": Positive(Constant), "contagion": Positive(0.0)}
+    parameters = {"rate": Positive(per_time=1), "dispersion": Positive(Constant), "contagion": Positive(0.0)}
 
     def transition(self, step: Steps, p: Values) -> Any:
         dispersion = p.dispersion + 1e-9
-        size = self.expected(step, p) / dispersion + 1e-300
+        size = self._expected(step, p) / dispersion + 1e-300
         return tfd.NegativeBinomial(size, logits=tf.math.log(dispersion), require_integer_total_count=False)
 
     def guess(self, steps: Steps) -> dict[str, Any]:

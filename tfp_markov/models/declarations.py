@@ -1,7 +1,7 @@
 """What a model's class may declare, with the defaults. Generic code sees it as `interface.Equations`."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
@@ -9,7 +9,16 @@ from ..curves import Curve
 from ..data import Trajectory
 from ..data.steps import Steps
 from ..errors import InputError
+from ..interface import Diffusion, Equations, HiddenState, Prediction, with_role
 from ..parameters import Array, Constraint, Values
+
+
+def still_holds(kind: type, claims: set[str], equations: set[str]) -> bool:
+    """Whether a class has one of the members `claims`, and has not replaced any of the `equations` that it is about."""
+    for owner in kind.__mro__:
+        if (claims | equations) & vars(owner).keys():
+            return bool(claims & vars(owner).keys())
+    return False
 
 
 class Declarations:
@@ -18,12 +27,14 @@ class Declarations:
     parameters: Mapping[str, Constraint] = {}
     # How many earlier states a transition looks at.
     order = 1
-    # Whether a transition reads all earlier steps of its series, as a filter does. It then gets them in one batch.
-    has_memory = False
     # Whether the states must be one-dimensional.
     univariate: ClassVar[bool] = False
-    # Whether a step can start from a state with missing coordinates.
-    bridges_gaps = False
+    # Whether a simulation may cut its steps into shorter ones, for accuracy.
+    takes_substeps = False
+    # Whether the drift is rate * (level - X), in the parameters with the roles "reversion" and "level".
+    reverts_linearly = False
+    # "normal" or "student", for a model that offers the choice.
+    noise: str | None = None
     # Set by `class Name(Base, built_in=True)`, and not inherited. The equations of such a class read no attribute
     # beyond its `options`, so its instances can share their traces. It changes no result.
     built_in: ClassVar[bool] = False
@@ -44,12 +55,47 @@ class Declarations:
         """The constructor's arguments other than parameters. They are hashable and can be written as JSON."""
         return {}
 
+    @property
+    def has_memory(self) -> bool:
+        """Whether a transition reads all earlier steps of its series, as a filter does. It gets them in one batch."""
+        return False
+
+    @property
+    def bridges_gaps(self) -> bool:
+        """Whether a step can start from a state with missing coordinates."""
+        return False
+
     def check(self, data: Trajectory) -> None:
         """Refuses data outside the model's domain; see `require`."""
 
     def guess(self, steps: Steps) -> dict[str, Any]:
         """Rough constant values of parameters from a sample of steps. For the others the estimator searches."""
         return {}
+
+    def describe(self) -> dict[str, str]:
+        """Facts about the fit in the terms of the model's field, as texts by title. The summary prints them."""
+        return {}
+
+    def _as_sde(self) -> Diffusion | None:
+        """The drift and the diffusion, if they are the whole model."""
+        return None
+
+    def _hidden_state(self) -> HiddenState | None:
+        """The Markov state, if the values are not themselves that state."""
+        return None
+
+    def _prediction(self) -> Prediction | None:
+        """The parameters that give each observation's law, if it is Normal or Student-t around a curve."""
+        return None
+
+    def _broadcasts(self) -> bool:
+        """Whether a transition takes one row of times and parameters for many rows of states."""
+        return False
+
+    def _linear_reversion(self) -> str | None:
+        """The name of the rate, if the model `reverts_linearly`. A subclass with a drift of its own may not."""
+        linear = self.reverts_linearly and still_holds(type(self), {"reverts_linearly"}, {"drift"})
+        return next(iter(with_role(self, "reversion")), None) if linear else None
 
     def _guess_beside_curves(self, steps: Steps) -> dict[str, Any]:
         """Guesses for parameters that a first fit, with every curve constant, would get badly wrong.
@@ -78,3 +124,7 @@ class Declarations:
             f"{type(self).__name__} needs {need}, but {data.columns[column]} is {data.x.flat[bad.argmax()]:g} "
             f"{data.where(row)}.\n{remedy}"
         )
+
+
+if TYPE_CHECKING:
+    _checked_by_mypy: Equations = Declarations()

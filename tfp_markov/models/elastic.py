@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..curves import Constant
 from ..data.steps import Steps
 from ..distributions.elastic import Elastic
-from ..parameters import Positive, Real, Tensor, Values
+from ..parameters import Tensor, Values
 from .confined import Confined
 from .pull import Pulled, guess_pull
+from .roles import DIFFUSION, EXPONENT, GROWTH, POSITIVE_LEVEL, REVERSION
 from .schemes import average_growth, kessler
 
 
@@ -25,7 +25,7 @@ def _guess_power(steps: Steps) -> float:
 class CKLS(Pulled, Confined, built_in=True):
     """dX = kappa (mu - X) dt + sigma X^gamma dW: the short rate of Chan, Karolyi, Longstaff and Sanders (1992)."""
 
-    parameters = {"kappa": Positive(Constant), "mu": Positive(Constant), "sigma": Positive(), "gamma": Real(Constant)}
+    parameters = {"kappa": REVERSION, "mu": POSITIVE_LEVEL, "sigma": DIFFUSION, "gamma": EXPONENT}
 
     def diffusion(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
         # The cap keeps a negative power finite on a path that comes near zero.
@@ -39,7 +39,7 @@ class CKLS(Pulled, Confined, built_in=True):
 class CEV(Confined, built_in=True):
     """dX = mu X dt + sigma X^gamma dW: a price with constant elasticity of variance."""
 
-    parameters = {"mu": Real(Constant), "sigma": Positive(), "gamma": Real(Constant)}
+    parameters = {"mu": GROWTH, "sigma": DIFFUSION, "gamma": EXPONENT}
     remedy = "Use BrownianMotion, which allows zero and negative values."
 
     def drift(self, t: Tensor, x: Tensor, p: Values) -> Tensor:

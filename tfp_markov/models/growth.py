@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..curves import Constant
 from ..data.steps import Steps
 from ..distributions.noise import exponential
-from ..parameters import Positive, Real, Tensor, Values
+from ..parameters import Tensor, Values
 from .confined import Confined
 from .pull import Pulled, gaussian_moments, guess_pull
+from .roles import LEVEL, POSITIVE_LEVEL, REVERSION, VOLATILITY
 
 
 def _guess_in_logs(steps: Steps) -> dict[str, Any]:
@@ -20,7 +20,8 @@ def _guess_in_logs(steps: Steps) -> dict[str, Any]:
 class ExponentialOrnsteinUhlenbeck(Pulled, Confined, built_in=True):
     """d log X = kappa (mu - log X) dt + sigma dW: a commodity price (Schwartz, 1997), or Gompertz growth."""
 
-    parameters = {"kappa": Positive(Constant), "mu": Real(Constant), "sigma": Positive()}
+    parameters = {"kappa": REVERSION, "mu": LEVEL, "sigma": VOLATILITY}
+    reverts_linearly = True  # in the logarithm
 
     def drift(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
         return x * (p.kappa * (p.mu - tf.math.log(tf.maximum(x, 1e-150))) + tf.square(p.sigma) / 2)
@@ -39,7 +40,7 @@ class ExponentialOrnsteinUhlenbeck(Pulled, Confined, built_in=True):
 class LogisticGrowth(Confined, built_in=True):
     """dX = rate X (1 - X / capacity) dt + sigma X dW: a population with limited room."""
 
-    parameters = {"rate": Positive(Constant), "capacity": Positive(Constant), "sigma": Positive()}
+    parameters = {"rate": REVERSION, "capacity": POSITIVE_LEVEL, "sigma": VOLATILITY}
 
     def drift(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
         return p.rate * x * (1 - x / p.capacity)

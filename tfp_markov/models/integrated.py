@@ -11,6 +11,7 @@ from ..distributions.kalman import LinearStep, chain
 from ..errors import FitError
 from ..parameters import Positive, Real, Tensor, Values
 from .linear import LinearSDE
+from .roles import REVERSION
 
 # With kappa times the step beyond this, successive changes correlate by less than 0.005.
 _FASTEST = 100.0
@@ -22,10 +23,14 @@ class IntegratedOrnsteinUhlenbeck(LinearSDE, built_in=True):
     This is the continuous-time correlated random walk of Johnson, London, Lea and Durban (2008).
     """
 
-    parameters = {"kappa": Positive(Constant), "mu": Real(Constant, "vector"), "sigma": Positive(shape="vector")}
+    parameters = {
+        "kappa": REVERSION,
+        "mu": Real(Constant, "vector", role="drift", per_time=1),
+        "sigma": Positive(shape="vector", role="scale", per_time=1.5),
+    }
     depth = 2
 
-    def linear_step(self, step: Steps, p: Values) -> LinearStep:
+    def _linear_step(self, step: Steps, p: Values) -> LinearStep:
         piece, length = p.pieces()
         rate = tf.maximum(piece.kappa * length, 1e-50)
         pull = -tf.math.expm1(-rate)
@@ -38,20 +43,20 @@ class IntegratedOrnsteinUhlenbeck(LinearSDE, built_in=True):
         return chain(
             LinearStep(
                 change=self._stacked(piece.mu * (length - reach), piece.mu * pull),
-                covariance=self._blocks(spread, self.covariance(piece.sigma, piece)),
+                covariance=self._blocks(spread, self._covariance(piece.sigma, piece)),
                 matrix=self._blocks([[one, reach], [0 * one, 1 - pull]], identity if len(identity) > 1 else 1.0),
             )
         )
 
-    def initial_rest(self, p: Values) -> LinearStep:
+    def _initial_rest(self, p: Values) -> LinearStep:
         """The velocity starts from its stationary distribution."""
         zero = tf.zeros_like(p.kappa)
-        covariance = self._blocks([[zero, zero], [zero, 0.5 / p.kappa]], self.covariance(p.sigma, p))
+        covariance = self._blocks([[zero, zero], [zero, 0.5 / p.kappa]], self._covariance(p.sigma, p))
         return LinearStep(self._stacked(tf.zeros_like(p.mu), p.mu), covariance)
 
     def guess(self, steps: Steps) -> dict[str, Any]:
         change, usual = steps.y - steps.x, np.median(steps.dt)
-        guesses = self.guess_noise(change, steps.dt)
+        guesses = self._guess_noise(change, steps.dt)
         # Over long times the position diffuses at sigma / kappa.
         return guesses | {"kappa": 1 / usual, "mu": 0.0, "sigma": guesses["sigma"] / usual}
 

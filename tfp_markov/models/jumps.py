@@ -11,11 +11,17 @@ from ..data import Trajectory
 from ..data.steps import Steps
 from ..distributions.jumps import LogNormalWithJumps, NormalWithJumps
 from ..parameters import Array, Positive, Real, Tensor, Values
+from ..summary import reversion
 from .base import MarkovModel
 from .facts import extent, fitted_values
 from .pull import Pulled, fading, gaussian_moments, guess_pull
+from .roles import DIFFUSION, GROWTH, LEVEL, REVERSION, VOLATILITY
 
-_JUMPS = {"jump_rate": Positive(Constant), "jump_mean": Real(Constant), "jump_sd": Positive(Constant)}
+_JUMPS = {
+    "jump_rate": Positive(Constant, role="jump", per_time=1),
+    "jump_mean": Real(Constant, role="jump"),
+    "jump_sd": Positive(Constant, role="jump"),
+}
 
 
 def _with_jumps(mean: Tensor, variance: Tensor, piece: Values, length: Tensor, *weights: Tensor) -> NormalWithJumps:
@@ -59,7 +65,7 @@ def _describe_jumps(model: MarkovModel) -> dict[str, str]:
 class MertonJumpDiffusion(MarkovModel, built_in=True):
     """Black-Scholes with jumps in the log price (Merton, 1976). `mu` is the expected return, jumps included."""
 
-    parameters = {"mu": Real(Constant), "sigma": Positive(), **_JUMPS}
+    parameters = {"mu": GROWTH, "sigma": VOLATILITY, **_JUMPS}
     univariate = True
     describe = _describe_jumps
 
@@ -87,7 +93,8 @@ class OrnsteinUhlenbeckJumps(Pulled, built_in=True):
     What is left of a jump at the end of its step is taken as Normal, with the exact mean and variance.
     """
 
-    parameters = {"kappa": Positive(Constant), "mu": Real(Constant), "sigma": Positive(), **_JUMPS}
+    parameters = {"kappa": REVERSION, "mu": LEVEL, "sigma": DIFFUSION, **_JUMPS}
+    takes_substeps = True
     univariate = True
     describe = _describe_jumps
 
@@ -105,3 +112,6 @@ class OrnsteinUhlenbeckJumps(Pulled, built_in=True):
 
     def _guess_beside_curves(self, steps: Steps) -> dict[str, Any]:
         return super()._guess_beside_curves(steps) | _guess_plain_jumps(steps.y - steps.x, steps.dt)
+
+    def _band(self, name: str, t: Array, level: float, simultaneous: bool = False) -> tuple[Array, Array, Array]:
+        return reversion.corrected(self, name, level, super()._band(name, t, level, simultaneous))

@@ -14,12 +14,14 @@ from ..distributions.kalman import LinearStep
 from ..distributions.multivariate import root
 from ..distributions.noise import exponential
 from ..errors import InputError
+from ..interface import HiddenState
 from ..parameters import Array, Constraint, Correlation, Normals, Positive, Tensor, Values
+from .declarations import still_holds
 from .sde import SDE
 
 
 class LinearSDE(SDE, built_in=True):
-    """An SDE whose exact step is linear and Gaussian. A subclass writes `linear_step`.
+    """An SDE whose exact step is linear and Gaussian. A subclass writes `_linear_step`.
 
     In several dimensions the noise has a `correlation`, which varies by default. `observation_noise` is the
     standard deviation of an independent error in each value; it is absent by default.
@@ -41,15 +43,16 @@ class LinearSDE(SDE, built_in=True):
         self._correlation = as_curve(correlation, "correlation", Correlation())
         self._use_correlation(correlation is not None)
 
-    def linear_step(self, step: Steps, p: Values) -> LinearStep:
-        raise NotImplementedError(f"{type(self).__name__} must define linear_step(self, step, p).")
+    def _linear_step(self, step: Steps, p: Values) -> LinearStep:
+        raise NotImplementedError(f"{type(self).__name__} must define _linear_step(self, step, p).")
 
-    def initial_rest(self, p: Values) -> LinearStep | None:
+    def _initial_rest(self, p: Values) -> LinearStep | None:
         """At a series' start, the distribution of the state's entries that are never observed."""
         return None
 
     def declare(self) -> dict[str, Constraint]:
-        noise = {"observation_noise": Positive(Constant, "vector")} if self.has_observation_noise else {}
+        error = Positive(Constant, "vector", role="error", relative=self.logarithmic)
+        noise = {"observation_noise": error} if self.has_observation_noise else {}
         return super().declare() | noise
 
     def _bind_columns(self, columns: list[str]) -> None:
@@ -72,14 +75,20 @@ class LinearSDE(SDE, built_in=True):
         return self.has_observation_noise or self.depth > 1
 
     @property
-    def has_memory(self) -> bool:  # type: ignore[override]
+    def has_memory(self) -> bool:
         return self.is_hidden or super().has_memory
+
+    def _hidden_state(self) -> HiddenState | None:
+        return self if self.is_hidden else None
+
+    def _broadcasts(self) -> bool:
+        return self.density == "exact" and still_holds(type(self), {"_linear_step"}, {"transition", "exact", "noisy"})
 
     def exact(self, step: Steps, p: Values) -> Any:
         step = self._linearised(step)
-        linear = self.linear_step(step, p)
+        linear = self._linear_step(step, p)
         if self.is_hidden or step.known is not None:
-            mean, covariance = kalman.predicted(step, linear, self._noise_variance(p), self.initial_rest(p))
+            mean, covariance = kalman.predicted(step, linear, self._noise_variance(p), self._initial_rest(p))
         else:
             mean, covariance = step.x + linear.change, linear.covariance
         noise = self.noisy(mean, root(covariance), p)
@@ -87,21 +96,21 @@ class LinearSDE(SDE, built_in=True):
 
     # What a subclass's equations use. With one column of values, vectors and matrices are plain numbers.
 
-    def pairs(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
+    def _pairs(self, vectors: Tensor) -> tuple[Tensor, Tensor]:
         """`vectors` as columns and as rows, which broadcast to matrices."""
         return (vectors[..., :, None], vectors[..., None, :]) if len(self.columns) > 1 else (vectors, vectors)
 
-    def loading(self, sd: Tensor, p: Values) -> Tensor:
+    def _loading(self, sd: Tensor, p: Values) -> Tensor:
         """The diffusion of coordinates with these standard deviations."""
         return sd[..., None] * Correlation.factor(p.correlation) if len(self.columns) > 1 else sd
 
-    def covariance(self, sd: Tensor, p: Values) -> Tensor:
+    def _covariance(self, sd: Tensor, p: Values) -> Tensor:
         """The covariance of coordinates with these standard deviations."""
         if len(self.columns) == 1:
             return tf.square(sd)
-        return tf.multiply(*self.pairs(sd)) * Correlation.matrix(p.correlation)
+        return tf.multiply(*self._pairs(sd)) * Correlation.matrix(p.correlation)
 
-    def guess_noise(self, change: Array, dt: Array) -> dict[str, Any]:
+    def _guess_noise(self, change: Array, dt: Array) -> dict[str, Any]:
         """Rough sigma, correlation and observation noise, from the `change` over each step."""
         dt = dt.reshape(-1, *[1] * (change.ndim - 1))
         guesses = {"correlation": Correlation.rough(change / np.sqrt(dt))} if change.ndim > 1 else {}
@@ -114,12 +123,12 @@ class LinearSDE(SDE, built_in=True):
 
     # What simulation and forecasts use if the state is hidden. States have shape (rows, depth * d).
 
-    def begin(self, x0: Array) -> Array:
-        """The states of paths that start at `x0`. Entries that `move` is to draw are NaN."""
+    def _begin(self, x0: Array) -> Array:
+        """The states of paths that start at `x0`. Entries that `_move` is to draw are NaN."""
         start = np.reshape(np.log(x0) if self.logarithmic else x0, (len(x0), -1)).astype(float)
         return np.pad(start, [(0, 0), (0, (self.depth - 1) * start.shape[1])], constant_values=np.nan)
 
-    def move(self, step: Steps, p: Values, normals: Normals) -> tuple[Tensor, Tensor]:
+    def _move(self, step: Steps, p: Values, normals: Normals) -> tuple[Tensor, Tensor]:
         """The states after a random step from those in `step.x`, and the values that are observed of them."""
         width = len(self.columns)
         size = self.depth * width
@@ -131,10 +140,10 @@ class LinearSDE(SDE, built_in=True):
 
         coordinates = np.arange(size) < width
         origin, rest = (tf.where(kept, step.x, np.float64(0)) for kept in (coordinates, ~coordinates))
-        if (initial := self.initial_rest(p)) is not None:
+        if (initial := self._initial_rest(p)) is not None:
             rest = tf.where(tf.math.is_nan(rest), draw(initial, start_shocks), rest)
         observed = slice(width) if width > 1 else 0
-        linear = self.linear_step(step._replace(x=step.x[:, observed]), p).full()
+        linear = self._linear_step(step._replace(x=step.x[:, observed]), p).full()
         state = origin + tf.reduce_sum(linear.matrix * rest[:, None], -1) + draw(linear, shocks)
         values = state[:, observed] + (p.observation_noise * errors[:, observed] if self.has_observation_noise else 0)
         return state, tf.exp(values) if self.logarithmic else values
@@ -156,8 +165,8 @@ class LinearSDE(SDE, built_in=True):
             self, longer, transitions.from_curves(curves, longer), transitions.pieces_for(self, steps)
         )
         step = self._linearised(step)
-        state = kalman.filtered(step, self.linear_step(step, p), self._noise_variance(p), self.initial_rest(p))
-        mean = state.change.numpy()[added] + np.nan_to_num(self.begin(longer.x[added]))
+        state = kalman.filtered(step, self._linear_step(step, p), self._noise_variance(p), self._initial_rest(p))
+        mean = state.change.numpy()[added] + np.nan_to_num(self._begin(longer.x[added]))
         return mean, state.covariance.numpy()[added]
 
     def _linearised(self, step: Steps) -> Steps:

@@ -7,16 +7,17 @@ import tensorflow as tf
 
 from ..curves import Constant
 from ..data.steps import Steps
-from ..parameters import Interval, Positive, Real, Tensor, Values
+from ..parameters import Interval, Positive, Tensor, Values
 from .confined import Confined
 from .pull import Pulled, guess_pull
+from .roles import DIFFUSION, LEVEL, REVERSION
 from .sde import SDE
 
 
 class Jacobi(Pulled, Confined, built_in=True):
     """dX = kappa (mu - X) dt + sigma sqrt(X (1 - X)) dW: a share between 0 and 1."""
 
-    parameters = {"kappa": Positive(Constant), "mu": Interval(0, 1, Constant), "sigma": Positive()}
+    parameters = {"kappa": REVERSION, "mu": Interval(0, 1, Constant, role="level"), "sigma": DIFFUSION}
     support = (0.0, 1.0)
     remedy = "Give shares as fractions, not percentages, or use OrnsteinUhlenbeck, which has no bounds."
 
@@ -36,11 +37,11 @@ class Pearson(Pulled, SDE, built_in=True):
     """dX = kappa (mu - X) dt + sigma sqrt(1 + 2 skew Z + Z^2) dW with Z = X / width: heavy, skewed tails."""
 
     parameters = {
-        "kappa": Positive(Constant),
-        "mu": Real(Constant),
-        "sigma": Positive(),
-        "width": Positive(Constant),
-        "skew": _Skew(-1, 1, Constant),
+        "kappa": REVERSION,
+        "mu": LEVEL,
+        "sigma": DIFFUSION,
+        "width": Positive(Constant, role="shape"),
+        "skew": _Skew(-1, 1, Constant, role="shape"),
     }
     univariate = True
 

@@ -18,12 +18,9 @@ _LEAST_PULL = 0.2
 
 
 class Pulled(MarkovModel, built_in=True):
-    """A model that is pulled towards `mu` at the speed `kappa`, whose band allows for that estimate's bias."""
+    """A model that is pulled towards `mu` at the speed `kappa`."""
 
-    @property
-    def pulled(self) -> bool:
-        """Marks the model for `reversion`, which may not import it. A drift that a user wrote may be any other."""
-        return type(self).drift.__module__.startswith("tfp_markov.")
+    reverts_linearly = True
 
     def drift(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
         return p.kappa * (p.mu - x)
@@ -45,8 +42,7 @@ class Pulled(MarkovModel, built_in=True):
             return
         sample = steps.take(slice(None, None, 1 + steps.size // 2000))
         speeds = kappa.value(tf.constant(sample.t)).numpy().T
-        exponential = getattr(self, "density", None) not in ("euler", "milstein")
-        if exponential and np.min(speeds * sample.dt) > reversion.FASTEST:
+        if reversion.decays_exponentially(self) and np.min(speeds * sample.dt) > reversion.FASTEST:
             raise FitError(
                 "kappa cannot be found at this spacing: each value is unrelated to the one before, or swings "
                 "against it, so any faster reversion fits as well.\n"
@@ -60,12 +56,6 @@ class Pulled(MarkovModel, built_in=True):
                 FitWarning,
                 stacklevel=3,
             )
-
-    def _band(self, name: str, t: Array, level: float, simultaneous: bool = False) -> tuple[Array, Array, Array]:
-        estimate, lower, upper = super()._band(name, t, level, simultaneous)
-        if name == "kappa" and (limits := reversion.interval(self, level)):
-            lower, upper = (np.full_like(estimate, limit) for limit in limits)
-        return estimate, lower, upper
 
 
 def guess_pull(steps: Steps, shape: Array | float = 1.0) -> dict[str, Any]:

@@ -14,6 +14,7 @@ from ..data.datasets import as_data
 from ..data.steps import Steps
 from ..data.stream import Stream
 from ..fitting.keras.objective import check_settings
+from ..interface import Prediction
 from ..parameters import Array, Correlation, Positive, Real, Values
 from .sde import NoisyModel
 
@@ -23,7 +24,11 @@ _ONE_SD = 0.6826894921370859
 class Regression(NoisyModel, built_in=True):
     """Independent observations around `mean`, with standard deviation `scale` and `correlation` between columns."""
 
-    parameters = {"mean": Real(shape="vector"), "scale": Positive(shape="vector"), "correlation": Correlation()}
+    parameters = {
+        "mean": Real(shape="vector", role="level"),
+        "scale": Positive(shape="vector", role="scale"),
+        "correlation": Correlation(),
+    }
     order = 0
 
     def __init__(self, *curves: Any, **named: Any) -> None:
@@ -73,6 +78,9 @@ class Regression(NoisyModel, built_in=True):
         parts = {"mean": mean, "lower": mean - reach, "upper": mean + reach}
         table = pd.concat({name: pd.DataFrame(part, index, self.columns) for name, part in parts.items()}, axis=1)
         return table if len(self.columns) > 1 else table.droplevel(1, axis=1)
+
+    def _prediction(self) -> Prediction:
+        return Prediction("mean", "scale", "df" if self.noise == "student" else None)
 
     def _steps_as_given(self, given: Any, values: Any) -> Steps:
         if isinstance(given, Steps):

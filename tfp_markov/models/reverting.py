@@ -12,6 +12,7 @@ from ..errors import InputError
 from ..parameters import Constraint, Positive, Real, Tensor, Values
 from .linear import LinearSDE
 from .pull import Pulled, fading, guess_pull
+from .roles import DIFFUSION, REVERSION
 from .sde import SDE, choose
 
 
@@ -23,10 +24,11 @@ class OrnsteinUhlenbeck(Pulled, LinearSDE, built_in=True):
     """
 
     parameters = {
-        "kappa": Positive(Constant, "vector"),
-        "mu": Real(Constant, "vector"),
-        "sigma": Positive(shape="vector"),
+        "kappa": Positive(Constant, "vector", role="reversion", per_time=1),
+        "mu": Real(Constant, "vector", role="level"),
+        "sigma": Positive(shape="vector", role="scale", per_time=0.5),
     }
+    reverts_linearly = True
 
     def __init__(self, *curves: Any, reversion: str = "diagonal", **named: Any) -> None:
         self.reversion = choose("reversion", reversion, ("diagonal", "matrix"))
@@ -36,7 +38,8 @@ class OrnsteinUhlenbeck(Pulled, LinearSDE, built_in=True):
             raise InputError("Give kappa as a matrix if reversion='matrix', and otherwise as a number or a vector.")
 
     def declare(self) -> dict[str, Constraint]:
-        return super().declare() | ({"kappa": Real(Constant, "matrix")} if self.reversion == "matrix" else {})
+        matrix = Real(Constant, "matrix", role="reversion", per_time=1)
+        return super().declare() | ({"kappa": matrix} if self.reversion == "matrix" else {})
 
     @property
     def options(self) -> dict[str, Any]:
@@ -53,11 +56,11 @@ class OrnsteinUhlenbeck(Pulled, LinearSDE, built_in=True):
         return super().drift(t, x, p)
 
     def diffusion(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
-        return self.loading(p.sigma, p)
+        return self._loading(p.sigma, p)
 
-    def linear_step(self, step: Steps, p: Values) -> LinearStep:
+    def _linear_step(self, step: Steps, p: Values) -> LinearStep:
         piece, length = p.pieces()
-        covariance, span = self.covariance(piece.sigma, piece), self.pairs(length)[0]
+        covariance, span = self._covariance(piece.sigma, piece), self._pairs(length)[0]
         if self.reversion == "matrix":
             growth, covariance = solve_linear_sde(-self._matrix(piece.kappa) * span, covariance * span)
             change = tf.linalg.matvec(growth, step.x - piece.mu)
@@ -65,7 +68,7 @@ class OrnsteinUhlenbeck(Pulled, LinearSDE, built_in=True):
         left, weights = fading(piece.kappa, length)
         return LinearStep(
             change=tf.reduce_sum(weights * piece.kappa * (piece.mu - step.x), 0),
-            covariance=tf.reduce_sum(fading(tf.add(*self.pairs(piece.kappa)), span)[1] * covariance, 0),
+            covariance=tf.reduce_sum(fading(tf.add(*self._pairs(piece.kappa)), span)[1] * covariance, 0),
             matrix=tf.linalg.diag(left) if len(self.columns) > 1 else left,
         )
 
@@ -74,7 +77,7 @@ class OrnsteinUhlenbeck(Pulled, LinearSDE, built_in=True):
         pulls = [guess_pull(Steps(steps.t, steps.dt, x=x, y=y).take(~np.isnan(y))) for x, y in zip(starts, ends)]
         kappa, mu = (np.array([pull[name] for pull in pulls]) for name in ("kappa", "mu"))
         guesses = {"kappa": np.diag(kappa) if self.reversion == "matrix" else kappa, "mu": mu}
-        return guesses | self.guess_noise(steps.y - steps.x, steps.dt)
+        return guesses | self._guess_noise(steps.y - steps.x, steps.dt)
 
     def _matrix(self, kappa: Tensor) -> Tensor:
         return tf.stack(tf.split(kappa, len(self.columns), -1), -2)
@@ -83,7 +86,7 @@ class OrnsteinUhlenbeck(Pulled, LinearSDE, built_in=True):
 class ThresholdDiffusion(SDE, built_in=True):
     """dX = (mu - kappa sign X) dt + sigma dW: a pull of constant strength towards zero."""
 
-    parameters = {"kappa": Positive(Constant), "mu": Real(Constant), "sigma": Positive()}
+    parameters = {"kappa": REVERSION, "mu": Real(Constant, role="drift", per_time=1), "sigma": DIFFUSION}
 
     def drift(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
         return p.mu - p.kappa * tf.sign(x)

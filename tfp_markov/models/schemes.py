@@ -1,7 +1,7 @@
 """Approximate densities of one step of any SDE, by name. Each takes the model, the step and the parameters."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import tensorflow as tf
@@ -10,10 +10,20 @@ from ..data.steps import Steps
 from ..distributions import tfd
 from ..distributions.milstein import Milstein
 from ..errors import InputError
+from ..interface import Diffusion
 from ..parameters import Tensor, Values
 
 
-def milstein(model: Any, step: Steps, p: Values) -> Any:
+class Scalar(Diffusion, Protocol):
+    """What a scheme reads of an SDE in one dimension."""
+
+    noise: str | None
+    support: tuple[float, float]
+
+    def noisy(self, mean: Tensor, sd: Tensor, p: Values) -> Any: ...
+
+
+def milstein(model: Scalar, step: Steps, p: Values) -> Any:
     """Euler's mean, with the skew that a diffusion which depends on the state gives."""
     _require_one_dimension(model, step)
     if model.noise != "normal":
@@ -23,21 +33,21 @@ def milstein(model: Any, step: Steps, p: Values) -> Any:
     return Milstein(step.x + model.drift(step.t, step.x, p) * step.dt, diffusion * root, slope * root / 2)
 
 
-def shoji_ozaki(model: Any, step: Steps, p: Values) -> Any:
+def shoji_ozaki(model: Scalar, step: Steps, p: Values) -> Any:
     """The exact step of the SDE with its drift linearised and its diffusion held (Shoji and Ozaki, 1998)."""
     mean, variance, _ = _expansion(model, step, p)
     return model.noisy(mean, tf.sqrt(variance), p)
 
 
-def kessler(model: Any, step: Steps, p: Values) -> Any:
+def kessler(model: Scalar, step: Steps, p: Values) -> Any:
     """Noise whose mean and variance are right to second order in the step (Kessler, 1997)."""
     mean, _, variance = _expansion(model, step, p)
     return model.noisy(mean, tf.sqrt(variance), p)
 
 
-def matched(model: Any, step: Steps, p: Values) -> Any:
+def matched(model: Scalar, step: Steps, p: Values) -> Any:
     """Kessler's two moments in a distribution that stays in the model's `support`: a Gamma or a Beta."""
-    low, high = support = getattr(model, "support", (-np.inf, np.inf))
+    low, high = support = model.support
     if support == (-np.inf, np.inf) or model.noise != "normal":
         return kessler(model, step, p)
     if low != 0 or high not in (1, np.inf):
@@ -65,7 +75,7 @@ def _second_growth(rate: Tensor) -> Tensor:
     return tf.where(small, 1 / 2 + rate * (1 / 6 + rate / 24), (tf.math.expm1(safe) - safe) / tf.square(safe))
 
 
-def _expansion(model: Any, step: Steps, p: Values) -> tuple[Tensor, Tensor, Tensor]:
+def _expansion(model: Scalar, step: Steps, p: Values) -> tuple[Tensor, Tensor, Tensor]:
     """A step's mean, its variance under a held diffusion, and its variance to second order.
 
     Powers of the drift's slope are summed to exponentials, so long steps stay stable, and both moments are exact
@@ -96,7 +106,7 @@ def _derivatives(function: Callable[[Tensor], Tensor], x: Tensor, order: int) ->
     return [*lower, zero if highest is None else tf.where(tf.math.is_finite(highest), highest, zero)]
 
 
-def _require_one_dimension(model: Any, step: Steps) -> None:
+def _require_one_dimension(model: Scalar, step: Steps) -> None:
     if step.x.shape.rank > 1:
         raise InputError(
             f'density="{model.density}" is for one column of values, but there are {step.x.shape[-1]}. '
@@ -104,7 +114,7 @@ def _require_one_dimension(model: Any, step: Steps) -> None:
         )
 
 
-HIGHER_ORDER: dict[str, Callable[[Any, Steps, Values], Any]] = {
+HIGHER_ORDER: dict[str, Callable[[Scalar, Steps, Values], Any]] = {
     "milstein": milstein,
     "shoji-ozaki": shoji_ozaki,
     "kessler": kessler,

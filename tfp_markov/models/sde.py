@@ -12,10 +12,13 @@ from ..distributions import kalman
 from ..distributions.multivariate import root
 from ..distributions.noise import multivariate, univariate
 from ..errors import InputError
+from ..interface import Diffusion
 from ..limits import require_memory
 from ..mistakes import SHAPES
-from ..parameters import Constraint, DegreesOfFreedom, Normals, Tensor, Values
+from ..parameters import Array, Constraint, DegreesOfFreedom, Normals, Tensor, Values
+from ..summary import reversion
 from .base import MarkovModel
+from .declarations import still_holds
 from .schemes import HIGHER_ORDER
 
 
@@ -33,7 +36,7 @@ class NoisyModel(MarkovModel, built_in=True):
         super().__init__(*curves, **named)
 
     def declare(self) -> dict[str, Constraint]:
-        return super().declare() | ({"df": DegreesOfFreedom(Constant)} if self.noise == "student" else {})
+        return super().declare() | ({"df": DegreesOfFreedom(Constant, role="shape")} if self.noise == "student" else {})
 
     @property
     def options(self) -> dict[str, Any]:
@@ -53,21 +56,22 @@ class SDE(NoisyModel, built_in=True):
 
     # How many entries the state has for each coordinate: two if it holds a velocity.
     depth = 1
+    # The range of the state, which the density "matched" keeps to.
+    support: tuple[float, float] = (-np.inf, np.inf)
+    takes_substeps = True
 
     def __init__(self, *curves: Any, density: str | None = None, **named: Any) -> None:
-        densities = [*(["exact"] if self.has_exact() else []), "euler", *HIGHER_ORDER]
+        densities = [*(["exact"] if self._has_exact() else []), "euler", *HIGHER_ORDER]
         self.density = choose("density", density or densities[0], densities)
         super().__init__(*curves, **named)
 
     @classmethod
-    def has_exact(cls) -> bool:
-        """Whether `exact` exists, and solves this equation and not that of a parent whose terms a user replaced."""
-        for owner in cls.__mro__:
-            if "exact" in vars(owner):
-                return True
-            if not owner.__module__.startswith("tfp_markov.") and {"drift", "diffusion"} & set(vars(owner)):
-                return False
-        return False
+    def _has_exact(cls) -> bool:
+        """Whether `exact` exists, and solves this equation and not that of a parent whose terms were replaced."""
+        return still_holds(cls, {"exact", "_linear_step"}, {"drift", "diffusion"})
+
+    def _as_sde(self) -> Diffusion:
+        return self
 
     @property
     def options(self) -> dict[str, Any]:
@@ -99,7 +103,7 @@ class SDE(NoisyModel, built_in=True):
             mean, covariance = kalman.predicted(step, kalman.LinearStep(change, covariance))
         return self.noisy(mean, root(covariance), p)
 
-    def euler_step(self, step: Steps, p: Values, normals: Normals) -> Tensor:
+    def _euler_step(self, step: Steps, p: Values, normals: Normals) -> Tensor:
         """The states after a random Euler step. This keeps the diffusion's sign, and needs no density to exist."""
         change, loading = self._euler_terms(step, p)
         if loading.shape.rank == 3:
@@ -111,11 +115,10 @@ class SDE(NoisyModel, built_in=True):
 
     @property
     def bridges_gaps(self) -> bool:
-        """Whether a step can start from a state with missing coordinates."""
         return self.density == "euler"
 
     @property
-    def has_memory(self) -> bool:  # type: ignore[override]
+    def has_memory(self) -> bool:
         if self.fitted is None or self.fitted.dimension == 1:
             return False
         return self.bridges_gaps and bool(np.isnan(self.fitted.x).any())
@@ -131,6 +134,9 @@ class SDE(NoisyModel, built_in=True):
             numbers = 60 * steps.size * (self.depth * len(self.columns)) ** 2
             require_memory(numbers, f"Filtering {steps.size:,} steps at once", "Use fewer rows or columns.")
         return steps
+
+    def _band(self, name: str, t: Array, level: float, simultaneous: bool = False) -> tuple[Array, Array, Array]:
+        return reversion.corrected(self, name, level, super()._band(name, t, level, simultaneous))
 
     def _euler_terms(self, step: Steps, p: Values) -> tuple[Tensor, Tensor]:
         """drift dt, and diffusion √dt in the shape of the states or as matrices (steps, d, m)."""

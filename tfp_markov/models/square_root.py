@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ..curves import Constant
 from ..data.steps import Steps
 from ..distributions.gamma import InverseNoncentralGamma, NoncentralGamma
-from ..parameters import Positive, Tensor, Values
+from ..parameters import Tensor, Values
 from .confined import Confined
 from .facts import extent, fitted_values
 from .pull import Pulled, fading, guess_pull
+from .roles import DIFFUSION, POSITIVE_LEVEL, REVERSION
 from .schemes import kessler
 
 
@@ -28,7 +28,7 @@ def _square_root_step(x: Tensor, inflow: Tensor, kappa: Tensor, sigma: Tensor, l
 class CoxIngersollRoss(Pulled, Confined, built_in=True):
     """dX = kappa (mu - X) dt + sigma sqrt(X) dW: a rate or a variance that stays positive."""
 
-    parameters = {"kappa": Positive(Constant), "mu": Positive(Constant), "sigma": Positive()}
+    parameters = {"kappa": REVERSION, "mu": POSITIVE_LEVEL, "sigma": DIFFUSION}
 
     def diffusion(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
         return p.sigma * tf.sqrt(tf.maximum(x, 0.0))
@@ -54,7 +54,7 @@ class CoxIngersollRoss(Pulled, Confined, built_in=True):
 class ThreeHalves(Confined, built_in=True):
     """dX = kappa X (mu - X) dt + sigma X^(3/2) dW, whose reciprocal is a square-root diffusion."""
 
-    parameters = {"kappa": Positive(Constant), "mu": Positive(Constant), "sigma": Positive()}
+    parameters = {"kappa": REVERSION, "mu": POSITIVE_LEVEL, "sigma": DIFFUSION}
 
     def drift(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
         return p.kappa * x * (p.mu - x)

@@ -16,6 +16,7 @@ from ..files import replacing
 from ..interface import Model
 from ..parameters import Array
 from ..summary.display import printable
+from ..summary.effects import require_fit
 
 Target = str | os.PathLike | None
 
@@ -83,9 +84,9 @@ class Canvas:
         axis, panel = model.axis, self.wide[-1]
         if start < end:
             panel.set_xlim(place(model, np.array([start, end]) + 0.005 * (end - start) * np.array([-1, 1])))
-        note = axis.origin.tz if axis.dated else axis.unit
-        panel.set_xlabel(short(model.fitted.time_name, 70) + (f" ({note})" if note else ""))
-        if axis.dated:
+        note = axis.unit if axis.origin is None else axis.origin.tz
+        panel.set_xlabel(short(require_fit(model, "picture").time_name, 70) + (f" ({note})" if note else ""))
+        if axis.origin is not None:
             locator = dates.AutoDateLocator(axis.origin.tz, minticks=4, maxticks=10)
             panel.xaxis.set_major_locator(locator)
             panel.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, axis.origin.tz, **_DATE_FORMATS))
@@ -155,7 +156,7 @@ def place(model: Model, t: Array) -> Array:
     """Where times on the model's axis lie on a panel: Matplotlib counts dates in days."""
     from matplotlib import dates
 
-    if not model.axis.dated:
+    if model.axis.origin is None:
         return t
     return dates.date2num(model.axis.origin.to_datetime64()) + t / model.axis.length("1 day")
 

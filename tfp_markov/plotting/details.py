@@ -10,7 +10,7 @@ import pandas as pd
 from ..curves.terms import Cycle
 from ..interface import Model
 from ..parameters import Correlation
-from ..summary.effects import Component
+from ..summary.effects import Component, require_fit
 from .canvas import BLUE, banded, label, short
 
 # Cycles that follow the calendar: their length in days, where one starts, the axis label, and the marks along it.
@@ -30,7 +30,7 @@ def panels(part: Component, level: float) -> list[Callable[[Any], None]]:
 
 
 def _cycle(part: Component, cycle: Cycle, level: float, panel: Any) -> None:
-    axis, t = part.model.axis, part.model.fitted.overview.t
+    axis, t = part.model.axis, require_fit(part.model, "picture").overview.t
     # A learned period is known best in the middle of the data.
     start = t.min() + np.ptp(t) / 2 // cycle.period * cycle.period
     panel.set_xlabel("share of the cycle, from the first time")
@@ -69,9 +69,9 @@ def _series(name: str, table: pd.DataFrame, panel: Any) -> None:
     panel.set(ylabel=label(name), title="Level of each series")
 
 
-def correlations(model: Model, panel: Any) -> None:
-    """The whole matrix at the last time."""
-    matrix = Correlation.matrix(model.parameter_curves["correlation"](np.array([model.fitted.overview.t.max()])))[0]
+def correlations(model: Model, parameter: str, time: float, panel: Any) -> None:
+    """The whole matrix at the last `time`."""
+    matrix = Correlation.matrix(model.parameter_curves[parameter](np.array([time])))[0]
     image = panel.imshow(matrix, cmap="RdBu_r", vmin=-1, vmax=1)
     panel.figure.colorbar(image, cax=panel.inset_axes((1.04, 0, 0.05, 1)), ticks=[-1, 0, 1])
     shown = range(0, len(model.columns), 1 + len(model.columns) // 21)

@@ -8,8 +8,10 @@ import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from ..curves import Learned
+from ..data import Trajectory
 from ..errors import InputError
-from ..interface import Model
+from ..interface import Model, Prediction
+from ..parameters import Correlation, Positive
 from ..summary.effects import components, require_fit
 from ..summary.meaning import unit_of
 from ..tables import check_level
@@ -35,19 +37,18 @@ def plot(
     from another model or from a mapping of such names to numbers or functions of time.
     """
     check_level(level)
-    require_fit(model, "picture")
-    chosen, t = _chosen(model, parameters), traces.times(model)
-    is_regression = model.order == 0 and {"mean", "scale"} <= set(model.parameters)
-    needed = [*chosen, *({"mean", "scale", "df"} & set(model.parameters) if is_regression else ())]
+    data, prediction = require_fit(model, "picture").overview, model._prediction()
+    chosen, t = _chosen(model, parameters), traces.times(model, data)
+    needed = [*chosen, *filter(None, prediction or ())]
     traced = {parameter: traces.trace(model, parameter, t, level) for parameter in dict.fromkeys(needed)}
     for parameter in chosen if truth is not None else ():
         traced[parameter].truth = traces.true_values(truth, model, parameter, t)
 
     wide = []
     if len(model.columns) > _MOST_APART:
-        wide.append(partial(_all_columns, model))
+        wide.append(partial(_all_columns, model, data))
     else:
-        wide += [partial(_column, model, k, traced if is_regression else {}) for k in range(len(model.columns))]
+        wide += [partial(_column, model, data, k, traced) for k in range(len(model.columns))]
     for parameter, positions in chosen.items():
         if len(positions) > _MOST_APART and parameters is None or len(positions) > 12:
             wide.append(partial(_components, model, parameter, traced[parameter]))
@@ -55,8 +56,9 @@ def plot(
             wide += [partial(_curve, model, parameter, k, traced[parameter], level) for k in positions]
     parts = [p for p in components(model) if parameters is None or p.position in chosen.get(p.curve.parameter, ())]
     small = [draw for part in parts for draw in details.panels(part, level)][:_MOST_SMALL]
-    if parameters is None and len(model.columns) > 2 and "correlation" in model.parameters:
-        small.append(partial(details.correlations, model))
+    if parameters is None and len(model.columns) > 2:
+        matrices = [name for name, constraint in model.parameters.items() if isinstance(constraint, Correlation)]
+        small += [partial(details.correlations, model, name, data.t.max()) for name in matrices]
 
     subject = f"{len(model.columns)} columns" if len(model.columns) > _MOST_APART else ", ".join(model.columns)
     title = f"{type(model).__name__} fitted to {subject}"
@@ -64,7 +66,7 @@ def plot(
         for draw, panel in zip(wide + small, canvas.wide + canvas.small):
             draw(panel)
         canvas.label_time(model, t[0], t[-1])
-        canvas.close_gaps(model, model.fitted.overview.t)
+        canvas.close_gaps(model, data.t)
     return canvas.figure
 
 
@@ -84,8 +86,8 @@ def _chosen(model: Model, names: str | Sequence[str] | None) -> dict[str, list[i
     return chosen
 
 
-def _column(model: Model, column: int, regression: dict[str, Trace], panel: Any) -> None:
-    data, series = model.fitted.overview, model.fitted.overview.series_rows()
+def _column(model: Model, data: Trajectory, column: int, traced: dict[str, Trace], panel: Any) -> None:
+    series = data.series_rows()
     x = data.x.reshape(len(data), -1)[:, column]
     few, entries = 1 < len(series) <= len(COLOURS), []
     if model.order == 0 and not few:
@@ -105,22 +107,24 @@ def _column(model: Model, column: int, regression: dict[str, Trace], panel: Any)
             t, values = thinned(data.t[rows], x[rows], max(3000 // len(series), 100))
             opacity = 1 if len(series) <= len(COLOURS) else 0.5
             (line,) = panel.plot(place(model, t), values, color=colour, linewidth=0.7, alpha=opacity)
-        if few:
+        if few and data.ids is not None and data.series is not None:
             entries.append((line, short(data.ids[data.series[rows.start]], 14)))
-    if regression:
-        entries = entries[:3] + _prediction(model, column, regression, panel)
+    if prediction := model._prediction():
+        entries = entries[:3] + _prediction(model, prediction, column, traced, panel)
     legend(panel, entries)
     panel.set_ylabel(label(model.columns[column]))
 
 
-def _prediction(model: Model, column: int, traced: dict[str, Trace], panel: Any) -> list[tuple[Any, str]]:
+def _prediction(
+    model: Model, names: Prediction, column: int, traced: dict[str, Trace], panel: Any
+) -> list[tuple[Any, str]]:
     """A regression's mean, and the intervals that hold 68% and 95% of the observations."""
-    mean, scale = traced["mean"], traced["scale"].crest[:, column]
+    mean, scale = traced[names.mean], traced[names.sd].crest[:, column]
     x, entries = place(model, mean.t), []
     for level, opacity in ((0.68, 0.3), (0.95, 0.16)):
         reach = ndtri((1 + level) / 2)
-        if "df" in traced:
-            df = traced["df"].estimate[:, 0]
+        if names.df:
+            df = traced[names.df].estimate[:, 0]
             reach = stdtrit(df, (1 + level) / 2) * np.sqrt(1 - 2 / df)
         lower, upper = mean.trough[:, column] - reach * scale, mean.crest[:, column] + reach * scale
         band = panel.fill_between(x, lower, upper, color=BLUE, alpha=opacity, linewidth=0, zorder=2.5)
@@ -128,8 +132,8 @@ def _prediction(model: Model, column: int, traced: dict[str, Trace], panel: Any)
     return [(panel.plot(x, mean.estimate[:, column], color=BLUE, zorder=3)[0], "mean"), *entries]
 
 
-def _all_columns(model: Model, panel: Any) -> None:
-    data, series = model.fitted.overview, model.fitted.overview.series_rows()[:10]
+def _all_columns(model: Model, data: Trajectory, panel: Any) -> None:
+    series = data.series_rows()[:10]
     for k, column in enumerate(data.x.T):
         centre, spread = np.nanmean(column), np.nanstd(column)
         for rows in series:
@@ -157,18 +161,18 @@ def _curve(model: Model, parameter: str, k: int, trace: Trace, level: float, pan
     legend(panel, entries)
     panel.set_title(short(curve.names[k], 40))
     panel.set_ylabel(label(f"{parameter} {unit_of(model, parameter)}"))
-    if curve.constraint.description == "positive" and crest.max() > 0:
+    if isinstance(curve.constraint, Positive) and crest.max() > 0:
         # A band that opens wide where there are no data, or at a brief spike, would flatten the curve.
         ceiling = max(1.5 * estimate.max(), 3 * np.quantile(crest, 0.9))
         panel.set_ylim(0, 1.05 * min(np.max([estimate, upper, crest]), ceiling))
-    elif parameter == "correlation":
+    elif isinstance(curve.constraint, Correlation):
         panel.set_ylim(-1, 1)
 
 
 def _components(model: Model, parameter: str, trace: Trace, panel: Any) -> None:
     """Many components in grey, and those that move most in colour with their bands."""
     curve, x = model.parameter_curves[parameter], place(model, trace.t)
-    positive = curve.constraint.description == "positive" and trace.estimate.min() > 0
+    positive = isinstance(curve.constraint, Positive) and trace.estimate.min() > 0
     movement = np.std(np.log(trace.estimate) if positive else trace.estimate, axis=0)
     panel.plot(x, trace.estimate, color="#aab0bb", linewidth=0.6)
     entries = []

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from .. import transitions
+from ..forecast.forecasting import forecast
 from ..interface import Model
 from ..summary.effects import require_fit
 from .canvas import BLUE, INK, Target, drawing, label, legend, place, short, thinned
@@ -18,7 +19,7 @@ _MOST_PANELS = 6
 def plot_forecast(model: Model, steps: Any, path: Target = None, level: float = 0.95, **options: Any) -> Any:
     """A Matplotlib figure of `model.forecast(steps, level=level, **options)`, saved to `path` if one is given."""
     require_fit(model, "forecast")
-    table = model.forecast(steps, level=level, quantiles=FAN, **options)
+    table = forecast(model, steps, level=level, quantiles=FAN, **options)
     return fan_chart(model, table, path, level, options.get("data"))
 
 

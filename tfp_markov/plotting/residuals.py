@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..interface import Model
+from ..summary.diagnostics import diagnose
 from ..summary.effects import require_fit
 from .canvas import BLUE, INK, ORANGE, Target, drawing, legend, place, scatter
 
@@ -12,7 +13,7 @@ from .canvas import BLUE, INK, ORANGE, Target, drawing, legend, place, scatter
 def plot_diagnostics(model: Model, path: Target = None, diagnosis: Any = None) -> Any:
     """A Matplotlib figure of `diagnosis`, by default `model.diagnose()`, saved to `path` if one is given."""
     require_fit(model, "residual to show")
-    diagnosis = diagnosis or model.diagnose()
+    diagnosis = diagnosis or diagnose(model)
     residuals, qq = diagnosis.residuals, diagnosis.qq
     t = model.axis.numbers(residuals.index.get_level_values(-1))
     with drawing(path, f"Residuals of {type(model).__name__}", 1, 3) as canvas:

@@ -3,14 +3,16 @@
 from dataclasses import dataclass
 from typing import Any
 
+import keras
 import numpy as np
 import tensorflow as tf
 
 from ..curves import as_curve
 from ..curves.terms import Cycle
+from ..data import Trajectory
 from ..interface import Model
 from ..parameters import Array
-from ..summary.effects import Component
+from ..summary.effects import Component, estimates_of
 
 # More turns of a cycle than this, side by side, are a smear.
 _MOST_TURNS = 45
@@ -33,10 +35,10 @@ class Trace:
     truth: Array | None = None
 
 
-def times(model: Model) -> Array:
+def times(model: Model, data: Trajectory) -> Array:
     """Even times over the data, and the curves' own knots, which catch jumps and narrow bursts."""
-    start, end = model.fitted.overview.t.min(), model.fitted.overview.t.max()
-    knots = [e.knots for curve in model.parameter_curves.values() for e in getattr(curve, "estimates", ())]
+    start, end = data.t.min(), data.t.max()
+    knots = [e.knots for curve in model.parameter_curves.values() for e in estimates_of(curve)]
     if len(knots) > 12:
         return np.linspace(start, end, 600)
     return np.unique(np.clip(np.concatenate([np.linspace(start, end, 2000), *knots]), start, end))
@@ -44,7 +46,7 @@ def times(model: Model) -> Array:
 
 def trace(model: Model, parameter: str, t: Array, level: float) -> Trace:
     curve = model.parameter_curves[parameter]
-    parts = [Component(model, curve, position) for position in range(len(getattr(curve, "estimates", ())))]
+    parts = [Component(model, curve, position) for position in range(len(estimates_of(curve)))]
     fast = [[cycle for cycle in part.terms(Cycle) if np.ptp(t) > _MOST_TURNS * cycle.period] for part in parts]
     if not any(fast):
         band = model._band(parameter, t[:1] if curve.is_flat else t, level)
@@ -75,7 +77,7 @@ def _swing(part: Component, cycles: list[Cycle], t: Array) -> Array:
 def true_values(truth: Any, model: Model, parameter: str, t: Array) -> Array:
     """A curve's values in another model, or in a mapping from names to numbers or functions. NaN where not given."""
     curve = model.parameter_curves[parameter]
-    if hasattr(truth, "curves"):
+    if isinstance(truth, keras.Model):
         if truth.fitted is None:
             truth._bind_columns(model.columns)
         table = truth.curves(t)

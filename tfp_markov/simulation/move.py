@@ -15,7 +15,7 @@ from ..parameters import Array, Count, Normals, Source, Tensor
 
 def is_hidden(model: Model) -> bool:
     """Whether the model observes a hidden state. A path's state is then that one, followed by the observation."""
-    return getattr(model, "is_hidden", False)
+    return model._hidden_state() is not None
 
 
 def observed(model: Model, states: Array) -> Array:
@@ -30,13 +30,13 @@ def move(model: Model, step: Steps, source: Source, pieces: Count, normals: Norm
 
     Without a `seed` nothing else is drawn: the call only shows what the step reads.
     """
-    if is_hidden(model):
+    if (state := model._hidden_state()) is not None:
         step, p = transitions.arguments(model, step._replace(x=step.x[:, : -len(model.columns)]), source, pieces)
-        hidden, observation = model.move(step, p, normals)
+        hidden, observation = state._move(step, p, normals)
         return tf.concat([hidden, tf.reshape(observation, [-1, len(model.columns)])], 1)
-    if getattr(model, "density", None) == "euler" and model.noise == "normal":
+    if (sde := model._as_sde()) is not None and sde.density == "euler" and model.noise == "normal":
         with explained(model):
-            return model.euler_step(*transitions.arguments(model, step, source, pieces), normals)
+            return sde._euler_step(*transitions.arguments(model, step, source, pieces), normals)
     return _draw(transitions.transition(model, step, source, pieces), step, model, normals, seed)
 
 
@@ -53,7 +53,7 @@ def _draw(distribution: Any, step: Steps, model: Model, normals: Normals, seed: 
     if isinstance(distribution, tfd.MultivariateNormalTriL | StudentVector):
         shock = _mixed(distribution.scale_tril, normals)
         if isinstance(distribution, StudentVector):
-            shock *= _stretch(distribution.df + tf.zeros_like(step.t), seed)[:, None]
+            shock *= _stretch(distribution.df + tf.zeros_like(shock[:, 0]), seed)[:, None]
         return shock if distribution.loc is None else distribution.loc + shock
     if isinstance(distribution, tfd.MultivariateNormalLinearOperator):
         return distribution.mean() + _mixed(distribution.scale.to_dense(), normals)

@@ -112,7 +112,7 @@ def _chain(
         if recursion := stepper.recursion:
             blocks = _recurred(recursion, stepper.coefficients(part, reading.values, recursion.at), state, noise)
         else:
-            blocks = _looped(stepper, part, reading.values, state, noise, size, steps.size >= _COMPILE)
+            blocks = _looped(model, stepper, part, reading.values, state, noise, size, steps.size >= _COMPILE)
         for block in blocks:
             state = block[-1]
             yield observed(model, block)
@@ -140,6 +140,7 @@ def _recurred(recursion: Recursion, coefficients: dict[str, Array], state: Array
 
 
 def _looped(
+    model: Model,
     stepper: Stepper,
     steps: Steps,
     values: list[Array],
@@ -156,7 +157,7 @@ def _looped(
         normals = normals if len(padded) == count else normals[padded]
         own = rows.start + padded
         inputs = steps.take(own), [value[own] for value in values], state, normals, noise.seeds(len(own))
-        block = stepper.loop(*inputs, compiled)[:count]
+        block = stepper.loop(model, *inputs, compiled)[:count]
         state = block[-1]
         yield block
 

@@ -18,7 +18,6 @@ from ..interface import Model
 from ..limits import check_count, check_seed, require_memory
 from ..parameters import Array
 from ..tables import time_axis
-from .move import is_hidden
 from .paths import fill
 
 
@@ -50,7 +49,7 @@ def simulate(
     check_count("paths", paths)
     check_count("substeps", substeps)
     check_seed(seed)
-    if substeps > 1 and not hasattr(model, "drift"):
+    if substeps > 1 and not model.takes_substeps:
         name = type(model).__name__
         raise InputError(f"substeps cut the steps of an SDE for accuracy, and {name} needs none. Leave them out.")
     paths, substeps = int(paths), int(substeps)
@@ -88,8 +87,8 @@ def simulate(
     out = np.empty((len(times), paths, *([dimension] if dimension > 1 else [])))
     if model.order:
         out[0] = start[:, 0] if model.order > 1 else start
-    if is_hidden(model):
-        start = model.begin(start)
+    if (state := model._hidden_state()) is not None:
+        start = state._begin(start)
     if steps.size:
         random = np.random.default_rng(seed)
         shifts = tables.draw_shifts(model, steps.t, paths, random.spawn(1)[0]) if parameter_uncertainty else None

@@ -1,5 +1,6 @@
 """A model's step, traced so that it runs for any times, paths and parameter values."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -64,16 +65,19 @@ def _replay(values: list[Tensor], state: Tensor, rows: Tensor) -> Source:
 
 
 class Stepper:
-    """Runs blocks of steps of one model. `steps` and `reading` are examples."""
+    """Runs blocks of steps of one model. `steps` and `reading` are examples.
+
+    It may outlive the model, so it keeps only traces, and is handed the model whenever it may need a new one.
+    """
 
     def __init__(self, model: Model, steps: Steps, state: Array, pieces: int, reading: Reading) -> None:
-        self.model, self.pieces, self.width = model, pieces, reading.width
+        self.pieces, self.width = pieces, reading.width
         self._steps = steps.map(_any_length)
         self._values = [tf.TensorSpec([None, *v.shape[1:-2], None, v.shape[-1]], tf.float64) for v in reading.values]
         self._state = _any_length(state)
         self._loops: dict[bool, Any] = {}
         self.recursion: Recursion | None = None
-        self._coefficients: Any = self._trace_coefficients() if state.ndim == 1 else None
+        self._coefficients: Any = self._trace_coefficients(model) if state.ndim == 1 else None
 
     def coefficients(self, steps: Steps, values: list[Array], at: float) -> dict[str, Array]:
         """The coefficients of the recursion, each (steps, 1) or, where the values differ by path, (steps, paths)."""
@@ -88,48 +92,53 @@ class Stepper:
         parts = self._coefficients(*_tensors(steps.map(lambda field: field.repeat(paths, 0)), rows, x))
         return {name: part.numpy().reshape(steps.size, paths) for name, part in parts.items()}
 
-    def _trace_coefficients(self) -> Any:
+    def _trace_coefficients(self, model: Model) -> Any:
         def coefficients(steps: Steps, values: list[Tensor], x: Tensor) -> Any:
             source = _replay([value[0] for value in values], x, tf.size(x))
-            distribution = transitions.transition(self.model, steps._replace(x=x), source, self.pieces)
+            distribution = transitions.transition(model, steps._replace(x=x), source, self.pieces)
             self.recursion, parts = recognise(distribution, x) or (None, {})
             return {name: tf.broadcast_to(part, tf.shape(x)) for name, part in parts.items()}
 
-        return None if getattr(self.model, "density", None) == "euler" else self._trace(coefficients, False)
+        sde = model._as_sde()
+        return None if sde is not None and sde.density == "euler" else self._trace(model, coefficients, False)
 
-    def loop(self, steps: Steps, values: list[Array], state: Array, noise: Array, seeds: Array, compiled: bool) -> Any:
+    def loop(
+        self, model: Model, steps: Steps, values: list[Array], state: Array, noise: Array, seeds: Array, compiled: bool
+    ) -> Any:
         """The states (steps, paths, ...) after each step."""
         if compiled not in self._loops:
             specs = tf.TensorSpec([None, None, self.width], tf.float64), tf.TensorSpec([None, 2], tf.int32)
-            self._loops[compiled] = self._trace(self._loop, compiled, *specs)
+            self._loops[compiled] = self._trace(model, partial(self._loop, model), compiled, *specs)
         try:
             return self._loops[compiled](*_tensors(steps, values, state, noise.astype(float), seeds)).numpy()
         except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
             if not compiled:
                 raise
         # XLA does not know every operation.
-        states = self.loop(steps, values, state, noise, seeds, False)
+        states = self.loop(model, steps, values, state, noise, seeds, False)
         self._loops[True] = self._loops[False]
         return states
 
-    def _loop(self, steps: Steps, values: list[Tensor], start: Tensor, noise: Tensor, seeds: Tensor) -> Tensor:
-        rows, order = tf.shape(start)[0], self.model.order
-        if self.model.built_in and hasattr(self.model, "linear_step") and self.model.density == "exact":
-            # These equations broadcast, so paths with the same parameters share one covariance and its factor.
+    def _loop(
+        self, model: Model, steps: Steps, values: list[Tensor], start: Tensor, noise: Tensor, seeds: Tensor
+    ) -> Tensor:
+        rows, order = tf.shape(start)[0], model.order
+        if model._broadcasts():
+            # Paths with the same parameters share one covariance and its factor.
             rows = tf.reduce_max([tf.shape(value)[-2] for value in values])
 
         def advance(state: Tensor, k: Tensor) -> Tensor:
             step = steps.map(lambda field: tf.broadcast_to(tf.gather(field, k), [rows, *field.shape[1:]]))
             source = _replay([tf.gather(value, k) for value in values], state, rows)
             step = _with_state(step, state, order)
-            moved = move(self.model, step, source, self.pieces, lambda _: tf.gather(noise, k), tf.gather(seeds, k))
+            moved = move(model, step, source, self.pieces, lambda _: tf.gather(noise, k), tf.gather(seeds, k))
             return tf.ensure_shape(tf.concat([moved[:, None], state[:, :-1]], 1) if order > 1 else moved, start.shape)
 
         return tf.scan(advance, tf.range(tf.shape(noise)[0]), start, parallel_iterations=1)
 
-    def _trace(self, function: Any, compiled: bool, *specs: tf.TensorSpec) -> Any:
+    def _trace(self, model: Model, function: Any, compiled: bool, *specs: tf.TensorSpec) -> Any:
         traced = tf.function(function, autograph=False, jit_compile=compiled)
-        with tracing(self.model):
+        with tracing(model):
             return traced.get_concrete_function(self._steps, self._values, self._state, *specs)
 
 
@@ -151,6 +160,4 @@ def stepper_for(model: Model, steps: Steps, state: Array, pieces: int, reading: 
     key = (signature(model, steps), state.shape[1:], pieces)
     if key not in _shared:
         _shared[key] = Stepper(model, steps, state, pieces, reading)
-    # What is traced later must see a model that still matches the key.
-    _shared[key].model = model
     return _shared[key]

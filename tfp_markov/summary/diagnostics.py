@@ -16,8 +16,8 @@ from ..errors import InputError
 from ..forecast import probabilities
 from ..forecast.mixtures import batches
 from ..forecast.observations import given_or_fitted, is_stale, labels
-from ..interface import Model
-from ..parameters import Array
+from ..interface import Model, with_role
+from ..parameters import Array, Role
 from ..tables import check_level, draw_shifts
 from .display import Printable, Section
 
@@ -162,9 +162,7 @@ def _check_distribution(model: Model, scores: Array, discrete: bool) -> _Check:
         np.nan_to_num(test(pooled, axis=1).statistic.mean()) for test in (stats.skewtest, stats.kurtosistest)
     )
     if tails > abs(skew) / 2:
-        remedy = (
-            'Try noise="student".' if getattr(model, "noise", "") == "normal" else "Look for jumps or wrong values."
-        )
+        remedy = 'Try noise="student".' if model.noise == "normal" else "Look for jumps or wrong values."
         shape = f"The residuals have heavier tails than the model allows. {remedy}"
     elif -tails > abs(skew):
         shape = (
@@ -211,8 +209,8 @@ def _check_autocorrelation(model: Model, scores: Array) -> _Check:
     elif not model.order:
         advice = "Neighbouring residuals are related. Try a model in which a value depends on the one before."
     else:
-        held = not isinstance(model.parameter_curves.get("mu", Varying()), Varying)
-        remedy = "mu=tm.Varying(), which also finds its seasons," if held else "a season (Varying(period=...))"
+        held = _held(model, "level", "drift")
+        remedy = f"{held[0]}=tm.Varying(), which also finds its seasons," if held else "a season (Varying(period=...))"
         advice = (
             f"The residuals are related to earlier ones, most at a lag of {lag + 1}, so the model misses something "
             f"predictable. Try {remedy} or a model of higher order."
@@ -221,7 +219,7 @@ def _check_autocorrelation(model: Model, scores: Array) -> _Check:
 
 
 def _check_squares(model: Model, scores: Array) -> _Check:
-    held = [name for name in ("sigma", "scale") if not isinstance(model.parameter_curves.get(name, Varying()), Varying)]
+    held = _held(model, "scale")
     remedy = f"Try {held[0]}=tm.Varying()." if held else "Look for a season or a covariate that drives their size."
     return _joined(scores, f"Large moves come in clusters that the model does not follow. {remedy}")
 
@@ -240,8 +238,14 @@ def _check_step_length(model: Model, scores: Array, steps: Steps, data: Trajecto
     return _joined(trends, advice.strip())
 
 
+def _held(model: Model, *roles: Role) -> list[str]:
+    """The parameters with these roles that are not free to vary."""
+    return [name for name in with_role(model, *roles) if not isinstance(model.parameter_curves[name], Varying)]
+
+
 def _may_add_noise(model: Model) -> bool:
-    return hasattr(model, "drift") and not isinstance(model.parameter_curves.get("observation_noise"), Learned)
+    learns_it = any(isinstance(model.parameter_curves[name], Learned) for name in with_role(model, "error"))
+    return model._as_sde() is not None and not learns_it
 
 
 def _qq(scores: Array, level: float) -> pd.DataFrame:

@@ -3,7 +3,7 @@
 Each is shown as the parameter's own value, with everything else held at its typical level.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,8 +12,10 @@ import pandas as pd
 import tensorflow as tf
 from scipy.special import ndtri
 
+from ..curves import Curve, Learned
 from ..curves.estimate import Estimate
 from ..curves.terms import Cycle, Effect, Term
+from ..data import Trajectory
 from ..errors import InputError
 from ..interface import Model
 from ..parameters import Array, Tensor
@@ -54,7 +56,7 @@ class Component:
 
     def typical(self) -> float:
         """The median over time of the unconstrained curve, apart from its cycles."""
-        t = self.model.fitted.overview.t
+        t = require_fit(self.model, "typical level").overview.t
         return float(np.median(self.without(self.terms(Cycle)).value(tf.constant(t[:: 1 + len(t) // 2000]))))
 
     def constrain(self, unconstrained: Array) -> Array:
@@ -92,15 +94,21 @@ class Component:
         return self.band(self.estimate.offsets, self.estimate.offset_sd, level, self.model.ids)
 
 
+def estimates_of(curve: Curve) -> Sequence[Estimate]:
+    return curve.estimates if isinstance(curve, Learned) else ()
+
+
 def components(model: Model) -> Iterator[Component]:
     for curve in model.parameter_curves.values():
-        for position in range(len(getattr(curve, "estimates", ()))):
+        for position in range(len(estimates_of(curve))):
             yield Component(model, curve, position)
 
 
-def require_fit(model: Model, purpose: str) -> None:
+def require_fit(model: Model, purpose: str) -> Trajectory:
+    """The fitted data, without which there is no `purpose`."""
     if model.fitted is None:
         raise InputError(f"This {type(model).__name__} has not been fitted, so there is no {purpose}. Call fit first.")
+    return model.fitted
 
 
 def effects(model: Model, level: float = 0.95) -> pd.DataFrame:

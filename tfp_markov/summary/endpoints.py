@@ -40,8 +40,8 @@ class Endpoints(Printable):
 
 
 def compare_endpoints(
-    first: Any,
-    second: Any,
+    first: Model,
+    second: Model,
     t: Any,
     x0: Any = None,
     paths: int = 1000,

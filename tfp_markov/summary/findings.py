@@ -7,7 +7,7 @@ import numpy as np
 from ..curves.estimate import Finding
 from ..interface import Model
 from .display import number
-from .effects import Component
+from .effects import Component, require_fit
 
 # `{way}` is the first word where the parameter goes up, and the second where it goes down.
 _WORDING = {
@@ -31,7 +31,7 @@ class Times:
 
     def __init__(self, model: Model) -> None:
         self.axis = model.axis
-        steps = np.diff(model.fitted.t[:100_000])
+        steps = np.diff(require_fit(model, "finding").t[:100_000])
         self.resolution = float(np.median(steps[steps > 0])) if (steps > 0).any() else None
 
     def label(self, time: float) -> str:
@@ -96,7 +96,7 @@ def set_aside(model: Model, times: Times) -> dict[str, list[dict[str, Any]]]:
             "steps": int(steps),
             "text": f"The value is stale from {times.label(start)} to {times.label(end)} ({steps:,} steps).",
         }
-        for start, end, steps in sorted(getattr(model.report, "stale", ()), key=lambda run: -run[2])
+        for start, end, steps in sorted(model.report.stale if model.report else (), key=lambda run: -run[2])
     ]
     outliers = [
         {
@@ -104,6 +104,6 @@ def set_aside(model: Model, times: Times) -> dict[str, list[dict[str, Any]]]:
             "size": float(size),
             "text": f"An outlier at {times.label(time)} is {number(size, 3)} standard deviations off.",
         }
-        for time, size in sorted(getattr(model.report, "outliers", ()), key=lambda outlier: -outlier[1])
+        for time, size in sorted(model.report.outliers if model.report else (), key=lambda outlier: -outlier[1])
     ]
     return {"stale": stale, "outliers": outliers}

@@ -8,25 +8,12 @@ from ..data.time_axis import SECONDS, WEEKDAYS
 from ..interface import Model
 from .display import number
 
-# Families whose sigma is the volatility of the logarithm, and those whose mu is a drift and not a level.
-_RELATIVE = {"BlackScholes", "MertonJumpDiffusion", "ExponentialOrnsteinUhlenbeck"}
-_DRIFTING = {"BrownianMotion", "BlackScholes", "ThresholdDiffusion", "MertonJumpDiffusion", "CEV"}
-
-
-def _is(model: Model, families: set[str]) -> bool:
-    return any(cls.__name__ in families for cls in type(model).__mro__)
-
 
 def unit_of(model: Model, parameter: str) -> str:
-    """Such as "per year", or nothing where the parameter's unit does not involve time or is not known."""
-    unit = model.axis.unit or "unit of time"
-    if not (hasattr(model, "drift") or _is(model, _DRIFTING)):
-        return ""
-    if parameter == "sigma":
-        # Where the noise drives a velocity, sigma is that velocity's.
-        return f"per {unit} and root {unit}" if _is(model, {"IntegratedOrnsteinUhlenbeck"}) else f"per root {unit}"
-    is_drift = parameter == "mu" and _is(model, _DRIFTING)
-    return f"per {unit}" if is_drift or parameter == "kappa" else ""
+    """Such as "per year", or nothing where the parameter's unit does not involve time or is not declared."""
+    unit, power = model.axis.unit or "unit of time", model.parameters[parameter].per_time
+    words = {-1.0: unit, 0.0: "", 0.5: f"per root {unit}", 1.0: f"per {unit}", 1.5: f"per {unit} and root {unit}"}
+    return words.get(power, f"per {unit}^{power:g}")
 
 
 def _units_per_year(axis: Any) -> float:
@@ -45,20 +32,21 @@ def _duration(axis: Any, length: float) -> str:
     return axis.duration(length)
 
 
-def interpret(model: Model, name: str, latest: dict[str, float], when: str) -> dict[str, Any] | None:
+def interpret(model: Model, parameter: str, name: str, latest: dict[str, float], when: str) -> dict[str, Any] | None:
     """The annualised volatility or half-life that one component, with its `latest` value and limits, stands for."""
-    parameter, bracket, label = name.partition("[")
+    declared, label = model.parameters[parameter], name.removeprefix(parameter)
+    is_volatility = declared.role == "scale" and declared.relative and declared.per_time == 0.5
     values = np.array([latest[key] for key in ("estimate", "lower", "upper")])
-    if parameter == "sigma" and _is(model, _RELATIVE) and model.axis.unit in SECONDS:
+    if is_volatility and model.axis.unit in SECONDS:
         kind, values = "annualised volatility", values * np.sqrt(_units_per_year(model.axis))
         texts = [f"{number(100 * value, 3)}%" for value in values]
-    elif parameter == "kappa" and getattr(model, "pulled", False) and "," not in label:
+    elif parameter == model._linear_reversion() and declared.shape != "matrix":
         with np.errstate(divide="ignore", over="ignore"):
-            kind, values = "half-life", np.log(2) / values[[0, 2, 1]]
+            kind, values = "half-life", np.log(2) / np.maximum(values[[0, 2, 1]], 0.0)
         texts = [_duration(model.axis, value) for value in values]
     else:
         return None
-    subject = f"{kind} of {label[:-1]}" if bracket else kind
+    subject = f"{kind} of {label[1:-1]}" if label else kind
     interval = f" ({texts[1]} to {texts[2]})" if texts[1] != texts[2] else ""
     limits = dict(zip(("estimate", "lower", "upper"), values.tolist()))
     return {"kind": kind, "parameter": name, **limits, "text": f"The {subject} is {texts[0]}{interval}{when}."}

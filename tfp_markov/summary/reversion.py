@@ -15,11 +15,11 @@ import tensorflow as tf
 from scipy import optimize, special
 
 from .. import transitions
-from ..curves import Constant, Learned, Linear
+from ..curves import Constant, Curve, Learned, Linear
 from ..data.steps import Steps
 from ..distributions.information import unwrap
-from ..interface import Model
-from ..parameters import Array
+from ..interface import Model, with_role
+from ..parameters import Array, Positive
 
 # With kappa times the step beyond this, a value is as good as unrelated to the one before.
 FASTEST = 7.0
@@ -70,6 +70,18 @@ def interval(model: Model, level: float = 0.95) -> tuple[float, float] | None:
     return min(law.solve((1 + level) / 2), law.estimate), max(law.solve((1 - level) / 2), law.estimate)
 
 
+def corrected(model: Model, name: str, level: float, band: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+    """A parameter's estimate and limits, with those of `interval` if it is the rate and they exist."""
+    if name == model._linear_reversion() and (limits := interval(model, level)):
+        return band[0], np.full_like(band[0], limits[0]), np.full_like(band[0], limits[1])
+    return band
+
+
+def decays_exponentially(model: Model) -> bool:
+    """Whether a step leaves exp(-kappa dt) of a gap. A density that holds the drift leaves 1 - kappa dt."""
+    return (sde := model._as_sde()) is None or sde.density not in ("euler", "milstein")
+
+
 def median_unbiased(model: Model) -> float | None:
     """The kappa that is too high as often as too low.
 
@@ -80,22 +92,24 @@ def median_unbiased(model: Model) -> float | None:
 
 
 def _law(model: Model) -> _Law | None:
-    if not getattr(model, "pulled", False) or model.fitted is None or model.has_memory or len(model.columns) > 1:
+    rate, levels = model._linear_reversion(), with_role(model, "level")
+    if rate is None or len(levels) != 1 or model.fitted is None or model.has_memory or len(model.columns) > 1:
         return None
-    kappa, mu = model.parameter_curves["kappa"], model.parameter_curves["mu"]
+    kappa, mu = model.parameter_curves[rate], model.parameter_curves[levels[0]]
     if model.fitted.skipped or not isinstance(kappa, Constant) or not kappa.estimates or kappa.random_effect:
+        return None
+    if not isinstance(kappa.constraint, Positive):
         return None
     if isinstance(mu, Learned) and (mu.random_effect or not isinstance(mu, Constant | Linear)):
         return None
     if kappa.estimates[0] not in _laws:
         if not 0 < kappa.estimates[0].sd(np.zeros(1))[0] < np.inf:
             return None
-        _laws[kappa.estimates[0]] = _measure(model)
+        _laws[kappa.estimates[0]] = _measure(model, kappa, mu)
     return _laws[kappa.estimates[0]]
 
 
-def _measure(model: Model) -> _Law:
-    kappa, mu = model.parameter_curves["kappa"], model.parameter_curves["mu"]
+def _measure(model: Model, kappa: Constant, mu: Curve) -> _Law:
     steps, regressors = model.steps(model.fitted), isinstance(mu, Learned) + isinstance(mu, Linear)
 
     def view(distribution: Any, chunk: Steps) -> Array:
@@ -112,7 +126,7 @@ def _measure(model: Model) -> _Law:
 
     estimate = float(kappa.value(tf.zeros(1, tf.float64))[0, 0])
     relative = float(kappa.estimates[0].sd(np.zeros(1))[0])
-    step = 0.0 if getattr(model, "density", None) in ("euler", "milstein") else float(np.median(steps.dt))
+    step = float(np.median(steps.dt)) if decays_exponentially(model) else 0.0
     centre, error, regressor = estimate, estimate * relative, gap * steps.dt / sd
     information = max(regressor @ regressor, 1e-300)
     if estimate * np.sqrt(information) < 0.5 and estimate * step < 0.5:

@@ -14,7 +14,7 @@ from scipy.special import exprel
 from .. import transitions
 from ..data.steps import Steps
 from ..errors import InputError
-from ..interface import Model
+from ..interface import Diffusion, Model
 from ..parameters import Array
 from ..simulation import simulate
 from ..tables import time_axis
@@ -30,8 +30,8 @@ class Stability:
 
 
 def stability(
-    first: Any,
-    second: Any,
+    first: Model,
+    second: Model,
     t: Any,
     x0: Any,
     *,
@@ -69,7 +69,7 @@ def stability(
 
 
 def additive_stability(
-    first: Any, second: Any, t: Any, x0: Any, *, H: float = 0.0, paths: int = 1000, seed: int | None = 0
+    first: Model, second: Model, t: Any, x0: Any, *, H: float = 0.0, paths: int = 1000, seed: int | None = 0
 ) -> Stability:
     """Theorem 2, for two models of the scalar SDE dX = a(t, X) dt + sigma(t) dW that differ only in sigma.
 
@@ -100,8 +100,9 @@ def _largest(vectors: Array) -> float:
 class _Pair:
     """Coupled paths of two models, and the parameters `one` and `two` (times, components) in which they differ."""
 
-    def __init__(self, first: Any, second: Any, t: Any, x0: Any, paths: int, seed: int | None) -> None:
-        if type(first) is not type(second) or not hasattr(first, "drift"):
+    def __init__(self, first: Model, second: Model, t: Any, x0: Any, paths: int, seed: int | None) -> None:
+        self.equations: dict[Model, Diffusion] = {m: sde for m in (first, second) if (sde := m._as_sde()) is not None}
+        if type(first) is not type(second) or not self.equations:
             raise InputError(
                 f"The theorems compare two models of one SDE, but got {type(first).__name__} and "
                 f"{type(second).__name__}. Use compare_endpoints."
@@ -134,6 +135,6 @@ class _Pair:
         states = [tf.fill([len(self.dt)], state) for state in self.states]
         drift, diffusion = (
             np.array([np.broadcast_to(function(steps.t, x, p), len(self.dt)) for x in states])
-            for function in (model.drift, model.diffusion)
+            for function in (self.equations[model].drift, self.equations[model].diffusion)
         )
         return drift, diffusion

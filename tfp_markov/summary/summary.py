@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from ..curves import Learned, Linear
+from ..curves import Curve, Fixed, Learned, Linear, Varying
 from ..curves.terms import Line
 from ..interface import Model
+from ..parameters import Array
 from ..tables import check_level
 from . import findings
 from .display import Printable, Section, number
-from .effects import BAND, Component, components
+from .effects import BAND, Component, components, estimates_of
 from .layout import sections
 from .meaning import interpret, unit_of
 from .reversion import median_unbiased
@@ -55,26 +56,29 @@ def summary(model: Model, level: float = 0.95, print_fn: Any = None) -> Summary:
         "end": times.value(data.t.max()),
     }
     content |= {"unit": model.axis.unit, "clock": model.axis.clock, "level": level}
-    for key in ("steps", "log_likelihood", "effective_weights", "aic", "evidence"):
-        content[key] = getattr(model.report, key, None)
-    content |= _parameters(model, level, times, {part.name: part for part in learned})
+    content |= dict.fromkeys(("steps", "log_likelihood", "effective_weights", "aic", "evidence"))
+    if report := model.report:
+        content |= {"steps": report.steps, "log_likelihood": report.log_likelihood, "aic": report.aic}
+        content |= {"effective_weights": report.effective_weights, "evidence": report.evidence}
+    content |= _parameters(model, data.overview.t, level, times, {part.name: part for part in learned})
     content["effects"] = [entry for part in learned for entry in _effects(part, level)]
     content["random_effects"] = [_random_effect(part, level) for part in learned if len(part.estimate.offsets)]
     return Summary(content | findings.set_aside(model, times))
 
 
-def _specification(curve: Any) -> str:
-    if hasattr(curve, "fixed"):
+def _specification(curve: Curve) -> str:
+    if isinstance(curve, Fixed):
         return f"fixed at {curve.fixed.tolist()}"
     words = [type(curve).__name__.lower()]
-    words += [f"period {period}" for period in getattr(curve, "periods", ())]
-    words += [f"depends on {name}" for name in getattr(curve, "inputs", ())]
-    return ", ".join(words + ["random effect"] * getattr(curve, "random_effect", False))
+    if isinstance(curve, Varying):
+        words += [f"period {period}" for period in curve.periods] + [f"depends on {name}" for name in curve.inputs]
+    return ", ".join(words + ["random effect"] * (isinstance(curve, Learned) and curve.random_effect))
 
 
-def _parameters(model: Model, level: float, times: findings.Times, learned: dict[str, Component]) -> dict[str, Any]:
+def _parameters(
+    model: Model, t: Array, level: float, times: findings.Times, learned: dict[str, Component]
+) -> dict[str, Any]:
     """The constant, fixed and varying parameters by component, and the facts that follow from them."""
-    t = model.fitted.overview.t
     tables: dict[str, dict[str, Any]] = {"parameters": {}, "fixed": {}, "curves": {}}
     facts, most = [], max(200_000 // max(len(learned), 1), 1000)
     for parameter, curve in model.parameter_curves.items():
@@ -93,18 +97,20 @@ def _parameters(model: Model, level: float, times: findings.Times, learned: dict
                 tables["parameters"][name] = latest | {"unit": unit}
             else:
                 tables["fixed"][name] = latest["estimate"]
-            facts.append(interpret(model, name, latest, "" if curve.is_flat else f" at {times.label(t.max())}"))
-    if (unbiased := median_unbiased(model)) is not None:
-        tables["parameters"]["kappa"]["median_unbiased"] = unbiased
-    facts += [{"kind": key, "text": f"{key}: {text}."} for key, text in getattr(model, "describe", dict)().items()]
+            facts.append(
+                interpret(model, parameter, name, latest, "" if curve.is_flat else f" at {times.label(t.max())}")
+            )
+    if (rate := model._linear_reversion()) and (unbiased := median_unbiased(model)) is not None:
+        tables["parameters"][rate]["median_unbiased"] = unbiased
+    facts += [{"kind": key, "text": f"{key}: {text}."} for key, text in model.describe().items()]
     return tables | {"facts": [fact for fact in facts if fact]}
 
 
-def _telling_times(t: np.ndarray, curve: Any, most: int) -> np.ndarray:
+def _telling_times(t: np.ndarray, curve: Curve, most: int) -> np.ndarray:
     """The observed times; or if they are too many, a sample and the times of the curve's own extremes."""
     if len(t) <= most:
         return t
-    peaks = [e.knots[[e.values.argmin(), e.values.argmax()]] for e in getattr(curve, "estimates", ())]
+    peaks = [e.knots[[e.values.argmin(), e.values.argmax()]] for e in estimates_of(curve)]
     sample = t[np.random.default_rng(0).integers(len(t), size=most)]
     return np.clip(np.concatenate([sample, [-np.inf, np.inf], *peaks]), t.min(), t.max())
 
