@@ -34,15 +34,15 @@ if __name__ == "__main__":
         strategy = tf.distribute.MultiWorkerMirroredStrategy()
     from tfp_markov.fitting.likelihood.data_pass import DataPass
 
-    rows, outputs = {}, DataPass._outputs
+    rows, outputs = {}, DataPass._evaluate
 
     def counted(self, point, chunk, shared):
         result = outputs(self, point, chunk, shared)
         if self.source.size == 599:
-            rows.setdefault(result["sums"]["score"].device, []).append(chunk.steps.size)
+            rows.setdefault(result[0]["score"].device, []).append(chunk.steps.size)
         return result
 
-    DataPass._outputs = counted
+    DataPass._evaluate = counted
     with strategy.scope():
         found = results()
     print(json.dumps({"results": found, "rows": {device: float(np.median(own)) for device, own in rows.items()}}))

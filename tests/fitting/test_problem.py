@@ -17,7 +17,7 @@ CELLS = 60
 def setup():
     random = np.random.default_rng(0)
     edges = np.sort(np.concatenate([[0, 1], random.random(CELLS - 1)]))
-    grid = Grid(edges, (edges[1:] + edges[:-1]) / 2, np.full(CELLS, 10))
+    grid = Grid(edges, (edges[1:] + edges[:-1]) / 2, np.full(CELLS, 10), np.full(CELLS, 10))
     information = random.uniform(10, 40, CELLS)
     response = np.sin(5 * grid.u) + (grid.u > 0.5) + random.standard_normal(CELLS) / np.sqrt(information)
     return grid, information, response
@@ -77,7 +77,7 @@ def test_a_unit_changes_evidence_and_curve_as_in_a_gaussian_model(setup):
 def test_bins_of_several_steps_add_no_cycle(monkeypatch):
     monkeypatch.setattr(cycles, "_MOST_BINS", 1024)
     t = np.arange(9767) / 1440
-    periodogram = cycles.Periodogram(Grid(t[[0, -1]], t[:1], np.array([len(t)])), 1 / 1440)
+    periodogram = cycles.Periodogram(Grid(t[[0, -1]], t[:1], *np.full((2, 1), len(t))), 1 / 1440)
     periodogram.add(t, 5 * np.cos(t) + np.random.default_rng(0).standard_normal(len(t)))
     periodogram.finish(len(t))
     assert periodogram.peak(np.zeros(0), 100, np.inf) is None

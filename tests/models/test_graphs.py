@@ -34,7 +34,7 @@ class Traced(Exception):
 @pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="this build of TensorFlow lists no GPU kernels")
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_the_data_pass_has_no_op_for_the_cpu_only(case, monkeypatch):
-    def trace(model, plan, inputs):
+    def trace(model, plan, inputs, own):
         function = tf.function(lambda inputs: kernel.evaluate_chunk(model, plan, inputs), autograph=False)
         raise Traced(function.get_concrete_function(inputs).graph.as_graph_def())
 
@@ -74,7 +74,8 @@ def test_nothing_is_traced_for_a_new_size_or_a_new_instance(make, monkeypatch):
     assert graphs
 
 
-def test_fitted_models_and_their_data_are_freed():
+def test_fitted_models_and_their_data_are_freed(monkeypatch):
+    monkeypatch.setattr(kernel, "_shared", {})  # so that the first of them is the one that is traced
     kept = []
     for n in range(60, 64):
         model = fit(tm.BlackScholes, n)

@@ -1,6 +1,8 @@
-"""What a fit says about itself."""
+"""What a fit returns."""
 
 from dataclasses import dataclass, field
+
+from ..curves.estimate import Estimate
 
 
 @dataclass
@@ -26,3 +28,11 @@ class FitReport:
     @property
     def aic(self) -> float:
         return 2 * (self.effective_weights - self.log_likelihood)
+
+
+@dataclass(frozen=True)
+class Posterior:
+    """The estimates of each learned parameter, one for each of its components, and the report of their fit."""
+
+    estimates: dict[str, tuple[Estimate, ...]]
+    report: FitReport

@@ -4,6 +4,7 @@ import sys
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import Any
 
 import keras
@@ -12,9 +13,9 @@ import tensorflow as tf
 
 from ... import transitions
 from ...data.steps import Steps
-from ...distributions import tfd
 from ...errors import FitWarning, InputError
 from ...parameters import Tensor
+from ..likelihood.normal import robust_normal
 from ..likelihood.source import Source
 from ..report import FitReport
 from . import objective
@@ -55,8 +56,9 @@ class Run(keras.callbacks.Callback):
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         if self.floor is not None:
-            self.trainable.data.floor = float(self.floors[min(self.epochs, len(self.floors) - 1)])
-            self.floor.assign(self.trainable.data.floor)
+            floor = float(self.floors[min(self.epochs, len(self.floors) - 1)])
+            self.trainable.data = replace(self.trainable.data, floor=floor)
+            self.floor.assign(floor)
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self.epochs += 1
@@ -85,7 +87,7 @@ class Run(keras.callbacks.Callback):
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        readers: list[Any] = [self.model, *self.trainable.data.learned.values()]
+        readers: list[Any] = [self.model, *self.trainable.learned]
         for reader in readers:
             reader.refresh = self.refresh
         self.active = True
@@ -210,10 +212,8 @@ def hold_free_weights(model: Any, size: int) -> None:
 def _score(model: Any, steps: Steps, rows: Tensor, training: bool) -> tuple[Tensor, dict[str, Tensor]]:
     steps = steps.map(lambda field: tf.gather(field, rows))
     distribution = model.run.trainable.distribution(steps, training)
-    if training and model.run.floor is not None and type(distribution) is tfd.Normal:
-        floor = model.run.floor * (1.0 if steps.x is None else steps.dt)
-        variance, squared = distribution.variance() + floor, tf.square(steps.y - distribution.loc) + floor
-        loss = tf.reduce_mean(tf.math.log(2 * np.pi * variance) + squared / variance) / 2
+    if training and model.run.floor is not None:
+        loss = -tf.reduce_mean(robust_normal(distribution, steps, model.run.floor).log_prob)
     else:
         loss = model.compute_loss(steps, steps.y, distribution, training=training)
     tracker = next(metric for metric in model.metrics if metric.name == "loss")

@@ -18,6 +18,7 @@ from ...parameters import Array
 from ..likelihood.point import Point, Sums
 from ..smoothing.algebra import inverse_root
 from ..smoothing.constancy import smooth_test
+from ..smoothing.posterior import extended
 from .trainable import Part, Trainable
 
 # Distances beyond the data at which a curve is tabulated, in lengths of the data. Further out it is flat.
@@ -84,7 +85,7 @@ class Laplace:
         for number, part in enumerate(trainable.parts):
             features = trainable.cosines(part, tf.constant(self.grid.nodes)).numpy()
             blocks = [(features.T * sums.information[number] @ features, sums.score[number] @ features)]
-            blocks += [(sums.feature_gram[own, own], sums.feature_score[own]) for _, own in zip(part.terms, terms)]
+            blocks += [(sums.term_information[own, own], sums.term_score[own]) for _, own in zip(part.terms, terms)]
             shares = np.split(weights[part.columns], np.cumsum([len(orders) for orders in part.orders]))
             for (gram, score), own, orders in zip(blocks, shares, part.orders):
                 dispersion = sums.dispersion[number]
@@ -122,7 +123,7 @@ class Laplace:
             if isinstance(part.slot.curve, Varying) and not part.terms:
                 estimate.p_constant = self._p_constant(point.values[number], sums, number)
             estimates.append(estimate)
-        for curve in trainable.data.learned.values():
+        for curve in trainable.learned:
             curve.estimates = tuple(one for one, part in zip(estimates, parts) if part.slot.curve is curve)
 
         narrowing = np.linalg.slogdet((posterior / np.sqrt(np.outer(precision, precision)))[~free][:, ~free])[1]
@@ -174,21 +175,20 @@ class Laplace:
 
     def _quadratic(self, pieces: list[Linearised], point: Point, sums: Sums, size: int) -> tuple[Array, Array, Array]:
         """The information and score of all weights, and the share (components, weights) of each in the former."""
-        information, score, shares = np.zeros((size, size)), np.zeros(size), np.zeros((len(pieces), size))
-        terms = self.trainable.term_columns
-        information[np.ix_(terms, terms)], score[terms] = sums.feature_gram, sums.feature_score
-        shares[point.owners, terms] = 1.0
         features = [piece.features[self.nodes] for piece in pieces]
-        rests = np.array([piece.rest[self.nodes] for piece in pieces])
+        owners = np.append(np.repeat(range(len(pieces)), [own.shape[1] for own in features]), range(len(pieces)))
+        joint, scores = sums.project(
+            np.column_stack([*features, *(piece.rest[self.nodes] for piece in pieces)]), owners
+        )
+        # Components that share a network share weights. The rests count as one more weight, whose value is 1.
+        terms = self.trainable.term_columns
+        columns = np.concatenate([*(piece.columns for piece in pieces), np.full(len(pieces), size), terms])
+        placing = np.eye(size + 1)[columns]
+        joint = placing.T @ joint @ placing
+        information, score = joint[:-1, :-1], (scores @ placing + joint[-1])[:-1]
+        shares = np.zeros((len(pieces), size))
+        shares[point.owners, terms] = 1.0
         for number, (piece, own) in enumerate(zip(pieces, features)):
-            coupling = sums.coupling(number)
-            for other, theirs, weight in zip(pieces, features, coupling):
-                information[np.ix_(piece.columns, other.columns)] += own.T * weight @ theirs
-            cross = own.T @ sums.feature_cross[number]
-            information[np.ix_(piece.columns, terms)] += cross
-            information[np.ix_(terms, piece.columns)] += cross.T
-            score[piece.columns] += (sums.score[number] + (coupling * rests).sum(axis=0)) @ own
-            score[terms] += rests[number] @ sums.feature_cross[number]
             shares[number, piece.columns] = sums.information[number] @ own**2
         return information, score, shares / np.maximum(shares.sum(axis=0), 1e-300)
 
@@ -209,8 +209,6 @@ class Laplace:
                 np.r_[:count:4, count : len(own)]
             ]
             own = own @ np.linalg.eigh(rows.T @ rows)[1][:, -_RANK - (len(errors) - count) :]
-        # Beyond the data the true curve wanders as far as it did within them.
-        distances = np.maximum(np.column_stack([first - knots, knots - last]), 0.0) / (last - first)
-        wander = values[self.nodes].std() * np.sqrt(-2 * np.expm1(-4 * distances))
-        factor = np.column_stack([errors[:, :shared], own, np.pad(wander, [(0, len(errors) - count), (0, 0)])])
-        return Estimate(knots, values, factor[:count], shared, weight_factor=factor[count:])
+        factor = np.column_stack([errors[:, :shared], own])
+        estimate = Estimate(knots, values, factor[:count], shared, weight_factor=factor[count:])
+        return extended(estimate, np.array([first, last]), values[self.nodes].var())

@@ -14,18 +14,16 @@ import tensorflow as tf
 from ... import transitions
 from ...curves import Constant, Learned, Varying, as_curve, network
 from ...curves.base import view
-from ...curves.terms import Cycle, Line, Term, all_features
+from ...curves.terms import Line, Term, all_features
 from ...data.steps import Steps
 from ...errors import FitError, InputError
 from ...parameters import Array, Tensor
-from ..likelihood.calibration import calibrate
 from ..likelihood.data_pass import DataPass
 from ..likelihood.point import Attached, Point, Slot, Sums
 from ..likelihood.source import Source
 from ..scoring import checks
-from ..scoring.estimator import Estimator
-from ..scoring.requested import requested_terms
-from ..smoothing import cycles
+from ..scoring.estimator import estimate
+from ..scoring.requested import given_cycles, requested_terms
 from ..smoothing.grid import BASE_CELLS, even_cuts
 
 _MOST_COSINES = 64
@@ -79,11 +77,13 @@ class Trainable:
 
     def __init__(self, model: Any, source: Source, resume: bool) -> None:
         self.model, self.networks = model, network.assign_outputs(model.parameter_curves.values())
-        self.data = DataPass(model, source)
+        self.data = DataPass.of(model, source)
         if grouped := [slot.name for slot in self.data.slots if slot.curve.random_effect]:
             raise InputError(f"An optimizer cannot learn the random effect of {grouped[0]}. Fit without compile().")
         sample = source.sample(16384)
-        self.grid = self.data.regrid(even_cuts(np.sort(sample.time(self.data.anchor)), BASE_CELLS))
+        self.data = self.data.regridded(even_cuts(np.sort(sample.time(self.data.anchor)), BASE_CELLS))
+        self.grid = self.data.grid
+        self.learned = [curve for curve in model.parameter_curves.values() if isinstance(curve, Learned)]
         self.first, self.last = float(model.fitted.t.min()), float(model.fitted.t.max())
         self.centre, self.sd = float(model.fitted.t.mean()), float(model.fitted.t.std())
         checks.require_time_span(self.data)
@@ -171,7 +171,7 @@ class Trainable:
 
     def measure(self, point: Point) -> Sums:
         with np.errstate(all="ignore"):
-            sums = calibrate(self.data, point, self.data.run(point))
+            sums = self.data.measure(point)
         if not sums.is_finite:
             raise FitError(
                 "The training has reached a loss that is not finite. Lower the learning rate, give the optimizer "
@@ -193,7 +193,7 @@ class Trainable:
                 score, information = np.add.reduceat(score, groups), np.add.reduceat(information, groups) + 1e-300
                 part.scale = float(np.sqrt(max(np.sum(score**2 / information), len(groups)) / information.sum()))
             if isinstance(curve, Varying):
-                part.terms += [self._cycle(curve, period) for period in curve.periods]
+                part.terms += given_cycles(curve, self.data, _MOST_HARMONICS, 1.0)
                 most = min(_MOST_COSINES, steps // 4, len(self.grid), 1500 // len(self.parts))
                 part.network, part.cosines = curve.network, max(most, 2) if curve.network is None else 0
             if part.network is not None:
@@ -201,15 +201,6 @@ class Trainable:
                 part.scale = 1.0 if 0.2 < part.scale < 5 or not part.network.trainable_weights else part.scale
             part.columns = size + np.arange(sum(map(len, part.orders)))
             size += len(part.columns)
-
-    def _cycle(self, curve: Varying, period: Any) -> Cycle:
-        length, step = self.model.axis.length(period), float(np.median(np.diff(np.unique(self.model.fitted.t))))
-        harmonics = np.arange(1, min(_MOST_HARMONICS, int(length / step / 1.999)) + 1)
-        if not len(harmonics):
-            raise InputError(f"The period {length:g} of {curve.parameter} is shorter than two steps. Check its unit.")
-        cycle = cycles.new_cycle(length, self.grid, False)
-        cycle = cycles.with_harmonics(cycle, np.zeros(Cycle.EXTRAS), harmonics, 1.0)[0]
-        return replace(cycle, variances=np.ones(len(cycle.variances)))
 
     def _start(self, part: Part, sample: Steps, resume: bool) -> Array:
         """The weights, in their units, that come closest to the constant or to the present curve."""
@@ -239,13 +230,10 @@ def _ridge(features: Array, target: Array) -> Array:
 
 def _constant_fit(model: Any, source: Source) -> list[float]:
     """The default estimator's unconstrained value for each learned component, if all of them were constant."""
-    curves, flat = dict(model.parameter_curves), []
+    curves = dict(model.parameter_curves)
     for name, curve in curves.items():
         if isinstance(curve, Learned):
             curves[name] = as_curve(Constant, name, curve.constraint)
             curves[name].bind(model.columns)
-            flat.append(curves[name])
-    estimator = Estimator(view(model, parameter_curves=curves), source)
-    list(estimator)
-    estimator.publish()
-    return [float(estimate.values[0]) for curve in flat for estimate in curve.estimates]
+    posterior = estimate(view(model, parameter_curves=curves), source)
+    return [float(one.values[0]) for estimates in posterior.estimates.values() for one in estimates]

@@ -15,7 +15,8 @@ from ...data.steps import Steps
 from ...errors import InputError
 from ...progress import progress
 from ..likelihood.source import Source
-from ..scoring.staged import estimator_for
+from ..report import Posterior
+from ..scoring import estimator
 from . import gradient, objective, streaming
 
 # Keras's arguments that count something, with the least value of each.
@@ -84,21 +85,22 @@ def train(
     for callback in callbacks:
         if isinstance(callback, keras.callbacks.ReduceLROnPlateau | keras.callbacks.LearningRateScheduler):
             raise InputError(f"{type(callback).__name__} needs a learning rate. Call compile(optimizer=...) first.")
-    estimator, first, limit = estimator_for(model, source), settings.get("initial_epoch", 0), settings.get("epochs")
+    first, limit = settings.get("initial_epoch", 0), settings.get("epochs")
     hooks = keras.callbacks.CallbackList(callbacks, add_history=True, model=model, verbose=0, epochs=limit, steps=1)
     has_metrics, frequency = bool(model.recipe.compiled.get("metrics")), settings.get("validation_freq", 1)
     watched = bool(callbacks) or validation is not None or has_metrics
     model.stop_training, logs = False, {}
     hooks.on_train_begin()
     title, bar_format = f"Fitting {type(model).__name__}", "{desc}: round {n} [{elapsed}{postfix}]"
-    with progress(title, estimator, settings["verbose"], bar_format=bar_format) as bar:
-        rounds = (float(loss) for loss in bar if not estimator.provisional)
-        for epoch, loss in zip(count(first), rounds):
+    with progress(title, estimator.rounds(model, source), settings["verbose"], bar_format=bar_format) as bar:
+        rounds = (one for one in bar if one.posterior)
+        for epoch, last in zip(count(first), rounds):
             hooks.on_epoch_begin(epoch)
             hooks.on_train_batch_begin(0)
-            logs = {"loss": [loss, *rounds][-1] if epoch + 1 == limit else loss}
+            last = [last, *rounds][-1] if epoch + 1 == limit else last
+            logs = {"loss": float(last.loss)}
             if watched:
-                model.report = estimator.publish()
+                _install(model, last.posterior())
             if has_metrics:
                 logs = objective.measure(model, source) | logs
             hooks.on_train_batch_end(0, logs)
@@ -109,10 +111,16 @@ def train(
             hooks.on_epoch_end(epoch, logs)
             if model.stop_training:
                 break
-        if list(rounds) or not watched:
-            model.report = estimator.publish()
+        if (rest := list(rounds)) or not watched:
+            _install(model, [last, *rest][-1].posterior())
     hooks.on_train_end(logs)
     return model.history
+
+
+def _install(model: Any, posterior: Posterior) -> None:
+    for name, estimates in posterior.estimates.items():
+        model.parameter_curves[name].estimates = estimates
+    model.report = posterior.report
 
 
 def _checked(settings: dict[str, Any]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""One chunk of the data pass: its steps, their results, and the sums for terms and series that follow from them."""
+"""One chunk of the data pass: its steps with their cached tensors, and its results step by step."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -10,97 +10,113 @@ import tensorflow as tf
 from ...curves.terms import Cycle
 from ...data.steps import Steps
 from ...parameters import Array, Tensor
-from ..smoothing.grid import Grid
+from ..smoothing.grid import Grid, cell_counts
 from .point import Point
 
-# From this chunk on, memory matters more than the cost of copying.
+# From this chunk on (two million steps), memory matters more than the cost of copying.
 _LEAN_FROM = 64
 _MOST_CACHED_FEATURES = 100_000_000
 
 
 @dataclass(eq=False)
 class Chunk:
-    """Steps with their tensors. `times` are where the parameters are read: at each step's start or middle."""
+    """Steps, the `times` at which they read the parameters, and `samples` (fractions, steps, ...) of known curves."""
 
     number: int
     steps: Steps
     times: Array
-    tensors: dict[str, Tensor]
-    grid: Grid | None = None
+    samples: dict[str, Tensor]
+    # The first time, last time and number of steps of each stale stretch that was left out.
+    stale: list[tuple[float, float, int]] = field(default_factory=list)
+    _tensors: dict[str, Tensor] = field(default_factory=dict)
+    _grid: Grid | None = None
     _features: dict[Any, Tensor] = field(default_factory=dict)
 
+    def tensors(self, grid: Grid, in_order: bool) -> dict[str, Tensor]:
+        """The fields of the steps, each step's "cell", and its "offset" from that cell's node."""
+        if not self._tensors:
+            self._tensors = {name: tf.constant(v) for name, v in self.steps._asdict().items() if v is not None}
+        if self._grid is not grid:
+            if in_order:
+                counts = cell_counts(self.times, grid.edges[1:-1])
+                cell, nodes = np.repeat(np.arange(len(grid), dtype=np.int32), counts), np.repeat(grid.nodes, counts)
+            else:
+                cell = np.searchsorted(grid.edges[1:-1], self.times, "right").astype(np.int32)
+                nodes = grid.nodes[cell]
+            self._tensors |= {"cell": tf.constant(cell), "offset": tf.constant(self.times - nodes)}
+            self._grid = grid
+        return self._tensors | self.samples
+
     def features(self, point: Point, integrates: bool) -> list[Tensor]:
-        """Each term's features, averaged over the steps if the model `integrates` across them."""
-        identities = [term.identity for _, term in point.terms]
-        self._features = {key: value for key, value in self._features.items() if key in identities}
+        """Each term's features (steps, weights), averaged over each step if the model `integrates` across it."""
+        kept, identities = {}, [term.identity for _, term in point.terms]
         for identity, (_, term) in zip(identities, point.terms):
             if identity not in self._features:
-                span = self.tensors.get("span", self.tensors["dt"]) if integrates else None
+                span = self._tensors.get("span", self._tensors["dt"]) if integrates else None
                 if span is not None and (longest := tf.reduce_max(span)) < 1.001 * tf.reduce_min(span):
                     span = longest
-                self._features[identity] = term.features(tf.constant(self.times), self.tensors.get("covariates"), span)
-        self._features = {key: tf.cast(value, tf.float64) for key, value in self._features.items()}
-        return [self._features[identity] for identity in identities]
-
-    def load(self) -> None:
-        """Makes tensors of the steps, where they are missing."""
-        for name, value in self.steps._asdict().items():
-            if value is not None and name not in self.tensors:
-                self.tensors[name] = tf.constant(value)
+                self._features[identity] = term.features(tf.constant(self.times), self._tensors.get("covariates"), span)
+            kept[identity] = tf.cast(self._features[identity], tf.float64)
+        self._features = kept
+        return [kept[identity] for identity in identities]
 
     def trim(self, point: Point) -> None:
         """Frees memory between passes. Features are kept for as many chunks as a fixed amount of it holds."""
         if self.number * self.steps.size * len(point.weights) > _MOST_CACHED_FEATURES:
             self._features = {}
         if self.number >= _LEAN_FROM:
-            self.tensors = {name: tensor for name, tensor in self.tensors.items() if name.startswith("samples:")}
-            self.grid = None
+            self._tensors, self._grid = {}, None
             if all(isinstance(term, Cycle) for _, term in point.terms):
                 self._features = {key: tf.cast(value, tf.float32) for key, value in self._features.items()}
 
 
+@dataclass(frozen=True, eq=False)
 class Rows:
-    """A chunk's results step by step."""
+    """A chunk's results step by step. Each tensor is (steps,), and `score` has one for each slot."""
 
-    def __init__(self, rows: dict[str, Any]) -> None:
-        self.rows = rows
-
-    def score(self, slot: int) -> Tensor:
-        return self.rows["score"][slot]
+    cell: Tensor
+    log_prob: Tensor
+    squared_residuals: Tensor
+    score: Any
+    # The information: by "slot,slot" where slots are few, and otherwise only that of each slot with itself.
+    pairs: dict[str, Tensor] = field(default_factory=dict)
+    diagonal: Tensor = None
 
     def information(self, slot: int, other: int) -> Tensor | None:
-        if "diagonal" in self.rows:
-            return self.rows["diagonal"][slot] if slot == other else None
-        return self.rows["information"].get(f"{min(slot, other)},{max(slot, other)}")
+        """Between two slots, or None where it is zero or was not kept."""
+        if self.diagonal is not None and slot == other:
+            return self.diagonal[slot]
+        return self.pairs.get(f"{min(slot, other)},{max(slot, other)}")
 
-    def __getitem__(self, name: str) -> Array:
-        return np.asarray(self.rows[name])
+    def term_sums(self, point: Point, features: list[Tensor], in_order: bool) -> dict[str, Array]:
+        """The score of the terms' weights, and their information with each other and with each cell."""
+        (slots, cells), count = point.values.shape, len(point.weights)
+        score, gram, cross = np.zeros(count), np.zeros((count, count)), np.zeros((slots, cells, count))
+        for (owner, _), columns, own in zip(point.terms, point.columns, features):
+            score[columns] = tf.linalg.matvec(own, self.score[owner], transpose_a=True)
+            for slot in range(slots):
+                if (information := self.information(slot, owner)) is None:
+                    continue
+                weighted = own * information[:, None]
+                cross[slot, :, columns] = by_cell(weighted, self.cell, cells, in_order)
+                for (other_owner, _), other_columns, other in zip(point.terms, point.columns, features):
+                    if other_owner == slot:
+                        gram[other_columns, columns] = tf.matmul(other, weighted, transpose_a=True)
+        return {"term_score": score, "term_information": gram, "term_cross": cross}
+
+    def series_sums(self, point: Point, slots: Iterable[int], series: Tensor) -> Array:
+        """The score and the information (2, slots, series) of each series' offset in `slots`."""
+        sums = np.zeros((2, *point.offsets.shape))
+        for slot in slots:
+            for k, values in enumerate([self.score[slot], self.information(slot, slot)]):
+                sums[k, slot] = tf.math.unsorted_segment_sum(values, series, sums.shape[2])
+        return sums
 
 
-def feature_sums(point: Point, features: list[Tensor], rows: Rows, cell: Tensor, in_order: bool) -> dict[str, Array]:
-    """The score of the weights, and their information with each other and with each cell."""
-    (slots, cells), count = point.values.shape, len(point.weights)
-    score, gram, cross = np.zeros(count), np.zeros((count, count)), np.zeros((slots, cells, count))
-    for (owner, _), columns, own in zip(point.terms, point.columns, features):
-        score[columns] = tf.linalg.matvec(own, rows.score(owner), transpose_a=True)
-        for slot in range(slots):
-            if (information := rows.information(slot, owner)) is None:
-                continue
-            weighted = own * information[:, None]
-            summed = (
-                tf.math.segment_sum(weighted, cell) if in_order else tf.math.unsorted_segment_sum(weighted, cell, cells)
-            )
-            cross[slot, : len(summed), columns] = summed
-            for (other_owner, _), other_columns, other in zip(point.terms, point.columns, features):
-                if other_owner == slot:
-                    gram[other_columns, columns] = tf.matmul(other, weighted, transpose_a=True)
-    return {"feature_score": score, "feature_gram": gram, "feature_cross": cross}
-
-
-def series_sums(point: Point, slots: Iterable[int], rows: Rows, series: Tensor) -> dict[str, Array]:
-    """The score and the information of each series' offset in `slots`."""
-    sums = np.zeros((2, *point.offsets.shape))
-    for slot in slots:
-        for k, values in enumerate([rows.score(slot), rows.information(slot, slot)]):
-            sums[k, slot] = tf.math.unsorted_segment_sum(values, series, sums.shape[2])
-    return {"by_series": sums}
+def by_cell(rows: Tensor, cell: Tensor, cells: Tensor, in_order: bool) -> Tensor:
+    """Sums (cells, ...) of `rows` (steps, ...). Steps that are `in_order` of time are summed faster."""
+    if not in_order:
+        return tf.math.unsorted_segment_sum(rows, cell, cells)
+    sums = tf.math.segment_sum(rows, cell)
+    missing = cells - (tf.shape(sums)[0] if sums.shape[0] is None else sums.shape[0])
+    return tf.pad(sums, [[0, missing]] + [[0, 0]] * (rows.shape.rank - 1))

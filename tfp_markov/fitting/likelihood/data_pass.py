@@ -1,13 +1,14 @@
 """The data pass: all the work of a fit that grows with the number of steps."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from ... import transitions
-from ...curves import Fixed, Known, Learned, Linear, Varying
+from ...curves import Fixed, Known, Learned, Varying
 from ...curves.terms import Line
 from ...data.steps import Steps
 from ...errors import InputError
@@ -15,230 +16,226 @@ from ...interface import Model
 from ...parameters import Array, Tensor
 from ..smoothing.grid import Grid, cell_counts
 from . import kernel, replicas
-from .chunk import Chunk, Rows, feature_sums, series_sums
+from .calibration import calibrate
+from .chunk import Chunk, Rows
 from .point import Point, Slot, Sums
 from .source import Source, blur_repeats, repeats, stale_runs
-from .traits import inspect, signature
 
-# Below this many steps, they are coarse enough for a learned curve's change within one to matter.
-_COARSE = 2000
 NO_CLIP = 1e300
+# The finite difference for a model with memory, in standard errors of one step or on a bounded parameter's scale.
+_INCREMENT = 1e-6
 
 
+@dataclass(frozen=True, eq=False)
 class DataPass:
-    """Scores a model's learned parameters on a source of steps, and sums the results onto a grid."""
+    """The log-likelihood of a model on a source of steps, as a function of a `Point` on a `grid`.
 
-    def __init__(self, model: Model, source: Source, plan: kernel.Plan | None = None) -> None:
-        self.model, self.source = model, source
-        self.curves = dict(model.parameter_curves)
-        self.learned = {name: curve for name, curve in self.curves.items() if isinstance(curve, Learned)}
-        self.slots = [Slot(curve, k) for curve in self.learned.values() for k in range(len(curve.labels))]
-        self.bounded = np.array([slot.curve.constraint.bounded for slot in self.slots], bool)
-        self.plan = plan or self._plan()
-        self.anchor = 0.5 if self.plan.traits.integrates else None
-        self.clip, self.floor = NO_CLIP, 0.0
-        self.epsilon = np.full(len(self.slots), 1e-7)
-        self.passes = 0
-        states = source.sample(256).y
-        # Counts and categories repeat by nature.
-        self.continuous = bool(self.plan.traits.has_scale or (states % 1 > 0).any())
-        # By chunk, since a chunk that is loaded again finds its stretches again.
-        self._stale: dict[int, list[tuple[float, float, int]]] = {}
-        self.kernels: dict[kernel.Plan, Callable[..., Any]] = {}
-        self._excluded: dict[int, Array] = {}
-        self._chunks: dict[int, Chunk] = {}
-        self.grid = self.regrid(np.zeros(0))
+    Start from `DataPass.of(model, source)`. Other settings give another pass: `replace(data, floor=0.1)`.
+    """
+
+    model: Model
+    source: Source
+    plan: kernel.Plan
+    slots: list[Slot]
+    # Whether values repeat only by rounding, unlike counts and categories.
+    continuous: bool
+    grid: Grid = None  # type: ignore[assignment]
+    # The first time, last time and number of steps of each stale stretch that is left out.
+    stale: list[tuple[float, float, int]] = field(default_factory=list)
+    # See `robust_normal`. The floor applies only where the scale can cross zero.
+    clip: float = NO_CLIP
+    floor: float = 0.0
+    # The rows that are left out, by the number of their chunk.
+    excluded: Mapping[int, Array] = field(default_factory=dict)
+    # The finite difference for each slot of a model with memory. Without them, each pass measures its own first.
+    increments: Array | None = None
+    _chunks: dict[int, Chunk] = field(default_factory=dict)
+    _traces: kernel.Traces = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, model: Model, source: Source) -> "DataPass":
+        """The pass over one cell that holds all steps."""
+        plan, curves = kernel.plan_for(model, source), model.parameter_curves.values()
+        slots = [Slot(curve, k) for curve in curves if isinstance(curve, Learned) for k in range(len(curve.labels))]
+        continuous = bool(plan.traits.has_scale or (source.sample(256).y % 1 > 0).any())
+        return cls(model, source, plan, slots, continuous).regridded(np.zeros(0))
 
     @property
-    def stale(self) -> list[tuple[float, float, int]]:
-        """The first time, last time and number of steps of each stale stretch."""
-        return sorted(run for runs in self._stale.values() for run in runs)
+    def bounded(self) -> Array:
+        return np.array([slot.curve.constraint.bounded for slot in self.slots], bool)
+
+    @property
+    def anchor(self) -> float | None:
+        """The fraction of each step at which it reads the curves: its middle, or None for its start."""
+        return 0.5 if self.plan.traits.integrates else None
+
+    def regridded(self, cuts: Array) -> "DataPass":
+        """The pass with time divided at `cuts`. Cells with no step in them are merged into the next."""
+        cuts, stale = np.unique(cuts), []
+        sums, low, high, origin = np.zeros((3, len(cuts) + 1)), np.inf, -np.inf, np.nan
+        for chunk in self._loaded():
+            stale += chunk.stale
+            if not chunk.steps.size:
+                continue
+            order = np.argsort(chunk.times) if self.source.whole else slice(None)
+            times, weight = chunk.times[order], chunk.steps.weight
+            origin, counts = times[0] if np.isnan(origin) else origin, cell_counts(times, cuts)
+            filled, starts = counts > 0, (np.cumsum(counts) - counts)[counts > 0]
+            masses = counts[filled] if weight is None else np.add.reduceat(weight[order], starts)
+            sums[:, filled] += counts[filled], masses, np.add.reduceat(times - origin, starts)
+            low, high = min(low, times[0]), max(high, times[-1])
+        counts, masses, times = sums[:, sums[0] > 0]
+        edges = np.concatenate([[low], cuts[np.flatnonzero(sums[0])[:-1]], [high]])
+        return replace(self, grid=Grid(edges, origin + times / counts, counts.astype(int), masses), stale=sorted(stale))
+
+    def without(self, rows: Iterable[tuple[Chunk, Array]]) -> "DataPass":
+        """The pass without these rows of some chunks. Regrid it before use."""
+        excluded, chunks = dict(self.excluded), dict(self._chunks)
+        for chunk, own in rows:
+            before = excluded.get(chunk.number, np.zeros(0, int))
+            excluded[chunk.number] = np.union1d(
+                before, np.delete(np.arange(chunk.steps.size + len(before)), before)[own]
+            )
+            chunks.pop(chunk.number, None)
+        return replace(self, excluded=excluded, _chunks=chunks)
 
     def on_sample(self, count: int) -> "DataPass":
-        """The same pass over a share of the steps."""
+        """The pass over about `count` of the steps, in one cell. It is this one if there are not many more."""
         if self.source.size <= 2 * count:
             return self
         if self.source.whole:
             steps = next(iter(self.source)).take(slice(count))
         else:
-            stride = self.source.size // count
-            parts = [chunk.steps.take(slice(None, None, stride)).map(np.array) for chunk in self.chunks()]
-            steps = Steps.joined(parts)
-        sampled = DataPass(self.model, Source(steps, self.source.whole), self.plan)
-        sampled.kernels = self.kernels
-        return sampled
+            rows = slice(None, None, self.source.size // count)
+            steps = Steps.joined([chunk.steps.take(rows).map(np.array) for chunk in self.chunks()])
+        return replace(self, source=Source(steps, self.source.whole), excluded={}, _chunks={}).regridded(np.zeros(0))
 
-    def regrid(self, cuts: Array) -> Grid:
-        """Divides time at `cuts`. Cells with no step in them are merged into the next."""
-        cuts = np.unique(cuts)
-        counts, sums, low, high = np.zeros(len(cuts) + 1, int), np.zeros(len(cuts) + 1), np.inf, -np.inf
-        origin = np.nan
-        for chunk in self.chunks():
-            times = chunk.times if not self.source.whole else np.sort(chunk.times)
-            origin = times[0] if np.isnan(origin) else origin
-            own = cell_counts(times, cuts)
-            sums[own > 0] += np.add.reduceat(times - origin, (np.cumsum(own) - own)[own > 0])
-            counts, low, high = counts + own, min(low, times[0]), max(high, times[-1])
-        filled = np.flatnonzero(counts)
-        edges = np.concatenate([[low], cuts[filled[:-1]], [high]])
-        self.grid = Grid(edges, origin + sums[filled] / counts[filled], counts[filled])
-        return self.grid
+    def scaled_to(self, sums: Sums) -> "DataPass":
+        """The pass with finite differences that suit the information in `sums`."""
+        if not self.model.has_memory:
+            return self
+        per_step = np.diag(sums.total) / self.source.size
+        per_step = np.where(self.bounded | ~np.isfinite(per_step) | (per_step <= 0), 1.0, per_step)
+        return replace(self, increments=_INCREMENT / np.sqrt(per_step))
 
-    def exclude(self, chunk: Chunk, rows: Array) -> None:
-        """Leaves rows of a chunk out of later passes. Call `regrid` afterwards."""
-        excluded = self._excluded.get(chunk.number, np.zeros(0, int))
-        original = np.delete(np.arange(chunk.steps.size + len(excluded)), excluded)
-        self._excluded[chunk.number] = np.union1d(excluded, original[rows])
-        self._chunks.pop(chunk.number, None)
+    def measure(self, point: Point, sums: Sums | None = None) -> Sums:
+        """The sums at `point`, with information that is calibrated where the distribution has no rule for it.
+
+        Pass the `sums` of `run` if they are at hand.
+        """
+        sums = sums or self.run(point)
+        if self.plan.traits.has_information or not sums.is_finite:
+            return sums
+        return calibrate(sums, point, self.slots, self.grid.counts, self.run)
+
+    def run(self, point: Point) -> Sums:
+        """One pass. Where the distribution has no rule for its information, squared scores stand in."""
+        if self.increments is None and self.model.has_memory:
+            return self.scaled_to(replace(self, increments=np.full(len(self.slots), _INCREMENT)).run(point)).run(point)
+        shared, grouped = self._shared_inputs(point), [n for n, s in enumerate(self.slots) if s.curve.random_effect]
+
+        def chunk_sums(chunk: Chunk) -> dict[str, Any]:
+            sums, rows = self._evaluate(point, chunk, shared)
+            if point.terms:
+                sums |= rows.term_sums(point, chunk.features(point, self.plan.traits.integrates), not self.source.whole)
+            if point.offsets.size:
+                sums["by_series"] = rows.series_sums(point, grouped, chunk.steps.series)
+            chunk.trim(point)
+            return sums
+
+        totals: dict[str, Any] = {"term_score": np.zeros(0), "term_information": np.zeros((0, 0)), "pairs": None}
+        totals |= {"term_cross": np.zeros((*point.values.shape, 0)), "by_series": np.zeros((2, *point.offsets.shape))}
+        totals |= replicas.total(self.model, self.chunks(), chunk_sums)
+        if (pairs := totals["pairs"]) is not None:
+            totals |= {"information": np.einsum("ppc->pc", pairs), "total": pairs.sum(axis=2)}
+        return Sums(float(totals.pop("log_prob")), float(totals.pop("largest")), **totals)
+
+    def rows(self, point: Point, chunks: Iterable[Chunk] | None = None) -> Iterator[tuple[Chunk, Rows]]:
+        """The results step by step, for some or all chunks."""
+        shared = self._shared_inputs(point)
+        for chunk in self.chunks() if chunks is None else chunks:
+            yield chunk, self._evaluate(point, chunk, shared)[1]
+            chunk.trim(point)
 
     def chunks(self) -> Iterator[Chunk]:
+        return (chunk for chunk in self._loaded() if chunk.steps.size)
+
+    def _loaded(self) -> Iterator[Chunk]:
         for number, steps in enumerate(self.source):
             chunk = self._chunks.get(number) or self._load(number, steps)
             if self.source.resident:
                 self._chunks[number] = chunk
-            if chunk.steps.size:
-                yield chunk
-
-    def revisit(self, point: Point, visit: Callable[[Chunk, Rows], None]) -> None:
-        """Shows each chunk's results, step by step, to `visit`."""
-        for chunk, outputs in self.evaluate(point, self.chunks()):
-            visit(chunk, Rows(outputs["rows"]))
-
-    def run(self, point: Point) -> Sums:
-        """One pass."""
-        self.passes += 1
-        shared = self._shared_inputs(point)
-
-        def chunk_sums(chunk: Chunk) -> dict[str, Any]:
-            outputs = self._outputs(point, chunk, shared)
-            sums, rows = dict(outputs["sums"]), Rows(outputs["rows"])
-            if point.terms:
-                features = chunk.features(point, self.plan.traits.integrates)
-                sums |= feature_sums(point, features, rows, chunk.tensors["cell"], not self.source.whole)
-            if point.offsets.size:
-                grouped = [number for number, slot in enumerate(self.slots) if slot.curve.random_effect]
-                sums |= series_sums(point, grouped, rows, chunk.tensors["series"])
-            chunk.trim(point)
-            return sums
-
-        sums = self._collect(point, replicas.total(self.model, self.chunks(), chunk_sums))
-        if self.model.has_memory and sums.is_finite:
-            per_step = np.diag(sums.total) / self.source.size
-            self.epsilon = np.where(per_step > 0, 1e-6 / np.sqrt(np.maximum(per_step, 1e-300)), self.epsilon)
-            self.epsilon = np.where(self.bounded, 1e-6, self.epsilon)
-        return sums
-
-    def evaluate(self, point: Point, chunks: Any) -> Iterator[tuple[Chunk, dict[str, Any]]]:
-        """The kernel's outputs for each of `chunks`."""
-        shared = self._shared_inputs(point)
-        for chunk in chunks:
-            yield chunk, self._outputs(point, chunk, shared)
-            chunk.trim(point)
-
-    def _outputs(self, point: Point, chunk: Chunk, shared: dict[str, Tensor]) -> dict[str, Any]:
-        inputs = shared | self._chunk_inputs(point, chunk)
-        if self.plan not in self.kernels:
-            self.kernels[self.plan] = kernel.traced(self.model, self.plan, inputs)
-        return self.kernels[self.plan](inputs)
-
-    def _plan(self) -> kernel.Plan:
-        sample = self.source.sample(2000)
-        traits = inspect(self.model, sample)
-        known = [curve for curve in self.curves.values() if isinstance(curve, Known)]
-        sampled, pieces = [curve.parameter for curve in known], 1
-        if traits.integrates:
-            pieces = transitions.count_pieces(known, sample, self.source.size)
-            within = [
-                name
-                for name, curve in self.learned.items()
-                if self.source.size <= _COARSE
-                and (isinstance(curve, Linear) or traits.reads_times and not curve.is_flat)
-            ]
-            sampled, pieces = sampled + within, max(pieces, 16 if within else 1)
-        return kernel.Plan(signature(self.model, sample), traits, pieces, tuple(sampled))
+            yield chunk
 
     def _load(self, number: int, steps: Steps) -> Chunk:
         if self.plan.traits.counts and (broken := np.nonzero(steps.y % 1 > 0)[0]).size:
             raise InputError(transitions.explain_impossible(self.model, steps.take(broken[:1])))
-        if self.continuous:
-            steps = self._without_repeats(number, steps)
+        steps, stale = self._without_repeats(steps)
         if steps.series is not None and not self.source.whole:
             steps = steps.take(np.argsort(steps.time(self.anchor), kind="stable"))
-        if number in self._excluded:
-            steps = steps.take(np.delete(np.arange(steps.size), self._excluded[number]))
-        times = steps.time(self.anchor)
-        tensors = {}
-        for name, curve in self.curves.items():
-            if isinstance(curve, Known):
-                fractions = self.plan.fractions if self.anchor else np.zeros(1)
-                within = tf.constant(steps.time(fractions[:, None]))
-                tensors["samples:" + name] = curve.value(within, steps.covariates, steps.series)
-        return Chunk(number, steps, times, tensors)
+        if number in self.excluded:
+            steps = steps.take(np.delete(np.arange(steps.size), self.excluded[number]))
+        fractions = (self.plan.fractions if self.anchor else np.zeros(1))[:, None]
+        samples = {
+            "samples:" + name: curve.value(tf.constant(steps.time(fractions)), steps.covariates, steps.series)
+            for name, curve in self.model.parameter_curves.items()
+            if isinstance(curve, Known)
+        }
+        return Chunk(number, steps, steps.time(self.anchor), samples, stale)
 
-    def _without_repeats(self, number: int, steps: Steps) -> Steps:
-        repeated = repeats(steps)
-        if not repeated.any():
-            return steps
+    def _without_repeats(self, steps: Steps) -> tuple[Steps, list[tuple[float, float, int]]]:
+        """The steps with stale stretches left out and other repeats blurred, and those stretches."""
+        if not self.continuous or not (repeated := repeats(steps)).any():
+            return steps, []
         runs = stale_runs(repeated) if steps.x is not None and not self.source.whole else []
-        ends = [(steps.t[start], steps.take(slice(end - 1, end)).time(1.0)[0], end - start) for start, end in runs]
-        self._stale[number] = [(float(start), float(end), count) for start, end, count in ends]
+        stale = [(float(steps.t[a]), float(steps.take(slice(b - 1, b)).time(1.0)[0]), b - a) for a, b in runs]
         # Constants keep their exact maximum likelihood wherever that exists.
-        varies = any(isinstance(curve, Varying) for curve in self.learned.values())
+        varies = any(isinstance(slot.curve, Varying) for slot in self.slots)
         if varies or not self.plan.traits.normal and repeated.mean() > 0.5:
             steps = blur_repeats(steps)
         kept = np.ones(steps.size, bool)
         for start, end in runs:
             kept[start:end] = False
-        if kept.sum() < 3 and self.source.size == steps.size:
-            self._stale[number] = []
-            return steps
-        return steps.take(kept) if runs else steps
+        if not runs or kept.sum() < 3 and self.source.size == steps.size:
+            return steps, []
+        return steps.take(kept), stale
 
     def _slots_of(self, name: str) -> list[int]:
         return [number for number, slot in enumerate(self.slots) if slot.curve.parameter == name]
 
     def _shared_inputs(self, point: Point) -> dict[str, Tensor]:
-        inputs = {"clip": np.float64(self.clip), "floor": np.float64(self.floor), "epsilon": self.epsilon}
-        for name, curve in self.curves.items():
+        """The kernel's inputs that are the same for all chunks."""
+        increments = np.full(len(self.slots), _INCREMENT) if self.increments is None else self.increments
+        inputs = {"settings": np.append([self.clip, self.floor], increments)}
+        for name, curve in self.model.parameter_curves.items():
             if isinstance(curve, Fixed):
                 inputs["fixed:" + name] = curve.components
-            elif name in self.learned:
+            elif isinstance(curve, Learned):
                 values = point.values[self._slots_of(name)]
-                inputs["level:" + name] = values.T
-                inputs["extra:" + name] = np.zeros((1, len(values)))
+                inputs |= {"level:" + name: values.T, "extra:" + name: np.zeros((1, len(values)))}
                 if not curve.is_flat:
                     inputs["slope:" + name] = self.grid.slopes(values).T
         return {name: tf.constant(value) for name, value in inputs.items()}
 
-    def _chunk_inputs(self, point: Point, chunk: Chunk) -> dict[str, Tensor]:
-        chunk.load()
-        if chunk.grid is not self.grid:
-            cuts = self.grid.edges[1:-1]
-            if self.source.whole:
-                cell = np.searchsorted(cuts, chunk.times, "right").astype(np.int32)
-                nodes = self.grid.nodes[cell]
-            else:
-                counts = cell_counts(chunk.times, cuts)
-                cell = np.repeat(np.arange(len(counts), dtype=np.int32), counts)
-                nodes = np.repeat(self.grid.nodes, counts)
-            chunk.tensors |= {"cell": tf.constant(cell), "offset": tf.constant(chunk.times - nodes)}
-            chunk.grid = self.grid
-        inputs = dict(chunk.tensors)
+    def _evaluate(self, point: Point, chunk: Chunk, shared: dict[str, Tensor]) -> tuple[dict[str, Any], Rows]:
+        """The kernel's sums and rows for one chunk. Terms and offsets reach it as an "extra" for each step."""
+        inputs = shared | chunk.tensors(self.grid, not self.source.whole)
         extras: dict[int, Tensor] = {}
         features = chunk.features(point, self.plan.traits.integrates)
         for (slot, _), columns, own in zip(point.terms, point.columns, features):
             extra = tf.linalg.matvec(own, point.weights[columns])
             extras[slot] = extras[slot] + extra if slot in extras else extra
         for slot in np.flatnonzero(point.offsets.any(axis=1)).tolist():
-            extras[slot] = extras.get(slot, 0.0) + tf.gather(point.offsets[slot], chunk.tensors["series"])
-        for name in self.learned:
+            extras[slot] = extras.get(slot, 0.0) + tf.gather(point.offsets[slot], inputs["series"])
+        for name in {slot.curve.parameter for slot in self.slots}:
             slots = self._slots_of(name)
             if any(slot in extras for slot in slots):
                 parts = [extras[slot] if slot in extras else tf.zeros_like(inputs["t"]) for slot in slots]
                 inputs["extra:" + name] = tf.stack(parts, axis=1)
             if name in self.plan.sampled:
                 inputs["samples:" + name] = tf.constant(np.stack([self._across(point, s, chunk) for s in slots], -1))
-        return inputs
+        sums, rows = kernel.traced(self.model, self.plan, inputs, self._traces)(inputs)
+        return sums, Rows(inputs["cell"], **rows)
 
     def _across(self, point: Point, slot: int, chunk: Chunk) -> Array:
         """How a learned curve changes across each step, as (fractions, steps)."""
@@ -249,22 +246,3 @@ class DataPass:
             if owner == slot and isinstance(term, Line):
                 change += point.weights[columns] * (times - chunk.times) / term.scale
         return change
-
-    def _collect(self, point: Point, totals: dict[str, Array]) -> Sums:
-        pairs = totals.get("pairs")
-        information = totals["information"] if pairs is None else np.einsum("ppc->pc", pairs)
-        by_series = totals.get("by_series", np.zeros((2, *point.offsets.shape)))
-        return Sums(
-            log_prob=float(totals["log_prob"]),
-            largest=float(totals["largest"]),
-            score=totals["score"],
-            information=information,
-            total=totals["total"] if pairs is None else pairs.sum(axis=2),
-            pairs=pairs,
-            squares=totals["squares"],
-            feature_score=totals.get("feature_score", np.zeros(0)),
-            feature_gram=totals.get("feature_gram", np.zeros((0, 0))),
-            feature_cross=totals.get("feature_cross", np.zeros((*information.shape, 0))),
-            series_score=by_series[0],
-            series_information=by_series[1],
-        )

@@ -9,18 +9,27 @@ import numpy as np
 import tensorflow as tf
 
 from ... import transitions
-from ...curves import Fixed, Known, Learned
+from ...curves import Fixed, Known, Learned, Linear
 from ...data.steps import Steps
-from ...distributions.information import Coordinate, coordinates, unwrap
+from ...distributions.information import coordinates, unwrap
 from ...interface import Model
 from ...mistakes import tracing
 from ...parameters import Tensor
-from .traits import Traits
+from .chunk import by_cell
+from .normal import Density, robust_normal
+from .source import Source
+from .traits import Traits, inspect, signature
 
 # Up to this many learned components, the information between each pair of them is kept cell by cell.
-NARROW = 12
+_NARROW = 12
+# Up to this many steps, they are coarse enough for a learned curve's change within one to matter.
+_COARSE = 2000
 
+# Derivatives (steps, components) with respect to each learned parameter, or None where they are zero.
 Blocks = list[Tensor | None]
+Outputs = tuple[dict[str, Tensor], dict[str, Any]]
+Traces = dict["Plan", Callable[[dict[str, Tensor]], Outputs]]
+_shared: Traces = {}
 
 
 @dataclass(frozen=True)
@@ -38,86 +47,86 @@ class Plan:
         return np.concatenate([[0.0], (np.arange(self.pieces) + 0.5) / self.pieces, [1.0]])
 
 
-_kernels: dict[Plan, Callable[..., Any]] = {}
+def plan_for(model: Model, source: Source) -> Plan:
+    sample, curves = source.sample(_COARSE), model.parameter_curves.values()
+    traits = inspect(model, sample)
+    known = [curve for curve in curves if isinstance(curve, Known)]
+    pieces = transitions.count_pieces(known, sample, source.size) if traits.integrates else 1
+    moving = [c for c in curves if isinstance(c, Learned if traits.reads_times else Linear) and not c.is_flat]
+    within = moving if traits.integrates and source.size <= _COARSE else []
+    sampled = tuple(curve.parameter for curve in [*known, *within])
+    return Plan(signature(model, sample), traits, max(pieces, 16 if within else 1), sampled)
 
 
-def traced(model: Model, plan: Plan, example: dict[str, Any]) -> Callable[..., Any]:
-    """`evaluate_chunk` for any number of steps and cells."""
-    if plan in _kernels:
-        return _kernels[plan]
-
-    def loosened(name: str, tensor: Tensor) -> tf.TensorSpec:
-        shape = tensor.shape.as_list()
-        if shape and not name.startswith(("fixed", "epsilon")):
-            shape[name.startswith("samples")] = None
-        return tf.TensorSpec(shape, tensor.dtype)
-
-    function = tf.function(lambda inputs: evaluate_chunk(model, plan, inputs), autograph=False)
-    with tracing(model):
-        concrete = function.get_concrete_function({name: loosened(name, tensor) for name, tensor in example.items()})
-    names = sorted(example)
-
-    def kernel(inputs: dict[str, Tensor]) -> dict[str, Any]:
+def traced(model: Model, plan: Plan, example: dict[str, Tensor], own: Traces) -> Callable[[dict[str, Tensor]], Outputs]:
+    """`evaluate_chunk` for any number of steps and cells. A trace that cannot be shared is kept in `own`."""
+    traces = _shared if model.built_in else own
+    if plan not in traces:
+        # A shared trace outlives the model, and so must reach it only while it is made.
+        names, lent = sorted(example), [model]
+        specs = []
+        for name in names:
+            shape = example[name].shape.as_list()
+            if not name.startswith(("fixed", "settings")):
+                shape[name.startswith("samples")] = None
+            specs.append(tf.TensorSpec(shape, example[name].dtype))
+        function = tf.function(lambda *flat: evaluate_chunk(lent[0], plan, dict(zip(names, flat))), autograph=False)
+        with tracing(model):
+            concrete = function.get_concrete_function(*specs)
+        lent.clear()
         # Calling the function itself would check each input's type again, which takes longer than a small chunk.
-        return concrete._call_flat([inputs[name] for name in names], concrete.captured_inputs)
+        traces[plan] = lambda inputs: concrete.inference_fn.call_with_captures(
+            [inputs[name] for name in names], {}, concrete.captured_inputs
+        )
+    return traces[plan]
 
-    if model.built_in:
-        _kernels[plan] = kernel
-    return kernel
 
-
-def evaluate_chunk(model: Model, plan: Plan, inputs: dict[str, Tensor]) -> dict[str, Any]:
-    """Sums over the chunk, and the values per step that they come from.
+def evaluate_chunk(model: Model, plan: Plan, inputs: dict[str, Tensor]) -> Outputs:
+    """The chunk's share of the fields of `Sums`, and the fields of `Rows` that it comes from.
 
     The steps are independent given the parameters, so one backward pass gives each step's own derivatives.
     """
     steps = Steps(**{name: inputs.get(name) for name in Steps._fields})
+    clip, floor, *increments = tf.unstack(inputs["settings"])
     curves = model.parameter_curves
     names = [name for name, curve in curves.items() if isinstance(curve, Learned)]
-    widths = [len(curves[name].labels) for name in names]
     values = [_unconstrained(name, curves[name].is_flat, inputs) for name in names]
-    by_differences = model.has_memory
 
-    def targets(values: list[Tensor]) -> tuple[Tensor, list[Coordinate], list[Tensor], Tensor]:
+    def density(values: list[Tensor]) -> Density:
         source = _source(curves, plan, dict(zip(names, values)), inputs)
         distribution = transitions.transition(model, steps, source, plan.pieces)
         if plan.traits.normal:
-            return _normal(distribution, steps, inputs, plan.traits.crosses_zero)
+            return robust_normal(distribution, steps, floor if plan.traits.crosses_zero else None, clip)
         log_prob = transitions.log_prob(distribution, steps.y)
-        return log_prob, coordinates(unwrap(distribution)[0]) or [], [], tf.zeros([0], tf.float64)
+        return Density(log_prob, coordinates(unwrap(distribution)[0]) or [], [], tf.zeros([0], tf.float64))
 
-    def differentiable(result: tuple[Any, ...]) -> list[Tensor]:
-        shape = tf.shape(steps.t)
-        own = [tf.broadcast_to(c.value, shape) if c.value.shape.rank < 1 else c.value for c in result[1]]
-        return own if plan.traits.normal else [*own, result[0]]
+    def targets(law: Density) -> list[Tensor]:
+        """What is differentiated: the coordinates, and the log density unless their scores are known."""
+        own = [c.value if c.value.shape.rank else tf.broadcast_to(c.value, tf.shape(steps.t)) for c in law.coordinates]
+        return own if law.scores else [*own, law.log_prob]
 
-    result = log_prob, axes, axis_scores, squared_residuals = targets(values)
-    if by_differences:
-        jacobians = _differences(lambda moved: differentiable(targets(moved)), values, differentiable(result), inputs)
+    law = density(values)
+    if model.has_memory:
+        jacobians = _differences(lambda moved: targets(density(moved)), values, targets(law), increments)
     else:
-        jacobians = [tf.gradients(target, values) for target in differentiable(result)]
-    if plan.traits.normal:
-        score = [_total([_times(j[i], s) for j, s in zip(jacobians, axis_scores)]) for i in range(len(names))]
-    else:
-        score = jacobians[-1]
+        jacobians = [tf.gradients(target, values) for target in targets(law)]
+    score = jacobians[-1]
+    if law.scores:
+        score = [_total([_times(j[i], s) for j, s in zip(jacobians, law.scores)]) for i in range(len(names))]
     zeros = [tf.zeros_like(value) for value in values]
     score = [zero if block is None else block for block, zero in zip(score, zeros)]
-    directions = [(j, axis.information) for j, axis in zip(jacobians, axes)] or [(score, None)]
+    # The information is a sum of squares of these directions, each times its factor.
+    directions = [(j, axis.information) for j, axis in zip(jacobians, law.coordinates)] or [(score, None)]
+    log_prob = law.log_prob
+    if steps.weight is not None:
+        log_prob, score = log_prob * steps.weight, [_times(block, steps.weight) for block in score]
+        directions = [(j, steps.weight if factor is None else steps.weight * factor) for j, factor in directions]
 
-    cell, cells = inputs["cell"], tf.shape(inputs["level:" + names[0]])[0]
-
-    def by_cell(rows: Tensor) -> Tensor:
-        if by_differences:
-            return tf.math.unsorted_segment_sum(rows, cell, cells)
-        sums = tf.math.segment_sum(rows, cell)
-        return tf.pad(sums, [[0, cells - tf.shape(sums)[0]]] + [[0, 0]] * (rows.shape.rank - 1))
-
-    summed = _narrow_sums if sum(widths) <= NARROW else _wide_sums
-    outputs = summed(score, directions, zeros, by_cell)
-    outputs["sums"]["log_prob"] = tf.reduce_sum(log_prob)
-    outputs["sums"]["largest"] = tf.maximum(tf.reduce_max(squared_residuals), 0.0)
-    outputs["rows"] |= {"log_prob": log_prob, "squared_residuals": squared_residuals}
-    return outputs
+    cells = tf.shape(inputs["level:" + names[0]])[0]
+    summed = _narrow_sums if sum(value.shape[1] for value in values) <= _NARROW else _wide_sums
+    sums, rows = summed(score, directions, zeros, lambda v: by_cell(v, inputs["cell"], cells, not model.has_memory))
+    sums |= {"log_prob": tf.reduce_sum(log_prob), "largest": tf.maximum(tf.reduce_max(law.squared_residuals), 0.0)}
+    return sums, rows | {"log_prob": log_prob, "squared_residuals": law.squared_residuals}
 
 
 def _unconstrained(name: str, is_flat: bool, inputs: dict[str, Tensor]) -> Tensor:
@@ -131,6 +140,7 @@ def _unconstrained(name: str, is_flat: bool, inputs: dict[str, Tensor]) -> Tenso
 def _source(
     curves: dict[str, Any], plan: Plan, values: dict[str, Tensor], inputs: dict[str, Tensor]
 ) -> Callable[[str, Tensor], Tensor]:
+    """The parameters as `transitions.transition` reads them, from the unconstrained `values` of the learned ones."""
     constrained: dict[str, Tensor] = {}
 
     def source(name: str, fraction: Tensor) -> Tensor:
@@ -168,42 +178,14 @@ def _sample_at(samples: Tensor, fraction: Tensor, plan: Plan) -> Tensor:
     return low + share[..., None] * (high - low)
 
 
-def _normal(
-    distribution: Any, steps: Steps, inputs: dict[str, Tensor], floored: bool
-) -> tuple[Tensor, list[Coordinate], list[Tensor], Tensor]:
-    """Log density, coordinates, their scores and the squared residuals of a Normal transition, made robust.
-
-    A squared residual beyond `clip` counts as `clip` towards the scale. `floor` is added to both the squared
-    residual and the variance, which keeps the scores unbiased and takes away the poles where the scale is zero.
-    """
-    normal, pull_back = unwrap(distribution)
-    outcome = pull_back(steps.y)
-    location, scale = (tf.broadcast_to(part, tf.shape(outcome)) for part in (normal.loc, normal.scale))
-    residual = outcome - location
-    squared = tf.square(residual)
-    if floored:
-        floor = inputs["floor"] * (1.0 if steps.x is None else steps.dt)
-        scale, squared = tf.sqrt(tf.square(scale) + floor), squared + floor
-    inverse = 1 / scale
-    precision = tf.square(inverse)
-    squared *= precision
-    clipped = tf.minimum(squared, inputs["clip"])
-    excess = inputs["clip"] * tf.math.log(tf.maximum(squared * (1 / inputs["clip"]), 1.0))
-    log_prob = tf.math.log(inverse) - 0.5 * (clipped + excess + np.log(2 * np.pi))
-    if normal is not distribution:
-        log_prob -= outcome
-    axes = [Coordinate(location, precision), Coordinate(scale, 2 * precision)]
-    return log_prob, axes, [residual * precision, (clipped - 1) * inverse], squared
-
-
 def _differences(
-    function: Callable[[list[Tensor]], list[Tensor]], values: list[Tensor], base: list[Tensor], inputs: dict[str, Any]
+    function: Callable[[list[Tensor]], list[Tensor]], values: list[Tensor], base: list[Tensor], increments: list[Tensor]
 ) -> list[Blocks]:
     """Derivatives with respect to moving a parameter at all steps at once, for steps that remember earlier ones.
 
     Each step's derivative then is a martingale difference, just as an independent step's score is.
     """
-    sizes = iter(tf.unstack(inputs["epsilon"]))
+    sizes = iter(increments)
     jacobians: list[Blocks] = [[] for _ in base]
     for i, value in enumerate(values):
         columns = []
@@ -231,7 +213,7 @@ def _total(terms: Blocks) -> Tensor | None:
 
 def _narrow_sums(
     score: list[Tensor], directions: list[tuple[Blocks, Tensor]], zeros: list[Tensor], by_cell: Callable[..., Tensor]
-) -> dict[str, Any]:
+) -> Outputs:
     """Column by column, which is fastest for few components and skips the pairs that are zero by structure."""
 
     def columns(blocks: Blocks) -> Blocks:
@@ -259,12 +241,12 @@ def _narrow_sums(
         "pairs": tf.stack([tf.stack([cells.get((p, q), nothing) for q in count]) for p in count]),
         "squares": tf.stack([tf.reduce_sum(tf.square(column)) for column in scores]),
     }
-    return {"sums": sums, "rows": {"score": scores, "information": pairs}}
+    return sums, {"score": scores, "pairs": pairs}
 
 
 def _wide_sums(
     score: list[Tensor], directions: list[tuple[Blocks, Tensor]], zeros: list[Tensor], by_cell: Callable[..., Tensor]
-) -> dict[str, Any]:
+) -> Outputs:
     """As matrices, with the information between components summed over all cells."""
 
     def matrix(blocks: Blocks) -> Tensor:
@@ -279,4 +261,4 @@ def _wide_sums(
         "total": tf.add_n([tf.matmul(root, root, transpose_a=True) for root in roots]),
         "squares": tf.reduce_sum(tf.square(scores), axis=0),
     }
-    return {"sums": sums, "rows": {"score": tf.transpose(scores), "diagonal": tf.transpose(information)}}
+    return sums, {"score": tf.transpose(scores), "diagonal": tf.transpose(information)}

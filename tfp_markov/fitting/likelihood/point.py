@@ -1,11 +1,12 @@
-"""Where a fit stands, and the quadratic model of the log-likelihood there."""
+"""Where a fit stands, and the score and information there."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from ...curves import Learned
 from ...curves.terms import Term
 from ...parameters import Array
 
@@ -13,7 +14,7 @@ from ...parameters import Array
 class Slot(NamedTuple):
     """One component of one learned parameter."""
 
-    curve: Any
+    curve: Learned
     component: int
 
     @property
@@ -53,25 +54,19 @@ class Point:
         return np.concatenate([np.zeros(0), *(term.variances for _, term in self.terms)])
 
     def towards(self, other: "Point", share: float) -> "Point":
-        def mix(mine: Array, theirs: Array) -> Array:
-            return mine + share * (theirs - mine)
+        """The point a `share` of the way to `other`, with the terms of that."""
+        pairs = (self.values, other.values), (self.weights, other.weights), (self.offsets, other.offsets)
+        values, weights, offsets = (mine + share * (theirs - mine) for mine, theirs in pairs)
+        return Point(values, other.terms, weights, offsets)
 
-        values, weights = mix(self.values, other.values), mix(self.weights, other.weights)
-        return Point(values, other.terms, weights, mix(self.offsets, other.offsets))
-
-    def moved(self, step: Array) -> "Point":
-        """After a step in the level of each slot and then in each weight."""
-        slots = len(self.values)
+    def moved(self, unknowns: Array | int, change: Array | float) -> "Point":
+        """The point after a change in some `unknowns`, which number the level of each slot and then each weight."""
+        slots, step = len(self.values), np.zeros(len(self.values) + len(self.weights))
+        step[unknowns] = change
         return replace(self, values=self.values + step[:slots, None], weights=self.weights + step[slots:])
 
-    def raised(self, slot: int, amount: float) -> "Point":
-        """With the level of one slot raised."""
-        values = self.values.copy()
-        values[slot] += amount
-        return replace(self, values=values)
-
     def with_term(self, number: int, attached: Attached | None, weights: Array | None = None) -> "Point":
-        """With term `number` replaced, removed (None) or, one past the last, added."""
+        """The point with term `number` replaced, removed (None) or, one past the last, added."""
         terms, parts = list(self.terms), [self.weights[columns] for columns in self.columns]
         terms[number : number + 1] = [attached] if attached else []
         if attached and weights is None:
@@ -80,28 +75,27 @@ class Point:
         return replace(self, terms=tuple(terms), weights=np.concatenate([np.zeros(0), *parts]))
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Sums:
-    """The result of one data pass.
-
-    `score` and `information` are (slots, cells); `total` (slots, slots) is the information summed over all cells, and
-    `pairs` (slots, slots, cells) has it cell by cell where slots are few. `squares` sums the squared scores.
-    `feature_cross` (slots, cells, weights) is the information between each cell and each weight.
-    """
+    """The result of one data pass: the log-likelihood, and its score and Fisher information."""
 
     log_prob: float
     # The largest squared residual of a Normal transition.
     largest: float
+    # Of the value of each slot in each cell, as (slots, cells).
     score: Array
     information: Array
+    # The information between slots: over all cells (slots, slots), and where slots are few, (slots, slots, cells).
     total: Array
     pairs: Array | None
+    # The sum of the steps' squared scores, for each slot.
     squares: Array
-    feature_score: Array
-    feature_gram: Array
-    feature_cross: Array
-    series_score: Array
-    series_information: Array
+    # Of the weights of terms: (weights,), (weights, weights), and with each cell (slots, cells, weights).
+    term_score: Array
+    term_information: Array
+    term_cross: Array
+    # The score and the information of the offset of each series, as (2, slots, series).
+    by_series: Array
 
     @property
     def is_finite(self) -> bool:
@@ -109,7 +103,7 @@ class Sums:
 
     @cached_property
     def dispersion(self) -> Array:
-        """How much more each slot's scores scatter than the model says. Heavy tails raise it."""
+        """The sandwich factor of each slot: how much more its scores scatter than the model says, and at least 1."""
         return np.maximum(self.squares / np.maximum(np.diag(self.total), 1e-300), 1.0)
 
     @cached_property
@@ -126,11 +120,18 @@ class Sums:
     @cached_property
     def joint_information(self) -> Array:
         """Of the level of each slot, followed by each weight."""
-        if not len(self.feature_score):
-            return self.total
-        cross = self.feature_cross.sum(axis=1)
-        return np.block([[self.total, cross], [cross.T, self.feature_gram]])
+        cross = self.term_cross.sum(axis=1)
+        return np.block([[self.total, cross], [cross.T, self.term_information]]) if cross.size else self.total
 
-    @property
-    def joint_score(self) -> Array:
-        return np.concatenate([self.score.sum(axis=1), self.feature_score])
+    def project(self, basis: Array, owners: Array) -> tuple[Array, Array]:
+        """The information and score of coefficients on `basis` (cells, k), followed by the weights of all terms.
+
+        Column j of the basis moves the slot `owners[j]`.
+        """
+        among, cross = np.zeros((len(owners),) * 2), np.zeros((len(owners), len(self.term_score)))
+        for slot in np.unique(owners):
+            own = basis[:, owners == slot].T
+            among[owners == slot] = own @ (self.coupling(slot)[owners].T * basis)
+            cross[owners == slot] = own @ self.term_cross[slot]
+        score = np.append(np.einsum("kc,ck->k", self.score[owners], basis), self.term_score)
+        return np.block([[among, cross], [cross.T, self.term_information]]), score

@@ -60,9 +60,8 @@ def _split(chunk: Chunk, count: int) -> Iterator[Chunk]:
     """A chunk in `count` pieces, or fewer if it has fewer steps."""
     edges = np.unique(np.linspace(0, chunk.steps.size, count + 1).astype(int))
     for rows in map(slice, edges, edges[1:]):
-        tensors = {name: t[:, rows] if name.startswith("samples:") else t[rows] for name, t in chunk.tensors.items()}
-        steps, times = chunk.steps.take(rows), chunk.times[rows]
-        yield Chunk(chunk.number, steps, times, tensors)
+        samples = {name: values[:, rows] for name, values in chunk.samples.items()}
+        yield Chunk(chunk.number, chunk.steps.take(rows), chunk.times[rows], samples)
 
 
 def _over_replicas(strategy: Any, chunks: Iterator[Any], sums: Callable[[Any], dict[str, Any]]) -> Totals:

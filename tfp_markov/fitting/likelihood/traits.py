@@ -1,6 +1,6 @@
-"""What the estimator finds out about a model's transition before it traces it."""
+"""What the estimator finds out about a model's equations, by calling them on a few steps."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,31 +13,36 @@ from ...distributions import tfd
 from ...distributions.information import coordinates, unwrap
 from ...errors import InputError
 from ...interface import Model
-from ...parameters import Real, Tensor
+from ...parameters import Tensor
 
 # TFP gives these a density between the whole numbers too.
 _COUNTS = (tfd.Poisson, tfd.NegativeBinomial, tfd.Binomial, tfd.Bernoulli, tfd.Geometric, tfd.BetaBinomial, tfd.Skellam)
+# A Newton step towards zero leaves none of a scale that crosses it, 1/4 of one that touches it, and 1/e of one that
+# only fades, as with an exponent. This lies between the last two.
+_FADING = 0.3
 
 
 @dataclass(frozen=True)
 class Traits:
-    """What one eager call shows about a model's transition."""
+    """Facts about a model's transition that hold for all values of its parameters."""
 
     # Whether it reads parameters inside the step, and whether at times of its own choosing.
     integrates: bool
     reads_times: bool
+    # Whether its law is one Normal variable; has a rule for its information; has a scale; is one of whole numbers.
     normal: bool
     has_information: bool
     has_scale: bool
     counts: bool
-    # Learned parameters that move only the location, and only the scale, of the noise.
+    # Learned parameters that move only the location, only the scale, and the scale at all.
     location: tuple[str, ...]
     scale: tuple[str, ...]
-    # Whether an unconstrained parameter moves the scale, which can then cross zero.
-    crosses_zero: bool
+    moves_scale: tuple[str, ...]
+    # Whether the scale is zero at some finite value of a parameter, where the likelihood has a pole.
+    crosses_zero: bool = False
 
 
-_traits: dict[tuple[Any, ...], Traits] = {}
+_shared: dict[tuple[Any, ...], Traits] = {}
 
 
 def signature(model: Model, steps: Steps) -> tuple[Any, ...]:
@@ -51,55 +56,81 @@ def signature(model: Model, steps: Steps) -> tuple[Any, ...]:
 
 
 def inspect(model: Model, steps: Steps) -> Traits:
-    """Runs the transition on a few steps, which also brings out mistakes in a user's model."""
-    key = signature(model, steps)
-    if key in _traits:
-        return _traits[key]
-    steps = steps.take(slice(0, 5)).map(np.array)
-    learned = {name: curve for name, curve in model.parameter_curves.items() if isinstance(curve, Learned)}
-    shifts = {name: tf.fill([steps.size, len(curve.labels)], np.float64(0.1)) for name, curve in learned.items()}
-    given, fractions = transitions.from_curves(model.parameter_curves, steps), []
+    """The traits of `model` on steps like these. The call also brings out mistakes in a user's equations."""
+    key, known = signature(model, steps), _shared if model.built_in else {}
+    probe = _Probe(model, steps.take(slice(0, 5)).map(np.array))
+    if key not in known:
+        known[key] = probe.traits()
+    traits = known[key]
+    unbounded = (name for name in traits.moves_scale if not probe.learned[name].constraint.bounded)
+    return replace(traits, crosses_zero=traits.normal and any(map(probe.reaches_zero, unbounded)))
 
-    def source(name: str, fraction: Tensor) -> Tensor:
-        fractions.append(fraction)
-        if name not in learned:
-            return given(name, fraction)
-        return learned[name].constraint.forward(shifts[name] + 0 * tf.constant(steps.time(fraction))[..., None])
 
-    with tf.GradientTape(persistent=True) as tape:
-        tape.watch(list(shifts.values()))
-        distribution = transitions.transition(model, steps, source)
-        log_prob = transitions.log_prob(distribution, tf.constant(steps.y))
-        base = unwrap(distribution)[0]
-        parts = [getattr(base, name, None) for name in ("loc", "scale_tril", "scale")]
-        location, scale = (
-            part if tf.is_tensor(part) else None for part in (parts[0], parts[2 - tf.is_tensor(parts[1])])
+class _Probe:
+    """Eager calls of a transition, with each learned parameter at some unconstrained values (steps, components)."""
+
+    def __init__(self, model: Model, steps: Steps) -> None:
+        self.model, self.steps = model, steps
+        self.learned = {name: curve for name, curve in model.parameter_curves.items() if isinstance(curve, Learned)}
+        self.start = {name: tf.constant(np.full((steps.size, len(c.labels)), 0.1)) for name, c in self.learned.items()}
+
+    def call(self, values: dict[str, Tensor]) -> tuple[Any, list[Tensor]]:
+        """The distribution, and the fractions of a step at which it read parameters."""
+        given, fractions = transitions.from_curves(self.model.parameter_curves, self.steps), []
+
+        def source(name: str, fraction: Tensor) -> Tensor:
+            fractions.append(fraction)
+            if name not in self.learned:
+                return given(name, fraction)
+            at_times = values[name] + 0 * tf.constant(self.steps.time(fraction))[..., None]
+            return self.learned[name].constraint.forward(at_times)
+
+        return transitions.transition(self.model, self.steps, source), fractions
+
+    def traits(self) -> Traits:
+        with tf.GradientTape(persistent=True) as tape:
+            tape.watch(self.start)
+            distribution, fractions = self.call(self.start)
+            log_prob = transitions.log_prob(distribution, tf.constant(self.steps.y))
+            base = unwrap(distribution)[0]
+            # These are TFP's names for the parameters of a location-scale family.
+            location, *scales = (base.parameters.get(name) for name in ("loc", "scale_tril", "scale"))
+            scale = next((part for part in scales if part is not None), None)
+
+        def movers(target: Tensor) -> set[str]:
+            gradients = tape.gradient(target, self.start) if tf.is_tensor(target) and self.start else {}
+            return {name for name, gradient in gradients.items() if gradient is not None}
+
+        if unused := sorted({name for name, curve in self.learned.items() if curve.labels} - movers(log_prob)):
+            raise InputError(
+                f"The transition of {type(self.model).__name__} has no gradient in {', '.join(unused)}. "
+                "Use each parameter, with TensorFlow operations only, or give it a fixed value."
+            )
+        on_location, on_scale = movers(location), movers(scale)
+        return Traits(
+            integrates=any(fraction is not None for fraction in fractions),
+            reads_times=any(tf.is_tensor(fraction) for fraction in fractions),
+            normal=type(base) is tfd.Normal and self.steps.y.ndim == 1,
+            has_information=coordinates(base) is not None,
+            counts=isinstance(distribution, _COUNTS),
+            has_scale=scale is not None,
+            location=tuple(sorted(on_location - on_scale)),
+            scale=tuple(sorted(on_scale - on_location)),
+            moves_scale=tuple(sorted(on_scale)),
         )
 
-    def movers(target: Tensor) -> set[str]:
-        gradients = {} if target is None or not shifts else tape.gradient(target, shifts)
-        return {name for name, gradient in gradients.items() if gradient is not None}
-
-    if unused := sorted({name for name in learned if learned[name].labels} - movers(log_prob)):
-        raise InputError(
-            f"The transition of {type(model).__name__} has no gradient in {', '.join(unused)}. "
-            "Use each parameter, with TensorFlow operations only, or give it a fixed value."
-        )
-    on_location, on_scale = movers(location), movers(scale)
-    normal = type(base) is tfd.Normal and steps.y.ndim == 1
-    traits = Traits(
-        integrates=any(fraction is not None for fraction in fractions),
-        reads_times=any(tf.is_tensor(fraction) for fraction in fractions),
-        normal=normal,
-        has_information=coordinates(base) is not None,
-        counts=isinstance(distribution, _COUNTS),
-        has_scale=scale is not None,
-        location=tuple(sorted(on_location - on_scale)),
-        scale=tuple(sorted(on_scale - on_location)),
-        crosses_zero=normal
-        and not model.built_in
-        and any(isinstance(learned[name].constraint, Real) for name in on_scale),
-    )
-    if model.built_in:
-        _traits[key] = traits
-    return traits
+    def reaches_zero(self, name: str) -> bool:
+        """Whether Newton's method in one parameter drives the Normal scale of most steps to a root."""
+        value, scales = self.start[name], []
+        while True:
+            with tf.GradientTape() as tape:
+                tape.watch(value)
+                scale = tf.abs(unwrap(self.call(self.start | {name: value})[0])[0].scale)
+            scales.append(scale.numpy() + 1e-300)
+            # The first step may overshoot. Each later one must close in faster than a scale that fades.
+            if len(scales) > 2 and not np.median(scales[-1] / scales[-2]) < _FADING:
+                return False
+            if np.median(scales[-1] / scales[0]) < _FADING**6:
+                return True
+            slope = tape.gradient(scale, value)
+            value -= tf.math.divide_no_nan(scale[:, None] * slope, tf.reduce_sum(slope**2, 1, keepdims=True))

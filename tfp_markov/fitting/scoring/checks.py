@@ -43,9 +43,8 @@ def impossible_step(data: DataPass, point: Point) -> FitError:
     """An error that names the first step with no finite likelihood."""
     name = type(data.model).__name__
     point = replace(point, values=np.broadcast_to(point.values[:, :1], (len(point.values), len(data.grid))))
-    for chunk, outputs in data.evaluate(point, data.chunks()):
-        rows = outputs["rows"]
-        bad = np.flatnonzero(~np.isfinite(rows["log_prob"] + np.sum(rows["score"], axis=0)))
+    for chunk, rows in data.rows(point):
+        bad = np.flatnonzero(~np.isfinite(rows.log_prob + np.sum(rows.score, axis=0)))
         if len(bad):
             return FitError(transitions.explain_impossible(data.model, chunk.steps.take(bad[:1])))
     return FitError(f"{name} has no finite likelihood on these data. Check the values, or try another model.")

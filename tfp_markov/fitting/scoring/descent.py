@@ -9,7 +9,6 @@ from scipy.interpolate import CubicHermiteSpline
 from ...curves import Varying
 from ...curves.terms import Cycle
 from ...parameters import Array, Positive
-from ..likelihood.calibration import calibrate
 from ..likelihood.data_pass import DataPass
 from ..likelihood.point import Attached, Point, Sums
 from ..smoothing import cycles, shrinkage
@@ -63,7 +62,7 @@ class Descent:
         return bool(np.any(np.diff(self.point.values[slots]) ** 2 * precision > 1))
 
     def measure(self, point: Point) -> None:
-        self.point, self.sums = point, calibrate(self.data, point, self.data.run(point))
+        self.point, self.sums = point, self.data.measure(point)
 
     def quadratic(self) -> Quadratic:
         score = self.sums.score + self.leverage
@@ -73,7 +72,8 @@ class Descent:
     def regrid(self, cuts: Array, jumps: list[Located] | None = None) -> None:
         """Moves to a grid with these cuts, and measures there."""
         old = self.data.grid
-        new = self.data.regrid(cuts)
+        self.data = self.data.regridded(cuts)
+        new = self.data.grid
 
         def carried(rows: Array) -> Array:
             return np.array([np.interp(new.nodes, old.nodes, row) for row in rows])
@@ -173,7 +173,7 @@ class Descent:
         length = 0.0
         for number, slot in enumerate(self.data.slots if point.offsets.size else []):
             if slot.curve.random_effect:
-                score, information = self.sums.series_score[number], self.sums.series_information[number]
+                score, information = self.sums.by_series[:, number]
                 score = score - information * score.sum() / information.sum()
                 scale = self.sums.dispersion[number]
                 offsets, sd, spread = shrinkage.random_effects(
@@ -216,7 +216,7 @@ class Descent:
             if trial_sums.is_finite and trial_sums.log_prob - sums.log_prob > allowed:
                 self.gain = trial_sums.log_prob - sums.log_prob
                 self.was_exact &= share == 1
-                self.point, self.sums = trial, calibrate(self.data, trial, trial_sums)
+                self.point, self.sums = trial, self.data.measure(trial, trial_sums)
                 self.caution = (
                     self.caution / 10 if cut == 1 else self.caution if cut > 0.3 else 10 * self.caution + 1e-3
                 )
@@ -226,7 +226,7 @@ class Descent:
 
     def _retimed(self, point: Point) -> Point:
         """The point with its cycles brought up to date. On long data, where each harmonic costs time, idle ones go."""
-        updated, information = point, np.diag(self.sums.feature_gram)
+        updated, information = point, np.diag(self.sums.term_information)
         for number, ((slot, term), columns) in enumerate(zip(point.terms, point.columns)):
             if isinstance(term, Cycle):
                 weights = point.weights[columns]
@@ -260,7 +260,7 @@ class Descent:
         ]
         if self.sums.pairs is not None and (rates or self.is_scale.sum() > len(set(components[self.is_scale]))):
             for slot in [*rates, *np.flatnonzero(self.is_scale)]:
-                moved = np.diag(self.data.run(self.point.raised(slot, 0.01)).total) / np.diag(self.sums.total)
+                moved = np.diag(self.data.run(self.point.moved(slot, 0.01)).total) / np.diag(self.sums.total)
                 result[slot] = (
                     np.nan_to_num(np.log(moved) / 0.01, posinf=0, neginf=0) * self.data.plan.traits.has_information
                 )

@@ -69,8 +69,8 @@ def locate(data: DataPass, point: Point, sums: Sums, fit: CurveFit) -> list[Loca
     for chunk in data.chunks():
         low, high = chunk.times.min(), chunk.times.max()
         if any(start <= high and end >= low for start, end in spans):
-            before, after = (next(data.evaluate(replace(point, values=side), [chunk]))[1]["rows"] for side in sides)
-            preference = np.nan_to_num(before["log_prob"].numpy() - after["log_prob"].numpy(), posinf=1e6, neginf=-1e6)
+            before, after = (next(data.rows(replace(point, values=side), [chunk]))[1] for side in sides)
+            preference = np.nan_to_num(before.log_prob.numpy() - after.log_prob.numpy(), posinf=1e6, neginf=-1e6)
             for collected, (start, end) in zip(pieces, spans):
                 inside = (chunk.times >= start) & (chunk.times <= end)
                 collected.append(np.stack([chunk.times[inside], preference[inside]]))

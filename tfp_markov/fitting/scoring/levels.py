@@ -78,15 +78,10 @@ def maximise(
     centre, precision = constraint_priors(data.slots)
 
     def assess(point: Point, sums: Sums) -> tuple[float, Array]:
-        level, score = point.values.mean(axis=1), sums.joint_score
+        level, score = point.values.mean(axis=1), np.append(sums.score.sum(axis=1), sums.term_score)
         score[:slots] += pull - precision * (level - centre)
         objective = sums.log_prob + np.sum(pull * level - precision * (level - centre) ** 2 / 2)
         return objective if sums.is_finite else -np.inf, score[free]
-
-    def moved(step: Array) -> Point:
-        full = np.zeros(slots + len(point.weights))
-        full[free] = step
-        return point.moved(full)
 
     sums = sums or data.run(point)
     if not sums.is_finite:
@@ -96,6 +91,7 @@ def maximise(
     objective, score = assess(point, sums)
     secants: list[tuple[Array, Array]] = []
     for _ in range(_MOST_STEPS):
+        data = data.scaled_to(sums)
         information = (sums.joint_information + np.diag(np.append(precision, 0 * point.weights)))[np.ix_(free, free)]
         step = _direction(information, score, secants, bounded)
         promised = step @ score
@@ -103,9 +99,9 @@ def maximise(
             # Along a flat ridge even a step that promises nothing is long, and the ridge may be curved.
             if step**2 @ np.diag(information) > max(100 * tolerance, 1e-3):
                 return point, sums
-            return moved(step), replace(sums, log_prob=sums.log_prob + promised / 2)
+            return point.moved(free, step), replace(sums, log_prob=sums.log_prob + promised / 2)
         for halvings in range(40):
-            trial_sums = data.run(trial := moved(step))
+            trial_sums = data.run(trial := point.moved(free, step))
             trial_objective, trial_score = assess(trial, trial_sums)
             if trial_objective >= objective - 1e-13 * abs(objective):
                 break
@@ -118,7 +114,7 @@ def maximise(
         gain = trial_objective - objective
         # Squared scores overstate the curvature far from the optimum, so a step that delivers in full is doubled.
         while gain > max(0.9 * (step @ score), 1.0) and np.abs(step[bounded]).max(initial=0) < _LARGEST_STEP:
-            further_sums = data.run(further := moved(2 * step))
+            further_sums = data.run(further := point.moved(free, 2 * step))
             further_objective, further_score = assess(further, further_sums)
             if further_objective <= trial_objective:
                 break

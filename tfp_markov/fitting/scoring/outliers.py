@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...parameters import Array
-from ..likelihood.chunk import Chunk, Rows
+from ..likelihood.chunk import Chunk
 from ..likelihood.data_pass import DataPass
 from ..likelihood.point import Point
 
@@ -12,7 +12,9 @@ ALONE, PAIRED = 8.0, 5.0
 _NEIGHBOURS = np.concatenate([np.arange(-25, -1), np.arange(2, 26)])
 
 
-def set_aside(data: DataPass, point: Point, dispersion: float, curves_fitted: bool) -> list[tuple[float, float]]:
+def set_aside(
+    data: DataPass, point: Point, dispersion: float, curves_fitted: bool
+) -> tuple[DataPass, list[tuple[float, float]]]:
     """Excludes the outliers from later passes, and returns their times and sizes.
 
     Heavy tails, which the `dispersion` shows, make a large step alone less remarkable.
@@ -21,8 +23,8 @@ def set_aside(data: DataPass, point: Point, dispersion: float, curves_fitted: bo
     found: list[tuple[Chunk, Array]] = []
     outliers: list[tuple[float, float]] = []
 
-    def visit(chunk: Chunk, rows: Rows) -> None:
-        series, squared = chunk.steps.series, rows["squared_residuals"]
+    for chunk, rows in data.rows(point):
+        series, squared = chunk.steps.series, rows.squared_residuals.numpy()
         order = np.arange(len(squared)) if series is None else np.argsort(series, kind="stable")
         squared = squared[order]
         suspects = np.flatnonzero(squared > PAIRED**2)
@@ -41,7 +43,4 @@ def set_aside(data: DataPass, point: Point, dispersion: float, curves_fitted: bo
             found.append((chunk, order[suspects[far]]))
             outliers.extend(zip(chunk.steps.take(found[-1][1]).time(1.0).tolist(), sizes[far].tolist()))
 
-    data.revisit(point, visit)
-    for chunk, rows in found:
-        data.exclude(chunk, rows)
-    return outliers
+    return data.without(found), outliers

@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...curves import Learned
 from ...curves.estimate import Estimate, Finding
 from ...curves.terms import Cycle
 from ...errors import FitError
 from ...parameters import Array
-from ..likelihood.calibration import calibrate
 from ..likelihood.point import Point
-from ..report import FitReport
+from ..report import FitReport, Posterior
 from ..smoothing import cycles
 from ..smoothing.algebra import inverse_root
 from ..smoothing.constancy import p_constant
@@ -24,7 +24,7 @@ from .seasons import Seasons
 _LEAST_INFORMATION = 0.01
 
 
-def publish(descent: Descent, seasons: Seasons | None) -> FitReport:
+def publish(descent: Descent, seasons: Seasons | None) -> Posterior:
     data, point = descent.data, descent.point
     slots, steps = data.slots, int(data.grid.counts.sum())
     quadratic = descent.shaped or descent.quadratic()
@@ -89,20 +89,20 @@ def publish(descent: Descent, seasons: Seasons | None) -> FitReport:
         ):
             name = curve.names[component]
             raise FitError(f"The data do not determine {name}. Give it a fixed value, or try a simpler model.")
-    for curve in data.learned.values():
-        curve.estimates = tuple(estimates[number] for number, slot in enumerate(slots) if slot.curve is curve)
     effective = sum(estimate.effective_weights for estimate in estimates.values())
     if any(slot.curve.parameter in data.plan.traits.scale for slot in slots):
         for estimate in estimates.values():
             estimate.degrees_of_freedom = max(steps - effective / len(data.model.columns), 1.0)
-    return FitReport(steps, descent.sums.log_prob, float(effective), float(complexity))
+    names = [name for name, curve in data.model.parameter_curves.items() if isinstance(curve, Learned)]
+    by_name = {name: tuple(estimates[n] for n, s in enumerate(slots) if s.curve.parameter == name) for name in names}
+    return Posterior(by_name, FitReport(steps, descent.sums.log_prob, float(effective), float(complexity)))
 
 
 def _flattened(descent: Descent, point: Point, slot: int) -> Local:
     values = point.values.copy()
     values[slot] = np.average(values[slot], weights=descent.sums.information[slot])
     point = replace(point, values=values)
-    sums = calibrate(descent.data, point, descent.data.run(point))
+    sums = descent.data.measure(point)
     quadratic = Quadratic(descent.data, descent.varying, point, sums, sums.score, 0.0)
     return quadratic.local(slot, quadratic.side(slot, np.zeros(0, int)))
 

@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.linalg import block_diag
 
 from ...parameters import Array
 from ..likelihood.data_pass import DataPass
@@ -29,9 +28,9 @@ class Quadratic:
         self.first_score, self.score = score, score.copy()
         # What was added to the scores of cells must reach the weights too, or the two would pull against each other.
         added = (score - sums.score) / np.maximum(sums.information, 1e-300)
-        own = (added[point.owners] * sums.feature_cross[point.owners, :, np.arange(len(point.owners))]).sum(axis=1)
-        self.first_feature_score = sums.feature_score + own
-        self.feature_score = self.first_feature_score.copy()
+        own = (added[point.owners] * sums.term_cross[point.owners, :, np.arange(len(point.owners))]).sum(axis=1)
+        self.first_feature_score = sums.term_score + own
+        self.term_score = self.first_feature_score.copy()
         self.bounded = data.bounded
         self.damping = np.full(len(slots), _DAMPING)
         self._restrain_constants()
@@ -51,7 +50,7 @@ class Quadratic:
     def move_curve(self, slot: int, change: Array) -> None:
         self.point.values[slot] += change
         self.score -= self.sums.coupling(slot) * change
-        self.feature_score -= change @ self.sums.feature_cross[slot]
+        self.term_score -= change @ self.sums.term_cross[slot]
 
     def move_side(self, members: Array, step: Array) -> None:
         """Moves levels and weights, numbered in that order."""
@@ -61,8 +60,8 @@ class Quadratic:
         weights = np.zeros(len(self.point.weights))
         weights[members[members >= slots] - slots] = step[members >= slots]
         if len(weights):
-            self.score -= self.sums.feature_cross @ weights
-            self.feature_score -= self.sums.feature_gram @ weights
+            self.score -= self.sums.term_cross @ weights
+            self.term_score -= self.sums.term_information @ weights
             self.point = replace(self.point, weights=self.point.weights + weights)
 
     def overlap(self, slot: int) -> Array:
@@ -89,13 +88,13 @@ class Quadratic:
         centre, precision = constraint_priors(self.slots)
         precision = np.concatenate([precision, sums.dispersion[point.owners] / point.variances])
         distance = np.concatenate([point.values.mean(axis=1) - centre, point.weights])
-        score = np.concatenate([self.score.sum(axis=1), self.feature_score]) - precision * distance
+        score = np.concatenate([self.score.sum(axis=1), self.term_score]) - precision * distance
         ridge = np.concatenate([np.where(self.bounded, damping or self.damping, 1e-300), np.zeros(len(point.weights))])
         ridge += 0.0 if damping else self.caution * np.diag(sums.joint_information)
         gram = sums.joint_information[np.ix_(members, members)] + np.diag((precision + ridge)[members])
         if slot is None:
             return Side(np.zeros((len(self.grid), len(members))), gram, score[members])
-        return Side(np.hstack([sums.coupling(slot).T, sums.feature_cross[slot]])[:, members], gram, score[members])
+        return Side(np.hstack([sums.coupling(slot).T, sums.term_cross[slot]])[:, members], gram, score[members])
 
     def local(self, slot: int, side: Side, stiff: bool = False) -> Local:
         information = self.sums.information[slot]
@@ -103,8 +102,12 @@ class Quadratic:
         dispersion = float(self.sums.dispersion[slot])
         values, score = self.point.values[slot].copy(), self.score[slot].copy()
         # An information of 2 per step marks a parameter that is the log scale itself, whatever the model calls it.
-        name, per_step = self.slots[slot].curve.parameter, information / self.grid.counts
-        is_log_scale = self.traits.normal and np.abs(per_step - 2).max() < 0.05 and name not in self.traits.location
+        name, per_step = self.slots[slot].curve.parameter, information / self.grid.masses
+        is_log_scale = (
+            self.traits.normal
+            and np.abs(per_step - 2)[self.grid.masses > 0].max() < 0.05
+            and name not in self.traits.location
+        )
         # An event where hardly any is expected has a score far beyond its information, and would fling the curve.
         information = np.maximum(information, np.maximum(least, np.abs(score) / 8 * self.bounded[slot]))
         # A scale that changes every few steps would only mimic heavy tails, and a mean would swallow the noise.
@@ -127,12 +130,12 @@ class Quadratic:
         }
         if not bases:
             return side
-        couplings = {other: sums.coupling(other) for other in bases}
-        among = np.block([[bases[p].T * couplings[p][q] @ bases[q] for q in bases] for p in bases])
-        between = np.vstack([bases[p].T @ self.side(p, members).cross for p in bases])
+        owners, basis = np.repeat(list(bases), [b.shape[1] for b in bases.values()]), np.hstack(list(bases.values()))
+        count, slots = len(owners), len(self.slots)
+        joint = sums.project(np.hstack([basis, np.ones((len(share), slots))]), np.append(owners, range(slots)))[0]
         # A learned weight is held by its prior as well, by about a third of its information.
-        among += block_diag(*(0.3 * bases[p].T * couplings[p][p] @ bases[p] for p in bases))
-        cross = np.hstack([*(couplings[p][slot or 0][:, None] * basis for p, basis in bases.items()), side.cross])
+        among, between = joint[:count, :count] * (1 + 0.3 * (owners[:, None] == owners)), joint[:count, count + members]
+        cross = np.hstack([sums.coupling(slot or 0)[owners].T * basis, side.cross])
         return Side(
             cross, np.block([[among, between], [between.T, side.gram]]), np.append(np.zeros(len(among)), side.score)
         )
@@ -140,8 +143,6 @@ class Quadratic:
     def expected(self) -> tuple[float, float]:
         """The gain in log-likelihood that the model predicts from the moves so far, and their squared length."""
         change, weights = self.point.values - self.origin.values, self.point.weights - self.origin.weights
-        slope = np.vdot(self.sums.score, change) + self.sums.feature_score @ weights
-        length = (
-            np.vdot(self.first_score - self.score, change) + (self.first_feature_score - self.feature_score) @ weights
-        )
+        slope = np.vdot(self.sums.score, change) + self.sums.term_score @ weights
+        length = np.vdot(self.first_score - self.score, change) + (self.first_feature_score - self.term_score) @ weights
         return float(slope - length / 2), float(length)

@@ -1,15 +1,17 @@
-"""The terms that a user asks for: a straight line, or the effects of covariates."""
+"""The terms that a user asks for: a straight line, the effects of covariates, or cycles of known period."""
 
 from typing import Any
 
 import numpy as np
 
 from ...curves import Linear, Varying
-from ...curves.terms import Effect, Line, Term
+from ...curves.terms import Cycle, Effect, Line, Term
 from ...data.steps import Steps
 from ...errors import InputError
 from ...interface import Model
 from ...parameters import Array
+from ..likelihood.data_pass import DataPass
+from ..smoothing import cycles
 from ..smoothing.grid import Grid
 
 _EFFECT_WEIGHTS = 20
@@ -32,6 +34,36 @@ def requested_terms(curve: Any, model: Model, sample: Steps, grid: Grid) -> list
         column = model.covariate_names.index(name)
         terms.append(_effect(name, column, sample.covariates[:, column]))
     return terms
+
+
+def usual_step(data: DataPass) -> float:
+    """The spacing in time that the data resolve."""
+    gaps = np.diff(next(iter(data.source)).t)
+    gaps = gaps[gaps > 0] if (gaps > 0).any() else np.diff(data.grid.nodes)
+    usual = float(np.median(gaps))
+    # Uneven times resolve more than their usual step suggests, and bins of that length would blur it.
+    return usual if np.mean(np.abs(gaps / usual - 1) < 0.01) > 0.5 else usual / 2
+
+
+def given_cycles(curve: Varying, data: DataPass, most_harmonics: int, variance: float) -> list[Cycle]:
+    """A cycle for each of the curve's periods, whose harmonics have this prior variance.
+
+    The shortest comes first, and a longer one leaves it the frequencies that they share, as a week does its days.
+    """
+    axis, grid, result, taken = data.model.axis, data.grid, [], np.zeros(0)
+    for period in sorted({axis.length(period) for period in curve.periods}):
+        resolved = int(period / usual_step(data) / 1.999)
+        if not resolved or period > 3 * grid.length:
+            limit = "longer than three times the data" if period > grid.length else "shorter than two steps"
+            raise InputError(
+                f"The period of {curve.parameter}, {period:g} {axis.unit or 'unit'}s, is {limit}, so the data cannot "
+                "show it. Give it in the data's unit of time, or as text such as '7D'."
+            )
+        harmonics = cycles.untaken(np.arange(1, min(most_harmonics, resolved) + 1), grid.length / period, taken)
+        if len(harmonics):
+            result.append(cycles.new_cycle(period, grid, False, harmonics, variance))
+            taken = np.append(taken, harmonics * grid.length / period)
+    return result
 
 
 def _effect(name: str, column: int, values: Array) -> Effect:

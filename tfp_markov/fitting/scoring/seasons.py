@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...curves import Varying
 from ...curves.terms import Cycle
-from ...errors import InputError
 from ...parameters import Array
-from ..likelihood.chunk import Chunk, Rows
-from ..likelihood.point import Attached, Point
+from ..likelihood.point import Attached
 from ..smoothing import cycles
 from ..smoothing.curve_fit import CurveFit
 from ..smoothing.cycles import Periodogram
 from ..smoothing.grid import BASE_CELLS
 from ..smoothing.problem import prior_gain
 from .descent import Descent
+from .requested import given_cycles
 
 MOST_CYCLES = 5
 # In turns over the data: the slowest cycle that counts as one, and the slowest that is sought before units grow.
@@ -52,30 +52,16 @@ class Seasons:
 
     def add_given(self) -> None:
         """Attaches the seasons that the user knows, shortest first, so that a week leaves its days to them."""
-        descent, grid = self.descent, self.descent.data.grid
+        descent = self.descent
         point = descent.point
         for fit in descent.fits:
             curve = descent.data.slots[fit.slot].curve
-            for period in sorted({descent.data.model.axis.length(period) for period in curve.periods}):
-                if not 1.999 * self.usual_step <= period <= 3 * grid.length:
-                    unit = descent.data.model.axis.unit or "unit"
-                    limit = "longer than three times the data" if period > grid.length else "shorter than two steps"
-                    raise InputError(
-                        f"The period of {curve.parameter}, {period:g} {unit}s, is {limit}, so the data cannot show it. "
-                        "Give it in the data's unit of time, or as text such as '7D'."
-                    )
-                harmonics = np.arange(1, min(3, int(period / self.usual_step / 1.999)) + 1)
-                taken = self._frequencies(point.terms, fit.slot)
-                harmonics = harmonics[(np.abs(harmonics[:, None] * grid.length / period - taken) > 0.5).all(axis=1)]
-                if len(harmonics):
-                    point = self._with_cycle(point, fit, cycles.new_cycle(period, grid, False), harmonics)
+            assert isinstance(curve, Varying)
+            for cycle in given_cycles(curve, descent.data, 3, self._variance(fit)):
+                point = point.with_term(len(point.terms), Attached(fit.slot, cycle))
         if point is not descent.point:
             descent.measure(point)
             descent.step("pilot")
-
-    def _with_cycle(self, point: Point, fit: CurveFit, cycle: Cycle, harmonics: Array) -> Point:
-        cycle, weights = cycles.with_harmonics(cycle, np.zeros(Cycle.EXTRAS), harmonics, self._variance(fit))
-        return point.with_term(len(point.terms), Attached(fit.slot, cycle), weights)
 
     def search(self, effort: str, coarse: bool = False) -> bool:
         """Adds the most promising cycle and missing harmonics to each curve. Returns whether anything was added.
@@ -106,8 +92,8 @@ class Seasons:
                 harmonics = periodogram.harmonics(found, np.zeros(0, int), taken, 1)
                 if len(harmonics):
                     trials.append((fit, len(point.terms), found))
-                    cycle = cycles.new_cycle(grid.length / found, grid, found not in self.calendar)
-                    point = self._with_cycle(point, fit, cycle, harmonics)
+                    cycle = cycles.new_cycle(grid.length / found, grid, found not in self.calendar, harmonics, variance)
+                    point = point.with_term(len(point.terms), Attached(fit.slot, cycle))
         if point is before:
             return False
         sums = descent.sums
@@ -174,19 +160,14 @@ class Seasons:
         # A supple smooth part may have absorbed a cycle, so it is put back into the scores.
         absorbed = [self._absorbed(fit) for fit in descent.fits]
 
-        def visit(chunk: Chunk, rows: Rows) -> None:
-            cell = chunk.tensors["cell"].numpy()
-            for fit, periodogram, smooth in zip(descent.fits, periodograms, absorbed):
-                scores = np.asarray(rows.information(fit.slot, fit.slot)) * smooth[cell] + np.asarray(
-                    rows.score(fit.slot)
-                )
-                periodogram.add(chunk.times, scores)
-
         if coarse:
             for fit, periodogram, smooth in zip(descent.fits, periodograms, absorbed):
                 periodogram.add(grid.nodes, descent.sums.score[fit.slot] + descent.sums.information[fit.slot] * smooth)
         else:
-            descent.data.revisit(descent.point, visit)
+            for chunk, rows in descent.data.rows(descent.point):
+                for fit, periodogram, smooth in zip(descent.fits, periodograms, absorbed):
+                    restored = np.asarray(rows.information(fit.slot, fit.slot)) * smooth[rows.cell.numpy()]
+                    periodogram.add(chunk.times, restored + rows.score[fit.slot].numpy())
         for fit, periodogram in zip(descent.fits, periodograms):
             periodogram.finish(max(descent.sums.squares[fit.slot], descent.sums.total[fit.slot, fit.slot], 1e-290))
         return periodograms

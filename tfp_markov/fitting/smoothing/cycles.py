@@ -91,7 +91,7 @@ class Periodogram:
         """The harmonics of a cycle that are worth weights: those `present`, and more as far as the power lasts."""
         orders = np.arange(1, MOST_HARMONICS + 1)
         orders = orders[orders * turns <= max(self.fastest * 1.001, turns)]
-        orders = orders[(np.abs(orders[:, None] * turns - taken) > 0.5).all(axis=1)]
+        orders = untaken(orders, turns, taken)
         fresh = orders[orders > present.max(initial=0)]
         if not len(fresh):
             return present
@@ -110,12 +110,16 @@ def cycle_cost(turns: Array | float) -> Array:
     return np.log(np.maximum(turns, 1.0)) + 5.0 + 8 / np.maximum(turns, 1.0)
 
 
-def new_cycle(period: float, grid: Grid, found: bool) -> Cycle:
-    """A cycle without harmonics. Its period may be out by half a turn over the data, or by 3%."""
-    variances = np.array([0.1, 0.1, 0.1, min(0.5 * period / grid.length, 0.03) ** 2])
-    return Cycle(
-        period, float(grid.time(0.5)), grid.length / 2, found, np.zeros(0, int), np.zeros(0), variances=variances
-    )
+def untaken(harmonics: Array, turns: float, taken: Array) -> Array:
+    """Those harmonics of a frequency that the data can tell from all the frequencies `taken`."""
+    return harmonics[(np.abs(harmonics[:, None] * turns - taken) > 0.5).all(axis=1)]
+
+
+def new_cycle(period: float, grid: Grid, found: bool, harmonics: Array, variance: float) -> Cycle:
+    """A cycle whose harmonics have this prior variance. Its period may be out by half a turn over the data, or 3%."""
+    shape, extras = np.zeros(2 * len(harmonics)), [0.1, 0.1, 0.1, min(0.5 * period / grid.length, 0.03) ** 2]
+    variances = np.append(shape + variance, extras)
+    return Cycle(period, float(grid.time(0.5)), grid.length / 2, found, harmonics, shape, variances=variances)
 
 
 def with_harmonics(cycle: Cycle, weights: Array, harmonics: Array, variance: float) -> tuple[Cycle, Array]:

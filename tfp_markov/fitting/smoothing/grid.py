@@ -10,13 +10,16 @@ from ...parameters import Array
 BASE_CELLS = 512
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Grid:
-    """`edges` (cells + 1,) bound the cells; `nodes` are the mean times of their steps and `counts` how many."""
+    """`edges` (cells + 1,) bound the cells; `nodes` are the mean times of their steps, `counts` how many those are,
+    and `masses` the sum of their sample weights.
+    """
 
     edges: Array
     nodes: Array
     counts: Array
+    masses: Array
 
     def __len__(self) -> int:
         return len(self.nodes)

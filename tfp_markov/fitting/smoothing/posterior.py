@@ -16,6 +16,7 @@ from .units import Unit
 
 # Distances beyond the data, in spans of the data, at which the table goes on.
 _BEYOND = np.geomspace(1e-5, 30, 48)
+_NONE = np.zeros(2)
 _LASTING = ("step", "ramp", "bend", "kink", "trend")
 
 
@@ -74,7 +75,7 @@ def estimate_curve(fit: CurveFit, local: Local, constants: Array, whole_steps: b
     estimate.effective_weights = fit.weights
     if whole_steps and estimate.jumps:
         estimate = _hold_over_steps(estimate, grid)
-    return _extend(estimate, leading, local), side_factor
+    return _continued(estimate, leading, local), side_factor
 
 
 class _Error(NamedTuple):
@@ -187,8 +188,8 @@ def _hold_over_steps(estimate: Estimate, grid: Grid) -> Estimate:
     return held
 
 
-def _extend(estimate: Estimate, candidate: Candidate, local: Local) -> Estimate:
-    """Continues the table on both sides. Lasting changes stay, the rest reverts, and the band widens."""
+def _continued(estimate: Estimate, candidate: Candidate, local: Local) -> Estimate:
+    """The estimate beyond the data, from the lasting and the passing parts of `candidate`."""
     grid, solution, link = local.grid, candidate.solution, candidate.hypothesis.link
     share, setting = grid.widths / grid.widths.sum(), solution.setting
     lasting = np.zeros(len(grid))
@@ -202,18 +203,40 @@ def _extend(estimate: Estimate, candidate: Candidate, local: Local) -> Estimate:
     rate = setting.variance * local.dispersion * share @ link.slope(solution.curve) ** 2 / setting.length
     memory = passing_variance / rate if setting.chain and rate > 0 else min(setting.length, 2 / (1 + setting.weights))
     memory = float(np.clip(memory, 1e-4, 1.0))
-    extra = np.sqrt(-passing_variance * np.expm1(-2 * _BEYOND / memory) - lasting_variance * 2 * np.expm1(-2 * _BEYOND))
+    to_edge = grid.slopes(local.values)[[0, -1]] * (grid.edges - np.append(grid.nodes[:1], grid.nodes))[[0, -1]]
+    return extended(
+        estimate, grid.edges[[0, -1]], lasting_variance, passing_variance, memory, passing[[0, -1]], to_edge
+    )
 
-    count, size = len(_BEYOND), len(estimate.knots)
-    distances = grid.length * _BEYOND + np.abs(np.spacing(grid.edges[-1])) * np.arange(1, count + 1) * 4
-    knots = np.concatenate([grid.edges[0] - distances[::-1], estimate.knots, grid.edges[-1] + distances])
-    extended = _with_rows(estimate, np.clip(np.arange(-count, size + count), 0, size - 1), knots)
-    slopes = grid.slopes(local.values)
-    for end, rows in ((0, slice(count - 1, None, -1)), (-1, slice(-count, None))):
-        to_edge = slopes[end] * (grid.edges[end] - grid.nodes[end])
-        extended.values[rows] += to_edge + passing[end] * np.expm1(-_BEYOND / memory)
-        sd = np.append(estimate.rough_sd[end], np.hypot(estimate.rough_sd[end], extra))
-        kept = np.exp(-np.diff(_BEYOND, prepend=0) / memory) * passing_variance + lasting_variance
-        extended.rough_sd[rows] = sd[1:]
-        extended.rough_correlation[rows] = sd[:-1] / sd[1:] * kept / (passing_variance + lasting_variance)
-    return extended
+
+def extended(
+    estimate: Estimate,
+    ends: Array,
+    lasting_variance: float,
+    passing_variance: float = 0.0,
+    memory: float = 1.0,
+    passing: Array = _NONE,
+    shift: Array = _NONE,
+) -> Estimate:
+    """The estimate beyond the two `ends` of the data. Its table gets knots there, unless it has some.
+
+    The curve is taken to be a lasting part, which stays and wanders about as far over a span of the data as it did
+    within them, plus a passing part, which reverts to zero over `memory` such spans. At the two ends, that has the
+    values `passing`, and the curve lies `shift` from its nearest knot.
+    """
+    span, size = ends[1] - ends[0] or 1.0, len(estimate.knots)
+    if not len(estimate.rough_sd):
+        estimate = replace(estimate, rough_sd=np.zeros(size), rough_correlation=np.zeros(size - 1))
+    count = 0 if estimate.knots[0] < ends[0] and estimate.knots[-1] > ends[1] else len(_BEYOND)
+    distances = span * _BEYOND[:count] + 4 * np.abs(np.spacing(ends[1])) * np.arange(1, count + 1)
+    knots = np.concatenate([ends[0] - distances[::-1], estimate.knots, ends[1] + distances])
+    result = _with_rows(estimate, np.clip(np.arange(-count, size + count), 0, size - 1), knots)
+    for end, rows in enumerate([np.flatnonzero(knots < ends[0])[::-1], np.flatnonzero(knots > ends[1])]):
+        beyond, last = np.abs(knots[rows] - ends[end]) / span, estimate.rough_sd[-end]
+        result.values[rows] += shift[end] + passing[end] * np.expm1(-beyond / memory)
+        added = -passing_variance * np.expm1(-2 * beyond / memory) - 2 * lasting_variance * np.expm1(-2 * beyond)
+        result.rough_sd[rows] = sd = np.sqrt(last**2 + added + 1e-300)
+        kept = np.exp(-np.diff(beyond, prepend=0) / memory) * passing_variance + lasting_variance
+        kept /= passing_variance + lasting_variance + 1e-300
+        result.rough_correlation[rows - end] = np.append(last, sd[:-1]) / sd * kept
+    return result

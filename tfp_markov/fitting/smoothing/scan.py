@@ -34,7 +34,7 @@ class _Dictionary(NamedTuple):
 @lru_cache(maxsize=8)
 def _dictionary(cells: int) -> _Dictionary:
     edges = np.linspace(0, 1, cells + 1)
-    grid = Grid(edges, (edges[1:] + edges[:-1]) / 2, np.ones(cells))
+    grid = Grid(edges, (edges[1:] + edges[:-1]) / 2, np.ones(cells), np.ones(cells))
     kinks = np.linspace(0.04, 0.96, 24)
     groups = [("step", edges[1:-1], 1.0), ("kink", kinks, 1.0), ("kink", kinks, -1.0)]
     for kind, spacing in _SPACING.items():
