@@ -19,34 +19,13 @@ from ..likelihood.point import Point, Sums
 from ..smoothing.algebra import inverse_root
 from ..smoothing.constancy import smooth_test
 from ..smoothing.posterior import extended
+from ..smoothing.shrinkage import best_variances
 from .trainable import Part, Trainable
 
 # Distances beyond the data at which a curve is tabulated, in lengths of the data. Further out it is flat.
 _BEYOND = np.linspace(0, 1, 65)[1:] ** 2
 _MOST_TANGENTS = 800
 _RANK = 48
-
-
-def best_variances(gram: Array, score: Array, orders: Array) -> Array:
-    """The prior variances, a power of `orders`, with the most evidence. Order 0 is left free.
-
-    `gram` is the information of the weights, and `score` their score where all are zero.
-    """
-    free, variances = orders == 0, np.full(len(orders), np.inf)
-    if free.all():
-        return variances
-    explained = gram[np.ix_(~free, free)] @ np.linalg.pinv(gram[np.ix_(free, free)], hermitian=True)
-    gram, score = gram[~free][:, ~free] - explained @ gram[free][:, ~free], score[~free] - explained @ score[free]
-    best = -np.inf
-    for decay in (1.0, 1.5, 2.0) if np.ptp(orders[~free]) else (0.0,):
-        root = orders[~free] ** -decay
-        values, vectors = np.linalg.eigh(gram * np.outer(root, root))
-        values = np.maximum(values, 1e-13 * values[-1] + 1e-200)
-        amplitudes = np.logspace(-0.5, 11, 60)[:, None] / values[-1]
-        gains = amplitudes * ((root * score) @ vectors) ** 2 / (1 + amplitudes * values) - np.log1p(amplitudes * values)
-        if (evidence := gains.sum(axis=1)).max() > best:
-            best, variances[~free] = evidence.max(), amplitudes[evidence.argmax()] * root**2
-    return variances
 
 
 @dataclass

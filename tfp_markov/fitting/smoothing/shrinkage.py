@@ -8,39 +8,57 @@ from ...curves.terms import Term
 from ...parameters import Array
 from .algebra import invert
 
+# Prior variances fall with one of these powers of the order: from nearly white to smoother than a cubic spline's 4.
+_POWERS = (1.0, 2.0, 3.0, 4.0, 7.0)
+# Ratios of prior variance to noise along the best-determined direction: from negligible to the limit of rounding.
+_SIGNALS = np.logspace(-1.3, 11, 64)
+# When an order departs from the power law, the law counts as this many observed weights. Tuned on seasonal curves.
+_LAW_COUNTS = 2
+
+
+def best_variances(information: Array, score: Array, orders: Array) -> Array:
+    """The prior variances (weights,), a power of `orders`, that maximise the evidence. Order 0 is left free.
+
+    `information` is that of the weights, and `score` their score where all are zero.
+    """
+    free, variances = orders == 0, np.full(len(orders), np.inf)
+    if free.all():
+        return variances
+    explained = information[np.ix_(~free, free)] @ np.linalg.pinv(information[np.ix_(free, free)], hermitian=True)
+    information = information[~free][:, ~free] - explained @ information[free][:, ~free]
+    score, best = score[~free] - explained @ score[free], -np.inf
+    for power in _POWERS if np.ptp(orders[~free]) else (0.0,):
+        root = orders[~free] ** (-power / 2)
+        values, vectors = np.linalg.eigh(information * np.outer(root, root))
+        values = np.maximum(values, 1e-13 * values[-1] + 1e-200)
+        amplitudes = _SIGNALS[:, None] / values[-1]
+        gains = amplitudes * ((root * score) @ vectors) ** 2 / (1 + amplitudes * values) - np.log1p(amplitudes * values)
+        if (evidence := gains.sum(axis=1)).max() > best:
+            best, variances[~free] = evidence.max(), amplitudes[evidence.argmax()] * root**2
+    return variances
+
 
 def tune(term: Term, weights: Array, covariance: Array) -> Term:
-    """The term with the prior under which its data are most probable, given its posterior under the present one."""
+    """The term with its prior tuned by evidence, given the posterior of its weights under the present prior.
+
+    Each order may depart from the best power law as far as its own weights say.
+    """
     variances = term.variances.copy()
     for orders in term.orders:
         group = orders > 0
-        variances[group] = _prior(orders[group], variances[group], weights[group], covariance[np.ix_(group, group)])
+        precision = invert(covariance[np.ix_(group, group)])
+        score, information = precision @ weights[group], precision - np.diag(1 / variances[group])
+        if np.median(np.diag(information) * variances[group]) < 1e-6:
+            continue
+        values, vectors = np.linalg.eigh(information)
+        information = vectors * np.maximum(values, 1e-9 * np.diag(precision).min()) @ vectors.T
+        law = best_variances(information, score, orders[group])
+        posterior, same = invert(information + np.diag(1 / law)), orders[group, None] == orders[group]
+        moments = same @ ((posterior @ score) ** 2 + np.diag(posterior))
+        # The floor keeps the weights' own information recoverable from their posterior at the next turn.
+        floor = 1e-4 / np.median(np.diag(information))
+        variances[group] = np.maximum((_LAW_COUNTS * law + moments) / (_LAW_COUNTS + same.sum(axis=1)), floor)
     return replace(term, variances=np.minimum(variances, term.largest_variances))
-
-
-def _prior(orders: Array, variances: Array, weights: Array, covariance: Array) -> Array:
-    """Variances fall with the order by one of a few laws. Each order may then depart from it as far as its data say."""
-    precision = invert(covariance)
-    score, information = precision @ weights, precision - np.diag(1 / variances)
-    if np.median(np.diag(information) * variances) < 1e-6:
-        return variances
-    values, vectors = np.linalg.eigh(information)
-    information = vectors * np.maximum(values, 1e-9 * np.diag(precision).min()) @ vectors.T
-    orders = orders / orders.min()
-    noise = 1 / np.median(np.diag(information))
-    largest = max(1e2 * np.max(np.square(score / np.diag(information))), noise)
-    laws = [orders**-power for power in (1.0, 2.0, 4.0, 7.0)] + [
-        np.exp(-rate * (orders**2 - 1)) for rate in (0.03, 0.15, 0.6)
-    ]
-    candidates = np.array([a * np.maximum(law, 1e-14) for law in laws for a in np.geomspace(noise / 20, largest, 14)])
-    root = np.sqrt(candidates)
-    matrices = root[:, :, None] * information * root[:, None, :] + np.eye(len(score))
-    solved = np.linalg.solve(matrices, (root * score)[..., None])[..., 0]
-    best = np.argmax((solved * root * score).sum(axis=1) - np.linalg.slogdet(matrices)[1])
-    second_moments = candidates[best] * (solved[best] ** 2 + np.diag(np.linalg.inv(matrices[best])))
-    same = orders[:, None] == orders
-    # The floor keeps the weights' own information recoverable from their posterior at the next turn.
-    return np.maximum((2 * candidates[best] + same @ second_moments) / (2 + same.sum(axis=1)), 1e-4 * noise)
 
 
 def random_effects(offsets: Array, score: Array, information: Array) -> tuple[Array, Array, float]:
