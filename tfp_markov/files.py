@@ -1,6 +1,7 @@
 """Writes files and folders so that a failure leaves what was there."""
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,6 +20,9 @@ def replacing(path: Any) -> Iterator[Path]:
     with tempfile.TemporaryDirectory(prefix=".draft-", dir=target.parent) as folder:
         draft, old = Path(folder, Path(path).name or target.name), Path(folder, ".old")
         yield draft
+        for new in (draft, *draft.rglob("*")):  # a private file stays private
+            if (earlier := target / new.relative_to(draft)).exists() and earlier.is_dir() == new.is_dir():
+                shutil.copymode(earlier, new)
         if draft.is_dir() and target.is_dir():  # one folder cannot replace another in a single move
             os.replace(target, old)
         try:

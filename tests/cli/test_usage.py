@@ -6,10 +6,12 @@ from pathlib import Path
 
 import pytest
 from tfp_markov_cli.arguments import parse
+from tfp_markov_cli.destination import drafting
 from tfp_markov_cli.messages import MODELS, in_flags
 
 import tfp_markov as tm
 from tfp_markov.choice import comparison as choice
+from tfp_markov.files import replacing
 from tfp_markov.models.schemes import HIGHER_ORDER
 
 
@@ -74,3 +76,18 @@ def test_messages_name_flags_and_leave_quoted_names_alone():
     )
     expected = "Set --date-format, try --noise student or --vary mu, or use --model regression."
     assert in_flags(text) == f"{expected} There is no column 'Regression'."
+
+
+def test_two_results_cannot_share_a_file(run, prices):
+    code, _, errors = run("forecast", prices, "--out", "p.png", "--plot", Path("p.png").resolve())
+    assert code == 2 and "--out and --plot both name p.png" in errors
+
+
+def test_a_private_result_stays_private(tmp_path):
+    (path := tmp_path / "a.csv").touch(0o600)
+    with drafting(tmp_path) as draft:
+        (draft / "a.csv").write_text("command")
+    assert (path.read_text(), path.stat().st_mode & 0o777) == ("command", 0o600)
+    with replacing(path) as draft:
+        draft.write_text("library")
+    assert (path.read_text(), path.stat().st_mode & 0o777) == ("library", 0o600)

@@ -13,15 +13,6 @@ ROWS = "2020-01-10,1234.5\n2020-01-13,-2.25\n2020-02-03,3\n"
 FRAME = pd.DataFrame({"Date": DATES, "Price": PRICES})
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="data.csv", **options):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return read_csv(tmp_path / name, **options)
-
-    return read
-
-
 def check(data):
     assert list(data.index) == list(DATES) and list(data.x) == PRICES
 

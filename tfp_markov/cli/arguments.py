@@ -38,7 +38,10 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     elif arguments.command == "export":
         require_writable(arguments.out, (), inputs)
     else:
-        for path in filter(None, (arguments.out, vars(arguments).get("plot"))):
+        outputs = list(filter(None, (arguments.out, vars(arguments).get("plot"))))
+        if len({path.resolve() for path in outputs}) < len(outputs):
+            raise UsageError(f"--out and --plot both name {outputs[0]}, so one would be lost. Give each its own file.")
+        for path in outputs:
             require_writable(path.parent, [path.name], inputs)
     return arguments
 
@@ -124,10 +127,14 @@ def _add_reading(parser: argparse.ArgumentParser, timing: bool = False) -> None:
         add("--clock", choices=("calendar", "trading"), help="trading skips weekends and holidays")
     add = parser.add_argument_group("where the file is ambiguous").add_argument
     add("--dayfirst", action=argparse.BooleanOptionalAction, help="whether 03/04/2020 is in April")
-    add("--date-format", metavar="FORMAT", help="such as %%d.%%m.%%y; or excel, unix, unix-ms or number")
+    add(
+        "--date-format",
+        metavar="FORMAT",
+        help="such as %%d.%%m.%%y; or excel, unix, unix-ms, unix-us, unix-ns or number",
+    )
     add("--timezone", metavar="ZONE", help="of local times, such as Europe/Paris")
     add("--decimal", choices=(".", ","), metavar="MARK", help="a point or a comma")
-    add("--missing", **_NAMES, metavar="TEXT", help="cells that stand for a missing value, such as -999")
+    add("--missing", **_NAMES, metavar="TEXT", help="cells that stand for a missing value, such as -999; or none")
     add("--separator", metavar="CHAR", help="one character, tab or space")
     add("--encoding", metavar="NAME", help="such as cp1251")
     add("--sheet", metavar="NAME", help="of a workbook")

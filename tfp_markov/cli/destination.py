@@ -1,6 +1,7 @@
 """Where results go. They appear together once all are complete, and until then nothing does."""
 
 import os
+import shutil
 import signal
 import tempfile
 import threading
@@ -41,6 +42,8 @@ def drafting(folder: Path) -> Iterator[Path]:
         with _uninterrupted():
             for draft, target in moves.items():
                 target.parent.mkdir(parents=True, exist_ok=True)
+                if target.exists():  # a private file stays private
+                    shutil.copymode(target, draft)
                 draft.replace(target)
 
 

@@ -88,7 +88,9 @@ def _fitted(path: Path) -> Any:
 def _later_data(model: Any, arguments: Namespace) -> tm.Trajectory:
     """The user's file, read by the names of the columns that the model was fitted to."""
     own = {"values": None if model.columns == ["x"] else model.columns, "covariates": model.covariate_names}
-    return read(arguments.data, arguments, **own, unit=model.axis.unit)
+    return read(
+        arguments.data, arguments, **own, unit=model.axis.unit, date_format=None if model.axis.dated else "number"
+    )
 
 
 def _future(arguments: Namespace) -> pd.DataFrame | None:

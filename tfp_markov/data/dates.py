@@ -13,7 +13,8 @@ from pandas.tseries.api import guess_datetime_format
 from ..errors import InputError
 from .numbers import Where, cast, refuse
 
-MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
+MONTH = rf"(?:{'|'.join(MONTHS)})[a-z]*\.?"
 YEAR_LAST = r"^(\d\d?)[-./] ?(\d\d?)[-./] ?(\d{4}|\d\d)\b,?"
 CLOCK = r"\d+:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm])?"
 # The start of a cell that names a day, a month or a quarter, after an optional weekday.
@@ -23,9 +24,17 @@ DATE = (
     rf"|\d{{4}}[- ]?[qm]\d|q\d[- ]\d{{4}}|\d\d?[-./] ?\d\d?[-./] ?(?:\d{{4}}|\d\d)\b|\d\d?/\d{{4}}$|\d{{4}}[- ]{MONTH}"
     rf"|\d\d?(?:st|nd|rd|th|\.)?[-/ ]?{MONTH},?[-/ ]?\d\d|{MONTH}[-/ ]+(?:\d{{4}}|\d\d?[a-z]*[-/, ].*\d\d))"
 )
-OFFSET = r"(?:Z|UTC|GMT|(?:UTC|GMT)?[-+][01]\d(?::?[0-5]\d)?)"
+OFFSET = r"(?:Z|(?:UTC|GMT)(?: ?[-+][01]?\d(?::?[0-5]\d)?)?|[-+][01]\d(?::?[0-5]\d)?)"
+# What stands before an offset, the offset, and what follows it. JavaScript adds the zone's name, and `date` the year.
+ZONED = rf"^(.*{CLOCK}) ?({OFFSET})(?: \([^)]*\))?( \d{{4}})?$"
+ZONED_BY_FORMAT = r"^(.*)(Z|[-+]\d\d(?::?\d\d)?)(.*)$"
+# A day and a month's name in either order, then a year of two digits, then perhaps a time of day.
+SHORT_YEAR = r"(?i)^(?:[a-z]+,? )?(?:(\d\d?)[a-z.]{0,2}[-/ ]?@,?[-/ ]?|@[-/ ]+(\d\d?)[a-z]*[-/, ]+)(\d\d)( \d+:.*)?$"
 END_OF_DAY = r"[ T]24:00(?::00)?$"
-COUNTS = {"excel": ("D", "1899-12-30"), "unix": ("s", "unix"), "unix-ms": ("ms", "unix")}
+UNIX = {"unix": "s", "unix-ms": "ms", "unix-us": "us", "unix-ns": "ns"}
+COUNTS = ("excel", *UNIX)
+DIGITS = {"%Y%m": 1e2, "%Y%m%d": 1e4, "%Y%m%d%H": 1e6, "%Y%m%d%H%M": 1e8, "%Y%m%d%H%M%S": 1e10}
+FIRST_SHORT_YEAR = 1969  # as in POSIX
 
 
 def plain_dates(cells: pd.Series) -> pd.DatetimeIndex | None:
@@ -35,9 +44,12 @@ def plain_dates(cells: pd.Series) -> pd.DatetimeIndex | None:
 
 
 def parse_dates(
-    cells: pd.Series, where: Where, dayfirst: bool | None = None, date_format: str | None = None
+    cells: pd.Series, where: Where, dayfirst: bool | None = None, date_format: str | None = None, zoned: bool = False
 ) -> pd.DatetimeIndex | pd.TimedeltaIndex:
-    """Datetimes from trimmed text, or durations if it holds only times of day. An interval counts as its start."""
+    """Datetimes from trimmed text, or durations if it holds only times of day. An interval counts as its start.
+
+    With `zoned`, the caller will convert to a zone, so times with offsets always keep their instants.
+    """
     if date_format is None and (plain := plain_dates(cells)) is not None:
         return plain
     first = cells.dropna().head(100)
@@ -47,12 +59,15 @@ def parse_dates(
         text, offsets = cells, None
         if first.str.contains(r"\d (?:-|–|to) \d+[-./:]\d").any():
             text = text.str.replace(r"( \([A-Z]+\))? (-|–|to) .*", "", regex=True)
-        if date_format is None and text.str.contains(f"{CLOCK} ?{OFFSET}$").any():
-            offsets = text.str.replace(f"^.*{CLOCK} ?({OFFSET})$", r"\1", regex=True)
-            refuse(offsets == text, cells, where, "which has no offset from UTC as other rows do. Add it.")
-            text = text.str.replace(f" ?{OFFSET}$", "", regex=True)
+        parts = ZONED if date_format is None else ZONED_BY_FORMAT if "%z" in date_format else None
+        if parts and (found := text.str.fullmatch(parts)).any():
+            refuse(text.notna() & ~found, cells, where, "which has no offset from UTC as other rows do. Add it.")
+            offsets, text = (text.str.replace(parts, kept, regex=True) for kept in (r"\2", r"\1\3"))
+            date_format = date_format and date_format.replace("%z", "")
         times = _to_datetime(text, date_format) if date_format else _parse_text(text, where, dayfirst)
-        times = times if offsets is None else _with_offsets(times, offsets)
+        if "%y" in (date_format or ""):
+            times = _in_century(times, times.notna(), cells, where)
+        times = times if offsets is None else _with_offsets(times, offsets, zoned)
     refuse(
         times.isna() & cells.notna().to_numpy(),
         cells,
@@ -73,15 +88,32 @@ def _parse_text(cells: pd.Series, where: Where, dayfirst: bool | None) -> pd.Dat
     """NaT where a cell is no date. Day and month are put in order first: pandas would decide that cell by cell."""
     text = cells.where(cells.str.contains(DATE)).str.replace(r"^[A-Za-z]+,? (\d+[-./]\d)", r"\1", regex=True)
     year_last = text.str.contains(YEAR_LAST.replace("(", "(?:"))
-    if year_last.any():
-        if dayfirst is None:
-            dayfirst = _is_day_first(text.where(year_last), where)
-        text = text.str.replace(YEAR_LAST, r"\3-\2-\1" if dayfirst else r"\3-\1-\2", regex=True)
-        text = _with_century(text, cells, where)
+    if not year_last.any() and text.str.fullmatch(SHORT_YEAR.replace("@", MONTH)).any():
+        for number, month in enumerate(MONTHS, 1):  # dateutil would choose the century by today's date
+            spelling = SHORT_YEAR.replace("@", rf"{month}[a-z]*\.?")
+            text = text.str.replace(spelling, rf"\1\2/{number:02}/\3\4", regex=True)
+        year_last, dayfirst = text.str.contains(YEAR_LAST.replace("(", "(?:")), True
+    if not year_last.any():
+        return _parse_ordered(text)
+    if dayfirst is None:
+        dayfirst = _is_day_first(text.where(year_last), where)
+    ordered = text.str.replace(YEAR_LAST, r"\3-\2-\1" if dayfirst else r"\3-\1-\2", regex=True)
+    short = ordered.str.contains(r"^\d\d-").to_numpy()
+    if not short.any():
+        return _parse_ordered(ordered)
+    times = _in_century(_parse_ordered(ordered.mask(short, "20" + ordered)), short, cells, where)
+    year_first = _to_datetime(text[short].str.replace(YEAR_LAST + ".*", r"\1-\2-\3", regex=True), "%y-%m-%d")
+    if not year_first.hasnans and np.ptp(year_first.to_numpy()) < np.ptp(times[short].normalize().to_numpy()):
+        refuse(short, cells, where, "where the year could come first. Set `date_format`, such as '%y-%m-%d'.")
+    return times
+
+
+def _parse_ordered(text: pd.Series) -> pd.DatetimeIndex:
+    """Dates whose spelling leaves no doubt about the day, the month and the year."""
     if (plain := plain_dates(text)) is not None:
         return plain
     if (midnight := text.str.contains(END_OF_DAY)).any():
-        start = _parse_text(text.str.replace(END_OF_DAY, " 00:00", regex=True), where, dayfirst)
+        start = _parse_ordered(text.str.replace(END_OF_DAY, " 00:00", regex=True))
         return start + pd.to_timedelta(midnight.to_numpy(int), "D")
     text = text.str.replace(r"(?i)^(\d{4})[- ]?M(\d)", r"\1-\2", regex=True)
     if text.str.contains(r"(?i)Q\d").any():
@@ -111,53 +143,95 @@ def _is_day_first(text: pd.Series, where: Where) -> bool:
     return usual is day_first
 
 
-def _with_century(text: pd.Series, cells: pd.Series, where: Where) -> pd.Series:
-    """Two-digit years as 1969 to 2068, which is how POSIX reads them."""
-    short = text.str.contains(r"^\d\d-")
+def _in_century(times: pd.DatetimeIndex, short: np.ndarray, cells: pd.Series, where: Where) -> pd.DatetimeIndex:
+    """Moves the `short` times, whose years had two digits, into 1969 to 2068 or else into one run through 2000."""
+    short = short & times.notna()
     if not short.any():
-        return text
-    if text.str.startswith("68-").any() and text.str.startswith("69-").any():
-        refuse(text.str.startswith("68-"), cells, where, "whose century is unclear. Write years with four digits.")
-    text = text.str.replace(r"^(69|[7-9]\d)-", r"19\1-", regex=True).str.replace(r"^(\d\d)-", r"20\1-", regex=True)
-    year_first = _to_datetime(cells[short].str.replace(YEAR_LAST + ".*", r"\1-\2-\3", regex=True), "%y-%m-%d")
-    year_last = _to_datetime(text[short].str.replace(" .*", "", regex=True), "%Y-%m-%d")
-    if not year_first.hasnans and np.ptp(year_first.to_numpy()) < np.ptp(year_last.to_numpy()):
-        refuse(short, cells, where, "where the year could come first. Set `date_format`, such as '%y-%m-%d'.")
-    return text
+        return times
+    read = times.year.to_numpy()
+    years = (read - FIRST_SHORT_YEAR) % 100 + FIRST_SHORT_YEAR
+    distinct, steps = np.unique(years[short]), np.diff(years[short])
+    gaps = np.diff(distinct, append=distinct[0] + 100)
+    in_order = ((steps >= 0).all() or (steps <= 0).all()) and gaps[-1] > 1
+    if gaps.max() == 1 or not in_order and gaps[-1] < gaps.max():  # the years run on from 68 to 69
+        last = distinct[gaps.argmax()]
+        if gaps.max() == 1 or last < 2000:
+            refuse(short & (years > last), cells, where, "whose century is unclear. Write years with four digits.")
+        years = np.where(years > last, years - 100, years)
+    shifts = np.where(short, years - read, 0)
+    for shift in np.unique(shifts[shifts != 0]):
+        times = times.where(shifts != shift, times + pd.DateOffset(years=int(shift)))
+    return times
 
 
-def _with_offsets(wall: pd.DatetimeIndex, offsets: pd.Series) -> pd.DatetimeIndex:
-    codes, spellings = pd.factorize(offsets.str.replace("^(UTC|GMT|Z)", "", regex=True))
-    stamps = [pd.Timestamp("2000-01-01 00:00" + (spelling or "Z")) for spelling in spellings]
-    if len({stamp.utcoffset() for stamp in stamps}) == 1:
-        return wall.tz_localize(stamps[0].tz)
-    if (wall - wall.normalize()).nunique() == 1:  # daily stamps under daylight saving: UTC could move them to Sunday
+def _with_offsets(wall: pd.DatetimeIndex, offsets: pd.Series, zoned: bool) -> pd.DatetimeIndex:
+    codes, spellings = pd.factorize(offsets.str.replace("^(UTC|GMT|Z) ?", "", regex=True))
+    # GMT+1 is an hour ahead, as people mean it. POSIX and dateutil take it for an hour behind.
+    padded = (re.sub(r"^([-+])(\d(:?\d\d)?)$", r"\g<1>0\2", spelling) or "Z" for spelling in spellings)
+    stamps = pd.Series(pd.to_datetime(f"2000-01-01 00:00{spelling}", errors="coerce") for spelling in padded)
+    wall = wall.where(stamps.notna().to_numpy()[codes])
+    shifts = pd.TimedeltaIndex([stamp.utcoffset() if pd.notna(stamp) else pd.NaT for stamp in stamps])
+    if shifts.nunique() == 1:
+        return wall.tz_localize(stamps.dropna().iloc[0].tz)
+    if not zoned and (wall - wall.normalize()).nunique() == 1:  # daily stamps: UTC could move them to Sunday
         return wall
-    return (wall - pd.TimedeltaIndex([stamp.utcoffset() for stamp in stamps])[codes]).tz_localize("UTC")
+    return (wall - shifts[codes]).tz_localize("UTC")
 
 
-def counted_dates(numbers: np.ndarray, cells: pd.Series, where: Where, date_format: str | None) -> pd.Index:
-    """Times from a column of numbers: dates for 20240131, 202401 or a format in `COUNTS`, else the numbers."""
-    if date_format in COUNTS:
-        unit, origin = COUNTS[date_format]
-        dates = pd.to_datetime(numbers, unit=unit, origin=origin, errors="coerce")
-        refuse(dates.isna() & ~np.isnan(numbers), cells, where, "which is out of range. Check `date_format`.")
-        return dates.round("ms" if date_format == "excel" else "us")
-    known = numbers[~np.isnan(numbers)]
-    if date_format is None and len(known):
-        low, high = known.min(), known.max()
-        for scale, spelling in ((1e2, "%Y%m"), (1e4, "%Y%m%d"), (1e8, "%Y%m%d%H%M"), (1e10, "%Y%m%d%H%M%S")):
-            if low >= 1800 * scale and high < 2100 * scale and (known % 1 == 0).all():
-                dates = _to_datetime(pd.Series(numbers).astype("Int64").astype("str"), spelling)
-                if dates.notna().sum() == len(known):
-                    return dates
-                if dates.notna().mean() > 0.9:
-                    complaint = "which is no date as the other rows are. Correct it, or set `date_format` to 'number'."
-                    refuse(dates.isna() & ~np.isnan(numbers), cells, where, complaint)
-        if re.search(r"(?i)(\b|_)dat(e|um)|stamp|^column \d", str(cells.name)) and low > 10_000 and high < 80_000:
-            complaint = "which may be a spreadsheet's count of days. Set `date_format` to 'excel' or 'number'."
-            refuse(~np.isnan(numbers), cells, where, complaint)
-    return pd.Index(numbers)
+def number_format(numbers: np.ndarray, cells: pd.Series, where: Where) -> str:
+    """The `date_format` of times that are written as numbers: a key of `DIGITS` or `UNIX`, or else "number"."""
+    known, name = ~np.isnan(numbers), str(cells.name)
+    if not known.any():
+        return "number"
+    low, high = np.nanmin(numbers), np.nanmax(numbers)
+    for spelling, scale in DIGITS.items():
+        if low >= 1800 * scale and high < 2100 * scale and (numbers[known] % 1 == 0).all():
+            sample = numbers[known][:: max(known.sum() // 1000, 1)]
+            if _from_digits(sample, spelling).notna().mean() > 0.9:
+                return spelling
+    dated = re.search(r"(?i)(\b|_)dat(e|um)|stamp|epoch|unix", name)
+    unnamed = re.match(r"column \d", name)
+    if (dated or unnamed) and low > 10_000 and high < 80_000:
+        complaint = "which may be a spreadsheet's count of days. Set `date_format` to 'excel' or 'number'."
+        refuse(known, cells, where, complaint)
+    for power, spelling in enumerate(UNIX):
+        first, last = low / 1000**power, high / 1000**power
+        recent = first > 3e8 and 9e8 < last < 2.2e9  # from 1979 on, and ending between 1998 and 2039
+        if recent and (dated or unnamed or re.search(r"(?i)time|^(t|ts|dt)$", name)):
+            return spelling
+        if recent or dated and 1e8 < last < 4e9:
+            complaint = f"which may be a Unix time. Set `date_format` to {spelling!r} or 'number'."
+            refuse(known, cells, where, complaint)
+    return "number"
+
+
+def _from_digits(numbers: np.ndarray, spelling: str) -> pd.DatetimeIndex:
+    digits = pd.Series(np.where(numbers % 1 == 0, numbers, np.nan)).astype("Int64").astype("str")
+    return _to_datetime(digits, spelling)
+
+
+def counted_dates(
+    numbers: np.ndarray, cells: pd.Series, where: Where, date_format: str | None, zoned: bool = False
+) -> pd.Index:
+    """Times from `cells` that hold `numbers`. Unix times are UTC, and say so if they are to be `zoned`."""
+    date_format = date_format or number_format(numbers, cells, where)
+    counts: Any = numbers
+    if np.fmax.reduce(numbers, initial=0) >= 2**53:  # as nanoseconds since 1970, which floats would round
+        counts = pd.to_numeric(cells, errors="coerce", dtype_backend="numpy_nullable").array
+    if date_format == "number":
+        return pd.Index(counts)
+    if date_format == "excel":
+        dates = pd.to_datetime(numbers, unit="D", origin="1899-12-30", errors="coerce").round("ms")
+    elif date_format in UNIX:
+        dates = pd.DatetimeIndex(pd.to_datetime(counts, unit=UNIX[date_format], errors="coerce", utc=zoned))
+        dates = dates if date_format == "unix-ns" else dates.round("us")
+    else:
+        dates = _from_digits(numbers, date_format)
+    complaint = (
+        f"which is no date in the format {date_format!r}. Correct it, or set `date_format`, such as to 'number'."
+    )
+    refuse(dates.isna() & ~np.isnan(numbers), cells, where, complaint)
+    return dates
 
 
 def localized(times: pd.DatetimeIndex, timezone: str, series: Any = None) -> pd.DatetimeIndex:

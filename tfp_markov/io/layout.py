@@ -57,17 +57,36 @@ class Layout:
         """The table's rows at full width, without blank rows, comments, repeated headers and the footer."""
         width = len(self.names)
         doubtful: list[Row] = []  # a footer, unless more data follows
+        headed, last = 0, ""  # the line of a header since the last row of data, and that row's key
         for line, cells in rows:
             if line < self.first_line:
                 continue
             if self.is_data(cells) or self.is_damaged(cells):
+                key = "".join(cells[self.key : self.key + 1])
+                # The same header may head a new page. With a title, or with years after months, it heads a new table.
+                if headed and (doubtful or (key + last).isdigit() and 4 <= len(key) <= len(last) - 2):
+                    raise InputError(
+                        f"A second table starts on line {doubtful[0][0] if doubtful else headed}, but a file must "
+                        "hold one. Delete the lines from there on, or save each table in a file of its own."
+                    )
                 for number, row in (*doubtful, (line, cells)):
                     if any(row[width:]):
                         raise _too_wide(number, row, width)
                     yield number, row[:width] + [""] * (width - len(row))
                 doubtful.clear()
-            elif not _is_comment(cells) and not all(cell in names for cell, names in zip(cells, self.names) if cell):
-                doubtful.append((line, cells))
+                headed, last = 0, key
+            elif any(cells) and not _is_comment(cells):
+                repeated = all(cell in names for cell, names in zip(cells, self.names) if cell)
+                if repeated or _is_names(cells):
+                    headed = line
+                if not repeated:
+                    doubtful.append((line, cells))
+
+
+def _is_names(cells: list[str]) -> bool:
+    """Whether a row could be a header: it names each column after the first, which may be left without a name."""
+    names = cells[1 : _filled(cells)]
+    return bool(names) and all(name not in MISSING and not is_datum(name) for name in names)
 
 
 def _too_wide(line: int, cells: list[str], width: int) -> InputError:
@@ -93,16 +112,29 @@ def find_layout(head: list[Row]) -> Layout | None:
     flags = [layout.is_data(cells) for _, cells in head]
     if not any(flags):
         return None
+    data = [cells for (_, cells), flag in zip(head, flags) if flag]
+    width = sorted(map(_filled, data))[len(data) // 2]
+    numbers = sorted(sum(map(is_datum, cells)) for cells in data)[len(data) // 2]
+
+    def is_prose(cells: list[str]) -> bool:
+        """Whether a row has more words than the table has room for beside its numbers."""
+        return sum(cell not in MISSING and not is_datum(cell) for cell in cells) > max(width - numbers, 0)
+
     start = flags.index(True)
-    # "Exported,2024-01-31" above the table looks like data. Only a full row of names below it shows that it is not.
-    for position, (_, cells) in enumerate(head[start : start + 30], start):
-        if flags[position] and any(map(is_number, cells[: layout.key] + cells[layout.key + 1 :])):
-            break
-        below = next((row for (_, row), flag in zip(head[position:], flags[position:]) if flag), None)
-        named = below and not flags[position] and len(cells) > layout.key and TIME_NAME.fullmatch(cells[layout.key])
-        if named and all(cells != earlier for _, earlier in head[:start]):
-            start = flags.index(True, position)
-            break
+    # "Exported,2024-01-31" or "1 sample a year" above the table looks like data. Only a row of names below it shows
+    # that it is not.
+    prose = True
+    for position, (_, cells) in enumerate(head[start:], start):
+        if flags[position]:
+            prose &= is_prose(cells)
+            if not is_prose(cells) and any(map(is_number, cells[: layout.key] + cells[layout.key + 1 :])):
+                break
+        elif any(flags[position:]) and all(cells != earlier for _, earlier in head[:start]):
+            timed = len(cells) > layout.key and TIME_NAME.fullmatch(cells[layout.key])
+            if timed or prose and _is_names(cells):
+                start = flags.index(True, position)
+                if not is_prose(head[start][1]):
+                    break
     while start > 1 and layout.is_damaged(head[start - 1][1]) and _filled(head[start - 2][1]) > 1:
         start -= 1
     layout.first_line = head[start][0]
@@ -113,25 +145,31 @@ def find_layout(head: list[Row]) -> Layout | None:
 def _names(above: list[Row], data: list[Row], key: int) -> tuple[list[str], ...]:
     """Each column's name in the likeliest header, then what the other rows above the data say in that column."""
     width = sorted(_filled(cells) for _, cells in data)[len(data) // 2]
+    widths = {width, max(map(len, (cells for _, cells in data)))}
     headers = [cells for _, cells in above if any(cells) and not _is_comment(cells)]
-    if above and _is_comment(last := above[-1][1]) and not headers:  # numpy.savetxt writes its header as a comment
-        cells = [cell for cell in (last[0].lstrip("#/` "), *last[1:]) if cell]
-        headers = [cells] if len(cells) == width else []
+    if not headers or not widths & {len(headers[-1]), _filled(headers[-1])} or not _is_names(headers[-1]):
+        headers += _commented_headers([cells for _, cells in above if any(cells)], widths)
     if headers and max(map(len, headers)) < width:
         if len(headers[-1]) > 1 or (headers[-1] is above[-1][1] and " " not in headers[-1][0]):
             raise _too_wide(*data[0], len(headers[-1]))
         headers = []  # a title
 
-    def merit(position: int) -> tuple[bool, int, int]:
-        """A header names the time and most other columns. Of equals it is the last, or the first with no time name."""
+    def merit(position: int) -> tuple[bool, bool, int, int]:
+        """A header is as wide as the table, and names the time and most other columns.
+
+        Of equals it is the last, or the first with no time name.
+        """
         cells = headers[position]
         full = _filled(cells) >= width and all(cells[1:width])
         time = cells[key] if len(cells) > key else ""
         count = len({cell for cell in cells[1:] if cell and not is_datum(cell)}) + full
-        return full and bool(TIME_NAME.fullmatch(time)), count, position if time else 2 * len(headers) - position
+        fits = _is_names(cells) and _filled(cells) in widths
+        timed = full and bool(TIME_NAME.fullmatch(time)) and (fits or position == len(headers) - 1)
+        return timed, fits, count, position if time else 2 * len(headers) - position
 
     header = headers[max(range(len(headers)), key=merit)] if headers else []
     width = max(width, _filled(header)) if len(header) >= width else max(_filled(cells) for _, cells in data)
+    headers = [cells for cells in headers if _filled(cells) <= width]  # the words of a sentence name no column
     names = []
     for position in range(width):
         own, *others = (cells[position] if position < len(cells) else "" for cells in (header, *headers))
@@ -142,3 +180,18 @@ def _names(above: list[Row], data: list[Row], key: int) -> tuple[list[str], ...]
             own, others = f"{own} {others[0]}", [own, *others]
         names.append([own, *filter(None, others)])
     return tuple(names)
+
+
+def _commented_headers(above: list[list[str]], widths: set[int]) -> list[list[str]]:
+    """The comments right above the data that have a name for each column. The mark may itself be the first name."""
+    found: list[list[str]] = []
+    for cells in reversed(above):
+        if not re.search(r"\w", "".join(cells)):  # a rule
+            continue
+        first = cells[0].lstrip("#/` ")
+        readings = ([first, *cells[1:]],) if first else (cells[1:], cells)
+        fitting = [names for names in readings if widths & {len(names), _filled(names)}]
+        if not _is_comment(cells) or not fitting:
+            break
+        found.insert(0, fitting[0])
+    return found

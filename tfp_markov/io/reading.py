@@ -16,6 +16,7 @@ from ..data.numbers import cast, decimal_marks, parse_numbers, refuse, without_m
 from ..data.times import as_index
 from ..data.trajectory import Trajectory
 from ..errors import FitWarning, InputError
+from .artefacts import refuse_codes, refuse_wraps
 from .mixing import series_columns
 from .selection import Selection
 from .table import Table, read_table
@@ -58,39 +59,30 @@ def read_csv(
         unit: The unit of time, as in `Trajectory`.
         clock: "calendar" or "trading", as in `Trajectory`.
         dayfirst: Whether 03/04/2020 is in April.
-        date_format: A `strptime` format, or "excel", "unix", "unix-ms" or "number" for times written as numbers.
+        date_format: A `strptime` format, or for times written as numbers "excel", "unix", "unix-ms", "unix-us",
+            "unix-ns" or "number".
         timezone: The zone of local times, such as "Europe/Paris". Times with an offset are converted to it.
         decimal: "." or ",".
-        missing: Further cells that stand for a missing value, such as "-999".
+        missing: Further cells that stand for a missing value, such as "-999". "none" says that such numbers are real.
         separator: One character, "tab" or "space".
         encoding: Needed for text that is not UTF-8, UTF-16 or Windows-1252.
         sheet: The name of a workbook's sheet.
     """
     if decimal not in (None, ".", ","):
         raise InputError(f"`decimal` must be '.' or ',', not {decimal!r}.")
-    if date_format not in (None, "number", *COUNTS) and "%" not in str(date_format):
-        raise InputError(f"`date_format` must be like '%d/%m/%Y' or one of number, {', '.join(COUNTS)}.")
+    check_date_format(date_format)
     if not isinstance(path, str | os.PathLike):
         raise InputError(f"read_csv takes a path, not a {type(path).__name__}. Use Trajectory for data in memory.")
     cells = _Cells(read_table(Path(path).expanduser(), separator, encoding, sheet), decimal, listed(missing))
     select = cells.selection
-    id_at = select.named(listed(id), "id")
-    covariates_at = select.named(listed(covariates), "covariates")
-    values_at = select.named(listed(values), "values")
-    taken = id_at + covariates_at + values_at
-    time_at = select.named(listed(time), "time") or select.time(taken, bool(values_at))
-    values_at = values_at or select.values(taken + time_at)
-
-    used = time_at + values_at + id_at
-    if twice := [select.labels[position] for position in used if used.count(position) > 1]:
-        raise InputError(f"The column {twice[0]!r} is named twice among `time`, `values` and `id`. Name it once.")
+    time_at, values_at, id_at, covariates_at = select.roles(*map(listed, (time, values, id, covariates)))
 
     x = cells.frame(values_at)
     ids = cells.labels(id_at) if id_at else None
-    times = cells.times(time_at, dayfirst, date_format)
     header = " ".join(cells.table.names[time_at[0]]).upper()
     named_zone = re.search(rf"[(\[（]({'|'.join(HEADER_ZONES)})(/[A-Z]+)?[)\]）]", header)
     zone = timezone or (named_zone and HEADER_ZONES[named_zone[1]])
+    times = cells.times(time_at, dayfirst, date_format, bool(zone))
     if zone and isinstance(times, pd.DatetimeIndex):
         placed = localized(times, zone, ids)
         skipped = placed.isna() & times.notna() & x.notna().any(axis=1).to_numpy()
@@ -106,7 +98,11 @@ def read_csv(
             refuse(steps < -12, cells.text(time_at[0]), cells.table.where, complaint)
     known = cells.frame(covariates_at) if covariates_at else None
     data = Trajectory(times, x, ids, known, unit, clock, lines=cells.table.lines)
+    if "none" not in cells.missing:
+        refuse_codes(data)
+    refuse_wraps(data)
     if ids is None:
+        used = time_at + values_at
         texts = {select.labels[position]: cells.table.columns[position] for position in select.free("text", used)}
         if found := series_columns(times, texts):
             warnings.warn(
@@ -116,6 +112,11 @@ def read_csv(
                 stacklevel=2,
             )
     return data
+
+
+def check_date_format(date_format: str | None) -> None:
+    if date_format not in (None, "number", *COUNTS) and "%" not in str(date_format):
+        raise InputError(f"`date_format` must be like '%d/%m/%Y' or one of number, {', '.join(COUNTS)}.")
 
 
 def listed(names: Any) -> list[str]:
@@ -129,7 +130,8 @@ class _Cells:
         self.table, self.decimal, self.missing = table, decimal, missing
         self.selection = Selection(table, missing)
         # A column such as 1.250, 1.375 takes its decimal mark from the others, or else from the separator.
-        marks = decimal_marks(pd.concat(self.selection.samples))
+        texts = [sample[~table.typed_cells(at)[sample.index]] for at, sample in enumerate(self.selection.samples)]
+        marks = decimal_marks(pd.concat(texts))
         self.likely = marks.pop() if len(marks) == 1 else None
 
     def text(self, position: int) -> pd.Series:
@@ -144,7 +146,12 @@ class _Cells:
         likely = self.likely
         if not likely and self.table.separator != ";" and not column.str.contains(",", regex=False).any():
             likely = "."
-        return parse_numbers(self.text(position), self.table.where, self.decimal, likely)
+        text, typed = self.text(position), self.table.typed_cells(position)
+        if not typed.any():
+            return parse_numbers(text, self.table.where, self.decimal, likely)
+        # A typed number keeps its value, and says nothing about how the text beside it is spelled.
+        own = parse_numbers(text.where(typed), self.table.where, ".")
+        return np.where(typed, own, parse_numbers(text.mask(typed, "0"), self.table.where, self.decimal, likely))
 
     def frame(self, positions: list[int]) -> pd.DataFrame:
         numbers = np.column_stack([self.numbers(position) for position in positions])
@@ -157,7 +164,7 @@ class _Cells:
         labels = _joined([self.table.columns[position].astype("str").str.strip() for position in positions])
         return labels.mask(labels == "")
 
-    def times(self, positions: list[int], dayfirst: bool | None, date_format: str | None) -> pd.Index:
+    def times(self, positions: list[int], dayfirst: bool | None, date_format: str | None, zoned: bool) -> pd.Index:
         name = " ".join(self.selection.labels[position] for position in positions)
         kinds = [self.selection.kinds[position] for position in positions]
         column, where = self.table.columns[positions[0]], self.table.where
@@ -168,15 +175,19 @@ class _Cells:
         spelled = "%" in (date_format or "")
         numeric = self.selection.samples[positions[0]].str.contains(r"[A-DF-Za-df-z:/]").mean() <= 0.5
         if kinds in (["number"], ["counter"]) and numeric and not spelled:
-            times = counted_dates(self.numbers(positions[0]), column.rename(name), where, date_format)
-            whole = times.dtype.kind == "f" and times.max() >= 2**53  # as epoch nanoseconds, which floats would round
-            return (as_index(pd.to_numeric(self.text(positions[0]))) if whole else times).rename(name)
+            return counted_dates(self.numbers(positions[0]), column.rename(name), where, date_format, zoned).rename(
+                name
+            )
         parts = [self.text(position) for position in positions]
         if not spelled and len(parts) > 1 and set(kinds) == {"number"}:  # year, month, day, hour, minute, second
             date_format = " ".join(["%Y", "%m", "%d", "%H", "%M", "%S"][: len(parts)])
         elif not spelled:
             date_format = None
-        return parse_dates(_joined(parts).rename(name), where, dayfirst, date_format).rename(name)
+        text, typed = _joined(parts).rename(name), self.table.typed_cells(positions[0])
+        if spelled and kinds[0] == "date" and typed.any():  # the format is that of the text; typed dates need none
+            own = parse_dates(text.where(typed), where)
+            return own.where(typed, parse_dates(text.mask(typed), where, dayfirst, date_format)).rename(name)
+        return parse_dates(text, where, dayfirst, date_format, zoned).rename(name)
 
 
 def _joined(parts: list[pd.Series]) -> pd.Series:

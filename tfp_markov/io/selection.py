@@ -9,13 +9,16 @@ import numpy as np
 import pandas as pd
 
 from ..data.columns import TIME_NAME
-from ..data.dates import CLOCK, DATE
+from ..data.dates import CLOCK, DATE, MONTH
 from ..data.numbers import without_missing
 from ..errors import InputError
 from .table import Table
 
 SAMPLE = 500
 ROW_NUMBER_NAMES = ("", "unnamed:0", "rownames", "index", "row", "no", "#")
+# The name of a column that holds one date, year, quarter, month or hour.
+names_time = re.compile(rf"{DATE}|(?:{MONTH}|q[1-4]|x?(?:1[89]|2[01])\d\d(?: \[.*)?|{CLOCK}|h(?:our)? ?\d\d?)$").match
+FEWEST_ACROSS = 4
 
 
 def _plain(name: str) -> str:
@@ -30,6 +33,20 @@ class Selection:
         self.labels = [names[0] or f"column {position + 1}" for position, names in enumerate(table.names)]
         self.samples = [_sample(column, missing) for column in table.columns]
         self.kinds = [self._kind(position) for position in range(len(table.columns))]
+
+    def roles(
+        self, time: list[str], values: list[str], id: list[str], covariates: list[str]
+    ) -> tuple[list[int], list[int], list[int], list[int]]:
+        """The columns of the time, the values, the id and the covariates, from the names that the user gave."""
+        id_at, covariates_at = self.named(id, "id"), self.named(covariates, "covariates")
+        values_at = self.named(values, "values")
+        taken = id_at + covariates_at + values_at
+        time_at = self.named(time, "time") or self.time(taken, bool(values_at))
+        values_at = values_at or self.values(taken + time_at)
+        used = time_at + values_at + id_at
+        if twice := [self.labels[position] for position in used if used.count(position) > 1]:
+            raise InputError(f"The column {twice[0]!r} is named twice among `time`, `values` and `id`. Name it once.")
+        return time_at, values_at, id_at, covariates_at
 
     def named(self, names: Sequence[str], option: str) -> list[int]:
         return [self._find(name, option) for name in names]
@@ -70,7 +87,7 @@ class Selection:
             if found:
                 choices = ", ".join(f"'column {position + 1}' ({self.labels[position]})" for position in found)
                 raise InputError(f"Several columns are called {name!r}. Set `{option}` to one of {choices}.")
-        raise InputError(f"There is no column {name!r}. Set `{option}` to one of {self._list([])}.")
+        raise self._across() or InputError(f"There is no column {name!r}. Set `{option}` to one of {self._list([])}.")
 
     def _kind(self, position: int) -> str:
         column, sample = self.table.columns[position], self.samples[position]
@@ -96,7 +113,25 @@ class Selection:
     def _list(self, positions: list[int]) -> str:
         return ", ".join(repr(self.labels[position]) for position in positions or range(len(self.labels)))
 
+    def _across(self) -> InputError | None:
+        """The error for a table with a column for each time. Numbers in its header pass for a first row of data."""
+        times = [label for label in self.labels if names_time(label)]
+        if not times:
+            first = [str(column.iloc[0]) for column in self.table.columns]
+            times = [cell for cell, kind in zip(first, self.kinds) if kind != "date" and names_time(cell)]
+            steps = np.diff(pd.to_numeric(times, errors="coerce"))
+            if (steps != steps[:1]).any() and not np.isnan(steps).all():  # values near 2000, and no years
+                return None
+        if len(set(times)) < max(FEWEST_ACROSS, len(self.labels) / 2):
+            return None
+        return InputError(
+            f"The table has a column for each time, from {times[0]!r} to {times[-1]!r}, but times must run down the "
+            "rows. Reshape it to one row per time, as pandas.melt does, or set `time` and `values` to read one column."
+        )
+
     def _unsettled(self, option: str, found: list[int]) -> InputError:
+        if across := self._across():
+            return across
         if found:
             return InputError(
                 f"Several columns could hold the {option}: {self._list(found)}. Set `{option}` to choose."

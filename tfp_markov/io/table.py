@@ -2,9 +2,11 @@
 
 import bz2
 import csv
+import datetime
 import gzip
 import io
 import lzma
+import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
@@ -21,12 +23,17 @@ import pyarrow as pa
 import pyarrow.csv
 
 from ..errors import InputError
+from .aligned import Alignment
 from .layout import HEAD, Layout, Row, find_layout, is_datum
 
 MAX_BYTES = 1_000_000_000  # of text, also after unpacking, or of a Parquet file's numbers
 MAX_WORKBOOK_BYTES = 200_000_000  # unpacked; openpyxl reads a few megabytes a second
 SEPARATORS = "\t;|, "  # the later ones also occur inside numbers and dates
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+
+
+class _Typed(str):
+    """A workbook's number or date in Python's spelling, whatever the spelling of the text around it."""
 
 
 @dataclass
@@ -37,6 +44,11 @@ class Table:
     names: tuple[list[str], ...]
     lines: range | np.ndarray | None = None
     separator: str | None = None
+    typed: list[np.ndarray] | None = None  # in a workbook, which cells of each column are numbers or dates, not text
+
+    def typed_cells(self, position: int) -> np.ndarray:
+        column = self.columns[position]
+        return np.full(len(column), column.dtype != "str") if self.typed is None else self.typed[position]
 
     def where(self, row: int) -> str:
         return f"in row {row}" if self.lines is None else f"on line {self.lines[row]}"
@@ -94,8 +106,12 @@ def _decode(path: Path, encoding: str | None) -> str:
     return str(min(matches, key=lambda match: match.encoding == "cp1252")).removeprefix("\ufeff")
 
 
+def _lines(content: bytes) -> Iterator[str]:
+    return io.TextIOWrapper(io.BytesIO(content), "utf-8")
+
+
 def _rows(content: bytes, separator: str, strict: bool = True) -> Iterator[Row]:
-    lines: Iterator[str] = io.TextIOWrapper(io.BytesIO(content), "utf-8")
+    lines = _lines(content)
     if separator == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
     # A quote in a comment must not swallow the lines below it.
@@ -129,7 +145,7 @@ def _find_separator(content: bytes) -> str:
 
 
 def _read_text(text: str, separator: str | None) -> Table | None:
-    content = text.encode().rstrip()
+    content = text.encode().rstrip(b"\r\n\x00\x1a")
     del text
     separator = {"tab": "\t", "\\t": "\t", "space": " "}.get(separator or "", separator) or _find_separator(content)
     if len(separator) != 1 or separator in '"\r\n' or not separator.isascii():
@@ -138,15 +154,22 @@ def _read_text(text: str, separator: str | None) -> Table | None:
     layout = find_layout(head)
     if layout is None:
         return None
-    table = _read_regular(content, separator, layout) if len(head) == HEAD else None
-    table = table or _collect(_rows(content, separator), layout)
+    rows, table = _rows(content, separator), None
+    if separator == " ":
+        lines = [line.expandtabs() for line in islice(_lines(content), head[-1][0])]
+        rows = Alignment.of(head, lines, layout).rows(rows, _lines(content))
+        head = list(islice(rows, HEAD))
+        rows, layout = chain(head, rows), find_layout(head) or layout
+    elif len(head) == HEAD:
+        table = _read_regular(content, separator, layout)
+    table = table or _collect(rows, layout)
     table.separator = separator
     return table
 
 
 def _read_regular(content: bytes, separator: str, layout: Layout) -> Table | None:
     """The table at Arrow's speed, or None unless every line from its start to its footer is one full row of data."""
-    if separator == " " or (b'"' in content and f'{separator} "'.encode() in content):
+    if b'"' in content and f'{separator} "'.encode() in content:
         return None
     end = _footer_start(content, separator, layout)
     names = [str(position) for position in range(len(layout.names))]
@@ -182,13 +205,15 @@ def _footer_start(content: bytes, separator: str, layout: Layout) -> int:
     return end
 
 
-def _collect(rows: Iterator[Row], layout: Layout) -> Table:
+def _collect(rows: Iterator[Row], layout: Layout, typed: bool = False) -> Table:
     body = layout.body(rows)
-    lines, parts = [], []
+    lines, parts, flags = [], [], []
     while batch := list(islice(body, 1 << 15)):  # Python's strings take ten times the memory of Arrow's
         lines.append(np.array([line for line, _ in batch]))
         parts.append([pa.array(column, pa.large_string()) for column in zip(*(cells for _, cells in batch))])
-    return Table([pa.chunked_array(column).to_pandas() for column in zip(*parts)], layout.names, np.concatenate(lines))
+        flags += [np.array([[isinstance(cell, _Typed) for cell in cells] for _, cells in batch])] if typed else []
+    columns = [pa.chunked_array(column).to_pandas() for column in zip(*parts)]
+    return Table(columns, layout.names, np.concatenate(lines), typed=list(np.concatenate(flags).T) if typed else None)
 
 
 def _read_workbook(path: Path, sheet: str | None) -> Table | None:
@@ -209,7 +234,7 @@ def _read_workbook(path: Path, sheet: str | None) -> Table | None:
                     found[page.title] = (chain(head, rows), layout)
             if len(found) > 1:
                 raise InputError(f"Several sheets hold data. Set `sheet` to one of {', '.join(found)}.")
-            return _collect(*found.popitem()[1]) if found else None
+            return _collect(*found.popitem()[1], typed=True) if found else None
     except (KeyError, SyntaxError) as error:  # a missing part, or broken XML
         raise zipfile.BadZipFile(error) from None
 
@@ -218,9 +243,17 @@ def _sheet_rows(page: Any) -> Iterator[Row]:
     page.reset_dimensions()  # some writers state them wrongly, which would cut the sheet short
     width = 0
     for line, values in enumerate(page.iter_rows(values_only=True), 1):
-        cells = ["" if value is None else str(value).strip() for value in values]
+        cells = list(map(_sheet_cell, values))
         width = max(width, len(cells))
         yield line, cells + [""] * (width - len(cells))
+
+
+def _sheet_cell(value: Any) -> str:
+    if isinstance(value, datetime.datetime):  # a day has no time, since another column may give that
+        return _Typed(str(value).removesuffix(" 00:00:00"))
+    if isinstance(value, int | float):
+        return _Typed(int(value) if isinstance(value, bool) else value)
+    return "" if value is None else str(value).strip()
 
 
 def _read_parquet(path: Path) -> Table:
@@ -231,8 +264,31 @@ def _read_parquet(path: Path) -> Table:
         stored = sum(shape.row_group(group).total_byte_size for group in range(shape.num_row_groups))
         _check_size(path, max(stored, 8 * shape.num_rows * shape.num_columns), MAX_BYTES)
         cells = file.read()
-    # pandas keeps an index of periods as numbers that only its own metadata explains.
-    frame = cells.to_pandas(date_as_object=False)
+    # pandas keeps an index of periods, or of even steps, in a form that only its own metadata explains.
+    frame = typed_frame(cells, ignore_metadata=False)
     if not isinstance(frame.index, pd.RangeIndex) or frame.index.name is not None:
         frame = frame.reset_index(names=[name or "" for name in frame.index.names], allow_duplicates=True)
-    return Table([column for _, column in frame.items()], tuple([str(name)] for name in frame.columns))
+    return typed_table(frame)
+
+
+def typed_frame(cells: pa.Table | pa.RecordBatch, ignore_metadata: bool = True) -> pd.DataFrame:
+    """Arrow's columns in pandas, with decimals as floats."""
+    for position, field in enumerate(cells.schema):
+        if pa.types.is_decimal(field.type):  # through text, which gives the nearest float
+            floats = cells.column(position).cast(pa.large_string()).cast(pa.float64())
+            cells = cells.set_column(position, field.name, floats)
+    return cells.to_pandas(date_as_object=False, ignore_metadata=ignore_metadata)
+
+
+def typed_table(frame: pd.DataFrame) -> Table:
+    columns = [_typed_or_text(column) for _, column in frame.items()]
+    return Table(columns, tuple([re.sub(r"^__index_level_\d+__$", "", str(name))] for name in frame.columns))
+
+
+def _typed_or_text(column: pd.Series) -> pd.Series:
+    if column.dtype.kind in "biufmM" or isinstance(column.dtype, pd.PeriodDtype):
+        return column
+    try:
+        return column.astype("str")
+    except UnicodeDecodeError:  # bytes, such as a UUID or a geometry
+        return column.map(repr, na_action="ignore").astype("str")

@@ -1,0 +1,61 @@
+import pandas as pd
+import pytest
+
+from tfp_markov.errors import InputError
+
+
+def column(name, cells):
+    return pd.DataFrame({name: cells, "x": range(len(cells))}).to_csv(index=False)
+
+
+@pytest.mark.parametrize("spelling", ["%d-%b-%y", "%d %B %y", "%d%b%y", "%b %d, %y", "%a %d-%b-%y %H:%M", "%m/%d/%y"])
+@pytest.mark.parametrize(("first", "last"), [(1972, 2021), (1954, 2021), (1990, 2050)])
+def test_two_digit_years(read, spelling, first, last):
+    dates = pd.date_range(f"{first}-02-14", f"{last}-12-31", freq="97D")
+    for options in ({}, {"date_format": spelling}):
+        assert list(read(column("d", dates[::-1].strftime(spelling)), **options).index) == list(dates)
+
+
+@pytest.mark.parametrize("years", [range(1955, 1990), range(1910, 2020)])
+def test_an_unclear_century_is_an_error(read, years):
+    with pytest.raises(InputError, match="century is unclear"):
+        read(column("d", [f"14-Feb-{year % 100:02}" for year in years]))
+
+
+@pytest.mark.parametrize("per_second", [1, 10**3, 10**6, 10**9])
+def test_unix_times(read, per_second):
+    counts = [1705311000 * per_second, 1705311000 * per_second + 1]
+    data = read(column("open_time", counts))
+    assert data.index[0] == pd.Timestamp("2024-01-15 09:30")
+    assert data.index[1] - data.index[0] == pd.Timedelta(10**9 // per_second, "ns")
+    assert str(read(column("t", counts), timezone="America/New_York").index[0]) == "2024-01-15 04:30:00-05:00"
+    assert list(read(column("t", counts), date_format="number").index) == counts
+    with pytest.raises(InputError, match="Unix time. Set `date_format` to 'unix.*' or 'number'"):
+        read(column("age", counts))
+
+
+def test_numbers_that_are_no_unix_times(read):
+    assert list(read(column("time", [0, 1_700_000_000])).index) == [0, 1_700_000_000]
+    assert list(read(column("time", [2023020123, 2023020200])).index.hour) == [23, 0]
+
+
+@pytest.mark.parametrize(
+    ("cell", "date_format", "time"),
+    [
+        ("2024-01-15 09:30:00 GMT+1", None, "2024-01-15 09:30:00+01:00"),
+        ("15 Jan 2024 9:30 AM UTC-3:30", None, "2024-01-15 09:30:00-03:30"),
+        ("Mon Jan 15 2024 09:30:00 GMT+0100 (Central European Standard Time)", None, "2024-01-15 09:30:00+01:00"),
+        ("Mon Jan 15 00:00:00 +0100 2024", None, "2024-01-15 00:00:00+01:00"),
+        ("Mon Jan 15 00:00:00 +0100 2024", "%a %b %d %H:%M:%S %z %Y", "2024-01-15 00:00:00+01:00"),
+        ("15-01-2024 00:00 +0100", "%d-%m-%Y %H:%M %z", "2024-01-15 00:00:00+01:00"),
+        ("2024-01-15-05:00", "%Y-%m-%d%z", "2024-01-15 00:00:00-05:00"),
+    ],
+)
+def test_offsets(read, cell, date_format, time):
+    assert str(read(column("d", [cell]), time="d", date_format=date_format).index[0]) == time
+
+
+def test_daily_stamps_keep_their_days_unless_a_zone_is_given(read):
+    text = column("d", ["2020-03-27 00:00+0100", "2020-03-30 00:00+0200"])
+    assert list(read(text, date_format="%Y-%m-%d %H:%M%z").index.day) == [27, 30]
+    assert list(read(text, timezone="UTC").index.hour) == [23, 22]
