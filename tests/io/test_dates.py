@@ -59,3 +59,34 @@ def test_daily_stamps_keep_their_days_unless_a_zone_is_given(read):
     text = column("d", ["2020-03-27 00:00+0100", "2020-03-30 00:00+0200"])
     assert list(read(text, date_format="%Y-%m-%d %H:%M%z").index.day) == [27, 30]
     assert list(read(text, timezone="UTC").index.hour) == [23, 22]
+
+
+@pytest.mark.parametrize(
+    ("text", "time", "expected"),
+    [
+        ("YEAR,MO,DY,x\n2020,2,3,1", None, "2020-02-03"),
+        ("x,day,month,year\n1,3,2,2020", ["day", "month", "year"], "2020-02-03"),
+        ("year,doy,hour,x\n2020,34,5,1", None, "2020-02-03 05:00"),
+        ("year,quarter,x\n2020,2,1", ["year", "quarter"], "2020-04-01"),
+        ("year,week,x\n2020,6,1", None, "2020-02-03"),
+        ("week,x\n2020-W06,1", None, "2020-02-03"),
+        ("d,h,x\n20200203,013000,1", ["d", "h"], "2020-02-03 01:30"),
+        ("d,h,x\n2020-02-03,01:30:00 GMT+1,1", None, "2020-02-03 01:30+01:00"),
+        ("stamp x\n2020-02-03 01:30 1", "stamp", "2020-02-03 01:30"),
+        ("open,x,open_time\n3,1,1705311000", None, "2024-01-15 09:30"),
+    ],
+)
+def test_dates_in_parts(read, text, time, expected):
+    assert read(text, time=time, values="x").index[0] == pd.Timestamp(expected)
+
+
+def test_months_after_a_point(read):
+    months = pd.date_range("1871", periods=30, freq="MS")
+    assert list(read(column("Date", months.strftime("%Y.%m").astype(float))).index) == list(months)
+    decimal_years = [1871 + step / 100 for step in range(200)]
+    assert list(read(column("Date", decimal_years)).index) == decimal_years
+
+
+def test_a_year_among_months_is_named(read):
+    with pytest.raises(InputError, match="'2020' on line 5, which is no date"):
+        read(column("d", [202010, 202011, 202012, 2020]))

@@ -103,3 +103,24 @@ def test_times_across_the_columns_are_named(read, times, labels, options):
 
 def test_one_month_of_each_year_can_be_read(read):
     assert list(read("Year,Jan,Feb,Mar,Apr\n2001,1,2,3,4\n2002,5,6,7,8", values="feb").x) == [2, 6]
+
+
+def test_a_header_again_starts_a_table_or_the_next_series(read):
+    with pytest.raises(InputError, match="second table starts on line 5"):
+        read("t,x\n1,5\n2,6\n\nt,x\n1,7\n2,8")
+    assert list(read("t,id,x\n1,1,5\n2,1,6\nt,id,x\n1,2,7\n2,2,8", id="id").x) == [5, 6, 7, 8]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"t" "a" "x"\n"1" 5 0 1.5\n"2" 6 0 2.5',
+        "   a    x\nt\n5  0  1.5\n6  0  2.5",
+        "# STN  LON\n# t,a,x\n#\n5,0,1.5\n6,0,2.5",
+        "lat,lon,height,zone\n52.5,13.4,38,GMT\n\nt,x\n5,1.5\n6,2.5",
+    ],
+    ids=["R", "pandas", "comments", "metadata"],
+)
+def test_headers_as_programs_write_them(read, text):
+    data = read(text, values="x")
+    assert (list(data.t), list(data.x)) == ([5, 6], [1.5, 2.5])

@@ -11,7 +11,7 @@ import pyarrow as pa
 from pandas.tseries.api import guess_datetime_format
 
 from ..errors import InputError
-from .numbers import Where, cast, refuse
+from .numbers import Where, cast, refuse, without_missing
 
 MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 MONTH = rf"(?:{'|'.join(MONTHS)})[a-z]*\.?"
@@ -21,19 +21,32 @@ CLOCK = r"\d+:\d\d(?::\d\d(?:[.,]\d+)?)?(?: ?[AaPp][Mm])?"
 DATE = (
     r"(?i)^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?(?:\d{4}[-/]\d\d?(?:\D|$)|\d{4}\.\d\d?\.\d\d?(?:\D|$)"
     r"|\d{8}[t ]\d"
-    rf"|\d{{4}}[- ]?[qm]\d|q\d[- ]\d{{4}}|\d\d?[-./] ?\d\d?[-./] ?(?:\d{{4}}|\d\d)\b|\d\d?/\d{{4}}$|\d{{4}}[- ]{MONTH}"
+    rf"|\d{{4}}[- ]?[qmw]\d|q\d[- ]\d{{4}}|\d\d?[-./] ?\d\d?[-./] ?(?:\d{{4}}|\d\d)\b|\d\d?/\d{{4}}$|\d{{4}}[- ]{MONTH}"
     rf"|\d\d?(?:st|nd|rd|th|\.)?[-/ ]?{MONTH},?[-/ ]?\d\d|{MONTH}[-/ ]+(?:\d{{4}}|\d\d?[a-z]*[-/, ].*\d\d))"
 )
 OFFSET = r"(?:Z|(?:UTC|GMT)(?: ?[-+][01]?\d(?::?[0-5]\d)?)?|[-+][01]\d(?::?[0-5]\d)?)"
-# What stands before an offset, the offset, and what follows it. JavaScript adds the zone's name, and `date` the year.
-ZONED = rf"^(.*{CLOCK}) ?({OFFSET})(?: \([^)]*\))?( \d{{4}})?$"
-ZONED_BY_FORMAT = r"^(.*)(Z|[-+]\d\d(?::?\d\d)?)(.*)$"
+# An offset and what follows it. JavaScript adds the zone's name, and `date` the year.
+OFFSET_END = rf" ?({OFFSET})(?: \([^)]*\))?( \d{{4}})?$"
+LAST_OFFSET = r"^(.*)(Z|[-+]\d\d(?::?\d\d)?)(.*)$"
 # A day and a month's name in either order, then a year of two digits, then perhaps a time of day.
 SHORT_YEAR = r"(?i)^(?:[a-z]+,? )?(?:(\d\d?)[a-z.]{0,2}[-/ ]?@,?[-/ ]?|@[-/ ]+(\d\d?)[a-z]*[-/, ]+)(\d\d)( \d+:.*)?$"
 END_OF_DAY = r"[ T]24:00(?::00)?$"
 UNIX = {"unix": "s", "unix-ms": "ms", "unix-us": "us", "unix-ns": "ns"}
 COUNTS = ("excel", *UNIX)
 DIGITS = {"%Y%m": 1e2, "%Y%m%d": 1e4, "%Y%m%d%H": 1e6, "%Y%m%d%H%M": 1e8, "%Y%m%d%H%M%S": 1e10}
+YEAR_POINT_MONTH = "%Y.%m"  # a spreadsheet drops the last zero of October, 1871.10
+# The names of columns that each hold one part of a date. "%q" is no directive of strptime.
+PARTS = {
+    "%Y": "year|yr|yy|yyyy",
+    "%m": "month|mon|mo",
+    "%d": "day|dy|dd",
+    "%H": "hour|hr|hh",
+    "%M": "minute|mn",
+    "%S": "second|sec",
+    "%j": "doy|day.?of.?(the.)?year|yday|jday|julian.?day",
+    "%V": "(iso.?)?week",
+    "%q": "quarter|qtr",
+}
 FIRST_SHORT_YEAR = 1969  # as in POSIX
 
 
@@ -59,11 +72,14 @@ def parse_dates(
         text, offsets = cells, None
         if first.str.contains(r"\d (?:-|–|to) \d+[-./:]\d").any():
             text = text.str.replace(r"( \([A-Z]+\))? (-|–|to) .*", "", regex=True)
-        parts = ZONED if date_format is None else ZONED_BY_FORMAT if "%z" in date_format else None
-        if parts and (found := text.str.fullmatch(parts)).any():
-            refuse(text.notna() & ~found, cells, where, "which has no offset from UTC as other rows do. Add it.")
-            offsets, text = (text.str.replace(parts, kept, regex=True) for kept in (r"\2", r"\1\3"))
-            date_format = date_format and date_format.replace("%z", "")
+        if date_format is None and text.str.contains(rf"{CLOCK} ?{OFFSET}(?: |$)").any():
+            offsets = text.str.replace(f"^.*{CLOCK}{OFFSET_END}", r"\1", regex=True)
+            refuse(offsets == text, cells, where, "which has no offset from UTC as other rows do. Add it.")
+            text = text.str.replace(OFFSET_END, r"\2", regex=True)
+        elif date_format and "%z" in date_format:  # pandas would turn several offsets into UTC, or refuse them
+            offsets, text = (text.str.replace(LAST_OFFSET, kept, regex=True) for kept in (r"\2", r"\1\3"))
+            refuse(offsets == text, cells, where, "which has no offset from UTC. Add it, or correct `date_format`.")
+            date_format = date_format.replace("%z", "")
         times = _to_datetime(text, date_format) if date_format else _parse_text(text, where, dayfirst)
         if "%y" in (date_format or ""):
             times = _in_century(times, times.notna(), cells, where)
@@ -75,6 +91,20 @@ def parse_dates(
         "which cannot be read as a time. Correct it, or set `date_format` to its spelling, such as '%d/%m/%Y'.",
     )
     return times
+
+
+def date_part(name: str) -> str | None:
+    return next((part for part, names in PARTS.items() if re.fullmatch(names, name.strip().lower())), None)
+
+
+def dates_from_parts(cells: pd.Series, names: list[str], where: Where) -> pd.Index:
+    """Dates from numbers joined by spaces. Each is what its column's name says, or else the next of year to second."""
+    parts = [date_part(name) or usual for name, usual in zip(names, PARTS)]
+    if parts == ["%Y", "%q"]:
+        return parse_dates(cells.str.replace(" ", "Q"), where)
+    if parts == ["%Y", "%V"]:
+        return parse_dates(cells.str.replace(" ", "W"), where)
+    return parse_dates(cells, where, None, " ".join(parts))
 
 
 def _to_datetime(text: pd.Series, date_format: str) -> pd.DatetimeIndex:
@@ -120,6 +150,8 @@ def _parse_ordered(text: pd.Series) -> pd.DatetimeIndex:
         for quarter in range(1, 5):
             spellings = rf"(?i)^(?:(\d{{4}})[- ]?Q{quarter}|Q{quarter}[- ](\d{{4}}))$"
             text = text.str.replace(spellings, rf"\1\2-{3 * quarter - 2:02}", regex=True)
+    if text.str.contains(r"^\d{4}[- ]?W").any():  # ISO weeks, which start on Monday
+        return _to_datetime(text.str.replace(r"^(\d{4})[- ]?W(\d\d?)$", r"\1-W\2-1", regex=True), "%G-W%V-%u")
     times = _to_datetime(text, "ISO8601")
     for exact in (True, False):  # one format for all is fast; dateutil then takes the rest one by one
         left = text.where(times.isna())
@@ -184,11 +216,14 @@ def number_format(numbers: np.ndarray, cells: pd.Series, where: Where) -> str:
     if not known.any():
         return "number"
     low, high = np.nanmin(numbers), np.nanmax(numbers)
+    sample = numbers[known][:: max(known.sum() // 1000, 1) | 1]
     for spelling, scale in DIGITS.items():
-        if low >= 1800 * scale and high < 2100 * scale and (numbers[known] % 1 == 0).all():
-            sample = numbers[known][:: max(known.sum() // 1000, 1)]
-            if _from_digits(sample, spelling).notna().mean() > 0.9:
-                return spelling
+        within = sample[(sample >= 1800 * scale) & (sample < 2100 * scale)]
+        if len(within) > len(sample) / 2 and _from_digits(within, spelling).notna().mean() > 0.9:
+            return spelling
+    months = (sample * 100).round(6) % 100
+    if 1800 <= low < high - 1 < 2100 and set(months) == set(range(1, 13)):
+        return YEAR_POINT_MONTH
     dated = re.search(r"(?i)(\b|_)dat(e|um)|stamp|epoch|unix", name)
     unnamed = re.match(r"column \d", name)
     if (dated or unnamed) and low > 10_000 and high < 80_000:
@@ -206,7 +241,10 @@ def number_format(numbers: np.ndarray, cells: pd.Series, where: Where) -> str:
 
 
 def _from_digits(numbers: np.ndarray, spelling: str) -> pd.DatetimeIndex:
-    digits = pd.Series(np.where(numbers % 1 == 0, numbers, np.nan)).astype("Int64").astype("str")
+    if spelling == YEAR_POINT_MONTH:
+        numbers, spelling = (numbers * 100).round(6), "%Y%m"
+    whole = (numbers % 1 == 0) & (numbers >= 1000 * DIGITS[spelling]) & (numbers < 10_000 * DIGITS[spelling])
+    digits = pd.Series(np.where(whole, numbers, np.nan)).astype("Int64").astype("str")
     return _to_datetime(digits, spelling)
 
 
@@ -225,11 +263,11 @@ def counted_dates(
     elif date_format in UNIX:
         dates = pd.DatetimeIndex(pd.to_datetime(counts, unit=UNIX[date_format], errors="coerce", utc=zoned))
         dates = dates if date_format == "unix-ns" else dates.round("us")
-    else:
+    elif date_format in (*DIGITS, YEAR_POINT_MONTH):
         dates = _from_digits(numbers, date_format)
-    complaint = (
-        f"which is no date in the format {date_format!r}. Correct it, or set `date_format`, such as to 'number'."
-    )
+    else:
+        return parse_dates(without_missing(cells), where, None, date_format, zoned)
+    complaint = f"which is no date in the format {date_format!r}. Correct or delete the row, or set `date_format`."
     refuse(dates.isna() & ~np.isnan(numbers), cells, where, complaint)
     return dates
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..data.dates import CLOCK
 from ..errors import InputError
 from .layout import Layout, Row, is_datum
 
@@ -30,11 +31,12 @@ def _merged(spans: list[Span]) -> list[Span]:
 
 @dataclass
 class Alignment:
-    """The characters that each column takes up, if the rows line up, and how many cells a row needs to be whole."""
+    """How the cells of a row with too few or too many find their columns."""
 
-    columns: list[Span]
+    columns: list[Span]  # the characters that each takes up; empty unless the rows line up
     width: int
-    whole: int
+    whole: int  # the cells up to the last number
+    unnamed: int | None  # the column that a header may leave out
     layout: Layout
 
     @classmethod
@@ -53,13 +55,16 @@ class Alignment:
             named = _merged([*columns, *(names := _spans(PHRASE, header))])
             if len(named) == len(names) == len(set(_places(names, named))) > len(columns):
                 columns = named
-        return cls(columns, max(len(columns), len(full)), whole, layout)
+        # One name covers a date and its time of day. R gives none to the labels of the rows, which it quotes.
+        clocks = (position for position, cell in enumerate(full) if re.fullmatch(CLOCK, cell))
+        unnamed = next(clocks, 0 if data[0][0].startswith('"') else None)
+        return cls(columns, max(len(columns), len(full)), whole, unnamed, layout)
 
     def rows(self, rows: Iterable[Row], lines: Iterable[str]) -> Iterator[Row]:
         """The rows, with the cells of those that have too few or too many put under their columns."""
         texts = enumerate(lines, 1)
         for line, cells in rows:
-            if cells and len(cells) != self.width:
+            if cells and len(cells) != self.width and not cells[0].startswith("#"):
                 text = next(text for number, text in texts if number == line)
                 cells = self._cells(line, cells, text.expandtabs().rstrip("\r\n"))
             yield line, cells
@@ -68,18 +73,18 @@ class Alignment:
         words = _spans(WORD, text)
         places = _places(words, self.columns) if self.columns and len(words) == len(cells) else []
         if line < self.layout.first_line:
-            # A name may have several words, but a sentence is not cut into names.
-            if places and len(set(places)) == len(PHRASE.findall(text)) > 1:
+            if places and len(set(places)) == len(PHRASE.findall(text)):  # a name may have several words
                 return [" ".join(c for c, at in zip(cells, places) if at == column) for column in range(self.width)]
-            if len(places) != len(set(places)):
-                return cells
-        if len(cells) > self.width or not any(map(is_datum, cells)) or text.lstrip().startswith("#"):
+            if self.unnamed is not None and len(cells) == self.width - 1:
+                return [*cells[: self.unnamed], "", *cells[self.unnamed :]]
+            return cells
+        if len(cells) > self.width or not any(map(is_datum, cells)):
             return cells
         if places and len(set(places)) == len(places):
             return [dict(zip(places, cells)).get(column, "") for column in range(self.width)]
         if len(single := text.split(" ")) == self.width:  # one space between cells, so two around a blank
             return single
-        if 1 < len(cells) < self.whole and line >= self.layout.first_line and self.layout.is_data(cells):
+        if 1 < len(cells) < self.whole and self.layout.is_data(cells):
             raise InputError(
                 f"Line {line} has {len(cells)} of {self.width} cells, and its spacing does not show which are blank. "
                 "Write NA in the blank cells, or set `separator`."

@@ -53,18 +53,24 @@ class Layout:
         meant = key in MISSING or re.search(r"(?i)\d|^#|^-?inf(inity)?$", key)
         return bool(meant) and any(map(is_datum, others)) and not _is_comment(cells)
 
+    def _starts_again(self, cells: list[str], first: str, spaced: bool) -> bool:
+        """Whether a row has a year where the `first` had a month or a day, or that same time after a blank line."""
+        key = "".join(cells[self.key : self.key + 1])
+        coarser = (key + first).isdigit() and 4 <= len(key) <= len(first) - 2
+        return (coarser or spaced and key == first) and all(is_datum(cell) or cell in MISSING for cell in cells)
+
     def body(self, rows: Iterable[Row]) -> Iterator[Row]:
         """The table's rows at full width, without blank rows, comments, repeated headers and the footer."""
         width = len(self.names)
         doubtful: list[Row] = []  # a footer, unless more data follows
-        headed, last = 0, ""  # the line of a header since the last row of data, and that row's key
+        first = ""  # the table's first key
+        headed, spaced = 0, False  # since the last row of data: the line of a header, and whether a row was blank
         for line, cells in rows:
             if line < self.first_line:
                 continue
             if self.is_data(cells) or self.is_damaged(cells):
-                key = "".join(cells[self.key : self.key + 1])
-                # The same header may head a new page. With a title, or with years after months, it heads a new table.
-                if headed and (doubtful or (key + last).isdigit() and 4 <= len(key) <= len(last) - 2):
+                # The same header may head a new page, or the next series.
+                if headed and (doubtful or self._starts_again(cells, first, spaced)):
                     raise InputError(
                         f"A second table starts on line {doubtful[0][0] if doubtful else headed}, but a file must "
                         "hold one. Delete the lines from there on, or save each table in a file of its own."
@@ -74,8 +80,10 @@ class Layout:
                         raise _too_wide(number, row, width)
                     yield number, row[:width] + [""] * (width - len(row))
                 doubtful.clear()
-                headed, last = 0, key
-            elif any(cells) and not _is_comment(cells):
+                headed, spaced, first = 0, False, first or "".join(cells[self.key : self.key + 1])
+            elif not any(cells):
+                spaced = True
+            elif not _is_comment(cells):
                 repeated = all(cell in names for cell, names in zip(cells, self.names) if cell)
                 if repeated or _is_names(cells):
                     headed = line
@@ -98,6 +106,14 @@ def _too_wide(line: int, cells: list[str], width: int) -> InputError:
 
 def find_layout(head: list[Row]) -> Layout | None:
     """The layout that a file's first rows show, or None if they hold no data."""
+    if layout := find_data(head):
+        above = [row for row in head if row[0] < layout.first_line]
+        layout.names = _names(above, [row for row in head[len(above) :] if layout.is_data(row[1])], layout.key)
+    return layout
+
+
+def find_data(head: list[Row]) -> Layout | None:
+    """The layout without its names."""
     rows = [cells for _, cells in head if any(map(is_datum, cells))]
     rows = [cells for cells in rows if not _is_comment(cells)] or rows
     if not rows:
@@ -138,19 +154,21 @@ def find_layout(head: list[Row]) -> Layout | None:
     while start > 1 and layout.is_damaged(head[start - 1][1]) and _filled(head[start - 2][1]) > 1:
         start -= 1
     layout.first_line = head[start][0]
-    layout.names = _names(head[:start], [row for row, flag in zip(head[start:], flags[start:]) if flag], layout.key)
     return layout
 
 
 def _names(above: list[Row], data: list[Row], key: int) -> tuple[list[str], ...]:
     """Each column's name in the likeliest header, then what the other rows above the data say in that column."""
     width = sorted(_filled(cells) for _, cells in data)[len(data) // 2]
-    widths = {width, max(map(len, (cells for _, cells in data)))}
+    longest = max(len(cells) for _, cells in data)
+    widths = {width, max(_filled(cells) for _, cells in data), longest}
     headers = [cells for _, cells in above if any(cells) and not _is_comment(cells)]
     if not headers or not widths & {len(headers[-1]), _filled(headers[-1])} or not _is_names(headers[-1]):
-        headers += _commented_headers([cells for _, cells in above if any(cells)], widths)
+        headers += _commented_headers([cells for _, cells in above if any(cells)], widths, longest)
     if headers and max(map(len, headers)) < width:
-        if len(headers[-1]) > 1 or (headers[-1] is above[-1][1] and " " not in headers[-1][0]):
+        if len(headers[-1]) > max(1, width / 2) or (
+            headers[-1] is above[-1][1] and (headers[-1][1:] or " " not in headers[-1][0])
+        ):
             raise _too_wide(*data[0], len(headers[-1]))
         headers = []  # a title
 
@@ -182,16 +200,15 @@ def _names(above: list[Row], data: list[Row], key: int) -> tuple[list[str], ...]
     return tuple(names)
 
 
-def _commented_headers(above: list[list[str]], widths: set[int]) -> list[list[str]]:
+def _commented_headers(above: list[list[str]], widths: set[int], longest: int) -> list[list[str]]:
     """The comments right above the data that have a name for each column. The mark may itself be the first name."""
     found: list[list[str]] = []
     for cells in reversed(above):
         if not re.search(r"\w", "".join(cells)):  # a rule
             continue
         first = cells[0].lstrip("#/` ")
-        readings = ([first, *cells[1:]],) if first else (cells[1:], cells)
-        fitting = [names for names in readings if widths & {len(names), _filled(names)}]
-        if not _is_comment(cells) or not fitting:
+        names = [first, *cells[1:]] if first else cells if len(cells) == longest else cells[1:]
+        if not _is_comment(cells) or not widths & {len(names), _filled(names)}:
             break
-        found.insert(0, fitting[0])
+        found.insert(0, names)
     return found

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from ..data.dates import COUNTS, counted_dates, localized, parse_dates, plain_dates
+from ..data.dates import COUNTS, YEAR_POINT_MONTH, counted_dates, dates_from_parts, localized, parse_dates, plain_dates
 from ..data.numbers import cast, decimal_marks, parse_numbers, refuse, without_missing
 from ..data.times import as_index
 from ..data.trajectory import Trajectory
@@ -174,16 +174,15 @@ class _Cells:
             return plain.rename(name)
         spelled = "%" in (date_format or "")
         numeric = self.selection.samples[positions[0]].str.contains(r"[A-DF-Za-df-z:/]").mean() <= 0.5
-        if kinds in (["number"], ["counter"]) and numeric and not spelled:
+        if kinds in (["number"], ["counter"]) and numeric and (not spelled or date_format == YEAR_POINT_MONTH):
             return counted_dates(self.numbers(positions[0]), column.rename(name), where, date_format, zoned).rename(
                 name
             )
         parts = [self.text(position) for position in positions]
-        if not spelled and len(parts) > 1 and set(kinds) == {"number"}:  # year, month, day, hour, minute, second
-            date_format = " ".join(["%Y", "%m", "%d", "%H", "%M", "%S"][: len(parts)])
-        elif not spelled:
-            date_format = None
         text, typed = _joined(parts).rename(name), self.table.typed_cells(positions[0])
+        if not spelled and len(parts) > 1 and {*kinds} <= {"number", "counter"} and parts[0].str.len().max() <= 4:
+            return dates_from_parts(text, [str(part.name) for part in parts], where).rename(name)
+        date_format = date_format if spelled else None
         if spelled and kinds[0] == "date" and typed.any():  # the format is that of the text; typed dates need none
             own = parse_dates(text.where(typed), where)
             return own.where(typed, parse_dates(text.mask(typed), where, dayfirst, date_format)).rename(name)

@@ -3,13 +3,13 @@
 import re
 import unicodedata
 from collections.abc import Sequence
-from itertools import permutations
+from itertools import permutations, takewhile
 
 import numpy as np
 import pandas as pd
 
 from ..data.columns import TIME_NAME
-from ..data.dates import CLOCK, DATE, MONTH
+from ..data.dates import CLOCK, DATE, MONTH, OFFSET, date_part
 from ..data.numbers import without_missing
 from ..errors import InputError
 from .table import Table
@@ -19,6 +19,7 @@ ROW_NUMBER_NAMES = ("", "unnamed:0", "rownames", "index", "row", "no", "#")
 # The name of a column that holds one date, year, quarter, month or hour.
 names_time = re.compile(rf"{DATE}|(?:{MONTH}|q[1-4]|x?(?:1[89]|2[01])\d\d(?: \[.*)?|{CLOCK}|h(?:our)? ?\d\d?)$").match
 FEWEST_ACROSS = 4
+PART_ORDERS = [order.split() for order in ("%Y %j %H %M %S", "%Y %m %d %H %M %S", "%Y %V", "%Y %q")]
 
 
 def _plain(name: str) -> str:
@@ -42,6 +43,9 @@ class Selection:
         values_at = self.named(values, "values")
         taken = id_at + covariates_at + values_at
         time_at = self.named(time, "time") or self.time(taken, bool(values_at))
+        after = time_at[-1] + 1
+        if after in self.free("clock", taken + time_at) and not self.table.names[after][0]:
+            time_at.append(after)  # one name stands over a date and its time of day
         values_at = values_at or self.values(taken + time_at)
         used = time_at + values_at + id_at
         if twice := [self.labels[position] for position in used if used.count(position) > 1]:
@@ -52,9 +56,13 @@ class Selection:
         return [self._find(name, option) for name in names]
 
     def time(self, taken: list[int], values_given: bool) -> list[int]:
-        """One column, or a column of dates and one of times of day."""
+        """One column, a column of dates and one of times of day, or a year and the parts that follow it."""
         dates, clocks, numbers, counters = (self.free(kind, taken) for kind in ("date", "clock", "number", "counter"))
         found = dates or clocks or numbers
+        parts = {date_part(self.labels[position]): position for position in reversed(numbers)}
+        for order in () if dates else PART_ORDERS:
+            if len(known := list(takewhile(parts.__contains__, order))) > 1:
+                return [parts[part] for part in known]
         by_name = [position for position in found if TIME_NAME.fullmatch(self.labels[position])]
         if dates or clocks or by_name:
             found = by_name or found
@@ -62,6 +70,9 @@ class Selection:
             found = counters
         elif len(numbers) == 2 and not values_given and (self._ordered(numbers[0]) or not self._ordered(numbers[1])):
             found = numbers[:1]  # two columns read as in a plot: first x, then y
+        if len(found) > 1 and not (dates or clocks):  # such as open_time
+            timed = [at for at in found if re.search(r"(?i)time|date|epoch", self.labels[at]) and self._ordered(at)]
+            found = timed or found
         if len(found) != 1:
             raise self._unsettled("time", found)
         return found + clocks if dates and len(clocks) == 1 else found
@@ -98,7 +109,7 @@ class Selection:
             if whole and float(sample.iloc[0]) <= 1 and self._ordered(position):
                 return "counter"
         # Anything that starts like a number counts, so that a damaged column is reported and not passed over.
-        for kind, pattern in (("date", DATE), ("clock", f"^{CLOCK}$"), ("number", r"^[^\w]{0,3}\d")):
+        for kind, pattern in (("date", DATE), ("clock", f"^{CLOCK}(?: ?{OFFSET})?$"), ("number", r"^[^\w]{0,3}\d")):
             if len(sample) and sample.str.contains(pattern).mean() >= 0.5:
                 return kind
         return "text"

@@ -24,7 +24,7 @@ import pyarrow.csv
 
 from ..errors import InputError
 from .aligned import Alignment
-from .layout import HEAD, Layout, Row, find_layout, is_datum
+from .layout import HEAD, Layout, Row, find_data, find_layout, is_datum
 
 MAX_BYTES = 1_000_000_000  # of text, also after unpacking, or of a Parquet file's numbers
 MAX_WORKBOOK_BYTES = 200_000_000  # unpacked; openpyxl reads a few megabytes a second
@@ -115,7 +115,7 @@ def _rows(content: bytes, separator: str, strict: bool = True) -> Iterator[Row]:
     if separator == " ":
         lines = (line.replace("\t", " ").strip() for line in lines)
     # A quote in a comment must not swallow the lines below it.
-    lines = (line.replace('"', "") if line.startswith("# ") else line for line in lines)
+    lines = (line.replace('"', "") if line.startswith("# ") and line[2:3] != "," else line for line in lines)
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     line = 1
     try:
@@ -151,17 +151,16 @@ def _read_text(text: str, separator: str | None) -> Table | None:
     if len(separator) != 1 or separator in '"\r\n' or not separator.isascii():
         raise InputError(f"`separator` must be one character, 'tab' or 'space', not {separator!r}.")
     head = list(islice(_rows(content, separator), HEAD))
+    rows = _rows(content, separator)
+    if separator == " " and (found := find_data(head)):
+        lines = [line.expandtabs() for line in islice(_lines(content), head[-1][0])]
+        rows = Alignment.of(head, lines, found).rows(rows, _lines(content))
+        head = list(islice(rows, HEAD))
+        rows = chain(head, rows)
     layout = find_layout(head)
     if layout is None:
         return None
-    rows, table = _rows(content, separator), None
-    if separator == " ":
-        lines = [line.expandtabs() for line in islice(_lines(content), head[-1][0])]
-        rows = Alignment.of(head, lines, layout).rows(rows, _lines(content))
-        head = list(islice(rows, HEAD))
-        rows, layout = chain(head, rows), find_layout(head) or layout
-    elif len(head) == HEAD:
-        table = _read_regular(content, separator, layout)
+    table = _read_regular(content, separator, layout) if len(head) == HEAD and separator != " " else None
     table = table or _collect(rows, layout)
     table.separator = separator
     return table
