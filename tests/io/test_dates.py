@@ -89,4 +89,4 @@ def test_months_after_a_point(read):
 
 def test_a_year_among_months_is_named(read):
     with pytest.raises(InputError, match="'2020' on line 5, which is no date"):
-        read(column("d", [202010, 202011, 202012, 2020]))
+        read(column("d", [202010, 202011, 202012, 2020]), time="d")
