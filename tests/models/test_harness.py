@@ -1,7 +1,10 @@
 """The checks that every built-in model must pass. A new model adds one row to CASES."""
 
+import importlib
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -15,7 +18,10 @@ from tfp_markov import transitions
 
 @dataclass
 class Case:
-    """A model with true constants, the one of them that is also let vary, and the path to simulate."""
+    """A model with true constants, the one of them that is also let vary, and the path to simulate.
+
+    `error` limits the root mean square error of the varying one, as a share of that of the best constant.
+    """
 
     model: type
     truth: dict
@@ -25,6 +31,10 @@ class Case:
     options: dict = field(default_factory=dict)
     steps: int = 2500
     discrete: bool = False
+    # The parameters that are given while one varies.
+    known: tuple = ()
+    swing: float = 0.4
+    error: float = 0.15
 
     def __str__(self):
         return "-".join([self.model.__name__, *map(str, self.options.values())] + ["2d"] * self.is_vector)
@@ -52,6 +62,27 @@ class Case:
         model._bind_columns(self.data.columns)
         return model.parameter_curves[name].value(tf.zeros(1, tf.float64)).numpy()
 
+    def wave(self, t):
+        """The varying parameter (times, components), as it swings around its true constant."""
+        swing = self.swing * np.sin(3 * np.pi * t / (self.steps * self.dt))
+        return self._centre * (1 + swing[:, None])
+
+    @cached_property
+    def _centre(self):
+        return self.true_values(self.varies)
+
+    @cached_property
+    def varied(self):
+        t = self.data.t
+        return tm.Trajectory(t, self.build(**{self.varies: self.wave}).simulate(t, self.x0, seed=1)[0])
+
+    @cached_property
+    def followed(self):
+        learned = {name: tm.Constant() for name in self.truth if name not in self.known}
+        model = self.build(**learned | {self.varies: tm.Varying()})
+        model.fit(self.varied, verbose=0)
+        return model
+
 
 PULL = {"kappa": 1.5, "mu": 0.6, "sigma": 0.4}
 JUMPS = {"jump_rate": 1.0, "jump_mean": -0.2, "jump_sd": 0.3}
@@ -59,37 +90,47 @@ CASES = [
     Case(tm.BrownianMotion, {"mu": 0.3, "sigma": 0.7}),
     Case(tm.BlackScholes, {"mu": 0.05, "sigma": 0.3}),
     Case(tm.OrnsteinUhlenbeck, PULL),
-    Case(tm.OrnsteinUhlenbeck, PULL | {"df": 5.0}, options={"noise": "student"}),
+    Case(tm.OrnsteinUhlenbeck, PULL | {"df": 5.0}, options={"noise": "student"}, error=0.16),
     Case(tm.ThresholdDiffusion, {"kappa": 1.0, "mu": 0.2, "sigma": 0.8}),
-    Case(tm.Regression, {"mean": 2.0, "scale": 0.5}, varies="mean"),
-    Case(tm.Regression, {"mean": [2.0, -1.0], "scale": [0.5, 3.0], "correlation": 0.6}, [0.0, 0.0], varies="mean"),
+    Case(tm.Regression, {"mean": 2.0, "scale": 0.5}, varies="mean", error=0.06),
+    Case(
+        tm.Regression,
+        {"mean": [2.0, -1.0], "scale": [0.5, 3.0], "correlation": 0.6},
+        [0.0, 0.0],
+        varies="mean",
+        error=0.2,
+    ),
     Case(tm.BlackScholes, {"mu": [0.05, 0.0], "sigma": [0.3, 0.2], "correlation": -0.5}, x0=[1.0, 2.0]),
-    Case(tm.IntegratedOrnsteinUhlenbeck, PULL | {"observation_noise": 0.02}, steps=800),
+    Case(tm.IntegratedOrnsteinUhlenbeck, PULL | {"observation_noise": 0.02}, steps=800, swing=0.8, error=0.5),
     Case(tm.CoxIngersollRoss, PULL),
-    Case(tm.CoxIngersollRoss, PULL, options={"density": "milstein"}),
+    Case(tm.CoxIngersollRoss, PULL, options={"density": "milstein"}, error=0.16),
     Case(tm.ThreeHalves, PULL | {"mu": 1.2}),
-    Case(tm.CKLS, PULL | {"gamma": 0.8}),
-    Case(tm.CEV, {"mu": 0.03, "sigma": 0.15, "gamma": 0.7}, x0=5.0, dt=0.04),
+    Case(tm.CKLS, PULL | {"gamma": 0.8}, error=0.2),
+    # On a price with a trend, a varying sigma and the power can stand in for each other.
+    Case(tm.CEV, {"mu": 0.03, "sigma": 0.15, "gamma": 0.7}, x0=5.0, dt=0.04, known=("gamma",), error=0.09),
     Case(tm.ExponentialOrnsteinUhlenbeck, PULL),
-    Case(tm.LogisticGrowth, {"rate": 1.0, "capacity": 50.0, "sigma": 0.3}, x0=20.0),
-    Case(tm.Jacobi, PULL, x0=0.5),
-    Case(tm.Pearson, PULL | {"width": 0.5, "skew": -0.5}),
-    Case(tm.MertonJumpDiffusion, {"mu": 0.1, "sigma": 0.2, **JUMPS}),
-    Case(tm.OrnsteinUhlenbeckJumps, PULL | {"sigma": 0.2, **JUMPS}),
+    Case(tm.LogisticGrowth, {"rate": 1.0, "capacity": 50.0, "sigma": 0.3}, x0=20.0, error=0.2),
+    Case(tm.Jacobi, PULL, x0=0.5, error=0.28),
+    Case(tm.Pearson, PULL | {"width": 0.5, "skew": -0.5}, error=0.3),
+    Case(tm.MertonJumpDiffusion, {"mu": 0.1, "sigma": 0.2, **JUMPS}, error=0.17),
+    Case(tm.OrnsteinUhlenbeckJumps, PULL | {"sigma": 0.2, **JUMPS}, error=0.17),
     Case(
         tm.Autoregression,
         {"mu": 3.0, "sigma": 0.5, "phi1": 0.6, "phi2": -0.3},
         x0=[3.0, 3.0],
         varies="phi1",
         options={"order": 2},
+        error=0.32,
     ),
-    Case(tm.PoissonProcess, {"rate": 30.0, "contagion": 0.3}, varies="rate", discrete=True),
-    Case(tm.NegativeBinomialProcess, {"rate": 30.0, "dispersion": 1.5}, varies="rate", discrete=True),
+    Case(tm.PoissonProcess, {"rate": 30.0, "contagion": 0.3}, varies="rate", discrete=True, error=0.3),
+    Case(tm.NegativeBinomialProcess, {"rate": 30.0, "dispersion": 1.5}, varies="rate", discrete=True, error=0.3),
     Case(
         tm.MarkovChain,
         {"probability": [[0.7, 0.2, 0.1], [0.3, 0.5, 0.2], [0.1, 0.3, 0.6]]},
         varies="probability",
         options={"states": 3},
+        swing=0.8,
+        error=0.41,
         discrete=True,
     ),
 ]
@@ -176,14 +217,65 @@ def test_fit_recovers_the_simulated_truth(case):
     assert -0.1 < gain < stats.chi2.isf(1e-4, case.fitted.report.effective_weights) / 2
 
 
-def test_varying_parameter_gets_a_finite_band_and_survives_saving(case, tmp_path):
-    model = case.build(**dict.fromkeys(case.truth, tm.Constant()) | {case.varies: tm.Varying()})
-    model.fit(case.data, verbose=0)
-    estimate, lower, upper = model._band(case.varies, case.data.t, 0.99)
-    truth = case.true_values(case.varies)
+def test_varying_parameter_is_recovered(case):
+    estimate, lower, upper = case.followed._band(case.varies, case.data.t, 0.99)
+    truth = case.wave(case.data.t)
     assert np.isfinite([lower, upper]).all() and ((lower < estimate) & (estimate < upper)).all()
     assert np.mean((lower <= truth) & (truth <= upper)) > 0.8
+    assert np.sqrt(np.mean((estimate - truth) ** 2) / truth.var(axis=0).mean()) < case.error
 
+
+@pytest.fixture(scope="module")
+def renamed(tmp_path_factory):
+    """The models' source as a user's own package, with each parameter spelled backwards and other class names."""
+    names = "|".join({name.rstrip("12") for case in CASES for name in case.truth})
+    parameter = re.compile(rf'(?<=")(?<!role=")({names})(?=["{{])|(?:(?<=\bp\.)|(?<=\bpiece\.))({names})\b')
+    classes = re.compile(rf"\b({'|'.join({case.model.__name__ for case in CASES})})\b")
+    folder = tmp_path_factory.mktemp("own") / "own_models"
+    folder.mkdir()
+    for path in Path(tm.models.__file__).parent.glob("*.py"):
+        text = classes.sub(r"Own\1", parameter.sub(lambda found: found[0][::-1], path.read_text(encoding="utf-8")))
+        text = text.replace("from ..", "from tfp_markov.").replace("tfp_markov. import", "tfp_markov import")
+        text = text.replace("from .base", "from tfp_markov.models.base").replace(", built_in=True", "")
+        (folder / path.name).write_text(text, encoding="utf-8")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(folder.parent)
+        return importlib.import_module("own_models")
+
+
+def test_other_names_and_a_subclass_change_no_number(case, renamed):
+    class Mine(getattr(renamed, f"Own{case.model.__name__}")):
+        pass
+
+    def backwards(name):
+        return re.sub(r"\D+", lambda found: found[0][::-1], name)
+
+    # The constructor of a linear SDE has these two as arguments of its own.
+    kept = {"observation_noise", "correlation"} if issubclass(case.model, tm.SDE) else ()
+    model = case.fitted
+    twin = Mine(**{name if name in kept else backwards(name): tm.Constant() for name in case.truth}, **case.options)
+    twin.fit(case.data, verbose=0)
+    assert list(twin.parameters) == list(map(backwards, model.parameters))
+
+    def numbers(model):
+        t = case.data.t[:4]
+        paths = model.simulate(t, case.x0, 3, seed=0, parameter_uncertainty=True)
+        return model.report.evidence, model.curves(t), model.forecast(2, paths=50), paths
+
+    for ours, theirs in zip(numbers(model), numbers(twin), strict=True):
+        np.testing.assert_allclose(theirs, ours, rtol=1e-6)
+    assert tm.compare(case.data, [model, twin]).table["probability"].tolist() == pytest.approx([0.5, 0.5], abs=1e-6)
+
+    def meanings(model):
+        content = model.summary().to_dict()
+        entries = [*content["parameters"].values(), *content["curves"].values()]
+        return [(entry["unit"], list(entry)) for entry in entries], [fact["text"] for fact in content["facts"]]
+
+    assert meanings(twin) == meanings(model)
+
+
+def test_varying_parameter_survives_saving(case, tmp_path):
+    model = case.followed
     model.save(tmp_path / "model.keras")
     loaded = tm.load(tmp_path / "model.keras")
     pd.testing.assert_frame_equal(loaded.curves(), model.curves(), check_exact=True)

@@ -179,3 +179,9 @@ def test_correlated_prices(density):
     model = tm.BlackScholes(0.0, [0.1, 0.2], correlation=-0.5, density=density)
     x = model.simulate([0, 1], [1.0, 5.0], 20_000, seed=0, substeps=20)[:, -1]
     np.testing.assert_allclose(np.cov(np.log(x).T), [[0.01, -0.01], [-0.01, 0.04]], rtol=0.06)
+
+
+def test_student_paths_in_several_columns_have_tails_of_their_own():
+    model = tm.BrownianMotion(0.0, [1.0, 2.0], correlation=0.5, noise="student", df=3.0)
+    x = model.simulate([0, 1], [0.0, 0.0], 20_000, seed=0)[:, 1, 0]
+    assert stats.kstest(x * np.sqrt(3), "t", (3,)).pvalue > 0.001
