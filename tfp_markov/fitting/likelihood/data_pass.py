@@ -24,6 +24,8 @@ from .source import Source, blur_repeats, repeats, stale_runs
 NO_CLIP = 1e300
 # The finite difference for a model with memory, in standard errors of one step or on a bounded parameter's scale.
 _INCREMENT = 1e-6
+# Of the span: well above the error that adding up a million steps leaves in a time.
+_SAME_TIME = 1e-11
 
 
 @dataclass(frozen=True, eq=False)
@@ -84,8 +86,12 @@ class DataPass:
             masses = counts[filled] if weight is None else np.add.reduceat(weight[order], starts)
             sums[:, filled] += counts[filled], masses, np.add.reduceat(times - origin, starts)
             low, high = min(low, times[0]), max(high, times[-1])
-        counts, masses, times = sums[:, sums[0] > 0]
-        edges = np.concatenate([[low], cuts[np.flatnonzero(sums[0])[:-1]], [high]])
+        used = np.flatnonzero(sums[0])
+        # Cells whose times differ only by rounding are one, as the middles of 0 to 0.3 and of 0.1 to 0.2 are.
+        rounding = 8 * np.spacing(max(-low, high)) + _SAME_TIME * (high - low)
+        apart = np.diff(sums[2, used] / sums[0, used]) > rounding
+        counts, masses, times = np.add.reduceat(sums[:, used], np.flatnonzero(np.append(True, apart)), axis=1)
+        edges = np.concatenate([[low], cuts[used[:-1][apart]], [high]])
         return replace(self, grid=Grid(edges, origin + times / counts, counts.astype(int), masses), stale=sorted(stale))
 
     def without(self, rows: Iterable[tuple[Chunk, Array]]) -> "DataPass":
