@@ -131,3 +131,14 @@ def test_a_table_reads_back_as_it_was(name, tmp_path):
     write_csv(table, tmp_path / "table.csv")
     found = pd.read_csv(tmp_path / "table.csv", index_col=[0, 1], parse_dates=[1], float_precision="round_trip")
     pd.testing.assert_frame_equal(found, table, check_exact=True)
+
+
+def test_a_chain_takes_its_states_from_the_file(run):
+    states = np.random.default_rng(0).choice([1, 2, 5], 300)
+    pd.DataFrame({"t": range(300), "state": states}).to_csv("states.csv", index=False)
+    flags = ["fit", "states.csv", "--model", "markov-chain", "--constant"]
+    assert run(*flags)[0] == 0
+    share = np.mean(states[1:][states[:-1] == 1] == 5)
+    assert pd.read_csv("results/curves.csv")["probability[1,5]"][0] == pytest.approx(share, abs=0.005)
+    code, _, errors = run(*flags, "--option", "states=1,2")
+    assert code == 1 and "states 1, 2, but" in errors and "--option states=" in errors

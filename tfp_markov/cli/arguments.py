@@ -110,7 +110,7 @@ def _add_model(add: Any) -> None:
     add("--random-effect", **_NAMES, metavar="NAME", help="parameters whose level differs from series to series")
     noise = "the standard deviation of measurement error; alone, it is learned"
     add("--observation-noise", nargs="?", const=True, type=_number, metavar="SD", help=noise)
-    add("--option", **_NAMES, type=_whole, metavar="NAME=N", help="a model's own setting, as in order=2 or states=3")
+    add("--option", **_NAMES, type=_option, metavar="NAME=N", help="a model's setting, as in order=2 or states=1,2,3")
     add("--separate", action="store_true", help="fit each series of --id alone")
 
 
@@ -189,6 +189,6 @@ def _fixed(text: str) -> tuple[str, Any]:
     return name, [_number(part) for part in value.split(",")] if "," in value else _number(value)
 
 
-def _whole(text: str) -> tuple[str, int]:
+def _option(text: str) -> tuple[str, Any]:
     name, value = _assignment(text)
-    return name, _count(value)
+    return _fixed(text) if "," in value else (name, _count(value))

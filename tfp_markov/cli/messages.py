@@ -37,6 +37,7 @@ _REWORDINGS = {
     r"`?\b(tm\.)?Varying\(inputs=[^)]*\)`?": "--covariates",
     r"`?\b(\w+)=(tm\.)?Constant\(\)`?": r"--constant \1",
     r"`?\b(\w+)=(tm\.)?Varying\(\)`?": r"--vary \1",
+    r"\bstates=\[\.\.\.\]": "--option states=A,B,...",
     r"`?\bcovariates=`?": "--future",
     r"(?<=Use )Constant\(\)": "--constant",
     r"as in model\.fit\(data\[:1000\]\)": "with --before",

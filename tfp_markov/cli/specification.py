@@ -3,14 +3,20 @@
 from argparse import Namespace
 from typing import Any
 
+import numpy as np
+
 import tfp_markov as tm
 from tfp_markov.choice import candidates as choice
+from tfp_markov.models.chain import MOST_STATES
 
 from .messages import UsageError, in_flags
 
 
 def named_model(arguments: Namespace, data: tm.Trajectory) -> Any:
-    model = _plain(choice.MODELS[arguments.model], {}, arguments, data)
+    family, own = choice.MODELS[arguments.model], {}
+    if family is tm.MarkovChain and 2 <= len(states := np.unique(data.x)) <= MOST_STATES:
+        own = {"states": states.tolist()}
+    model = _plain(family, own, arguments, data)
     _require_known(arguments, [model])
     return _with_curves(model, arguments, data)
 

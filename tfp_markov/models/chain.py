@@ -18,7 +18,7 @@ from ..errors import InputError
 from ..parameters import Array, Constraint, Tensor, Values
 from .discrete_time import DiscreteTime
 
-_MOST_STATES = 12
+MOST_STATES = 12
 
 
 class Moves(Constraint):
@@ -82,10 +82,10 @@ class MarkovChain(DiscreteTime, built_in=True):
     """A chain on `states`, which are numbers, or a count k for 0 to k - 1. `probability[a,b]` is that of a -> b."""
 
     def __init__(self, *curves: Any, states: int | Sequence[float] = 2, **named: Any) -> None:
-        values = np.arange(min(int(states), _MOST_STATES + 1)) if isinstance(states, Integral) else np.asarray(states)
+        values = np.arange(min(int(states), MOST_STATES + 1)) if isinstance(states, Integral) else np.asarray(states)
         numeric = values.ndim == 1 and values.dtype.kind in "iuf" and np.isfinite(values).all()
-        if not (numeric and 2 <= len(values) <= _MOST_STATES and (values[1:] > values[:-1]).all()):
-            raise InputError(f"states must be 2 to {_MOST_STATES} increasing numbers, or their count, not {states!r}.")
+        if not (numeric and 2 <= len(values) <= MOST_STATES and (values[1:] > values[:-1]).all()):
+            raise InputError(f"states must be 2 to {MOST_STATES} increasing numbers, or their count, not {states!r}.")
         self.states = tuple(values.astype(float).tolist())
         super().__init__(*curves, **named)
 
