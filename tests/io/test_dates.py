@@ -90,3 +90,15 @@ def test_months_after_a_point(read):
 def test_a_year_among_months_is_named(read):
     with pytest.raises(InputError, match="'2020' on line 5, which is no date"):
         read(column("d", [202010, 202011, 202012, 2020]), time="d")
+
+
+@pytest.mark.parametrize("odd", ["16 Jan 2024 9 AM UTC", "16 Jan 2024 9 AM GMT+1"])
+def test_an_offset_in_an_unknown_spelling_is_named(read, odd):
+    with pytest.raises(InputError, match="line 3"):
+        read(column("d", ["15/01/24 09:00", odd]))
+    with pytest.raises(InputError, match="line 2"):
+        read(column("d", ["16 Jan 2024 9 AM GMT+1"]))
+
+
+def test_compact_iso_times_keep_their_zone(read):
+    assert str(read(column("d", ["20240115T093000Z"])).index[0]) == "2024-01-15 09:30:00+00:00"

@@ -159,9 +159,13 @@ def _parse_ordered(text: pd.Series) -> pd.DatetimeIndex:
             with warnings.catch_warnings(action="ignore", category=UserWarning):
                 spelling = guess_datetime_format(left.dropna().iloc[0]) if exact else "mixed"
             if spelling and not re.match(r"%Y.%d", spelling):
-                times = times.where(times.notna(), _to_datetime(left, spelling))
-    # dateutil would rescue 2020-13-01 by swapping day and month.
-    return times.where(~text.str.contains(r"^\d{4}[-./](?:1[3-9]|[2-9]\d)\b").to_numpy())
+                more = _to_datetime(left, spelling)
+                if times.isna().all():
+                    times = more
+                elif more.tz == times.tz:
+                    times = times.where(times.notna(), more)
+    # dateutil would rescue 2020-13-01 by swapping day and month, and would turn the sign of GMT+1.
+    return times.where(~text.str.contains(r"^\d{4}[-./](?:1[3-9]|[2-9]\d)\b|(?:GMT|UTC) ?[-+]").to_numpy())
 
 
 def _is_day_first(text: pd.Series, where: Where) -> bool:
