@@ -78,7 +78,7 @@ class Frozen:
         self.covariates = [name for name in model.covariate_names if name in used]
         grouped = any(getattr(curve, "random_effect", False) for curve in self.curves.values())
         self.curve_inputs = ["covariates"] * bool(used) + ["series"] * grouped
-        span = ["span"] * (model.axis.clock == "trading")
+        span = ["span"] * (model.axis.clock != "calendar")
         self.step_inputs = ["t", "dt", *span, "history" if model.order > 1 else "x"] if model.order else ["t"]
         self.state = [len(model.columns)] if len(model.columns) > 1 else []
 

@@ -144,9 +144,9 @@ def _series(data: Any) -> dict[str, Callable[[], Trajectory]]:
         if data.index.dtype.kind == "i" and data.index.name is None and (time := obvious_time(data)) is not None:
             data = data.set_index(time)
         axis = TimeAxis.infer(TimeAxis().index(data.index).dropna().sort_values())
-        builders = [
-            (id, partial(Trajectory, data.index, x, unit=axis.unit, clock=axis.clock)) for id, x in data.items()
-        ]
+        # Within the day each series has its own closures, and a clock that is given would rule them out.
+        clock = axis.clock if axis.unit == "year" else None
+        builders = [(id, partial(Trajectory, data.index, x, unit=axis.unit, clock=clock)) for id, x in data.items()]
     elif isinstance(data, Mapping | list):
         items = data.items() if isinstance(data, Mapping) else enumerate(data)
         builders = [(id, partial(as_data, series)) for id, series in items]

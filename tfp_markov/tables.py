@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import tensorflow as tf
+from scipy.special import ndtri
 
 from .curves.learned import Learned
 from .data import TimeAxis
@@ -18,6 +19,14 @@ from .parameters import Array
 def check_level(level: float) -> None:
     if not isinstance(level, Real) or not 0 < float(level) < 1:
         raise InputError(f"level is a probability such as 0.95, but it is {level}.")
+
+
+def widened(band: tuple[Array, ...], error: float, level: float) -> tuple[Array, Array, Array]:
+    """A positive estimate with its limits, given one more independent standard `error` of its logarithm."""
+    estimate, *limits = band
+    with np.errstate(all="ignore"):
+        below, above = (np.hypot(np.log(limit / estimate), ndtri((1 + level) / 2) * error) for limit in limits)
+    return estimate, estimate * np.exp(-below), estimate * np.exp(above)
 
 
 def time_axis(model: Model, t: Any) -> TimeAxis:

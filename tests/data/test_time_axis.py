@@ -27,7 +27,7 @@ def dates(freq, start="2021-03-01", periods=40, tz=None):
         (dates("D"), "year", "calendar"),
         (dates("W-FRI"), "year", "calendar"),
         (dates("BME"), "year", "calendar"),
-        (dates("bh"), "day", "calendar"),
+        (dates("bh"), "day", "open"),
         (pd.period_range("2020", periods=9, freq="Q"), "year", "calendar"),
         (pd.to_timedelta([0, 1, 2], "s"), "day", "calendar"),
         ([0, 1, 2], None, "calendar"),

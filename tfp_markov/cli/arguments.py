@@ -124,7 +124,11 @@ def _add_reading(parser: argparse.ArgumentParser, timing: bool = False) -> None:
     if timing:
         add("--covariates", **_NAMES, metavar="COL", help="columns that the varying parameters depend on")
         add("--unit", help="of time: second, minute, hour, day, week, month or year")
-        add("--clock", choices=("calendar", "trading"), help="trading skips weekends and holidays")
+        add(
+            "--clock",
+            choices=("calendar", "trading", "open"),
+            help="calendar counts closed hours and days like open ones",
+        )
     add = parser.add_argument_group("where the file is ambiguous").add_argument
     add("--dayfirst", action=argparse.BooleanOptionalAction, help="whether 03/04/2020 is in April")
     add(

@@ -1,11 +1,15 @@
 """Additive parts of a learned curve that are linear in a few features of each step: lines, cycles, covariates."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, ClassVar
 
 import numpy as np
 import tensorflow as tf
 
+from ..data.hours import WEEK
+from ..data.recurrence import MONDAY
+from ..data.time_axis import SECONDS, TimeAxis
+from ..data.zones import clock_changes
 from ..parameters import Array, Tensor, interpolate
 
 
@@ -47,12 +51,74 @@ class Line(Term):
 
 
 @dataclass(frozen=True, eq=False)
+class Timetable:
+    """Where in its turn a cycle is read: by the clock on the wall, and in open hours alone. All is in units of time.
+
+    The wall clock is ahead by `offsets` (k + 1,) before, between and after the times of its `changes` (k,), and counts
+    from the start of a `week`. A `local` cycle follows it. `sessions` (m, 2) are the open stretches around one week.
+    While closed, a cycle has its mean over the next session if it is `averaged`, and else its value at the opening.
+    """
+
+    week: float
+    changes: Array
+    offsets: Array
+    sessions: Array
+    local: bool
+    averaged: bool
+
+    @classmethod
+    def of(cls, axis: TimeAxis, period: float | None, averaged: bool) -> "Timetable | None":
+        """That of a cycle whose `period` is known, or is None for one that was found. None if it changes nothing."""
+        if axis.hours is None and axis.local is None:
+            return None
+        unit, origin = SECONDS[str(axis.unit)], axis.unix(axis.origin)[0]
+        changes, offsets = clock_changes(axis.zone)
+        # Tides and the like ignore daylight saving. What repeats each day or week follows people.
+        local = period is not None and abs((WEEK / unit / period + 0.5) % 1 - 0.5) < 1e-6 and period * unit < 2 * WEEK
+        if axis.hours is None and not (local and len(changes)):
+            return None
+        edges = 60.0 * np.cumsum(axis.hours.stretches, axis=1).ravel() if axis.hours else np.zeros(0)
+        sessions = (edges + WEEK * np.arange(-2, 3)[:, None]).ravel()[1:-1].reshape(-1, 2)
+        offsets = offsets + (origin - MONDAY) % WEEK
+        return cls(WEEK / unit, (changes - origin) / unit, offsets / unit, sessions / unit, local, averaged)
+
+    def read(self, t: Tensor, span: Tensor) -> tuple[Tensor, Tensor]:
+        """The middles and the lengths of the windows that stand for those of this `span` around `t`."""
+        offset = tf.gather(self.offsets, tf.searchsorted(np.append(self.changes, np.inf), t, "right"))
+        middle = t + (offset - self._first_offset) if self.local else t
+        if not len(self.sessions):
+            return middle, span
+        now, slack = (t + offset) % self.week, 1e-8 * self.week
+        opening, close = tf.unstack(tf.gather(self.sessions, tf.searchsorted(self.sessions[:, 1], now - slack)), axis=1)
+        half = 0.0 if span is None else span / 2
+        # A step that starts before its session has passed through a closure, wherever its middle lies.
+        closed = now - half < opening - slack
+        start = tf.where(closed, opening, now - half)
+        end = tf.where(closed, close if self.averaged else opening, tf.minimum(now + half, close))
+        return middle + ((start + end) / 2 - now), tf.maximum(end - start, slack)
+
+    def means(self, frequencies: Array, centre: float) -> Array:
+        """The means over the open hours of the cosines, and then the sines, that have the phase 0 at `centre`."""
+        if not (self.local and len(self.sessions)):
+            return np.zeros(2 * len(frequencies))
+        one_week = self.sessions[self.sessions[:, 0] < self.sessions[0, 0] + (1 - 1e-8) * self.week]
+        middles, lengths = one_week.mean(axis=1) - self._first_offset - centre, np.ptp(one_week, axis=1)
+        waves = np.exp(2j * np.pi * np.outer(frequencies, middles)) * np.sinc(np.outer(frequencies, lengths))
+        means = np.average(waves, axis=1, weights=lengths + 1e-8 * self.week)
+        return np.concatenate([means.real, means.imag])
+
+    @property
+    def _first_offset(self) -> float:
+        return self.offsets[np.searchsorted(self.changes, 0.0, "right")]
+
+
+@dataclass(frozen=True, eq=False)
 class Cycle(Term):
     """A cosine and a sine for each of some harmonics of a period, followed by `EXTRAS` features of the whole cycle.
 
     Those take the cycle to have the weights `shape`. The first three let its size change slowly, as Legendre
     polynomials over the data, which `reach` this far from `centre`. The last is the derivative with respect to the
-    period, if that was `found` and not given.
+    period, if that was `found` and not given. A `timetable` keeps it to local time and to open hours.
     """
 
     EXTRAS: ClassVar[int] = 4
@@ -63,6 +129,11 @@ class Cycle(Term):
     found: bool
     harmonics: Array
     shape: Array
+    timetable: Timetable | None = None
+
+    def on(self, axis: TimeAxis, averaged: bool) -> "Cycle":
+        """The cycle with the local time and the open hours of `axis`. See `Timetable`."""
+        return replace(self, timetable=Timetable.of(axis, None if self.found else self.period, averaged))
 
     def waves(self, t: Tensor, span: Tensor = None) -> Tensor:
         """The cosines and then the sines, as (steps, waves)."""
@@ -79,6 +150,9 @@ class Cycle(Term):
         return tf.transpose(tf.concat([waves, tf.stack(extras)], axis=0))
 
     def _waves(self, centred: Tensor, span: Tensor) -> Tensor:
+        if self.timetable is not None:
+            middle, span = self.timetable.read(centred + self.centre, span)
+            centred = middle - self.centre
         turns = centred / self.period
         phase = 2 * np.pi * (turns - tf.round(turns))
         # Higher harmonics follow from the first by Chebyshev's recurrence, which is cheaper than more sines.
@@ -88,10 +162,18 @@ class Cycle(Term):
             cosines.append(twice * cosines[-1] - cosines[-2])
             sines.append(twice * sines[-1] - sines[-2])
         waves = tf.stack([wave[int(k)] for wave in (cosines, sines) for k in self.harmonics])
-        if span is None:
+        if span is not None:
+            half = np.pi * np.tile(self.harmonics, 2).astype(float)[:, None] * (span / self.period)
+            waves *= tf.sin(half) / half
+        if self.timetable is None:
             return waves
-        half = np.pi * np.tile(self.harmonics, 2).astype(float)[:, None] * (span / self.period)
-        return waves * (tf.sin(half) / half)
+        # Over a part of their turn the waves could add up to a constant, and leave the curve's level open.
+        return waves - self.timetable.means(self.harmonics / self.period, self.centre)[:, None]
+
+    def turn(self, start: float, count: int) -> Array:
+        """`count` even times over the turn from `start`, or over one soon after it in which more hours are open."""
+        turns = start + self.period * (np.arange(7 if self.timetable else 1)[:, None] + np.linspace(0, 1, count))
+        return max(turns, key=lambda times: len(np.unique(self.waves(times).numpy()[:, 0].round(9))) // (count // 10))
 
     @property
     def largest_variances(self) -> Array:

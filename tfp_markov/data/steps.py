@@ -101,7 +101,7 @@ def make_steps(data: Trajectory, order: int = 1) -> Steps:
     return Steps(
         t,
         dt,
-        span=data.t[targets] - t if data.clock == "trading" else None,
+        span=data.t[targets] - t if data.clock != "calendar" else None,
         x=states[back(1)],
         y=data.x[targets],
         history=np.stack([states[back(lag)] for lag in range(1, order + 1)], 1) if order > 1 else None,

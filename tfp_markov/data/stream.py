@@ -13,8 +13,9 @@ import pandas as pd
 from ..errors import InputError
 from ..limits import require_memory
 from ..progress import progress
+from .recurrence import Sessions
 from .time_axis import TimeAxis
-from .times import ticks
+from .times import SHORTEST_DAY, ticks
 from .trajectory import Trajectory
 
 # A stream of at most this many rows is held in memory.
@@ -59,16 +60,17 @@ class Stream:
 
     def survey(self) -> Survey:
         """Reads and checks all rows, in memory that grows only with the number of series."""
-        units, clocks, checksums = Counter[str | None](), Counter[str](), []
+        units, clocks, checksums = Counter[str | None](), Counter[tuple[str, tuple[int, ...]]](), []
         counts, dropped, has_gaps, share = np.zeros(0, int), 0, False, 1.0
-        origins, heads, outline, tail = [], [], None, None
+        origins, sessions, heads, outline, tail = [], [], [], None, None
         for part in progress("Reading", self._parts(), unit=" batches"):
             checksums.append(_checksum(part))
             dropped += part.dropped
             has_gaps |= bool(np.isnan(part.x).any())
             units[part.unit] += len(part)
-            clocks[part.clock] += len(part)
+            clocks[part.clock.replace("open", "calendar"), part.axis.weekend] += len(part)
             origins += [part.axis.origin] if part.axis.dated else []
+            sessions += [found] if part.axis.dated and (found := Sessions.of(part.index, part.series)) else []
             own = np.bincount(_codes(part), minlength=len(counts))
             counts = np.pad(counts, (0, len(own) - len(counts)))
             heads += [_ends(part, 1, first=True)] if (own > 0)[counts == 0].any() else []
@@ -79,7 +81,9 @@ class Stream:
             outline = _joined([_thinned(rows, share) for rows in (outline, part) if rows is not None])
         if outline is None or tail is None:
             raise InputError("No row has both a time and a value. Check the data.")
-        axis = TimeAxis(min(origins, default=None), units.most_common()[0][0], clocks.most_common()[0][0])
+        axis = TimeAxis(min(origins, default=None), units.most_common()[0][0], *clocks.most_common()[0][0])
+        if sessions and self.clock != "calendar" and (joined := Sessions.joined(sessions)).step < SHORTEST_DAY:
+            axis = axis.with_closures(joined)
         outline = _joined([*heads, outline, _ends(tail, 1)]).on(axis)
         tail = tail.on(axis)
         tail.outline, tail.skipped = outline[~pd.Index(outline._rows).duplicated()], int(counts.sum()) - len(tail)

@@ -13,6 +13,7 @@ DAY = 86400
 SHORTEST_DAY = 0.75 * DAY  # daily stamps move with daylight saving and early closes
 LONGEST_HOLIDAY = 2  # weekdays in a row
 STEP_SAMPLE = 20_000
+WEEKEND = (5, 6)  # Monday is day 0
 
 
 def as_index(times: Any) -> pd.Index:
@@ -68,6 +69,12 @@ def tick_seconds(times: Any) -> float:
     return {"s": 1.0, "ms": 1e-3, "us": 1e-6, "ns": 1e-9}[times.unit]
 
 
+def unix_seconds(index: pd.DatetimeIndex) -> np.ndarray:
+    """The seconds since 1970, exact for whole seconds. Times without a zone count as UTC."""
+    whole, rest = np.divmod(index.asi8, round(1 / tick_seconds(index)))
+    return whole + rest * tick_seconds(index)
+
+
 def in_zone(index: pd.DatetimeIndex, zone: Any) -> pd.DatetimeIndex:
     """The times in `zone`. Where either side has no zone, the time on the wall is kept."""
     if zone is None:
@@ -99,25 +106,35 @@ def _dates(index: pd.DatetimeIndex) -> np.ndarray:
     return in_zone(index, None).to_numpy().astype("datetime64[D]")
 
 
-def is_weekdays_only(index: pd.DatetimeIndex, series: np.ndarray | None) -> bool:
-    """Whether daily times pass over a weekend, and none falls on one."""
+def closed_weekdays(index: pd.DatetimeIndex, series: np.ndarray | None) -> tuple[int, ...]:
+    """The days of the week that daily times pass over: Saturday and Sunday once, or others too often for chance."""
     days = _dates(index).view(np.int64) + 3  # 1970-01-01 was a Thursday, so these count from a Monday
-    if (days % 7 >= 5).any():
-        return False
-    within = True if series is None else series[1:] == series[:-1]
-    return bool(((np.diff(days // 7) > 0) & within).any())
+    counts = np.bincount(days % 7, minlength=7)
+    if not counts[5:].any():
+        within = True if series is None else series[1:] == series[:-1]
+        return WEEKEND if ((np.diff(days // 7) > 0) & within).any() else ()
+    closed = counts <= counts.max() / 20  # a market may hold a special session now and then
+    if not 1 <= closed.sum() <= 3:
+        return ()
+    weeks = np.ptp(days) // 7
+    missed = 1 - np.mean(np.bincount(np.unique(days) % 7, minlength=7)[~closed]) / (weeks + 1)
+    return tuple(np.flatnonzero(closed).tolist()) if weeks > 1 and missed ** (weeks * closed.sum()) < 1e-3 else ()
 
 
-def weekday_steps(index: pd.DatetimeIndex) -> np.ndarray:
+def _weekmask(weekend: tuple[int, ...]) -> list[bool]:
+    return [day not in weekend for day in range(7)]
+
+
+def weekday_steps(index: pd.DatetimeIndex, weekend: tuple[int, ...]) -> np.ndarray:
     """The trading days between consecutive times. A step within a day counts as the part of a day that passed."""
     dates = _dates(index)
-    weekdays = np.busday_count(dates[:-1], dates[1:])
+    weekdays = np.busday_count(dates[:-1], dates[1:], _weekmask(weekend))
     seconds = np.diff(index.asi8) * tick_seconds(index)
     return np.where(seconds < SHORTEST_DAY, seconds / DAY, np.where(weekdays > LONGEST_HOLIDAY + 1, weekdays, 1))
 
 
-def continued(index: pd.Index, steps: int, weekdays: bool) -> pd.Index:
-    """The `steps` times that would come after the sorted `index`."""
+def continued(index: pd.Index, steps: int, weekend: tuple[int, ...] = ()) -> pd.Index:
+    """The `steps` times that would come after the sorted `index`. Daily ones pass over the `weekend`."""
     ahead = np.arange(1, steps + 1)
     step = usual_step(index)
     if is_numeric(index):
@@ -128,8 +145,8 @@ def continued(index: pd.Index, steps: int, weekdays: bool) -> pd.Index:
         return index[-1] + pd.TimedeltaIndex(ahead * step.to_timedelta64())
     wall = in_zone(index[-STEP_SAMPLE:], None)  # whole days keep the time of day through daylight saving
     last = wall[-1]
-    if weekdays and days == 1:
-        dates = np.busday_offset(last.date(), ahead, roll="backward")
+    if weekend and days == 1:
+        dates = np.busday_offset(last.date(), ahead, roll="backward", weekmask=_weekmask(weekend))
         times = pd.DatetimeIndex(dates) + (last - last.normalize())
     elif (month := _monthly_offset(wall, days)) is not None:
         times = pd.DatetimeIndex([last + month * int(count) for count in ahead])

@@ -24,7 +24,8 @@ class Trajectory:
         id: `(n,)` labels that say which series each row belongs to.
         covariates: A DataFrame, Series, dict or array with one row for each time.
         unit: The unit of time, from "second" to "year". For numeric times it is only a label.
-        clock: "calendar" or "trading". By default, daily data without weekends runs on the trading clock.
+        clock: "calendar" counts all time alike. By default, daily data without weekends run on the "trading" clock,
+            and data that close for nights, breaks or weekends on the "open" clock.
         lines: Each row's line in a file, for messages.
         first_row: The number of the first row, where these are part of more.
     """
@@ -32,6 +33,8 @@ class Trajectory:
     # Of streamed data only the last rows are kept. Those before are counted, and `outline` has rows from all over.
     skipped = 0
     outline: "Trajectory | None" = None
+    # The clock that was asked for, if any.
+    given_clock: str | None = None
 
     def __init__(
         self,
@@ -64,6 +67,7 @@ class Trajectory:
         self._sort()
         if self.index is index and not isinstance(index, pd.RangeIndex):  # no row moved, so nothing was copied yet
             self.index = index.copy(deep=True)
+        self.given_clock = clock
         self._place(TimeAxis.infer(self.index, unit, clock, self.series))
 
     @property
@@ -142,6 +146,7 @@ class Trajectory:
             )
         moved = copy.copy(self)
         moved.index = axis.index(self.index)
+        moved.outline = None if self.outline is None else self.outline.on(axis)
         moved._place(axis)
         return moved
 

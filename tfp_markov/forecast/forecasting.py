@@ -170,6 +170,12 @@ class _Future:
                 shifts[name] = shift + sd * random.standard_normal(shift[:, :1].shape)
         if not shifts:
             return shifts
+        if len(errors := self.past.axis.errors(self.past.index[-1:].append(self.index))):
+            # A closure that counts for longer is one across which every rate is higher.
+            longer = (random.standard_normal((_DRAWS // 2, len(errors))) @ errors)[..., None]
+            for name, declared in self.model.parameters.items():
+                if name in shifts and declared.bounded:
+                    shifts[name] = shifts[name] + declared.per_time * longer
         widths = [shift.shape[-1] for shift in shifts.values()]
         bounded = np.repeat([self.model.parameters[name].bounded for name in shifts], widths)
         joint = limited(np.concatenate(list(shifts.values()), -1), np.where(bounded, _FURTHEST, np.inf))

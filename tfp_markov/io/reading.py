@@ -57,7 +57,7 @@ def read_csv(
         id: The column that says which series each row belongs to.
         covariates: Columns that parameters may depend on.
         unit: The unit of time, as in `Trajectory`.
-        clock: "calendar" or "trading", as in `Trajectory`.
+        clock: "calendar", "trading" or "open", as in `Trajectory`.
         dayfirst: Whether 03/04/2020 is in April.
         date_format: A `strptime` format, or for times written as numbers "excel", "unix", "unix-ms", "unix-us",
             "unix-ns" or "number".

@@ -4,8 +4,10 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from ..curves import Constant
+from ..data import Trajectory
 from ..data.steps import Steps
 from ..errors import InputError
 from ..parameters import Constraint, Positive, Real, Values
@@ -35,7 +37,17 @@ class Autoregression(DiscreteTime, NoisyModel, built_in=True):
 
     def transition(self, step: Steps, p: Values) -> Any:
         past = self._past(step)
-        return self.noisy(p.mu + sum(p[f"phi{lag + 1}"] * (x - p.mu) for lag, x in enumerate(past)), p.sigma, p)
+        mean, sd = p.mu + sum(p[f"phi{lag + 1}"] * (x - p.mu) for lag, x in enumerate(past)), p.sigma
+        if (hours := self.axis.hours) is not None:
+            # Across a closure, the noise is that of as many steps as the closure counts for.
+            closed = step.span >= self.axis.length("minute") * min(closure.minutes for closure in hours.weekly) * 0.99
+            sd *= tf.sqrt(tf.where(closed, step.dt * (self.axis.clock_seconds / hours.step), np.float64(1)))
+        return self.noisy(mean, sd, p)
+
+    def _bind_data(self, data: Trajectory | None) -> None:
+        super()._bind_data(data)
+        # An equation that reads the axis cannot share its trace.
+        self.__dict__["built_in"] = type(self).built_in and self.axis.hours is None
 
     def guess(self, steps: Steps) -> dict[str, Any]:
         mu = steps.y.mean()

@@ -5,12 +5,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 
-from ..curves import Curve
-from ..data import Trajectory
+from ..curves import Curve, Learned
+from ..data import TimeAxis, Trajectory
 from ..data.steps import Steps
 from ..errors import InputError
 from ..interface import Diffusion, Equations, HiddenState, Prediction, with_role
 from ..parameters import Array, Constraint, Values
+from ..tables import widened
 
 
 def still_holds(kind: type, claims: set[str], equations: set[str]) -> bool:
@@ -23,6 +24,7 @@ def still_holds(kind: type, claims: set[str], equations: set[str]) -> bool:
 
 class Declarations:
     parameter_curves: dict[str, Curve]
+    axis: TimeAxis
 
     parameters: Mapping[str, Constraint] = {}
     # How many earlier states a transition looks at.
@@ -109,7 +111,10 @@ class Declarations:
 
     def _band(self, name: str, t: Array, level: float, simultaneous: bool = False) -> tuple[Array, Array, Array]:
         """A parameter's estimate, lower and upper limit at times on the model's axis, each (times, components)."""
-        return self.parameter_curves[name].band(t, level, simultaneous)
+        curve, declared = self.parameter_curves[name], self.parameters[name]
+        band, error = curve.band(t, level, simultaneous), self.axis.unit_error * declared.per_time
+        # A day on the open clock is known only as well as the lengths of its closures.
+        return widened(band, error, level) if error and isinstance(curve, Learned) and declared.bounded else band
 
     def _why_impossible(self, step: Steps) -> str | None:
         """Why the one step in `step` has no finite likelihood, if the model knows a reason of its own."""

@@ -15,7 +15,8 @@ class DiscreteTime(MarkovModel, built_in=True):
     univariate = True
 
     def _validate_fit(self, steps: Steps) -> None:
-        long = np.flatnonzero(steps.dt > 1.5 * np.median(steps.dt))
+        closed = self.axis.closed(np.column_stack([steps.t, steps.time(1.0)]).ravel())[:, ::2].any(axis=0)
+        long = np.flatnonzero((steps.dt > 1.5 * np.median(steps.dt)) & ~closed)
         if len(long):
             warnings.warn(
                 f"{type(self).__name__} counts each step as one, but {len(long):,} of them are longer than usual, "

@@ -41,7 +41,7 @@ def _cycle(part: Component, cycle: Cycle, level: float, panel: Any) -> None:
             panel.set_xticks(np.arange(len(marks)) / len(marks), marks)
             panel.set_xlabel(name)
     share = np.linspace(0, 1, 241)
-    table = part.band(*part.term(cycle, cycle.waves(start + share * cycle.period)), level, share)
+    table = part.band(*part.term(cycle, cycle.waves(cycle.turn(start, len(share)))), level, share)
     banded(panel, share, table.estimate, table.lower, table.upper)
     panel.set(xlim=(0, 1), ylabel=label(part.name), title=f"Cycle of {axis.duration(cycle.period)}")
 

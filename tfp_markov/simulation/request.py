@@ -106,7 +106,7 @@ def steps_between(axis: TimeAxis, times: Any) -> Steps:
             f"The times must increase, but {axis.label(t[row + 1])} at position {row + 1} follows "
             f"{axis.label(t[row])}. Sort them, and remove repeated ones."
         )
-    return Steps(t[:-1], axis.lengths(times), span if axis.clock == "trading" else None)
+    return Steps(t[:-1], axis.lengths(times), span if axis.clock != "calendar" else None)
 
 
 def _cut(steps: Steps, substeps: int) -> Steps:

@@ -233,7 +233,7 @@ def _check_step_length(model: Model, scores: Array, steps: Steps, data: Trajecto
         advice = "Short steps move more than the model expects, and long ones less. "
         if _may_add_noise(model):
             advice += "Observation noise does that: try observation_noise=tm.Constant(). "
-        if isinstance(data.index, pd.DatetimeIndex) and data.clock != "trading" and data.index.dayofweek.max() < 5:
+        if isinstance(data.index, pd.DatetimeIndex) and data.clock == "calendar" and data.index.dayofweek.max() < 5:
             advice += 'If the long steps are weekends, try clock="trading".'
     return _joined(trends, advice.strip())
 

@@ -3,9 +3,14 @@
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
-from ..data.time_axis import SECONDS, WEEKDAYS
+from ..curves import Learned
+from ..curves.terms import all_features
+from ..data.time_axis import SECONDS
 from ..interface import Model
+from ..parameters import Array
+from ..tables import widened
 from .display import number
 
 
@@ -16,29 +21,46 @@ def unit_of(model: Model, parameter: str) -> str:
     return words.get(power, f"per {unit}^{power:g}")
 
 
-def _units_per_year(axis: Any) -> float:
-    if axis.clock == "trading":
-        return WEEKDAYS["year"] / WEEKDAYS.get(axis.unit, SECONDS[axis.unit] / SECONDS["day"])
-    return SECONDS["year"] / SECONDS[axis.unit]
-
-
 def _duration(axis: Any, length: float) -> str:
     """A length on the model's clock."""
     if not length < 1e12:
         return "infinity"
     if axis.clock == "trading":
-        years = length / _units_per_year(axis)
-        return f"{number(years * WEEKDAYS['year'], 3)} trading days" if years < 1 else f"{number(years, 3)} years"
-    return axis.duration(length)
+        years = length / axis.units_per_year
+        days = years * axis.trading_days("year")
+        return f"{number(days, 3)} trading days" if years < 1 else f"{number(years, 3)} years"
+    if axis.hours is None or axis.hours.pace == 1:
+        return axis.duration(length)
+    if (seconds := length * axis.clock_seconds) < 60 * axis.hours.open_day:
+        return f"{axis.duration(seconds / SECONDS[axis.unit])} of open time"
+    return axis.duration(seconds / axis.hours.pace / SECONDS[axis.unit])
 
 
-def interpret(model: Model, parameter: str, name: str, latest: dict[str, float], when: str) -> dict[str, Any] | None:
+def _annualised(model: Model, parameter: str, name: str, values: Array, level: float) -> Array:
+    """A volatility's latest estimate and limits per root year. Across closures, that takes in a whole week's cycles."""
+    axis, curve = model.axis, model.parameter_curves[parameter]
+    values = values * np.sqrt(axis.units_per_year)
+    if axis.hours is None or not isinstance(curve, Learned) or model.fitted is None:
+        return values
+    estimate, t = curve.estimates[curve.names.index(name)], model.fitted.t
+    t = np.unique(t[t >= t.max() - axis.length("week")])
+    if estimate.terms and len(t) > 1:
+        middles, spans = np.append((t[1:] + t[:-1]) / 2, t[-1]), np.append(np.diff(t), 1e-12)
+        logs = all_features(estimate.terms, tf.constant(middles), None, tf.constant(spans)).numpy() @ estimate.weights
+        values = values * np.sqrt(np.average(np.exp(2 * (logs[:-1] - logs[-1])), weights=axis.lengths(t)))
+    # In hours or minutes, the error of the closures' lengths is not yet in the band.
+    return np.array(widened(tuple(values), (axis.hours.pace_error - axis.unit_error) / 2, level))
+
+
+def interpret(
+    model: Model, parameter: str, name: str, latest: dict[str, float], when: str, level: float
+) -> dict[str, Any] | None:
     """The annualised volatility or half-life that one component, with its `latest` value and limits, stands for."""
     declared, label = model.parameters[parameter], name.removeprefix(parameter)
     is_volatility = declared.role == "scale" and declared.relative and declared.per_time == 0.5
     values = np.array([latest[key] for key in ("estimate", "lower", "upper")])
     if is_volatility and model.axis.unit in SECONDS:
-        kind, values = "annualised volatility", values * np.sqrt(_units_per_year(model.axis))
+        kind, values = "annualised volatility", _annualised(model, parameter, name, values, level)
         texts = [f"{number(100 * value, 3)}%" for value in values]
     elif parameter == model._linear_reversion() and declared.shape != "matrix":
         with np.errstate(divide="ignore", over="ignore"):

@@ -12,7 +12,7 @@ from ..curves.terms import Line
 from ..interface import Model
 from ..parameters import Array
 from ..tables import check_level
-from . import findings
+from . import closures, findings
 from .display import Printable, Section, number
 from .effects import BAND, Component, components, estimates_of
 from .layout import sections
@@ -97,12 +97,12 @@ def _parameters(
                 tables["parameters"][name] = latest | {"unit": unit}
             else:
                 tables["fixed"][name] = latest["estimate"]
-            facts.append(
-                interpret(model, parameter, name, latest, "" if curve.is_flat else f" at {times.label(t.max())}")
-            )
+            when = "" if curve.is_flat else f" at {times.label(t.max())}"
+            facts.append(interpret(model, parameter, name, latest, when, level))
     if (rate := model._linear_reversion()) and (unbiased := median_unbiased(model)) is not None:
         tables["parameters"][rate]["median_unbiased"] = unbiased
     facts += [{"kind": key, "text": f"{key}: {text}."} for key, text in model.describe().items()]
+    facts += closures.describe(model, level)
     return tables | {"facts": [fact for fact in facts if fact]}
 
 

@@ -16,7 +16,7 @@ from ...errors import InputError
 from ...progress import progress
 from ..likelihood.source import Source
 from ..report import Posterior
-from ..scoring import estimator
+from ..scoring import closures, estimator
 from . import gradient, objective, streaming
 
 # Keras's arguments that count something, with the least value of each.
@@ -63,6 +63,9 @@ def fit(
         model.run, validation = None, None
         source = streaming.StreamSource(model, survey) if survey else Source(model.steps(data), model.has_memory)
         _require_variation(data.overview)
+        if (timed := closures.learn(model, data, pilot=not gradient.is_used(model))) is not data:
+            model._bind_data(data := timed)
+            source = streaming.StreamSource(model, survey) if survey else Source(model.steps(data), model.has_memory)
         if validation_data is not None:
             validation = model.steps(validation_data)
         if gradient.is_used(model):

@@ -123,7 +123,7 @@ def _add_terms(estimate: Estimate, point: Point, slot: int, steps: int) -> float
         if isinstance(term, Cycle):
             term, weights = cycles.retimed(term, weights, reshape=False)
             waves = slice(-Cycle.EXTRAS)
-            season = term.waves(term.centre + term.period * np.linspace(0, 1, 200)).numpy() @ weights[waves]
+            season = term.waves(term.turn(term.centre, 200)).numpy() @ weights[waves]
             low, high = np.median(point.values[slot]) + np.array([season.min(), season.max()])
             periods = term.period * (1 + 2 * term.found * np.linalg.norm(factor[-1]) * np.array([0, -1, 1]))
             estimate.findings.append(Finding("cycle", *periods.tolist(), 0.0, float(low), float(high)))  # type: ignore

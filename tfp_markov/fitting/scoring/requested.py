@@ -61,7 +61,7 @@ def given_cycles(curve: Varying, data: DataPass, most_harmonics: int, variance: 
             )
         harmonics = cycles.untaken(np.arange(1, min(most_harmonics, resolved) + 1), grid.length / period, taken)
         if len(harmonics):
-            result.append(cycles.new_cycle(period, grid, False, harmonics, variance))
+            result.append(cycles.new_cycle(period, grid, False, harmonics, variance).on(axis, curve.constraint.bounded))
             taken = np.append(taken, harmonics * grid.length / period)
     return result
 

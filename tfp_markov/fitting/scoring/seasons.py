@@ -93,6 +93,7 @@ class Seasons:
                 if len(harmonics):
                     trials.append((fit, len(point.terms), found))
                     cycle = cycles.new_cycle(grid.length / found, grid, found not in self.calendar, harmonics, variance)
+                    cycle = cycle.on(descent.data.model.axis, bool(descent.data.bounded[fit.slot]))
                     point = point.with_term(len(point.terms), Attached(fit.slot, cycle))
         if point is before:
             return False

@@ -1,0 +1,78 @@
+"""Says when the data are closed, and what each kind of closure counts for."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri
+
+from ..data.hours import HOLIDAY, SHUT, Closure, Hours
+from ..data.recurrence import DAY_MINUTES
+from ..data.times import DAY, WEEKEND
+from ..interface import Model
+
+_DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+
+
+def describe(model: Model, level: float) -> list[dict[str, Any]]:
+    """The summary's facts about closures and local time."""
+    axis = model.axis
+    zone = f"{axis.local} time" if axis.local and axis.zone != axis.own_zone else ""
+    if axis.clock == "trading" and axis.weekend != WEEKEND:
+        days = _joined([f"{_DAYS[day]}s" for day in axis.weekend])
+        text = f"The data are closed on {days}, and a year has {axis.trading_days('year'):.0f} trading days."
+        return [{"kind": "closures", "closures": [], "text": text}]
+    if axis.hours is None:
+        return [{"kind": "local time", "text": f"Daily and weekly cycles follow {zone}."}] if zone else []
+    closures = sorted(axis.hours.closures, key=lambda closure: -len(closure.starts))
+    entries = [_entry(closure, level) for closure in closures]
+    times = _joined([_when(closure, axis.hours) for closure in closures])
+    text = f"The data are closed {times}{f', in {zone}' if zone else ''}."
+    if all(closure.rate == 1 for closure in closures):
+        has_rates = any(declared.per_time for declared in model.parameters.values())
+        text += " Closed time counts like open time." * has_rates
+    elif all(closure.rate == SHUT for closure in axis.hours.weekly):
+        text += " Nothing happens while they are closed."
+    else:
+        worths = [f"a {entry['name']} {'counts ' * (entry is entries[0])}for {entry['text']}" for entry in entries]
+        text += f" In open time, {_joined(worths)}."
+    return [{"kind": "closures", "closures": entries, "text": text}]
+
+
+def _entry(closure: Closure, level: float) -> dict[str, Any]:
+    hours = closure.minutes / 60 * closure.rate * np.exp(ndtri((1 + level) / 2) * closure.error * np.array([0, -1, 1]))
+    estimate, lower, upper = map(_duration, hours)
+    text = "nothing" if closure.rate == SHUT else f"{estimate} ({lower} to {upper})" if lower != upper else estimate
+    name = "holiday's own hours" if closure.name == HOLIDAY else closure.name
+    limits = dict(zip(("estimate", "lower", "upper"), hours.tolist()))
+    return {"name": name, "hours": closure.minutes / 60, **limits, "text": text}
+
+
+def _duration(hours: float) -> str:
+    value, unit = (
+        (hours, "hour") if hours >= 1 else (60 * hours, "minute") if hours >= 1 / 60 else (3600 * hours, "second")
+    )
+    text = f"{float(f'{value:.2g}'):g}"
+    return f"{text} {unit}{'s' * (text != '1')}"
+
+
+def _when(closure: Closure, hours: Hours) -> str:
+    holidays = len(hours.holidays)
+    if closure.name == HOLIDAY:
+        return f"on {holidays:,} holiday{'s' * (holidays > 1)} or half day{'s' * (holidays > 1)}"
+    ends = (closure.starts[0], closure.starts[0] + closure.minutes)
+    if hours.step >= DAY:  # a count covers the day before its time
+        days = [
+            (start + closure.minutes) // DAY_MINUTES - back
+            for start in closure.starts
+            for back in range(closure.minutes // DAY_MINUTES)
+        ]
+        return "on " + _joined([f"{_DAYS[day % 7]}s" for day in sorted(days)])
+    start, end = (f"{minute % DAY_MINUTES // 60:02}:{minute % 60:02}" for minute in ends)
+    if len(closure.starts) > 1:
+        return f"from {start} to {end}"
+    first, last = (_DAYS[minute // DAY_MINUTES % 7] for minute in ends)
+    return f"from {first} {start} to {last} {end}"
+
+
+def _joined(parts: list[str]) -> str:
+    return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])} and {parts[-1]}"
