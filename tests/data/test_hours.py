@@ -60,6 +60,11 @@ def test_a_few_nights_are_enough(days):
     assert list(TimeAxis.infer(times[: 26 * days]).following(times[: 26 * days], 200)) == list(times[26 * days :][:200])
 
 
+def test_one_weekend_is_enough():
+    times = during(QUARTERS, 0, 24)[200:]
+    assert list(TimeAxis.infer(times[:700]).following(times[:700], 500)) == list(times[700:1200])
+
+
 def test_ticks_strays_and_several_series_keep_the_hours():
     random = np.random.default_rng(0)
     ticks = during(pd.Timestamp("2024-01-08") + pd.to_timedelta(np.sort(random.random(20_000)) * 28, "D"), 9.5, 15.99)

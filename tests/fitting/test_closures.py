@@ -44,7 +44,9 @@ def u_shaped():
 def test_the_annual_volatility_is_the_realised_one(u_shaped):
     model, changes, _ = u_shaped
     realised = np.sqrt(np.sum(changes**2) / 140 * 365.25)
-    assert fact(model, "annualised volatility")["estimate"] == pytest.approx(realised, rel=0.04)
+    annual = fact(model, "annualised volatility")
+    assert annual["estimate"] == pytest.approx(realised, rel=0.04)
+    assert 0.92 * realised < annual["lower"] < realised < annual["upper"] < 1.08 * realised
     assert "from 16:00 to 09:40 and from Friday 16:00 to Monday 09:40" in fact(model, "closures")["text"]
 
 

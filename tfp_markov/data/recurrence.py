@@ -97,14 +97,25 @@ def open_week(sessions: Sessions, zone: tzinfo) -> np.ndarray:
         seen = _visits(starts, ends, period)
         empty = (seen <= max(rare * seen.max(), seen.max() >= 4)) & is_open[:period]
         for first, length in sorted(runs(empty), key=lambda run: -run[1]):
-            day = (first + length // 2) % WEEK_MINUTES // DAY_MINUTES
-            # Whole sessions between nights need no proof to be a weekend. It starts on Friday if Sunday is open.
             whole = not (is_open[first - 1] or is_open[(first + length) % WEEK_MINUTES])
-            weekend = day >= 5 or day == 4 and (is_open & ~empty)[-len(empty) // 7 :][: DAY_MINUTES // 2].any()
             long = whole or (length + 1) * 60 > sessions.gap
-            if whole and weekend or long and _recurs(sessions, starts, ends, is_open, first, length, period):
+            usual = period == WEEK_MINUTES and _is_weekend(first, length, whole, ~empty & is_open, ends[-1] - starts[0])
+            if usual or long and _recurs(sessions, starts, ends, is_open, first, length, period):
                 is_open.reshape(-1, period)[:, np.arange(first, first + length) % period] = False
     return is_open if len(runs(~is_open)) <= 7 * _MOST_A_DAY else np.ones(WEEK_MINUTES, bool)
+
+
+def _is_weekend(first: int, length: int, whole: bool, seen: np.ndarray, extent: int) -> bool:
+    """Whether these minutes without data are a usual weekend, which need not recur to be believed.
+
+    That is a `whole` session between nights on Saturday or Sunday, or on Friday if Sunday morning is `seen`. Without
+    nights, it is a gap from Friday evening to Sunday evening or Monday morning in data whose `extent` is a week.
+    """
+    start, end = first / DAY_MINUTES, (first + length) / DAY_MINUTES
+    if not whole:
+        return 4.6 < start < 5.3 and 6.6 < end < 7.4 and extent >= WEEK_MINUTES - length
+    day = (start + end) / 2 % 7
+    return day >= 5 or day >= 4 and bool(seen[6 * DAY_MINUTES :][: DAY_MINUTES // 2].any())
 
 
 def _visits(starts: np.ndarray, ends: np.ndarray, period: int) -> np.ndarray:

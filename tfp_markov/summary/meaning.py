@@ -47,7 +47,12 @@ def _annualised(model: Model, parameter: str, name: str, values: Array, level: f
     if estimate.terms and len(t) > 1:
         middles, spans = np.append((t[1:] + t[:-1]) / 2, t[-1]), np.append(np.diff(t), 1e-12)
         logs = all_features(estimate.terms, tf.constant(middles), None, tf.constant(spans)).numpy() @ estimate.weights
-        values = values * np.sqrt(np.average(np.exp(2 * (logs[:-1] - logs[-1])), weights=axis.lengths(t)))
+        mean = values[0] * np.sqrt(np.average(np.exp(2 * (logs[:-1] - logs[-1])), weights=axis.lengths(t)))
+        # While closed, a cycle has its mean over a session, which is known far better than its value at the close.
+        ahead = t[-1] + np.linspace(0, axis.length("week"), 2000)
+        closed = ahead[axis.closed(ahead).sum(axis=0).round().argmax() :][:2].mean(keepdims=True)
+        band = np.stack(model._band(parameter, closed, level))[:, 0, curve.names.index(name)]
+        values = mean * band / band[0]
     # In hours or minutes, the error of the closures' lengths is not yet in the band.
     return np.array(widened(tuple(values), (axis.hours.pace_error - axis.unit_error) / 2, level))
 
