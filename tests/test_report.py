@@ -1,4 +1,3 @@
-import sys
 from html.parser import HTMLParser
 
 import numpy as np
@@ -48,7 +47,7 @@ def test_a_failed_extra_leaves_the_rest(model, tmp_path, monkeypatch):
 
 
 def test_a_slow_forecast_is_left_out(tmp_path, monkeypatch):
-    monkeypatch.setattr(sys.modules["tfp_markov.report"], "_MOST_FILTERING", 100)
+    monkeypatch.setattr("tfp_markov.forecast.tracking._MOST_FILTERING", 100)
     model, t = tm.BrownianMotion(0.0), np.linspace(0, 2, 300)
     model.fit(t, np.cumsum(np.exp(t) * np.random.default_rng(0).normal(size=300)))
     assert "run `forecast` by itself" in Page(tm.report(model, tmp_path / "report.html")).text

@@ -8,24 +8,22 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import keras
 import tensorflow as tf
 
-from . import transitions
-from .curves import Known, as_curve
-from .curves.learned import used_covariates
-from .data.steps import Steps
+from . import batches, transitions
+from .curves import Known, Learned, as_curve
 from .errors import FitWarning, InputError
 from .files import replacing
+from .fitting.keras.state import KerasModel
 from .interface import Model
 from .parameters import Tensor
 
 _OWN_FILES = {"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra"}
 _PYTHON_CALLS = {"PyFunc", "PyFuncStateless", "EagerPyFunc"}
-# Without fitted steps to measure the curves on, a step is cut into so many pieces.
-_PIECES = 64
 
 
-def export(model: Model, filepath: Any, format: str = "tf_saved_model", verbose: Any = None) -> None:
+def export(model: KerasModel, filepath: Any, format: str = "tf_saved_model", verbose: Any = None) -> None:
     """Writes a folder with the signatures `parameters`, `log_prob`, `predict` and `sample`, for any batch size."""
     if not isinstance(filepath, str | PathLike):
         raise InputError(f"export needs the path of a folder, but got {filepath!r}.")
@@ -36,7 +34,6 @@ def export(model: Model, filepath: Any, format: str = "tf_saved_model", verbose:
         raise InputError(f"{folder} holds something other than an exported model. Export to a new folder.")
     frozen = Frozen(model)
     module = tf.Module()
-    module.model_variables = [variable.value for variable in model.variables]
     start = frozen.step_inputs
     endpoints: dict[str, tuple[Callable[..., Any], list[str]]] = {
         "parameters": (frozen.parameters, ["t", *frozen.curve_inputs]),
@@ -47,7 +44,7 @@ def export(model: Model, filepath: Any, format: str = "tf_saved_model", verbose:
     signatures = {}
     for name, (function, inputs) in endpoints.items():
         try:
-            signatures[name] = _traced(function, {key: frozen.spec(key) for key in inputs}, type(model).__name__)
+            signatures[name] = _traced(function, {key: frozen.spec(key) for key in inputs}, model)
         except NotImplementedError as error:
             warnings.warn(f"The export has no {name}, which the distribution lacks: {error}", FitWarning, stacklevel=2)
         else:
@@ -66,18 +63,15 @@ class Frozen:
         if not model.columns:
             model._bind_columns(["x"])
         self.model, self.curves = model, dict(model.parameter_curves)
-        self.pieces = 1 if all(curve.is_flat for curve in self.curves.values()) else _PIECES
-        if model.fitted is not None and model.order:
-            self.pieces = transitions.pieces_for(model, model.steps(model.fitted))
+        self.pieces = batches.fitted_pieces(model)
         for name, curve in self.curves.items():
             if isinstance(curve, Known):
                 table = curve.table(None if model.fitted is None else model.fitted.overview.t)
                 self.curves[name] = as_curve(table, name, curve.constraint)
                 self.curves[name].bind(model.columns)
-        used = used_covariates(self.curves.values())
-        self.covariates = [name for name in model.covariate_names if name in used]
-        grouped = any(getattr(curve, "random_effect", False) for curve in self.curves.values())
-        self.curve_inputs = ["covariates"] * bool(used) + ["series"] * grouped
+        self.covariates = batches.covariates_used(model)
+        grouped = any(isinstance(curve, Learned) and curve.random_effect for curve in self.curves.values())
+        self.curve_inputs = ["covariates"] * bool(self.covariates) + ["series"] * grouped
         span = ["span"] * (model.axis.clock != "calendar")
         self.step_inputs = ["t", "dt", *span, "history" if model.order > 1 else "x"] if model.order else ["t"]
         self.state = [len(model.columns)] if len(model.columns) > 1 else []
@@ -90,19 +84,17 @@ class Frozen:
             "model": type(model).__name__,
             "columns": list(model.columns),
             "covariates": self.covariates,
-            "series": list(model.ids) if "series" in self.curve_inputs else None,
+            "series": list(model.ids or ()) if "series" in self.curve_inputs else None,
             "parameters": {name: curve.names for name, curve in self.curves.items() if curve.labels},
         }
 
     def spec(self, name: str) -> tf.TensorSpec:
         if name in ("seed", "series"):
             return tf.TensorSpec([] if name == "seed" else [None], tf.int32, name)
-        history, covariates = [self.model.order, *self.state], [len(self.covariates)]
-        rest = {"x": self.state, "y": self.state, "history": history, "covariates": covariates}.get(name, [])
-        return tf.TensorSpec([None, *rest], tf.float64, name)
+        return tf.TensorSpec([None, *batches.shape_of(self.model, name)], tf.float64, name)
 
     def parameters(self, **inputs: Tensor) -> dict[str, Tensor]:
-        source = transitions.from_curves(self.curves, self._steps(**inputs))
+        source = transitions.from_curves(self.curves, batches.as_steps(self.model, inputs, whole=False))
         values = {name: source(name, None) for name, curve in self.curves.items() if curve.labels}
         return {name: value[:, 0] if len(self.curves[name].labels) == 1 else value for name, value in values.items()}
 
@@ -119,30 +111,23 @@ class Frozen:
         return {"sample": tf.cast(distribution.sample(count, seed=tf.stack([seed, 0])), tf.float64)}
 
     def _distribution(self, inputs: dict[str, Tensor]) -> Any:
-        steps = self._steps(**inputs)
+        steps = batches.as_steps(self.model, inputs)
         return transitions.transition(self.model, steps, transitions.from_curves(self.curves, steps), self.pieces)
 
-    def _steps(self, t: Tensor, dt: Tensor = None, **inputs: Tensor) -> Steps:
-        if "history" in inputs:
-            inputs["x"] = inputs["history"][:, 0]
-        if "covariates" in inputs:
-            places = [self.covariates.index(n) if n in self.covariates else 0 for n in self.model.covariate_names]
-            inputs["covariates"] = tf.gather(inputs["covariates"], places, axis=1)
-        first = tf.equal(tf.range(tf.size(t)), 0) if self.model.order else None
-        return Steps(t, tf.zeros_like(t) if dt is None else dt, first=first, **inputs)
 
-
-def _traced(function: Callable[..., Any], specs: dict[str, tf.TensorSpec], title: str) -> Any:
-    """`function` as a graph whose arguments can be passed by position or by name."""
+def _traced(function: Callable[..., Any], specs: dict[str, tf.TensorSpec], model: KerasModel) -> Any:
+    """`function` as a graph whose arguments can be passed by position or by name. The weights are its constants."""
     signature = inspect.Signature([inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in specs])
+    values = [(variable, variable.numpy()) for variable in model.variables]
 
     def endpoint(*positional: Tensor, **named: Tensor) -> Any:
-        return function(**signature.bind(*positional, **named).arguments)
+        with keras.StatelessScope([(variable, tf.constant(value)) for variable, value in values]):
+            return function(**signature.bind(*positional, **named).arguments)
 
     vars(endpoint)["__signature__"] = signature
     traced = tf.function(endpoint, list(specs.values()), autograph=False)
     graph = traced.get_concrete_function().graph.as_graph_def()
     nodes = [*graph.node, *(node for inner in graph.library.function for node in inner.node_def)]
     if any(node.op in _PYTHON_CALLS for node in nodes):
-        raise InputError(f"{title} calls Python code, which a SavedModel cannot hold. Use model.save instead.")
+        raise InputError(f"{type(model).__name__} calls Python code, which a SavedModel cannot hold. Use model.save.")
     return traced

@@ -108,6 +108,10 @@ class Model(Equations, Protocol):
     def report(self) -> Any: ...
 
     @property
+    def _derived(self) -> dict[str, Any]:
+        """What has been worked out from the data and the present weights. A saved model keeps it."""
+
+    @property
     def distribute_strategy(self) -> Any: ...
 
     def steps(self, data: Any) -> Steps: ...

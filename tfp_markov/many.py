@@ -22,6 +22,7 @@ from .errors import FitError, FitWarning, InputError
 from .fitting.keras import gradient
 from .models import MarkovModel
 from .progress import progress
+from .saving import snapshot
 from .summary.display import printable
 from .workers import Workers, spare
 
@@ -107,12 +108,12 @@ def _fit_elsewhere(kind: type, recipe: Any, data: Trajectory) -> tuple[Any, ...]
         warnings.simplefilter("error", FitWarning)
         model = kind(*recipe.positional, **recipe.named)
         history = model.fit(data, verbose=0)
-    return model.get_weights(), history.epoch, history.history
+    return snapshot.take(model), history.epoch, history.history
 
 
-def _restored(template: MarkovModel, weights: Any, epochs: list[int], logs: dict[str, Any]) -> MarkovModel:
+def _restored(template: MarkovModel, fit: snapshot.Snapshot, epochs: list[int], logs: dict[str, Any]) -> MarkovModel:
     model = unfitted(template)
-    model.set_weights(weights)
+    snapshot.restore(model, fit)
     model.history = keras.callbacks.History()
     model.history.epoch, model.history.history = epochs, logs
     return model
@@ -122,11 +123,12 @@ def unfitted(model: MarkovModel) -> MarkovModel:
     """A model with the same arguments, and with its own networks and optimizer."""
 
     def own(argument: Any) -> Any:
-        if isinstance(argument, Varying) and argument.network is not None:
-            return Varying(**argument.get_config() | {"network": copy.deepcopy(argument.network)})
+        if isinstance(argument, Varying) and argument.network is not None and argument.trainable:
+            # One memo keeps a network that serves several parameters shared.
+            return Varying(**argument.get_config() | {"network": copy.deepcopy(argument.network, copies)})
         return argument
 
-    recipe = model.recipe
+    recipe, copies = model.recipe, dict[int, Any]()
     twin = type(model)(*map(own, recipe.positional), **{name: own(value) for name, value in recipe.named.items()})
     if recipe.compiled:
         twin.compile(

@@ -24,8 +24,6 @@ from .summary.effects import require_fit
 
 _FORECAST_STEPS, _FORECAST_PATHS = 20, 4000
 _MOST_SERIES = 6
-# Filtering takes time in proportion to the curves that drift, the steps and the square of the columns.
-_MOST_FILTERING = 1e6
 
 
 class Report:
@@ -68,9 +66,9 @@ class Report:
     def _forecast(self) -> tuple[bytes, Section]:
         model, data = self.model, self.data
         curves = len(tracking.drifting_parts(model))
-        if curves * min(len(data), tracking.WINDOW) * data.dimension**2 > _MOST_FILTERING:
+        if not tracking.is_quick(model, len(data)):
             raise InputError(f"Following {curves} varying curves takes long, so run `forecast` by itself.")
-        if data.series is not None:
+        if data.series is not None and len(data.ids or ()) > _MOST_SERIES:
             data = data[data.series < data.series[0] + _MOST_SERIES]
         steps = int(np.clip(len(data) // len(data.ids or [None]) // 5, 1, _FORECAST_STEPS))
         # The cost of a path grows with the square of the number of columns.

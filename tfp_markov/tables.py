@@ -53,7 +53,8 @@ def times(model: Model, t: Any) -> tuple[pd.Index, Array]:
     return data.index[rows], numbers
 
 
-def curves(model: Model, t: Any, level: float, simultaneous: bool) -> pd.DataFrame:
+def curves(model: Model, t: Any = None, level: float = 0.95, simultaneous: bool = False) -> pd.DataFrame:
+    """Each parameter with its band, by time. A simultaneous band holds the whole curve with that probability."""
     check_level(level)
     index, numbers = times(model, t)
     columns = {}
@@ -74,7 +75,8 @@ def draw_shifts(model: Model, t: Array, count: int, random: np.random.Generator)
     return {name: curve.deviations(t, shared, random) for name, curve in learned.items()}
 
 
-def draws(model: Model, count: int, t: Any, seed: int | None) -> pd.DataFrame:
+def draws(model: Model, count: int = 100, t: Any = None, seed: int | None = None) -> pd.DataFrame:
+    """Whole curves drawn from the posterior, by time, with columns (parameter, draw)."""
     check_count("count", count)
     check_seed(seed)
     index, numbers = times(model, t)

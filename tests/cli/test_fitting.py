@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from tfp_markov_cli import specification
+from tfp_markov_cli import model_files, specification
 from tfp_markov_cli.arguments import RESULTS, parse
 from tfp_markov_cli.fitting import file_names
 from tfp_markov_cli.tables import as_text, write_csv
@@ -98,7 +98,7 @@ def test_separate_fits_go_on_past_a_bad_series(run):
     for name, own in zip(ids[:2], steps):
         entry = content["series"][name]
         assert entry["parameters"]["sigma"]["estimate"] == pytest.approx(np.sqrt(np.mean(own[1:] ** 2)), rel=1e-4)
-        assert len(tm.load(Path("results", entry["file"])).data) == 40
+        assert len(model_files.load(Path("results", entry["file"])).data) == 40
     assert set(pd.read_csv("results/curves.csv").id) == {"'=1+1", "../b"}
 
 

@@ -1,4 +1,5 @@
 import io
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -64,3 +65,17 @@ def test_a_file_that_is_no_fitted_model_is_refused(run, prices):
     for path, message in ((prices, "prices.csv"), ("unfitted.keras", "has not been fitted")):
         code, _, errors = run("forecast", path)
         assert code == 1 and message in errors and "Unexpected" not in errors
+
+
+def test_the_data_lie_beside_the_model_and_it_works_without_them(run, prices, results):
+    written = pd.read_csv(results / "model.data.csv")
+    np.testing.assert_allclose(written.iloc[:, -1], tm.read_csv(prices).x[: len(written)], rtol=1e-15)
+    shutil.copy(results / "model.keras", "alone.keras")
+    assert tm.load("alone.keras").data is None
+    assert run("forecast", "alone.keras", "--plot", "fan.png") == run("forecast", results)
+    assert run("simulate", "alone.keras", "--seed", 1) == run("simulate", results, "--seed", 1)
+    assert "--start" in run("simulate", "alone.keras", "--replay")[2]
+    assert pd.read_csv(io.StringIO(run("simulate", results, "--replay")[1])).iloc[0, -1] == written.iloc[0, -1]
+    written.iloc[::-1].to_csv("alone.data.csv", index=False)
+    code, _, errors = run("forecast", "alone.keras")
+    assert code == 1 and "alone.data.csv no longer holds" in errors

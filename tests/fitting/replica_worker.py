@@ -3,6 +3,7 @@
 import json
 import sys
 
+import keras
 import numpy as np
 import tensorflow as tf
 
@@ -22,7 +23,13 @@ def results():
         x[n // 2] += n > 1000
         model.fit(t, x)
         found += [*model.curves(np.linspace(0, 1, 7))["sigma"].to_numpy().ravel(), len(model.report.outliers)]
-    return found
+    # An optimizer, with batches that cannot be split evenly, a network, a metric and validation.
+    t, x = np.linspace(0, 1, 100), np.cumsum(random.normal(size=100)) / 10
+    network = keras.layers.Dense(1, kernel_initializer="zeros")
+    model = tm.BrownianMotion(tm.Varying(), tm.Varying(network=network))
+    model.compile(keras.optimizers.SGD(0.01), metrics=["mae"])
+    history = model.fit(t, x, epochs=2, batch_size=49, validation_data=(t, -x), verbose=0).history
+    return [*found, *model.curves(t[::33]).to_numpy().ravel(), *(logs[-1] for logs in history.values())]
 
 
 if __name__ == "__main__":

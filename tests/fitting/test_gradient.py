@@ -110,5 +110,13 @@ def test_what_cannot_be_trained_is_refused():
         tm.Varying(network=np.sin)
     with pytest.raises(tm.InputError, match="cannot score a distribution"):
         tm.Regression().compile("adam", "mse")
-    with pytest.raises(tm.InputError, match="random effect of mean"):
-        compiled(tm.Regression(tm.Constant(random_effect=True), 1.0)).fit(tm.Trajectory(T, NOISE, id=LOAD > 0))
+
+
+def test_an_optimizer_keeps_the_levels_of_series():
+    series = np.arange(1000) % 5
+    model = compiled(tm.Regression(tm.Varying(random_effect=True), 0.3), 0.01)
+    model.fit(tm.Trajectory(T, np.sin(4 * T) + series - 2 + 0.3 * NOISE, id=series), epochs=20, verbose=0)
+    (effect,) = model.summary().to_dict()["random_effects"]
+    assert np.diff([own["estimate"] for own in effect["series"].values()]) == pytest.approx(1, abs=0.1)
+    error, covered = miss(model.curves()["mean"], np.sin(4 * T))
+    assert error < 0.06 and covered == 1

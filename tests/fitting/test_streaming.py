@@ -47,7 +47,10 @@ def test_results_cover_the_whole_span_also_after_saving(tmp_path):
     t, x = walk()
     x[[5, 699, 700]] = x[1400:2100] = np.nan
     streamed, held = both(lambda: tm.BlackScholes(0.0, tm.Linear()), slices((t, x)), (t, x))
-    streamed.save(tmp_path / "m.keras")
+    streamed.save(tmp_path / "m.keras", include_data=True)
+    streamed.save(tmp_path / "bare.keras")
+    bare = tm.load(tmp_path / "bare.keras")
+    assert bare.curves().equals(streamed.curves()) and bare.forecast(1).equals(streamed.forecast(1))
     for model in (streamed, tm.load(tmp_path / "m.keras")):
         assert len(model.data) == 400 and len(model.curves()) < 210 and list(model.curves().index[[0, -1]]) == [0, 1]
         for key in ("observations", "dropped", "start", "end"):

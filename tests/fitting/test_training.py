@@ -112,7 +112,10 @@ def test_an_interrupted_fit_leaves_the_model_as_it_was(optimizer):
     [
         ({"epochs": 0}, "epochs must be a whole number"),
         ({"epochs": 2, "initial_epoch": 2}, "larger than initial_epoch"),
-        ({"sample_weight": T}, "no sample_weight"),
+        ({"sample_weight": T[:5]}, "takes 600 numbers"),
+        ({"sample_weight": -T}, "at position 1"),
+        ({"sample_weight": 0 * T}, "fewer than two steps"),
+        ({"class_weight": {0: 1}}, "Use sample_weight"),
         ({"epoch": 3}, "no argument 'epoch'"),
         ({"validation_split": 1.5}, "between 0 and 1"),
         ({"callbacks": [keras.callbacks.ReduceLROnPlateau()]}, "needs a learning rate"),
@@ -123,6 +126,37 @@ def test_bad_settings_are_refused(settings, message):
     with pytest.raises(tm.InputError, match=message):
         model.fit(T, X, **settings)
     assert model.data is None
+
+
+@pytest.mark.parametrize("optimizer", [False, True])
+@pytest.mark.parametrize("rows", [590, 600])
+def test_a_backup_resumes_and_never_replaces_the_data(optimizer, rows, tmp_path):
+    def interrupt(epoch, logs):
+        if epoch == 20 * optimizer:
+            raise KeyboardInterrupt
+
+    backup, stop = keras.callbacks.BackupAndRestore(tmp_path), keras.callbacks.LambdaCallback(on_epoch_end=interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        new_model(optimizer).fit(T[:rows], X[:rows], epochs=22, callbacks=[backup, stop], verbose=0)
+    model = new_model(optimizer)
+    history = model.fit(T, X, epochs=22, callbacks=[keras.callbacks.BackupAndRestore(tmp_path)], verbose=0)
+    assert len(model.data) == model.report.steps == 600 and error(model) < 0.12
+    assert not optimizer or history.epoch == [21]
+
+
+@pytest.mark.parametrize("optimizer", [False, True])
+def test_callbacks_see_the_validation_and_count_steps(optimizer, tmp_path):
+    class Watcher(keras.callbacks.Callback):
+        def on_test_begin(self, logs=None):
+            seen.append("begin")
+
+        def on_test_end(self, logs=None):
+            seen.append(logs["loss"])
+
+    seen, callbacks = [], [Watcher(), keras.callbacks.TensorBoard(tmp_path, write_steps_per_second=True)]
+    history = new_model(optimizer).fit(T, X, epochs=2, validation_data=(T, HELD_OUT), callbacks=callbacks, verbose=0)
+    assert seen == [event for loss in history.history["val_loss"] for event in ("begin", loss)]
+    assert min(events(tmp_path / "train")["epoch_steps_per_second"]) > 0
 
 
 def test_a_fitted_model_is_freed():

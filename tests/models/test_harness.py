@@ -189,22 +189,24 @@ def test_many_paths_follow_the_density(case):
     assert stats.kstest(model.diagnose(data).residuals.to_numpy().ravel(), "norm").pvalue > 1e-4
 
 
-def test_gradient_matches_finite_differences(case):
-    model = case.fitted
-    steps = model.steps(case.data).take(slice(50))
-    weights = np.random.default_rng(0).normal(size=50)
-    shifts = {name: tf.zeros(len(model.parameter_curves[name].labels), tf.float64) for name in case.truth}
+def test_gradients_to_the_weights_match_finite_differences(case):
+    model, data, random = case.followed, case.varied[:50], np.random.default_rng(0)
+    outcomes, shares = model.steps(data).y, random.normal(size=50 - model.order)
 
-    def total(shifts):
-        return tf.reduce_sum(weights * transitions.forward(model, steps, shifts).log_prob(steps.y))
+    def total():
+        return tf.reduce_sum(shares * model(data).log_prob(outcomes))
 
     with tf.GradientTape() as tape:
-        tape.watch(shifts)
-        value = total(shifts)
-    for name, gradient in tape.gradient(value, shifts).items():
-        for component, unit in enumerate(1e-5 * np.eye(len(gradient))):
-            difference = (total({name: unit}) - total({name: -unit})) / 2e-5
-            assert float(gradient[component]) == pytest.approx(float(difference), rel=1e-5, abs=1e-6), name
+        value = total()
+    assert len(model.weights) == sum(len(model.parameter_curves[n].labels) for n in case.truth if n not in case.known)
+    for weight, gradient in zip(model.weights, tape.gradient(value, model.weights)):
+        start, direction, sides = weight.numpy(), random.normal(size=weight.shape), []
+        for sign in (1, -1):
+            weight.assign(start + sign * 1e-5 * direction)
+            sides.append(float(total()))
+        weight.assign(start)
+        difference = (sides[0] - sides[1]) / 2e-5
+        assert np.vdot(gradient, direction) == pytest.approx(difference, rel=1e-5, abs=1e-6), weight.name
 
 
 def test_fit_recovers_the_simulated_truth(case):

@@ -1,3 +1,4 @@
+import dataclasses
 import json
 import pickle
 import subprocess
@@ -13,6 +14,7 @@ import tensorflow as tf
 
 import tfp_markov as tm
 from tfp_markov.distributions import tfd
+from tfp_markov.saving.schema import FORMAT, RECORDS
 
 FIXTURES = sorted((Path(__file__).parents[1] / "fixtures").glob("format_*/*.keras"))
 
@@ -51,6 +53,7 @@ def test_everything_comes_back(fitted, saved):
 
 
 def test_a_fresh_process_that_imports_keras_first_loads_the_same_numbers(fitted, saved):
+    fitted.save(saved, include_data=True)
     script = (
         "import sys, keras, tfp_markov; model = keras.saving.load_model(sys.argv[1]);"
         "print(model.evaluate(model.data), *model.curves().iloc[-1]); model.fit(model.data); print(model.report.aic)"
@@ -61,14 +64,39 @@ def test_a_fresh_process_that_imports_keras_first_loads_the_same_numbers(fitted,
 
 
 @pytest.mark.parametrize("path", FIXTURES, ids=lambda path: f"{path.parent.name}-{path.stem}")
-def test_files_of_earlier_versions_load(path):
-    model, expected = tm.load(path), json.loads(path.with_suffix(".json").read_text())
-    assert model.evaluate(model.data) == pytest.approx(expected["loss"], abs=1e-6)
-    np.testing.assert_allclose(model.curves().to_numpy()[::40], expected["curves"], rtol=1e-6)
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_files_of_earlier_versions_load(path, tmp_path):
+    expected = json.loads(path.with_suffix(".json").read_text())
+    first = keras.saving.load_model(path)
+    first.save(tmp_path / "again.keras", include_data=True)
+    for model in (first, tm.load(tmp_path / "again.keras")):
+        np.testing.assert_allclose(model.curves().to_numpy()[::40], expected["curves"], rtol=1e-6)
+        if "loss" in expected:
+            assert model.evaluate(model.data) == pytest.approx(expected["loss"], abs=1e-6)
+        if "forecast" in expected:
+            np.testing.assert_allclose(model.forecast(1)[["lower", "upper"]], expected["forecast"], rtol=0.02)
+        if "iterations" in expected:
+            assert model.optimizer.iterations.numpy() == expected["iterations"]
+
+
+@pytest.mark.parametrize("name", ["network", "trained"])
+def test_a_network_of_format_1_is_the_model_and_goes_on_training(name):
+    model = tm.load(FIXTURES[0].with_stem(name))
+    before, steps = model.evaluate(model.data), model.steps(model.data)
+    with tf.GradientTape() as tape:
+        loss = -tf.reduce_mean(model(model.data).log_prob(steps.y))
+    assert all(np.any(gradient) for gradient in tape.gradient(loss, model.trainable_weights))
+    model.fit(model.data, epochs=1, verbose=0)
+    assert model.evaluate(model.data) < before + 0.1
+
+
+def test_the_schema_covers_every_field():
+    for kind, attributes in RECORDS.values():
+        assert set(attributes.values()) == {field.name for field in dataclasses.fields(kind)}, kind
 
 
 def test_the_present_format_has_fixtures():
-    assert f"format_{tm.saving.codec.FORMAT}" in {path.parent.name for path in FIXTURES}
+    assert f"format_{FORMAT}" in {path.parent.name for path in FIXTURES}
 
 
 def test_a_newer_file_is_refused_by_both_loaders(saved):

@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 from .destination import require_writable
 from .messages import MODELS, UsageError
 
-RESULTS = ("curves.csv", "summary.json", "fit.png", "model.keras", "report.html")
+RESULTS = ("curves.csv", "summary.json", "fit.png", "model.keras", "model.data.csv", "report.html")
 _NAMES: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 _EXAMPLES = """examples:
   tfp-markov fit prices.csv                          choose a model, and write ./results

@@ -15,7 +15,7 @@ from tfp_markov.progress import progress
 from tfp_markov.report import Report
 from tfp_markov.summary.display import Section, printable
 
-from . import specification
+from . import model_files, specification
 from .arguments import RESULTS
 from .destination import drafting
 from .messages import complain, explain, in_flags
@@ -49,7 +49,7 @@ def fit(arguments: Namespace) -> None:
     with drafting(arguments.out) as draft:
         write_csv(_curves(model, arguments.level), draft / "curves.csv")
         _write_json(summary, draft / "summary.json")
-        model.save(draft / "model.keras")
+        model_files.save(model, draft / "model.keras")
         (draft / "fit.png").write_bytes(report.picture)
         (draft / "report.html").write_text(report.html(), encoding="utf-8")
 
@@ -75,7 +75,7 @@ def _fit_separately(arguments: Namespace, data: tm.Trajectory) -> None:
         (draft / "models").mkdir()
         for series, name in progress("Saving", file_names(list(models)).items()):
             model, file = models[series], f"models/{name}.keras"
-            model.save(draft / file)
+            model_files.save(model, draft / file)
             summaries[series] = _summary(model, model.summary(arguments.level)) | {"file": file}
             curves[series] = _curves(model, arguments.level)
         write_csv(pd.concat(curves, names=["id"]), draft / "curves.csv")

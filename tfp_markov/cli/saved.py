@@ -14,6 +14,7 @@ from tfp_markov.plotting.forecast import FAN, fan_chart
 from tfp_markov.summary.display import Section, number, printable
 from tfp_markov.summary.effects import require_fit
 
+from . import model_files
 from .destination import drafting
 from .messages import UsageError, complain, in_flags
 from .tables import read, write_csv
@@ -50,6 +51,8 @@ def simulate(arguments: Namespace) -> None:
         covariates = pd.concat([covariates, covariates.tail(1)])  # no step starts at the last time
     if arguments.start and len(arguments.start) != start.size:
         raise UsageError(f"--start takes {start.size} value(s) for this model, but got {len(arguments.start)}.")
+    if model.data is None and np.isnan(start).any() and not arguments.start:
+        raise UsageError("The data are not beside this model, so the first value is unknown. Give it as --start.")
     start = np.reshape(arguments.start, start.shape) if arguments.start else start
     options = {"covariates": covariates, "parameter_uncertainty": arguments.parameter_uncertainty}
     paths = model.simulate(times, start[0] if order == 1 else start, count, arguments.seed, **options)
@@ -80,7 +83,7 @@ def export(arguments: Namespace) -> None:
 
 
 def _fitted(path: Path) -> Any:
-    model = tm.load(path)
+    model = model_files.load(path)
     require_fit(model, "past to go on from")
     return model
 

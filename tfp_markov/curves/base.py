@@ -1,6 +1,6 @@
 """What every curve has in common."""
 
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import keras
 import numpy as np
@@ -8,26 +8,6 @@ import tensorflow as tf
 
 from ..data.steps import Steps
 from ..parameters import Array, Constraint, Real, Tensor
-
-Value = TypeVar("Value")
-
-
-class Refreshed(Generic[Value]):
-    """An attribute that its owner's `refresh`, if it has one, brings up to date before it is read.
-
-    Bands are costly, so during training by an optimizer they are worked out only if a callback asks for them.
-    """
-
-    def __set_name__(self, kind: type, name: str) -> None:
-        self.name = "_" + name
-
-    def __get__(self, owner: Any, kind: Any = None) -> Value:
-        if refresh := getattr(owner, "refresh", None):
-            refresh()
-        return getattr(owner, self.name, None)  # type: ignore[return-value]
-
-    def __set__(self, owner: Any, value: Value) -> None:
-        vars(owner)[self.name] = value
 
 
 def view(layer: Any, **changes: Any) -> Any:
@@ -57,11 +37,13 @@ class Curve(keras.layers.Layer):
         self.parameter = "the parameter"
         self.constraint: Constraint = Real()
         self.labels = [""]
+        # Whether it belongs to a model.
+        self.is_taken = False
+        self.built = True
 
     def bind(self, columns: list[str]) -> None:
         """Takes the number of components from the data's columns."""
         self.labels = self.constraint.labels(columns)
-        self.built = True
 
     @property
     def names(self) -> list[str]:

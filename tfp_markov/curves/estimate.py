@@ -1,6 +1,6 @@
 """What a fit learned about one component of a parameter: its posterior on the unconstrained scale."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +16,37 @@ _CHUNK = 1 << 16
 
 def _empty(*shape: int) -> Any:
     return field(default_factory=lambda: np.zeros(shape))
+
+
+def evaluate(
+    knots: Array,
+    table: Tensor,
+    terms: list[Term],
+    weights: Tensor,
+    offsets: Tensor,
+    t: Tensor,
+    covariates: Tensor,
+    series: Tensor,
+) -> Tensor:
+    """A `table` at `knots` or one number, plus `terms` times `weights`, plus each series' offset, at times `t`."""
+    if terms and t.shape.rank == 1 and (t.shape[0] or 0) > _CHUNK:
+        # The features of all times at once would take many times the memory of the result.
+        rows = [slice(start, start + _CHUNK) for start in range(0, t.shape[0], _CHUNK)]
+        parts = ((None if part is None else part[some] for part in (t, covariates, series)) for some in rows)
+        return tf.concat([evaluate(knots, table, terms, weights, offsets, *part) for part in parts], 0)
+    if len(table.shape):
+        value = interpolate(tf.constant(knots), tf.reshape(table, [-1, 1]), t)[..., 0]
+    else:
+        value = tf.fill(tf.shape(t), table)
+    if terms:
+        if covariates is not None:
+            width = covariates.shape[-1]
+            covariates = tf.reshape(tf.broadcast_to(covariates, tf.concat([tf.shape(t), [width]], 0)), [-1, width])
+        features = all_features(terms, tf.reshape(t, [-1]), covariates)
+        value += tf.reshape(tf.linalg.matvec(features, weights), tf.shape(t))
+    if offsets.shape[0] and series is not None:
+        value += tf.gather(tf.pad(offsets, [[1, 0]]), series + 1)
+    return value
 
 
 @dataclass(eq=False)
@@ -86,26 +117,17 @@ class Estimate:
         factor = np.zeros(0) if factor is None else factor
         return cls(np.array([0.0, 1.0]), np.full(2, value), np.stack([factor, factor]), shared=len(factor))
 
+    def with_offsets(self, offsets: Array, sd: Array, spread: float) -> "Estimate":
+        """The estimate with a random effect. The curve is the mean of a population, which the series sample."""
+        factor = np.column_stack([self.factor, np.full(len(self.knots), spread / np.sqrt(len(offsets)))])
+        errors: dict[str, Any] = {"factor": factor, "weight_factor": np.pad(self.weight_factor, [(0, 0), (0, 1)])}
+        edf = self.effective_weights + float(np.sum(1 - (sd / spread) ** 2))
+        return replace(self, offsets=offsets.copy(), offset_sd=sd, spread=spread, effective_weights=edf, **errors)
+
     def value(self, t: Tensor, covariates: Tensor = None, series: Tensor = None) -> Tensor:
         """The curve at times `t` (..., steps). Covariates default to their means; series -1 has no offset."""
-        if self.terms and t.shape.rank == 1 and (t.shape[0] or 0) > _CHUNK:
-            # The features of all times at once would take many times the memory of the result.
-            rows = [slice(start, start + _CHUNK) for start in range(0, t.shape[0], _CHUNK)]
-            parts = ((None if part is None else part[some] for part in (t, covariates, series)) for some in rows)
-            return tf.concat([self.value(*part) for part in parts], 0)
-        if np.ptp(self.values) == 0:
-            value = tf.fill(tf.shape(t), self.values[0])
-        else:
-            value = interpolate(tf.constant(self.knots), tf.constant(self.values[:, None]), t)[..., 0]
-        if self.terms:
-            if covariates is not None:
-                width = covariates.shape[-1]
-                covariates = tf.reshape(tf.broadcast_to(covariates, tf.concat([tf.shape(t), [width]], 0)), [-1, width])
-            features = all_features(self.terms, tf.reshape(t, [-1]), covariates)
-            value += tf.reshape(tf.linalg.matvec(features, self.weights), tf.shape(t))
-        if len(self.offsets) and series is not None:
-            value += tf.gather(np.append(0.0, self.offsets), series + 1)
-        return value
+        table = self.values if np.ptp(self.values) else self.values[0]
+        return evaluate(self.knots, table, self.terms, self.weights, self.offsets, t, covariates, series)
 
     def sd(self, t: Array, covariates: Array | None = None) -> Array:
         """The posterior standard deviation at times `t`, apart from the positions of jumps."""

@@ -1,6 +1,9 @@
 """Curves that are learned from data."""
 
+import re
+import zlib
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import keras
@@ -11,15 +14,29 @@ from scipy.special import ndtri
 from ..data.steps import Steps
 from ..errors import InputError
 from ..parameters import Array, Tensor
-from .base import Curve, Refreshed, view
+from .base import Curve, view
+from .component import ComponentFit
 from .estimate import Estimate
-from .network import width
+from .form import Form
+from .network import outputs, width
 
 
 class Learned(Curve, built_in=True):
-    """A curve that a fit finds. With `random_effect`, each series gets its own offset from the shared curve."""
+    """A curve that a fit finds. With `random_effect`, each series gets its own offset from the shared curve.
 
-    estimates = Refreshed[Sequence[Estimate]]()
+    It owns one Keras variable for each component. With `trainable = False`, a fit leaves it as it is.
+    """
+
+    network: keras.Layer | None = None
+    inputs: tuple[str, ...] = ()
+    # The axis, covariates and series of the data that it was fitted to.
+    fitted_on: Any = None
+    _fits: tuple[ComponentFit, ...] = ()
+    # The estimates, and the `checksum` of the weights that they are centred on. A view has none, and keeps them.
+    _estimates: tuple[Estimate, ...] = ()
+    _centred_on: int | None = None
+    _precision: Tensor = None
+    _is_reserved = False
 
     def __init__(self, random_effect: bool = False) -> None:
         super().__init__()
@@ -29,19 +46,99 @@ class Learned(Curve, built_in=True):
                 "takes no value; to fix a parameter, pass the number itself."
             )
         self.random_effect = bool(random_effect)
-        self.estimates = ()
+        self.own_weights: list[keras.Variable] = []
+
+    @property
+    def fits(self) -> tuple[ComponentFit, ...]:
+        """Each component's fit, with the weights as they now are."""
+        return tuple(replace(fit, weights=np.array(own, float)) for fit, own in zip(self._fits, self._weights()))
+
+    @property
+    def forms(self) -> tuple[Form, ...]:
+        return tuple(fit.form for fit in self._fits)
+
+    def reserve(self, sizes: Sequence[int], dtype: str) -> None:
+        """Makes a variable for each component that has weights. Those that fit are kept, for an optimizer's sake."""
+        self._is_reserved = len(sizes) > 0
+        if [((size,), dtype) for size in sizes if size] != [(tuple(v.shape), v.dtype) for v in self.own_weights]:
+            self.own_weights.clear()
+            stem = re.sub(r"\W", "_", self.parameter, flags=re.ASCII)
+            for number in np.flatnonzero(sizes).tolist():
+                name = f"{stem}_{number}" if len(sizes) > 1 else stem
+                self.own_weights.append(keras.Variable(np.zeros(sizes[number]), dtype=dtype, autocast=False, name=name))
+                self.own_weights[-1].trainable = self.trainable
+
+    def install(self, fits: Sequence[ComponentFit], dtype: str, fitted_on: Any) -> None:
+        """Sets each component's form, weights and posterior."""
+        self.reserve([len(fit.weights) for fit in fits], dtype)
+        for variable, fit in zip(self.own_weights, (fit for fit in fits if len(fit.weights))):
+            variable.assign(fit.weights)
+        # A prior that is tuned during training must reach steps that have been traced already.
+        precision, tuned = None, self._precision
+        if fits and fits[0].variances is not None:
+            precision = np.concatenate([fit.prior[1] for fit in fits])
+            is_kept = tuned is not None and tuned.shape == precision.shape
+            tuned = tuned if is_kept else tf.Variable(precision, trainable=False)
+            tuned.assign(precision)
+        self.__dict__["_precision"] = None if precision is None else tuned
+        self.__dict__.update(_fits=tuple(fits), _estimates=(), _centred_on=None, fitted_on=fitted_on)
+
+    def penalty(self) -> Tensor:
+        """The negative log prior of the trainable weights, per step."""
+        if not (self.trainable and self.own_weights and self._fits):
+            return tf.zeros([], tf.float64)
+        with tf.init_scope():
+            centre, precision = (np.concatenate(parts) for parts in zip(*(fit.prior for fit in self._fits)))
+        weights = tf.cast(tf.concat([variable.value for variable in self.own_weights], 0), tf.float64)
+        return (
+            tf.reduce_sum(tf.square(weights - centre) * (precision if self._precision is None else self._precision)) / 2
+        )
+
+    @property
+    def estimates(self) -> tuple[Estimate, ...]:
+        """Each component's posterior, centred on its present weights."""
+        if self._fits and (now := checksum(self.weights)) != self._centred_on:
+            pairs = zip(self._fits, self._weights())
+            estimates = tuple(f.estimate(*self._parts(f.form, weights, f.posterior.knots)) for f, weights in pairs)
+            self.__dict__.update(_estimates=estimates, _centred_on=now)
+        return self._estimates
 
     def at_estimates(self, estimates: Sequence[Estimate]) -> "Learned":
-        """A view of the curve that has these estimates, one for each component."""
-        return view(self, _estimates=tuple(estimates), refresh=None)
+        """A view of the curve that has these estimates, one for each component, in place of its weights."""
+        return view(self, _fits=(), _estimates=tuple(estimates))
 
     def unconstrained(self, t: Tensor, covariates: Tensor = None, series: Tensor = None) -> Tensor:
         """The curve before its constraint applies, as (..., steps, components)."""
         if not self.labels:
             return tf.zeros(tf.concat([tf.shape(t), [0]], 0), tf.float64)
-        if not self.estimates:
-            raise InputError(f"{self.parameter} has not been learned yet. Call fit first, or give it a value.")
-        return tf.stack([estimate.value(t, covariates, series) for estimate in self.estimates], axis=-1)
+        if self._fits:
+            network, pairs = self._network_at(t), zip(self.forms, self._weights())
+            return tf.stack([form.value(weights, t, covariates, series, network) for form, weights in pairs], -1)
+        if self._is_reserved and tf.is_symbolic_tensor(t):
+            # Keras builds a larger model by tracing it, before it loads the weights.
+            return tf.fill(tf.concat([tf.shape(t), [len(self.labels)]], 0), np.float64("nan"))
+        if not self._estimates:
+            raise InputError(f"{self.parameter} has not been learned yet. Call fit or adapt first, or give it a value.")
+        return tf.stack([estimate.value(t, covariates, series) for estimate in self._estimates], axis=-1)
+
+    def parts(self, t: Array) -> list[tuple[Array, Array, Array]]:
+        """For each component: its values at times `t` apart from its terms, their weights, and the series' offsets."""
+        return [self._parts(form, weights, t) for form, weights in zip(self.forms, self._weights())]
+
+    def _parts(self, form: Form, weights: Tensor, t: Array) -> tuple[Array, Array, Array]:
+        table, term_weights, offsets = map(np.asarray, form.parts(weights))
+        values = np.interp(t, form.knots, np.broadcast_to(table, len(form.knots)))
+        if form.output is not None:
+            values += form.output.scale * self._network_at(t).numpy()[:, form.output.column]
+        return values, term_weights, offsets
+
+    def _weights(self) -> list[Tensor]:
+        variables = iter(self.own_weights)
+        return [tf.convert_to_tensor(next(variables).value) if len(f.weights) else f.weights for f in self._fits]
+
+    def _network_at(self, t: Tensor) -> Tensor:
+        form = self._fits[0].form
+        return None if form.output is None else outputs(self.network, form.network_times(t))
 
     def value(self, t: Tensor, covariates: Tensor = None, series: Tensor = None, shift: Tensor = None) -> Tensor:
         unconstrained = self.unconstrained(t, covariates, series)
@@ -66,8 +163,22 @@ class Learned(Curve, built_in=True):
         value = forward(centre).numpy()
         return value, np.tanh(np.arctanh(value) - ratio * below), np.tanh(np.arctanh(value) + ratio * above)
 
+    def copy(self) -> "Learned":
+        """An unfitted curve with the same settings. One that is not trainable keeps its fit."""
+        twin = type(self)(**self.get_config())
+        if not self.trainable:
+            twin.trainable, twin.parameter = False, self.parameter
+            twin.install(self.fits, "float64", self.fitted_on)
+        return twin
+
     def get_config(self) -> dict[str, Any]:
         return {"random_effect": self.random_effect}
+
+    def save_own_variables(self, store: Any) -> None:
+        """The model saves the weights together with their form, without which they mean nothing."""
+
+    def load_own_variables(self, store: Any) -> None:
+        """The model has loaded them."""
 
 
 class Constant(Learned, built_in=True):
@@ -111,7 +222,7 @@ class Varying(Learned, built_in=True):
     def pieces(self, steps: Steps, coarse: bool = False) -> float:
         needed = super().pieces(steps) / (16 if coarse else 1)
         # Steps no longer than the fitted ones cannot show much of what happens within them.
-        resolution = max((estimate.resolution for estimate in self.estimates), default=0)
+        resolution = max((e.resolution for e in [fit.posterior for fit in self._fits] or self._estimates), default=0)
         return min(needed, 16.0) if np.median(steps.dt) < 1.5 * resolution else needed
 
     def _pieces_for(self, change: Array) -> float:
@@ -124,4 +235,9 @@ class Varying(Learned, built_in=True):
 
 
 def used_covariates(curves: Iterable[Curve]) -> set[str]:
-    return {name for curve in curves for name in getattr(curve, "inputs", ())}
+    return {name for curve in curves if isinstance(curve, Learned) for name in curve.inputs}
+
+
+def checksum(weights: Iterable[keras.Variable]) -> int:
+    """A number that changes when any of the weights does."""
+    return zlib.crc32(b"".join(weight.numpy().tobytes() for weight in weights))

@@ -11,9 +11,9 @@ from ..errors import InputError
 from ..parameters import Array, Tensor
 
 
-def outputs(network: keras.Layer, u: Tensor, training: bool = False) -> Tensor:
-    """The network at flat standardised times `u`, as (times, width) in float64."""
-    parts = keras.tree.flatten(network(tf.cast(u[:, None], network.input_dtype), training=training))
+def outputs(network: Any, u: Tensor) -> Tensor:
+    """The network at flat standardised times `u`, as (times, width) in float64. Keras tells it if it is training."""
+    parts = keras.tree.flatten(network(tf.cast(u[:, None], network.input_dtype)))
     return tf.concat([tf.cast(part[:, None] if part.shape.rank == 1 else part, tf.float64) for part in parts], -1)
 
 
@@ -32,10 +32,10 @@ def width(network: Any) -> int:
 
 
 def assign_outputs(curves: Iterable[Any]) -> dict[keras.Layer, list[Any]]:
-    """The curves that each network serves. They take its outputs in their order, one for each component."""
+    """Which of the learned `curves` each network serves. They take its outputs in order, one per component."""
     served: dict[keras.Layer, list[Any]] = {}
     for curve in curves:
-        if getattr(curve, "network", None) is not None and curve.labels:
+        if curve.network is not None and curve.labels:
             served.setdefault(curve.network, []).append(curve)
     for network, own in served.items():
         names = [name for curve in own for name in curve.names]
@@ -66,16 +66,19 @@ class Tangents:
 
     def principal(self, u: Array, count: int, most: int) -> Array:
         """Features (outputs, times, at most `most`) that span what the Jacobian at times `u` spans, on its scale."""
-        kernel = self._kernel(tf.constant(np.tile(u, count)), tf.constant(np.eye(count).repeat(len(u), axis=0)))
+        rows = tf.constant(np.tile(u, count)), tf.constant(np.eye(count).repeat(len(u), axis=0))
+        kernel = self._kernel(*rows, [tf.constant(weight.numpy()) for weight in self.network.trainable_weights])
         values, vectors = np.linalg.eigh(np.nan_to_num(kernel.numpy()))
         kept = np.flatnonzero(values > 1e-12 * values[-1])[-most:]
         return (vectors[:, kept] * np.sqrt(values[kept])).reshape(count, len(u), len(kept))
 
-    def _tangent_kernel(self, u: Tensor, picks: Tensor) -> Tensor:
+    def _tangent_kernel(self, u: Tensor, picks: Tensor, weights: list[Tensor]) -> Tensor:
         def gradients(row: tuple[Tensor, Tensor]) -> list[Tensor]:
-            with tf.GradientTape() as tape:
+            # Tensors stand in for the variables, which under a strategy have no gradient outside a replica.
+            with tf.GradientTape() as tape, keras.StatelessScope(list(zip(self.network.trainable_weights, weights))):
+                tape.watch(weights)
                 output = tf.reduce_sum(outputs(self.network, row[0][None]) * row[1])
-            found = tape.gradient(output, self.network.trainable_weights)
+            found = tape.gradient(output, weights)
             return [tf.reshape(gradient, [-1]) for gradient in found if gradient is not None]
 
         blocks = (tf.cast(block, tf.float64) for block in tf.vectorized_map(gradients, (u, picks), warn=False))

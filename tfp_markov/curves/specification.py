@@ -13,18 +13,18 @@ from .learned import Varying
 
 
 def as_curve(argument: Any, parameter: str, constraint: Constraint) -> Curve:
-    """A new curve for `parameter`. A curve that is passed in is copied, so that it can serve several models."""
+    """The curve for `parameter`. One that already belongs to a model is copied, so that it can serve several."""
     if not isinstance(constraint, Constraint):
         raise InputError(f"Declare the parameter {parameter} as Real(), Positive() or Interval(low, high).")
     if hasattr(Values, parameter) or parameter.startswith("_"):
         raise InputError(f"A parameter cannot be called {parameter!r}, since p.{parameter} is taken. Rename it.")
-    if argument is None:
+    if is_default := argument is None:
         argument = Varying if constraint.default is None else constraint.default
     curve: Curve
     if isinstance(argument, type) and issubclass(argument, Curve):
         curve = argument()
     elif isinstance(argument, Curve):
-        curve = argument.copy()
+        curve = argument.copy() if is_default or argument.is_taken else argument
     elif isinstance(argument, keras.layers.Layer):
         raise InputError(f"To learn {parameter} with a network, pass {parameter}=Varying(network=...).")
     elif callable(argument):
@@ -37,5 +37,5 @@ def as_curve(argument: Any, parameter: str, constraint: Constraint) -> Curve:
         raise InputError(
             f"{parameter} must be a number, a function of time, Constant(), Linear() or Varying(), not {argument!r}."
         )
-    curve.parameter, curve.constraint = parameter, constraint
+    curve.parameter, curve.constraint, curve.is_taken = parameter, constraint, True
     return curve

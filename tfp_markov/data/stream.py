@@ -64,7 +64,7 @@ class Stream:
         counts, dropped, has_gaps, share = np.zeros(0, int), 0, False, 1.0
         origins, sessions, heads, outline, tail = [], [], [], None, None
         for part in progress("Reading", self._parts(), unit=" batches"):
-            checksums.append(_checksum(part))
+            checksums.append(checksum(part))
             dropped += part.dropped
             has_gaps |= bool(np.isnan(part.x).any())
             units[part.unit] += len(part)
@@ -94,7 +94,7 @@ class Stream:
         """Trajectories that each start with the last `overlap` rows that each series had before."""
         carried, expected = None, iter(checksums or ())
         for part in self._parts():
-            if checksums is not None and _checksum(part) != next(expected, None):
+            if checksums is not None and checksum(part) != next(expected, None):
                 raise _changed(f"from row {np.min(part._rows):,} on")
             joined = _continued(carried, part)
             carried = _ends(joined, overlap) if overlap else None
@@ -155,7 +155,7 @@ def _codes(data: Trajectory) -> np.ndarray:
     return np.zeros(len(data), int) if data.series is None else data.series
 
 
-def _checksum(data: Trajectory) -> int:
+def checksum(data: Trajectory) -> int:
     checksum = 0
     for array in (ticks(data.index), data.x, data.covariates, data.series):
         checksum = checksum if array is None else zlib.crc32(np.ascontiguousarray(array).data, checksum)

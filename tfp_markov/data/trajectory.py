@@ -83,6 +83,11 @@ class Trajectory:
         return len(self.columns)
 
     @property
+    def has_gaps(self) -> bool:
+        """Whether some row lacks some of the columns."""
+        return bool(np.isnan(self.x).any())
+
+    @property
     def overview(self) -> "Trajectory":
         """Rows that cover the whole span: all of them, unless the data were streamed."""
         return self if self.outline is None else self.outline

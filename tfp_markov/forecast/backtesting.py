@@ -26,7 +26,7 @@ def backtest(model: Model, data: Any, level: float = 0.95) -> pd.DataFrame:
     the columns before it; `pit` is then the probability of a smaller error in all of them together.
     """
     check_level(level)
-    data = with_history(model, given_or_fitted(model, data))
+    data = with_history(model, given_or_fitted(model, data, "A backtest"))
     if not data.t.max() > fitted_end(model):
         raise InputError(
             f"A backtest needs data after the fitted period, which ends at {model.axis.label(fitted_end(model))}. "

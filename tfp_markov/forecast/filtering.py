@@ -68,9 +68,10 @@ def prepare() -> None:
     threading.Thread(target=_run, args=arguments).start()
 
 
-def run(table: Array, gaps: Array, prior: Array) -> Belief:
+def run(table: Array, gaps: Array, prior: Array, start: Belief | None = None) -> Belief:
     """The belief before the first step and after each. `table` is (steps, grid); `gaps` lead up to each step."""
-    start, blocks = Belief.stationary(prior[:, None]), _run(table, gaps, np.tile(prior[:, None], _PRIORS))[1]
+    start = start or Belief.stationary(prior[:, None])
+    blocks = _run(table, gaps, np.tile(prior[:, None], _PRIORS), start.take(np.zeros(_PRIORS, int)))[1]
     parts = ([first, *(np.moveaxis(block, 0, -1) for block in rest)] for first, rest in zip(start, zip(*blocks)))
     return Belief(*(np.concatenate(part, axis=-1)[..., : len(table) + 1] for part in parts))
 
@@ -107,9 +108,9 @@ def _root(covariance: Tensor) -> Array:
     return directions * np.sqrt(np.maximum(variances, 0.0))[:, None, :]
 
 
-def _run(table: Array, gaps: Array, priors: Array) -> tuple[Array, list[Belief]]:
+def _run(table: Array, gaps: Array, priors: Array, first: Belief | None = None) -> tuple[Array, list[Belief]]:
     """The predictive log-likelihood under each prior, and the beliefs under the first, by block."""
-    belief, total, blocks = Belief.stationary(priors), np.zeros(_PRIORS), []
+    belief, total, blocks = first or Belief.stationary(priors), np.zeros(_PRIORS), []
     # One step follows from another, which a GPU does slowly.
     with tf.device("CPU"):
         for start in range(0, len(table), _BLOCK):

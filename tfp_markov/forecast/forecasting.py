@@ -2,23 +2,26 @@
 
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import tensorflow as tf
 
 from .. import simulation, transitions
 from ..data import Trajectory
 from ..data.steps import Steps
+from ..data.withheld import Withheld
 from ..errors import FitWarning, InputError
-from ..interface import Model
+from ..interface import HiddenState, Model
 from ..limits import check_count, require_memory
 from ..parameters import Array
 from ..progress import progress
 from ..tables import check_level, draw_shifts
 from . import filtering, probabilities, tracking
 from .mixtures import Mixture
-from .observations import fitted_end, given_or_fitted, names, with_history
+from .observations import fitted_end, given_or_fitted, lacks_data, names, with_history
 from .tracking import Tracker
 
 # The number of posterior draws of the curves, among which the paths are shared.
@@ -68,7 +71,7 @@ def forecast(
     tracker, random, tables = tracking.track(model, data), np.random.default_rng(seed), {}
     for code, name in enumerate(progress("Forecasting", data.ids or [""])):
         if len(past := data if data.series is None else data[data.series == code]):
-            future = _Future(model, tracker, past, steps, covariates)
+            future = _Future(model, tracker, past, data is model.fitted, steps, covariates)
             tables[name] = future.table(level, quantiles, paths, random)
     table = tables[""] if data.ids is None else pd.concat(tables, names=["id"])
     if data.t.max() < fitted_end(model):
@@ -78,6 +81,29 @@ def forecast(
         )
         warnings.warn(table.attrs["note"], FitWarning, stacklevel=2)
     return table
+
+
+def prepare(model: Model) -> None:
+    """Works out all that a forecast needs from the fitted data, unless that takes long."""
+    assert model.fitted is not None
+    data = model.fitted
+    if tracking.is_quick(model, len(data)):
+        tracking.track(model, data)
+    for rows in data.series_rows() if model._hidden_state() else ():
+        if rows.stop - rows.start > 1:
+            _hidden_state(model, data[rows], is_own=True)
+
+
+def _hidden_state(model: Model, past: Trajectory, is_own: bool) -> tuple[Array, Array] | None:
+    """The mean and covariance of a hidden state at the end of one series, which may be one of the model's own."""
+    if (hidden := model._hidden_state()) is None:
+        return None
+    known = model._derived.setdefault("hidden", {}) if is_own or isinstance(past, Withheld) else {}
+    if (code := 0 if past.series is None else int(past.series[0])) not in known:
+        if isinstance(past, Withheld):
+            raise lacks_data(model, "A forecast")
+        known[code] = tuple(part[-1] for part in hidden.last_state(past))
+    return known[code]
 
 
 def limited(draws: Array, limits: Array) -> Array:
@@ -101,7 +127,9 @@ def limited(draws: Array, limits: Array) -> Array:
 class _Future:
     """The steps that follow one series."""
 
-    def __init__(self, model: Model, tracker: Tracker, past: Trajectory, steps: Any, covariates: Any) -> None:
+    def __init__(
+        self, model: Model, tracker: Tracker, past: Trajectory, is_own: bool, steps: Any, covariates: Any
+    ) -> None:
         self.model, self.tracker, self.past, axis = model, tracker, past, past.axis
         self.index = (
             axis.following(past.index, int(steps)) if isinstance(steps, int | np.integer) else axis.index(steps)
@@ -126,6 +154,7 @@ class _Future:
         whole = model.steps(Trajectory(past.index.append(self.index), values, ids, inputs, axis.unit, axis.clock))
         whole = whole._replace(observed=None)
         self.steps = whole.take(slice(-count, None))
+        self.state = _hidden_state(model, past, is_own)
         history = tracker.history(whole.size) * transitions.remembers(model, whole)
         self.first = whole.take(slice(max(whole.size - count - history, 0), whole.size - count + 1))
 
@@ -137,20 +166,21 @@ class _Future:
         found = np.moveaxis(values[..., np.minimum((wanted * paths).astype(int), paths - 1)], -1, 0)
         tail = values[..., : max(round((1 - level) * paths), 1)].mean(axis=-1)
 
-        points, weights = tracking.nodes(self.tracker.tracks)
-        mixture = self._first_step(points)
-        discrete = probabilities.is_discrete(mixture.distribution, self.past.x)
-        if len(self.last) == 1 and not self.model.has_memory:
-            found[:, 0, 0], exact_tail = self._first_quantiles(wanted, 1 - level, shifts, discrete)
-            tail[0] = tail[0] if discrete else exact_tail
         mean = values.mean(axis=-1)
-        try:
-            if not probabilities.has_mean(mixture.distribution):
-                mean = found[2].copy()
-            centres = np.reshape(transitions.centre(mixture.distribution), (len(weights), self.first.size, -1))
-            mean[0] = weights @ centres[:, -1]
-        except NotImplementedError:
-            pass  # The distribution does not know its mean, so the paths' mean stands.
+        if (hidden := self.model._hidden_state()) is not None:
+            mean[0] = self._first_mean(hidden)
+        else:
+            points, weights = tracking.nodes(self.tracker.tracks)
+            mixture = self._first_step(points)
+            discrete = probabilities.is_discrete(mixture.distribution, self.past.x)
+            if len(self.last) == 1 and not self.model.has_memory:
+                found[:, 0, 0], exact_tail = self._first_quantiles(wanted, 1 - level, shifts, discrete)
+                tail[0] = tail[0] if discrete else exact_tail
+            # If the distribution does not know its mean, that of the paths stands.
+            with suppress(NotImplementedError):
+                mean = mean if probabilities.has_mean(mixture.distribution) else found[2].copy()
+                centres = np.reshape(transitions.centre(mixture.distribution), (len(weights), self.first.size, -1))
+                mean[0] = weights @ centres[:, -1]
 
         parts = {"mean": mean, "lower": found[0], "upper": found[1], "median": found[2]}
         parts |= {"value_at_risk": self.last - found[3], "expected_shortfall": self.last - tail}
@@ -190,10 +220,28 @@ class _Future:
             shifts[track.name][..., track.component] += track.unit * drift
         state = steps.history if order > 1 else steps.x if order else steps.t
         start = state[:1].repeat(paths, 0)
-        if (hidden := self.model._hidden_state()) is not None:
-            mean, covariance = hidden.last_state(self.past)
-            start = random.multivariate_normal(mean[-1], covariance[-1], paths, method="eigh")
+        if self.state is not None:
+            start = random.multivariate_normal(*self.state, paths, method="eigh")
         return simulation.run(self.tracker.model, steps, start, random, shifts)
+
+    def _first_mean(self, hidden: HiddenState) -> Array:
+        """The first step's mean from a hidden state, by quasi-Monte Carlo in opposite pairs: exact if it is linear."""
+        assert self.state is not None
+        (mean, covariance), tracks, model = self.state, self.tracker.tracks, self.tracker.model
+        points = probabilities.even_normals(len(tracks) + 4 * len(mean), _DRAWS)
+        for_tracks, for_state, shocks = np.split(points, [len(tracks), len(tracks) + len(mean)])
+        variances, directions = np.linalg.eigh(covariance)
+        states = mean + for_state.T * np.sqrt(np.maximum(variances, 0)) @ directions.T
+        shifts = {track.name: np.zeros((_DRAWS, len(model.parameter_curves[track.name].labels))) for track in tracks}
+        for track, drift in zip(tracks, self.tracker.drifts(self.origin, self.ends[:1], for_tracks)):
+            shifts[track.name][:, track.component] = drift[:, 0]
+        step = self.steps.take(np.zeros(_DRAWS, int))._replace(x=states)
+        source, pieces = (
+            transitions.from_curves(model.parameter_curves, step, shifts),
+            transitions.pieces_for(model, step),
+        )
+        moved = hidden._move(*transitions.arguments(model, step, source, pieces), lambda k: tf.constant(shocks[:k].T))
+        return moved[1].numpy().mean(axis=0)
 
     def _first_step(self, points: Array, steps: Steps | None = None, shifts: Any = None) -> Mixture:
         drifts = self.tracker.drifts(self.origin, self.ends[:1], points)

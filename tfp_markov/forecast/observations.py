@@ -8,17 +8,28 @@ import pandas as pd
 from .. import transitions
 from ..data import Trajectory
 from ..data.steps import Steps
+from ..data.withheld import Withheld
 from ..errors import InputError
 from ..fitting.likelihood.source import repeats, stale_runs
 from ..interface import Model
 from ..parameters import Array
 
 
-def given_or_fitted(model: Model, data: Any) -> Trajectory:
+def lacks_data(model: Model, purpose: str) -> InputError:
+    return InputError(
+        f"{purpose} needs the data, and this {type(model).__name__} was saved without them. Pass them as data=, "
+        "here or to tm.load, or save with include_data=True."
+    )
+
+
+def given_or_fitted(model: Model, data: Any, purpose: str | None = None) -> Trajectory:
+    """`data`, or else the fitted data, all of whose values a `purpose` needs."""
     if data is not None:
         return transitions.align(model, data)
     if model.fitted is None:
         raise InputError(f"This {type(model).__name__} holds no data. Call fit first, or pass the data.")
+    if purpose and isinstance(model.fitted, Withheld):
+        raise lacks_data(model, purpose)
     return model.fitted
 
 
@@ -41,8 +52,10 @@ def fitted_end(model: Model) -> float:
 def with_history(model: Model, data: Trajectory) -> Trajectory:
     """`data`, with each of its series preceded by the fitted observations that are older than its own."""
     fitted = model.fitted
+    if data is fitted or isinstance(data, Withheld):
+        return data
     model.check(data)
-    if fitted is None or data is fitted or (fitted.ids is None) != (data.ids is None):
+    if fitted is None or (fitted.ids is None) != (data.ids is None):
         return data
     starts = pd.Series(data.t).groupby(names(data)).min()
     older = fitted.t < starts.reindex(names(fitted)).to_numpy()

@@ -7,7 +7,6 @@ are kept. The rest is replaced by its mean level plus a drifting number, which `
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from ..curves.base import view
 from ..curves.estimate import Estimate
 from ..data import Trajectory
 from ..data.steps import Steps, target_rows
+from ..data.withheld import Withheld
 from ..distributions.information import unwrap
 from ..interface import Model
 from ..limits import require_memory
@@ -24,11 +24,13 @@ from ..parameters import Array
 from . import filtering
 from .filtering import GRID, Belief
 from .mixtures import ROWS, WARM_UP, Mixture, batches
-from .observations import fitted_end
+from .observations import fitted_end, lacks_data
 from .probabilities import even_normals, is_discrete
 
 # The filter is tuned on, and starts from, at most so many of the last fitted steps.
 WINDOW = 1 << 14
+# Filtering takes time in proportion to the curves that drift, the steps and the square of the columns.
+_MOST_FILTERING = 1e6
 _MOST_NODES = 128
 _STRIDES_PER_WEIGHT = 30
 
@@ -50,10 +52,6 @@ class Track:
     prior: Any = None
 
 
-# By the first estimate that drifts, which a new fit replaces.
-_tuned: WeakKeyDictionary[Estimate, list[Track]] = WeakKeyDictionary()
-
-
 def drifting_parts(model: Model) -> list[tuple[str, int, Estimate]]:
     return [
         (name, component, estimate)
@@ -64,19 +62,24 @@ def drifting_parts(model: Model) -> list[tuple[str, int, Estimate]]:
     ]
 
 
-def tracks_of(model: Model) -> list[Track]:
-    """The components that the fit found to vary, each with the prior that predicts the fitted data best."""
-    drifting, data = drifting_parts(model), model.fitted
-    if data is not None and drifting and drifting[0][2] not in _tuned:
+def is_quick(model: Model, rows: int) -> bool:
+    """Whether following the model's curves through so many rows takes seconds at most."""
+    return len(drifting_parts(model)) * min(rows, WINDOW) * len(model.columns) ** 2 <= _MOST_FILTERING
+
+
+def tracks_of(model: Model, data: Trajectory | None = None) -> list[Track]:
+    """The components that the fit found to vary, each with the prior that predicts the fitted `data` best."""
+    data = model.fitted if data is None else data
+    if data is None or not (drifting := drifting_parts(model)):
+        return []
+    if "tracks" not in model._derived:
         steps = Tracker(model, []).read(data).steps
-        tracks = sorted(
-            (_track(model, steps, len(data) + data.skipped, *part) for part in drifting),
-            key=lambda track: not track.linear,
-        )
+        tracks = [_track(model, steps, len(data) + data.skipped, *part) for part in drifting]
+        tracks.sort(key=lambda track: not track.linear)
         # Until a track has been filtered, its fitted curve stands in for it.
         fitted = [_table(model, track.name, track.component, steps) - track.level for track in tracks]
-        _tuned[drifting[0][2]] = Tracker(model, tracks).read(data).follow(np.array(fitted)).tracks
-    return _tuned[drifting[0][2]] if drifting else []
+        model._derived["tracks"] = Tracker(model, tracks).read(data).follow(np.array(fitted)).tracks
+    return model._derived["tracks"]
 
 
 def _table(model: Model, name: str, component: int, steps: Steps) -> Array:
@@ -96,8 +99,7 @@ def _levelled(model: Model, tracks: list[Track]) -> Any:
         flat = Estimate.constant(track.level, latest)
         table = {name: getattr(flat, name) for name in ("knots", "values", "factor", "rough_sd", "jumps")}
         estimates[track.component] = replace(old, **table)
-        curves[track.name] = view(curves[track.name])
-        curves[track.name].estimates = tuple(estimates)
+        curves[track.name] = curves[track.name].at_estimates(estimates)
     return view(model, parameter_curves=curves) if tracks else model
 
 
@@ -147,11 +149,12 @@ class Tracker:
         # Its filter runs again for each node of the tracks, so beside them it starts no earlier than they do.
         return WINDOW if self.tracks else steps
 
-    def read(self, data: Trajectory) -> "Tracker":
+    def read(self, data: Trajectory, window: int | None = None) -> "Tracker":
+        """Takes the steps after the fitted period, and the last `window` of those within it."""
         model, tracks = self.model, self.tracks
         ends = data.t[target_rows(data, model.order)]
         order = np.argsort(ends, kind="stable")
-        order = order[max(np.count_nonzero(ends <= fitted_end(model)) - WINDOW, 0) :]
+        order = order[max(np.count_nonzero(ends <= fitted_end(model)) - (WINDOW if window is None else window), 0) :]
         require_memory(
             len(order) * (len(GRID) + 30 * len(tracks)), f"Filtering {len(order):,} steps", "Pass less data at a time."
         )
@@ -160,9 +163,13 @@ class Tracker:
         self.steps, self.order, self.times = model.steps(data).take(rows), np.searchsorted(rows, order), ends[order]
         return self
 
-    def follow(self, drifts: Array | None = None) -> "Tracker":
-        """Filters one track at a time, given the others' last `drifts`, and tunes them if they have no priors yet."""
-        gaps, untuned = np.diff(self.times, prepend=self.times[0]), self.tracks[0].prior is None
+    def follow(self, drifts: Array | None = None, earlier: "Tracker | None" = None) -> "Tracker":
+        """Filters one track at a time, given the others' last `drifts`, and tunes them if they have no priors yet.
+
+        It goes on from what an `earlier` tracker knew.
+        """
+        gaps = np.diff(self.times, prepend=earlier.times[-1] if earlier else self.times[0])
+        untuned = self.tracks[0].prior is None
         drifts = np.zeros((len(self.tracks), self.steps.size)) if drifts is None else drifts
         for _ in range(min(len(self.tracks), 2)):
             for number, track in enumerate(self.tracks):
@@ -171,11 +178,17 @@ class Tracker:
                     starts = np.arange(0, len(gaps), track.stride)
                     sums, lengths = np.add.reduceat(table, starts), np.add.reduceat(gaps, starts)
                     track = replace(track, prior=filtering.tune(sums, lengths, track.size / track.unit))
-                self.tracks[number], self.beliefs[number] = track, filtering.run(table, gaps, track.prior)
+                start = earlier.beliefs[number].take(np.array([-1])) if earlier else None
+                self.tracks[number], self.beliefs[number] = track, filtering.run(table, gaps, track.prior, start)
                 # Errors from the prediction are too large for the other tracks to learn the noise from, and those
                 # from the update too small. Half way is right to first order.
                 values = self.beliefs[number].value
                 drifts[number, self.order] = track.unit * (values[:-1] + values[1:]) / 2
+        if earlier:
+            self.times = np.append(earlier.times, self.times)
+            for number, belief in self.beliefs.items():
+                parts = zip(earlier.beliefs[number], belief)
+                self.beliefs[number] = Belief(*(np.concatenate([old, new[..., 1:]], -1) for old, new in parts))
         return self
 
     def known(self, number: int, origins: Array, targets: Array) -> Belief:
@@ -219,5 +232,27 @@ class Tracker:
 
 
 def track(model: Model, data: Trajectory) -> Tracker:
-    tracker = Tracker(model, tracks_of(model))
-    return tracker.read(data).follow() if tracker.tracks else tracker
+    """The tracker of `data`. For the fitted data, or what follows them, it starts from the state at their end."""
+    fitted, end = model.fitted, fitted_end(model)
+    if fitted is None or not drifting_parts(model):
+        return Tracker(model, [])
+    if data is fitted and not isinstance(data, Withheld) and "beliefs" not in model._derived:
+        tracker = Tracker(model, tracks_of(model)).read(data).follow()
+        # What was known at the end of each series is all that a forecast needs.
+        seen = np.unique(
+            np.searchsorted(tracker.times, data.t[[rows.stop - 1 for rows in data.series_rows()]], "right")
+        )
+        beliefs = [tuple(belief.take(np.union1d(0, seen))) for belief in tracker.beliefs.values()]
+        model._derived["beliefs"] = tracker.times[seen[seen > 0] - 1], beliefs
+    is_own = data is fitted or isinstance(data, Withheld)
+    if not is_own and (not isinstance(fitted, Withheld) or data.t.min() <= fitted.t.min() or data.t.max() < end):
+        own = data[data.t <= end] if isinstance(fitted, Withheld) else fitted
+        return Tracker(model, tracks_of(model, own)).read(data).follow()
+    if "beliefs" not in model._derived:
+        raise lacks_data(model, "A forecast")
+    earlier = Tracker(model, tracks_of(model))
+    earlier.times, beliefs = model._derived["beliefs"]
+    earlier.beliefs = {number: Belief(*belief) for number, belief in enumerate(beliefs)}
+    if data.t.max() <= end:
+        return earlier
+    return Tracker(model, earlier.tracks).read(data, window=0).follow(earlier=earlier)

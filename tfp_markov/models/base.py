@@ -1,26 +1,43 @@
 """The model class: a thin Keras front whose one method of its own is `transition`."""
 
+from collections.abc import Callable, Mapping
+from functools import wraps
 from typing import Any
 
 import keras
 import numpy as np
-import pandas as pd
+import tensorflow as tf
 
-from .. import plotting, saving, simulation, tables, transitions
+from .. import batches, plotting, saving, simulation, tables, transitions
 from ..curves import as_curve
-from ..curves.base import Refreshed, register
+from ..curves.base import register
 from ..curves.learned import used_covariates
 from ..data import TimeAxis, Trajectory
-from ..data.datasets import as_data, as_data_or_stream
+from ..data.datasets import as_data
 from ..data.steps import Steps, make_steps
+from ..data.withheld import Withheld
 from ..errors import InputError
 from ..export import export
-from ..fitting.keras import gradient, objective, streaming, training
+from ..fitting.keras import evaluation, laplace, objective, training
+from ..fitting.keras import steps as single
+from ..fitting.keras.state import State
 from ..fitting.report import FitReport
 from ..forecast import backtesting, forecasting
-from ..parameters import Array
+from ..mistakes import tracing
+from ..parameters import Tensor
 from ..summary import diagnostics, effects, summary
 from .declarations import Declarations
+
+
+def _refreshed(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A method that first brings the bands up to date, since a loop of one's own may have changed the weights."""
+
+    @wraps(method)
+    def refreshed(model: "MarkovModel", *positional: Any, **named: Any) -> Any:
+        laplace.refresh(model)
+        return method(model, *positional, **named)
+
+    return refreshed
 
 
 class MarkovModel(Declarations, keras.Model):
@@ -30,11 +47,7 @@ class MarkovModel(Declarations, keras.Model):
     position or name, a number, a known function of time, `Constant()`, `Linear()` or `Varying()`.
     """
 
-    report = Refreshed[FitReport | None]()
-    # What training by an optimizer adds: the optimizer, its last run, and the weights outside users' networks.
     optimizer: Any = None
-    run: Any = None
-    free_weights: Any = None
 
     def __init_subclass__(cls, built_in: bool = False, **settings: Any) -> None:
         super().__init_subclass__(**settings)
@@ -62,62 +75,77 @@ class MarkovModel(Declarations, keras.Model):
         self.covariate_names: list[str] = []
         self.ids: list[str] | None = None
         self.fitted: Trajectory | None = None
-        self.report = None
+        self._state = State()
+        self._after_loading: list[keras.Layer] = []
         self.built = True
 
-    # What users call.
+    # The results of a fit.
 
     @property
     def data(self) -> Trajectory | None:
-        """The data of the last fit."""
-        return self.fitted
+        """The data of the last fit, or None if the model was saved without them."""
+        return None if isinstance(self.fitted, Withheld) else self.fitted
 
-    fit, compile = training.fit, objective.compile_model
+    @property
+    def report(self) -> FitReport | None:
+        laplace.refresh(self)
+        return self._state.report
+
+    curves, draw_curves = _refreshed(tables.curves), _refreshed(tables.draws)
+    summary, effects = _refreshed(summary.summary), _refreshed(effects.effects)
+    forecast, backtest = _refreshed(forecasting.forecast), _refreshed(backtesting.backtest)
+    simulate, diagnose = _refreshed(simulation.simulate), _refreshed(diagnostics.diagnose)
+    plot, plot_diagnostics = _refreshed(plotting.plot), _refreshed(plotting.plot_diagnostics)
+    plot_forecast = _refreshed(plotting.plot_forecast)
+
+    # Keras.
 
     def __call__(self, inputs: Any, x: Any = None, **kwargs: Any) -> Any:
-        """The distribution of each next state of `inputs`, given the one before."""
-        return transitions.forward(self, inputs if isinstance(inputs, Steps) else self.steps(as_data(inputs, x)))
+        """The distribution of each next state: of data, or of steps given as a dict of tensors."""
+        if isinstance(inputs, Steps | Mapping):
+            steps = batches.as_steps(self, inputs._asdict() if isinstance(inputs, Steps) else inputs)
+        elif kwargs.get("training") or not tf.executing_eagerly():
+            steps = self._steps_of(inputs, x).map(tf.constant)
+        else:
+            return transitions.forward(self, self._steps_of(inputs, x))
+        return super().__call__(batches.as_batch(steps)[0], **kwargs)
 
-    def call(self, steps: Steps) -> Any:
-        return transitions.forward(self, steps)
+    def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> Any:
+        with tracing(self):
+            return transitions.forward(self, Steps(**inputs), pieces=batches.fitted_pieces(self, coarse=training))
 
-    def evaluate(self, x: Any = None, y: Any = None, return_dict: bool = False, **settings: Any) -> Any:
-        """The mean negative log-likelihood per transition, in the data's own units, and any compiled metrics."""
-        if self.run is not None and x is not None and x is self.run.validation:
-            return super().evaluate(x, return_dict=return_dict, **settings)
-        objective.check_settings("evaluate", settings)
-        results = streaming.measure(self, as_data_or_stream(x, y))
-        return results if return_dict else list(results.values()) if len(results) > 1 else results["loss"]
+    def train_on_batch(self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False) -> Any:
+        """One step of the optimizer on data as `fit` takes them, or on a dict of inputs and their outcomes `y`."""
+        if self.fitted is None and self.optimizer is not None and not isinstance(x, Steps | Mapping):
+            self.adapt(x, y)
+        return single.train_on_batch(self, x, y, sample_weight, return_dict)
 
-    def predict(self, x: Any, y: Any = None, **settings: Any) -> Array:
-        """The mean of each next state, or its median where there is no mean."""
-        objective.check_settings("predict", settings)
-        return transitions.over_chunks(
-            self, self.steps(as_data(x, y)), lambda distribution, _: transitions.centre(distribution)
-        )
+    def _maybe_symbolic_build(self, *_: Any, **__: Any) -> None:
+        """Under a strategy Keras would first call the model on symbols, of which no distribution can be made."""
 
-    def curves(self, t: Any = None, level: float = 0.95, simultaneous: bool = False) -> pd.DataFrame:
-        """Each parameter with its band, by time. A simultaneous band holds the whole curve with that probability."""
-        return tables.curves(self, t, level, simultaneous)
+    def __reduce__(self) -> Any:
+        with saving.including_data(True):  # a copy is whole
+            return super().__reduce__()
 
-    def draw_curves(self, count: int = 100, t: Any = None, seed: int | None = None) -> pd.DataFrame:
-        """Whole curves drawn from the posterior, by time, with columns (parameter, draw)."""
-        return tables.draws(self, count, t, seed)
-
-    # Methods that the module doing the job defines, with the model as their first argument.
-    save, save_weights = saving.save, saving.save_weights
+    fit, adapt, compile = training.fit, training.adapt, objective.compile_model
+    evaluate, predict, predict_on_batch = evaluation.evaluate, evaluation.predict, evaluation.predict
+    train_step, test_step, predict_step = single.train_step, single.test_step, single.predict_step
+    test_on_batch, compute_loss, penalty = single.test_on_batch, objective.compute_loss, single.penalty
+    save, save_weights, export = saving.save, saving.save_weights, export
     get_weights, set_weights = saving.get_weights, saving.set_weights
     save_own_variables, load_own_variables = saving.save_own_variables, saving.load_own_variables
     get_compile_config, compile_from_config = saving.get_compile_config, saving.compile_from_config
-    train_step, test_step, compute_loss = gradient.train_step, gradient.test_step, objective.compute_loss
     get_config, from_config = saving.get_config, classmethod(saving.from_config)
-    export = export
-    simulate = simulation.simulate
-    summary, effects = summary.summary, effects.effects
-    forecast, backtest, diagnose = forecasting.forecast, backtesting.backtest, diagnostics.diagnose
-    plot, plot_diagnostics, plot_forecast = plotting.plot, plotting.plot_diagnostics, plotting.plot_forecast
 
     # What the other layers call.
+
+    @property
+    def _derived(self) -> dict[str, Any]:
+        return self._state.derived
+
+    def _steps_of(self, inputs: Any, x: Any) -> Steps:
+        """The steps that `model(inputs, x)` and `predict` are about."""
+        return self.steps(as_data(inputs, x))
 
     def _bind_data(self, data: Trajectory | None) -> None:
         """Takes the time axis, columns, covariates and series of `data` as the model's own. None clears them."""

@@ -7,13 +7,13 @@ import pandas as pd
 import tensorflow as tf
 from scipy import stats
 
-from .. import tables, transitions
+from .. import tables
 from ..curves.given import given_dimension
 from ..data import Trajectory
 from ..data.datasets import as_data
 from ..data.steps import Steps
 from ..data.stream import Stream
-from ..fitting.keras.objective import check_settings
+from ..fitting.keras.laplace import refresh
 from ..interface import Prediction
 from ..parameters import Array, Correlation, Positive, Real, Values
 from .sde import NoisyModel
@@ -44,19 +44,6 @@ class Regression(NoisyModel, built_in=True):
         spread = {"scale": np.nanstd(steps.y, axis=0), "correlation": Correlation.rough(steps.y)}
         return {"mean": np.nanmean(steps.y, axis=0)} | spread
 
-    def __call__(self, inputs: Any, x: Any = None, **kwargs: Any) -> Any:
-        """The distribution at each of the times `inputs`, or at each row of data, in the order given."""
-        return transitions.forward(self, self._steps_as_given(inputs, x))
-
-    def predict(self, x: Any = None, y: Any = None, **settings: Any) -> Array:
-        """The mean at each of the times `x`, or at each row of data, in the order given."""
-        if "t" in settings:
-            x, y = settings.pop("t"), x
-        check_settings("predict", settings)
-        return transitions.over_chunks(
-            self, self._steps_as_given(x, y), lambda distribution, _: transitions.centre(distribution)
-        )
-
     def predict_interval(self, t: Any = None, level: float = 0.95) -> pd.DataFrame:
         """`mean`, and the `lower` and `upper` limit for a new observation, at times `t` or else the fitted ones.
 
@@ -64,6 +51,7 @@ class Regression(NoisyModel, built_in=True):
         With several columns of values, `table["mean"]` has one column for each.
         """
         tables.check_level(level)
+        refresh(self)
         if t is not None:
             self._steps_at(t)
         index, times = tables.times(self, t)
@@ -82,9 +70,8 @@ class Regression(NoisyModel, built_in=True):
     def _prediction(self) -> Prediction:
         return Prediction("mean", "scale", "df" if self.noise == "student" else None)
 
-    def _steps_as_given(self, given: Any, values: Any) -> Steps:
-        if isinstance(given, Steps):
-            return given
+    def _steps_of(self, given: Any, values: Any) -> Steps:
+        """One for each of some times, or for each row of data, in the order given."""
         times = given.iloc[:, 0] if isinstance(given, pd.DataFrame) and given.shape[1] == 1 else given
         if values is None and self._are_times(times):
             return self._steps_at(times)

@@ -121,7 +121,7 @@ class SDE(NoisyModel, built_in=True):
     def has_memory(self) -> bool:
         if self.fitted is None or self.fitted.dimension == 1:
             return False
-        return self.bridges_gaps and bool(np.isnan(self.fitted.x).any())
+        return self.bridges_gaps and self.fitted.has_gaps
 
     def _bind_columns(self, columns: list[str]) -> None:
         if self.density in HIGHER_ORDER and len(columns) > 1:

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
+from .. import transitions
 from ..curves import Learned
 from ..data import Trajectory
+from ..data.withheld import Withheld
 from ..errors import InputError
 from ..interface import Model, Prediction
 from ..parameters import Correlation, Positive
@@ -30,24 +32,27 @@ def plot(
     level: float = 0.95,
     parameters: str | Sequence[str] | None = None,
     truth: Any = None,
+    data: Any = None,
 ) -> Any:
     """A Matplotlib figure of the data and each varying curve with its band, saved to `path` if one is given.
 
     `parameters` picks the curves to show, by names such as "sigma" or "mean[a]". `truth` adds dashed true curves,
-    from another model or from a mapping of such names to numbers or functions of time.
+    from another model or from a mapping of such names to numbers or functions of time. `data` are drawn in place of
+    the fitted data, which a loaded model may lack.
     """
     check_level(level)
-    data, prediction = require_fit(model, "picture").overview, model._prediction()
-    chosen, t = _chosen(model, parameters), traces.times(model, data)
+    fitted, prediction = require_fit(model, "picture").overview, model._prediction()
+    chosen, t = _chosen(model, parameters), traces.times(model, fitted)
+    data = fitted if data is None else transitions.align(model, data)
     needed = [*chosen, *filter(None, prediction or ())]
     traced = {parameter: traces.trace(model, parameter, t, level) for parameter in dict.fromkeys(needed)}
     for parameter in chosen if truth is not None else ():
         traced[parameter].truth = traces.true_values(truth, model, parameter, t)
 
     wide = []
-    if len(model.columns) > _MOST_APART:
+    if len(model.columns) > _MOST_APART and not isinstance(data, Withheld):
         wide.append(partial(_all_columns, model, data))
-    else:
+    elif not isinstance(data, Withheld):
         wide += [partial(_column, model, data, k, traced) for k in range(len(model.columns))]
     for parameter, positions in chosen.items():
         if len(positions) > _MOST_APART and parameters is None or len(positions) > 12:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from .. import transitions
+from ..data.withheld import Withheld
 from ..forecast.forecasting import forecast
 from ..interface import Model
 from ..summary.effects import require_fit
@@ -26,6 +27,8 @@ def plot_forecast(model: Model, steps: Any, path: Target = None, level: float = 
 def fan_chart(model: Model, table: pd.DataFrame, path: Target, level: float, data: Any = None) -> Any:
     """A forecast that holds the quantiles `FAN`, after the end of `data`, for the first series and columns."""
     data = model.fitted if data is None else transitions.align(model, data)
+    if isinstance(data, Withheld):
+        data = data[np.isin(np.arange(len(data)), data.kept)]
     pairs = [(rows, column) for rows in data.series_rows() for column in range(data.dimension)]
     shown = pairs[:_MOST_PANELS]
     title = f"Forecast by {type(model).__name__}"

@@ -10,10 +10,10 @@ from ..summary.effects import require_fit
 from .canvas import BLUE, INK, ORANGE, Target, drawing, legend, place, scatter
 
 
-def plot_diagnostics(model: Model, path: Target = None, diagnosis: Any = None) -> Any:
-    """A Matplotlib figure of `diagnosis`, by default `model.diagnose()`, saved to `path` if one is given."""
+def plot_diagnostics(model: Model, path: Target = None, diagnosis: Any = None, data: Any = None) -> Any:
+    """A Matplotlib figure of `diagnosis`, by default `model.diagnose(data)`, saved to `path` if one is given."""
     require_fit(model, "residual to show")
-    diagnosis = diagnosis or diagnose(model)
+    diagnosis = diagnosis or diagnose(model, data)
     residuals, qq = diagnosis.residuals, diagnosis.qq
     t = model.axis.numbers(residuals.index.get_level_values(-1))
     with drawing(path, f"Residuals of {type(model).__name__}", 1, 3) as canvas:

@@ -7,7 +7,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ..curves import as_curve
 from ..curves.terms import Cycle
 from ..data import Trajectory
 from ..interface import Model
@@ -52,9 +51,7 @@ def trace(model: Model, parameter: str, t: Array, level: float) -> Trace:
         band = model._band(parameter, t[:1] if curve.is_flat else t, level)
         estimate, lower, upper = (np.broadcast_to(values, (len(t), values.shape[1])) for values in band)
         return Trace(t, estimate, lower, upper, estimate, estimate)
-    slow = as_curve(curve, parameter, curve.constraint)
-    slow.bind(model.columns)
-    slow.estimates = [part.without(cycles) for part, cycles in zip(parts, fast)]
+    slow = parts[0].curve.at_estimates([part.without(cycles) for part, cycles in zip(parts, fast)])
     swings = np.stack([_swing(part, cycles, t) for part, cycles in zip(parts, fast)], axis=-1)
     trough, crest = (slow.value(tf.constant(t), shift=shift).numpy() for shift in swings)
     estimate, lower, upper = slow.band(t, level)

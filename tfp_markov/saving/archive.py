@@ -7,27 +7,52 @@ from typing import Any
 
 import keras
 
+from .. import transitions
+from ..data.withheld import same_data
 from ..errors import InputError
 from ..files import replacing
-from .codec import check_format
+from ..fitting.keras.state import KerasModel
+from .schema import check_format
+from .state import including_data
 
 
-def save(model: Any, filepath: Any, overwrite: bool = True) -> None:
-    """Writes the whole model to a `.keras` file. If that fails, a file that was there stays as it was."""
+def save(model: KerasModel, filepath: Any, overwrite: bool = True, *, include_data: bool = False) -> None:
+    """Writes the model to a `.keras` file. If that fails, a file that was there stays as it was.
+
+    The file holds no observation but those that a forecast starts from, unless it is to `include_data`.
+    """
     _check_target(filepath, ".keras", overwrite)
-    with replacing(filepath) as draft:
+    with replacing(filepath) as draft, including_data(include_data):
         keras.saving.save_model(model, draft)
 
 
-def save_weights(model: Any, filepath: Any, overwrite: bool = True) -> None:
+def save_weights(model: KerasModel, filepath: Any, overwrite: bool = True, *, include_data: bool = False) -> None:
     """Writes the fit to a `.weights.h5` file, for `load_weights` on a model built with the same arguments."""
     _check_target(filepath, ".weights.h5", overwrite)
-    with replacing(filepath) as draft:
+    with replacing(filepath) as draft, including_data(include_data):
         keras.Model.save_weights(model, draft)
 
 
-def load(path: Any, custom_objects: dict[str, Any] | None = None) -> Any:
-    """The model in a `.keras` file. No code from the file is run."""
+def load(path: Any, custom_objects: dict[str, Any] | None = None, *, data: Any = None) -> Any:
+    """The model in a `.keras` file. No code from the file is run. `data` gives it back the data of its fit."""
+    model = _read(path, custom_objects)
+    if data is not None:
+        attach(model, data)
+    return model
+
+
+def attach(model: KerasModel, data: Any) -> None:
+    """Gives a model that was saved without its data those data again."""
+    data = transitions.align(model, data)
+    if not same_data(data, model.fitted):
+        raise InputError(
+            f"These are not the data that the {type(model).__name__} was fitted to. Load it without them, and pass "
+            "other data to the method that needs them, as in model.diagnose(data)."
+        )
+    model._bind_data(data)
+
+
+def _read(path: Any, custom_objects: dict[str, Any] | None) -> Any:
     if not Path(path).is_file():
         raise InputError(f"There is no file {path}. Give the path of a .keras file that model.save wrote.")
     damaged = f"{path} is damaged, or is not a saved model. Save the model again, or restore the file from a copy."

@@ -1,6 +1,5 @@
 """Turns values into JSON and arrays, and back. Reading builds only listed classes and runs no code from the file."""
 
-import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -8,26 +7,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from ..curves import Curve, estimate, tabulation, terms
+from ..curves import Curve, tabulation
 from ..errors import InputError
-from ..fitting import report
 from ..parameters import Array
+from .schema import RECORDS
 
-FORMAT = 1
-RECORDS = {
-    name: kind
-    for module in (estimate, terms, tabulation, report)
-    for name, kind in vars(module).items()
-    if isinstance(kind, type) and dataclasses.is_dataclass(kind)
-}
-
-
-def check_format(found: Any) -> None:
-    if not isinstance(found, int) or found > FORMAT:
-        raise InputError(
-            f"The model was saved in format {found} by a newer version of tfp-markov; this version reads formats up "
-            f"to {FORMAT}. Upgrade with `pip install --upgrade tfp-markov`."
-        )
+_NAMES = {record.kind: name for name, record in RECORDS.items()}
 
 
 class Writer:
@@ -37,6 +22,8 @@ class Writer:
         self.known_functions = known_functions
         self.arrays: list[Array] = []
         self.objects: list[Any] = []
+        # An array that several records share is written once. It is kept here, so that its id stays its own.
+        self._numbers: dict[int, tuple[int, Any]] = {}
 
     def encode(self, value: Any) -> Any:
         if isinstance(value, np.generic) and value.dtype.kind in "biufU":
@@ -53,9 +40,9 @@ class Writer:
             return {"tensor": self.encode(np.asarray(value))}
         if any(value is function for function in self.known_functions):
             return {"function": None}
-        if RECORDS.get(type(value).__name__) is type(value):
-            fields = {field.name: self.encode(getattr(value, field.name)) for field in dataclasses.fields(value)}
-            return {"record": type(value).__name__, "fields": fields}
+        if name := _NAMES.get(type(value)):
+            fields = {key: self.encode(getattr(value, own)) for key, own in RECORDS[name].attributes.items()}
+            return {"record": name, "fields": fields}
         if isinstance(value, Curve):
             return self.encode(type(value)) | {"settings": self.encode(value.get_config())}
         if isinstance(value, type) and issubclass(value, Curve):
@@ -65,8 +52,10 @@ class Writer:
                 self.objects.append(value)
             return {"object": [value is other for other in self.objects].index(True)}
         if hasattr(value, "__array__") and np.asarray(value).dtype.kind in "biuf":
-            self.arrays.append(np.asarray(value))
-            return {"array": len(self.arrays) - 1}
+            if id(value) not in self._numbers:
+                self._numbers[id(value)] = len(self.arrays), value
+                self.arrays.append(np.asarray(value))
+            return {"array": self._numbers[id(value)][0]}
         raise InputError(
             f"{value!r} cannot be saved. A file holds numbers, text, arrays, lists, dicts, curves, Keras layers, and "
             "functions or classes marked with @keras.saving.register_keras_serializable()."
@@ -98,8 +87,8 @@ def decode(value: Any, arrays: Sequence[Array], objects: Sequence[Any] = ()) -> 
             return objects[number]
         case {"function": None}:
             return tabulation.Table("", np.zeros(0), np.zeros(0))  # filled when the weights are read
-        case {"record": name, "fields": fields} if name in RECORDS:
-            return RECORDS[name](**{key: inner(item) for key, item in fields.items()})
+        case {"record": name, "fields": fields} if name in RECORDS and set(fields) <= set(RECORDS[name].attributes):
+            return RECORDS[name].kind(**{RECORDS[name].attributes[key]: inner(item) for key, item in fields.items()})
         case {"curve": name} if isinstance(kind := keras.saving.get_registered_object(name), type):
             if issubclass(kind, Curve):
                 return kind(**inner(value["settings"])) if "settings" in value else kind

@@ -10,12 +10,15 @@ import numpy as np
 
 from ..curves import Known
 from ..errors import InputError
-from ..fitting.keras.gradient import hold_free_weights
-from .codec import FORMAT, Writer, check_format, decode, is_registered
+from ..fitting.keras.state import KerasModel, learned, variable_dtype
+from ..fitting.keras.steps import build_optimizer
+from . import format_1
+from .codec import Writer, decode, is_registered
+from .schema import FORMAT, check_format
+from .snapshot import class_parameters
 
 # What a model holds apart from a subclass's own attributes. The state has these, or they need no saving.
 _STANDARD = {"parameters", "parameter_curves", "axis", "columns", "covariate_names", "ids", "fitted", "history"}
-_STANDARD |= {"run", "refresh", "free_weights"}
 
 
 @dataclass
@@ -27,7 +30,7 @@ class Recipe:
     compiled: dict[str, Any] = field(default_factory=dict)
 
 
-def get_config(model: Any) -> dict[str, Any]:
+def get_config(model: KerasModel) -> dict[str, Any]:
     # Of several classes with one name, as a notebook makes them, the one saved last is the one to load.
     keras.saving.get_custom_objects()[keras.saving.get_registered_name(type(model))] = type(model)
     writer = Writer([curve.function for curve in model.parameter_curves.values() if isinstance(curve, Known)])
@@ -36,8 +39,11 @@ def get_config(model: Any) -> dict[str, Any]:
         "name": model.name,
         "arguments": writer.encode(list(model.recipe.positional)),
         "keywords": writer.encode(model.recipe.named),
-        "parameters": list(type(model).parameters),
-        "free_weights": 0 if model.free_weights is None else model.free_weights.values.shape[0],
+        "parameters": class_parameters(model),
+        "columns": list(model.columns),
+        "covariates": list(model.covariate_names),
+        "sizes": {name: [len(form.units) for form in curve.forms] for name, curve in learned(model).items()},
+        "frozen": [name for name, curve in learned(model).items() if not curve.trainable],
         "attributes": {},
     }
     for name, value in vars(model).items():
@@ -59,14 +65,23 @@ def from_config(cls: Any, config: dict[str, Any], custom_objects: Any = None) ->
             f"has {list(cls.parameters)}. Import the class that the model was saved from."
         )
     model.name = config["name"]
-    hold_free_weights(model, config["free_weights"])
+    if config["format"] == 1:
+        format_1.build(model, config)
+    elif config["columns"]:
+        # An optimizer, perhaps that of a larger model, is built before any weights are read.
+        model._bind_columns(config["columns"])
+        model.covariate_names = list(config["covariates"])
+        for name, curve in learned(model).items():
+            curve.reserve(config["sizes"][name], variable_dtype(model))
+    for name in config.get("frozen", ()):
+        model.parameter_curves[name].trainable = False
     for name, value in config["attributes"].items():
         if _is_own(model, name):
             setattr(model, name, decode(value, arrays))
     return model
 
 
-def get_compile_config(model: Any) -> dict[str, Any]:
+def get_compile_config(model: KerasModel) -> dict[str, Any]:
     """The arguments of `compile`, apart from functions that Keras could not find again."""
 
     def named(item: Any) -> bool:
@@ -74,17 +89,22 @@ def get_compile_config(model: Any) -> dict[str, Any]:
 
     if not (asked := model.recipe.compiled):
         return {}
-    kept = {"loss": asked["loss"] if named(asked["loss"]) else None, "metrics": list(filter(named, asked["metrics"]))}
-    return keras.saving.serialize_keras_object(asked | kept | {"optimizer": model.optimizer})
+    kept: dict[str, Any] = {kind: list(filter(named, asked[kind])) for kind in ("metrics", "weighted_metrics")}
+    kept |= {"loss": asked["loss"] if named(asked["loss"]) else None, "optimizer": None}
+    if isinstance(model.optimizer, keras.Optimizer):
+        build_optimizer(model)
+        kept["optimizer"] = model.optimizer
+    return keras.saving.serialize_keras_object(asked | kept)
 
 
-def compile_from_config(model: Any, config: dict[str, Any]) -> None:
+def compile_from_config(model: KerasModel, config: dict[str, Any]) -> None:
     model.compile(**keras.saving.deserialize_keras_object(config))
-    if model.optimizer is not None and model.trainable_variables:
-        model.optimizer.build(model.trainable_variables)
+    if model.optimizer is not None and (weights := model._state.optimized or model.trainable_weights):
+        model.optimizer.build(weights)
+        model._state.optimized = weights
 
 
-def _is_own(model: Any, name: str) -> bool:
+def _is_own(model: KerasModel, name: str) -> bool:
     taken = name.startswith("_") or name in _STANDARD or name in _keras_attributes()
     return not taken and not callable(getattr(type(model), name, None))
 

@@ -1,107 +1,79 @@
-"""What a model has learned, as arrays: the first holds a description in JSON, which refers to the others by number."""
+"""A snapshot in Keras's weights file: the first array holds JSON, which refers to the others by number."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import keras
 import numpy as np
 
-from ..curves import Known, Learned
-from ..curves.tabulation import Table
+from ..curves import Known
 from ..data import Trajectory
+from ..data.withheld import Withheld
 from ..errors import InputError
-from ..fitting.keras.gradient import users_variables
-from ..parameters import Array
-from .codec import FORMAT, Writer, check_format, decode
+from ..fitting.keras import laplace
+from ..fitting.keras.state import KerasModel
+from ..fitting.keras.steps import build_optimizer
+from . import format_1, snapshot
+from .codec import Writer, decode
+from .schema import FORMAT, check_format
+
+_FIELDS = ("kinds", "columns", "fits", "report", "described", "derived", "tables")
+# Keras passes no options down to a layer that it saves.
+_includes_data = ContextVar("includes_data", default=False)
 
 
-def get_weights(model: Any) -> list[Array]:
-    """The values of users' Keras variables, followed by arrays that hold the fit. Only `set_weights` reads those.
-
-    While an optimizer trains, the variables alone say where it stands.
-    """
-    if model.run is not None and model.run.active:
-        return keras.Model.get_weights(model)
-    return [variable.numpy() for variable in users_variables(model)] + _pack(model, {})
-
-
-def set_weights(model: Any, weights: Sequence[Array]) -> None:
-    """Puts the model back to where it was when `get_weights` gave `weights`."""
-    variables = users_variables(model)
-    if len(weights) > len(variables) and np.asarray(weights[len(variables)]).dtype == np.uint8:
-        state = _unpack(model, weights[len(variables) :])
-        for variable, value in zip(variables, weights):
-            variable.assign(value)
-        _apply(model, state)
-    elif model.run is not None:
-        keras.Model.set_weights(model, weights)
-        model.run.weights_changed()
-    else:
-        raise InputError("set_weights takes the whole list from get_weights of a model built with the same arguments.")
+@contextmanager
+def including_data(wanted: bool) -> Iterator[None]:
+    token = _includes_data.set(wanted)
+    try:
+        yield
+    finally:
+        _includes_data.reset(token)
 
 
-def save_own_variables(model: Any, store: Any) -> None:
+def save_own_variables(model: KerasModel, store: Any) -> None:
     keras.Model.save_own_variables(model, store)
+    laplace.refresh(model)
+    fit = snapshot.take(model) if _includes_data.get() else snapshot.without_data(model, for_forecasts=True)
     times = None if model.fitted is None else model.fitted.overview.t
-    tables = {name: curve.table(times) for name, curve in model.parameter_curves.items() if isinstance(curve, Known)}
-    for number, array in enumerate(_pack(model, tables)):
+    fit.tables = {name: c.table(times) for name, c in model.parameter_curves.items() if isinstance(c, Known)}
+    writer, state = Writer(), {name: getattr(fit, name) for name in _FIELDS} | _data_fields(fit.data)
+    text = json.dumps({"format": FORMAT, "state": writer.encode(state)})
+    for number, array in enumerate([np.frombuffer(text.encode(), np.uint8), *writer.arrays]):
         store[f"state_{number}"] = array
 
 
-def load_own_variables(model: Any, store: Any) -> None:
+def load_own_variables(model: KerasModel, store: Any) -> None:
     keys = list(store.keys())
-    state = _unpack(model, [store[f"state_{i}"] for i in range(sum(key.startswith("state_") for key in keys))])
-    keras.Model.load_own_variables(model, {key: store[key] for key in keys if not key.startswith("state_")})
-    _apply(model, state)
-
-
-def _kinds(model: Any) -> dict[str, str]:
-    return {name: type(curve).__name__ for name, curve in model.parameter_curves.items()}
-
-
-def _pack(model: Any, tables: dict[str, Any]) -> list[Array]:
-    writer = Writer()
-    state = {
-        "kinds": _kinds(model),
-        "columns": list(model.columns),
-        "data": None if model.fitted is None else model.fitted.to_arrays(),
-        "estimates": {name: c.estimates for name, c in model.parameter_curves.items() if isinstance(c, Learned)},
-        "report": model.report,
-        "tables": tables,
-    }
-    text = json.dumps({"format": FORMAT, "state": writer.encode(state)})
-    return [np.frombuffer(text.encode(), np.uint8), *writer.arrays]
-
-
-def _unpack(model: Any, arrays: Sequence[Array]) -> dict[str, Any]:
+    arrays = [store[f"state_{number}"] for number in range(sum(key.startswith("state_") for key in keys))]
     if not arrays:
         raise InputError("These weights are not those of a tfp-markov model.")
     description = json.loads(np.asarray(arrays[0]).tobytes())
     check_format(description["format"])
     state = decode(description["state"], arrays[1:])
-    # Some parameters, such as a correlation, exist only once the columns are known.
-    own, saved = _kinds(model), state["kinds"]
-    if any(saved.get(name) != own[name] for name in own if name in saved or name in type(model).parameters):
-        raise InputError(
-            f"These weights are for a model with the curves {saved}, but this one has {own}. "
-            "Build the model with the same arguments."
-        )
-    return state
+    if description["format"] == 1:
+        format_1.load(model, state, _data(state))
+    else:
+        snapshot.restore(model, snapshot.Snapshot(data=_data(state), **{name: state[name] for name in _FIELDS}))
+        if isinstance(model.optimizer, keras.Optimizer):  # Keras loads it next
+            build_optimizer(model)
+    keras.Model.load_own_variables(model, {key: store[key] for key in keys if not key.startswith("state_")})
 
 
-def _apply(model: Any, state: dict[str, Any]) -> None:
-    if model.run is not None and model.run.active:  # a callback is loading a checkpoint, whose variables say it all
-        model.run.weights_changed()
-        return
-    model.run = None
-    model._bind_data(None if state["data"] is None else Trajectory.from_arrays(*state["data"]))
-    if state["columns"]:
-        model._bind_columns(state["columns"])
-    model.report = state["report"]
-    for name, estimates in state["estimates"].items():
-        model.parameter_curves[name].estimates = estimates
-    for name, table in state["tables"].items():
-        function = model.parameter_curves[name].function
-        if isinstance(function, Table) and not len(function.knots):
-            vars(function).update(vars(table))
+def _data_fields(data: Trajectory | None) -> dict[str, Any]:
+    if not isinstance(data, Withheld):
+        return {"data": None if data is None else data.to_arrays()}
+    config, arrays = data.to_arrays()
+    rows = data.kept
+    arrays |= {name: np.zeros(0) for name in arrays if name.removeprefix("outline_") in ("x", "covariates")}
+    return {"data": (config, arrays), "kept": (rows, data.x[rows], data.covariates[rows], data.checksum, data.has_gaps)}
+
+
+def _data(state: dict[str, Any]) -> Trajectory | None:
+    if state["data"] is None:
+        return None
+    data = Trajectory.from_arrays(*state["data"])
+    return Withheld.of(data, *state["kept"]) if "kept" in state else data

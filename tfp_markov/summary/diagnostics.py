@@ -61,7 +61,7 @@ class _Check(NamedTuple):
 def diagnose(model: Model, data: Any = None, level: float = 0.95) -> Diagnosis:
     """Tests the model on `data`, by default its own. A check fails by chance with probability 1 - `level`."""
     check_level(level)
-    data = given_or_fitted(model, data)
+    data = given_or_fitted(model, data, "A check")
     steps = model.steps(data)
     discrete = probabilities.is_discrete(transitions.forward(model, steps.take(slice(50))), steps.y)
     used = np.ones(steps.size, bool) if discrete else ~is_stale(steps)

@@ -8,7 +8,6 @@ coarse copy of the data's own design, with fixed random numbers, and inverted (t
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import tensorflow as tf
@@ -17,6 +16,7 @@ from scipy import optimize, special
 from .. import transitions
 from ..curves import Constant, Curve, Learned, Linear
 from ..data.steps import Steps
+from ..data.withheld import Withheld
 from ..distributions.information import unwrap
 from ..interface import Model, with_role
 from ..parameters import Array, Positive
@@ -26,11 +26,11 @@ FASTEST = 7.0
 # The values of kappa times the total span at which the law is simulated.
 _PULLS = np.array([0.0, 2, 5, 11, 24, 50])
 _BINS, _PATHS, _MOST_SERIES = 96, 10_000, 12
-_laws: WeakKeyDictionary[Any, "_Law"] = WeakKeyDictionary()
+KEY = "reversion"
 
 
 @dataclass(frozen=True)
-class _Law:
+class StatisticLaw:
     """The observed t-statistic as a function of the true kappa, and its mean, excess sd and skew at `kappas`."""
 
     estimate: float
@@ -65,9 +65,9 @@ class _Law:
 
 def interval(model: Model, level: float = 0.95) -> tuple[float, float] | None:
     """Limits for kappa that hold the estimate and may reach 0, or None where `median_unbiased` is None."""
-    if (law := _law(model)) is None:
+    if (found := law(model)) is None:
         return None
-    return min(law.solve((1 + level) / 2), law.estimate), max(law.solve((1 - level) / 2), law.estimate)
+    return min(found.solve((1 + level) / 2), found.estimate), max(found.solve((1 - level) / 2), found.estimate)
 
 
 def corrected(model: Model, name: str, level: float, band: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
@@ -88,10 +88,10 @@ def median_unbiased(model: Model) -> float | None:
     None unless the model is fitted to one column without observation noise, reverts linearly, and has a `Constant`
     kappa and a mu that is given, `Constant` or `Linear`, neither with a random effect.
     """
-    return None if (law := _law(model)) is None else law.solve(0.5)
+    return None if (found := law(model)) is None else found.solve(0.5)
 
 
-def _law(model: Model) -> _Law | None:
+def law(model: Model) -> StatisticLaw | None:
     rate, levels = model._linear_reversion(), with_role(model, "level")
     if rate is None or len(levels) != 1 or model.fitted is None or model.has_memory or len(model.columns) > 1:
         return None
@@ -102,14 +102,12 @@ def _law(model: Model) -> _Law | None:
         return None
     if isinstance(mu, Learned) and (mu.random_effect or not isinstance(mu, Constant | Linear)):
         return None
-    if kappa.estimates[0] not in _laws:
-        if not 0 < kappa.estimates[0].sd(np.zeros(1))[0] < np.inf:
-            return None
-        _laws[kappa.estimates[0]] = _measure(model, kappa, mu)
-    return _laws[kappa.estimates[0]]
+    if KEY not in model._derived and not isinstance(model.fitted, Withheld):
+        model._derived[KEY] = _measure(model, kappa, mu) if 0 < kappa.estimates[0].sd(np.zeros(1))[0] < np.inf else None
+    return model._derived.get(KEY)
 
 
-def _measure(model: Model, kappa: Constant, mu: Curve) -> _Law:
+def _measure(model: Model, kappa: Constant, mu: Curve) -> StatisticLaw:
     steps, regressors = model.steps(model.fitted), isinstance(mu, Learned) + isinstance(mu, Linear)
 
     def view(distribution: Any, chunk: Steps) -> Array:
@@ -132,7 +130,7 @@ def _measure(model: Model, kappa: Constant, mu: Curve) -> _Law:
     if estimate * np.sqrt(information) < 0.5 and estimate * step < 0.5:
         # Near the edge kappa = 0 the fit's own error means little. One step of least squares looks beyond that edge.
         centre, error = estimate - regressor @ (residual / sd) / information, information**-0.5
-    return _Law(estimate, centre, error, step, *_simulate(steps, sd, gap, regressors))
+    return StatisticLaw(estimate, centre, error, step, *_simulate(steps, sd, gap, regressors))
 
 
 def _trend(t: Array, count: int) -> Array:

@@ -1,193 +1,264 @@
-"""Priors and bands for curves that an optimizer has trained, by the linearised Laplace approximation.
+"""Priors and bands for curves that an optimizer trains, by the linearised Laplace approximation.
 
 A network is replaced by its tangent in the weights (Immer, Korzepa and Bauer, 2021), and the prior of that linear
-model is tuned by its own evidence (Antorán et al., 2022). The result is a table, like that of the default estimator.
+model is tuned by its own evidence (Antorán et al., 2022).
 """
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 import tensorflow as tf
 from scipy.interpolate import make_interp_spline
 
-from ...curves import Varying
+from ... import transitions
+from ...curves import Learned, Varying
+from ...curves.component import ComponentFit
 from ...curves.estimate import Estimate
+from ...curves.learned import checksum
 from ...curves.network import Tangents
+from ...data.steps import Steps
+from ...data.withheld import Withheld
+from ...errors import FitError
 from ...limits import require_memory
 from ...parameters import Array
-from ..likelihood.point import Point, Sums
+from ..likelihood.data_pass import DataPass
+from ..likelihood.point import Attached, Point, Sums
+from ..likelihood.source import Source
+from ..report import FitReport
 from ..smoothing.algebra import inverse_root
 from ..smoothing.constancy import smooth_test
+from ..smoothing.grid import BASE_CELLS, even_cuts
 from ..smoothing.posterior import extended
 from ..smoothing.shrinkage import best_variances
-from .trainable import Part, Trainable
+from .state import KerasModel, describe, holding, install, learned, source_of
 
 # Distances beyond the data at which a curve is tabulated, in lengths of the data. Further out it is flat.
 _BEYOND = np.linspace(0, 1, 65)[1:] ** 2
-_MOST_TANGENTS = 800
-_RANK = 48
+# The most outputs of a network whose gradients are taken, and the directions that a band keeps. They bound the work.
+_MOST_TANGENTS, _RANK = 800, 48
+_DIVERGED = (
+    "The training has reached a loss that is not finite. Lower the learning rate, give the optimizer a clipnorm, "
+    "or fit without compile()."
+)
+
+
+def refresh(model: KerasModel) -> None:
+    """Brings the report and the bands up to date, if the weights have changed. Without the data they cannot be."""
+    state, data = model._state, model.fitted
+    if data is None or not tf.executing_eagerly() or state.described == checksum(model.weights):
+        return
+    if not (curves := learned(model)) or not all(curve.forms for curve in curves.values()):
+        return  # the default estimator has yet to end its first epoch
+    report = state.report or FitReport(len(data), np.nan, np.nan, np.nan)
+    state.derived = {}
+    if isinstance(data, Withheld) or data.skipped:
+        return describe(model, replace(report, log_likelihood=np.nan))
+    tuned = {name: curve for name, curve in curves.items() if curve.trainable and curve.fits[0].variances is not None}
+    if state.laplace is None or tuned and list(tuned) != list(state.laplace.curves):
+        state.laplace = Laplace(model, source_of(model), tuned)
+    if tuned:
+        edf, occam = state.laplace.write_posterior()
+        report = FitReport(0, np.nan, edf, occam, stale=state.laplace.data.stale)
+    steps = state.laplace.steps
+    log_likelihood = np.sum(transitions.log_probs(model, steps) * (1 if steps.weight is None else steps.weight))
+    if not np.isfinite(log_likelihood):
+        raise FitError(_DIVERGED)
+    describe(model, replace(report, steps=steps.size, log_likelihood=float(log_likelihood)))
 
 
 @dataclass
-class Linearised:
-    """A component near the fit: its `values` at the knots move by `features` times the weights in `columns`."""
+class _Linearised:
+    """A component near the fit: its `values` at the knots move by `basis` times the weights in `columns`."""
 
+    fit: ComponentFit
     values: Array
-    features: Array
+    basis: Array
     columns: Array
+    term_columns: Array
     # The part of the values that the present weights do not account for. Only a network has one.
     rest: Array
 
 
 class Laplace:
-    """Tunes the prior of `trainable`, and writes its curves with their bands into the model."""
+    """The data pass of a training, in which `curves` are learned and the model's others are held."""
 
-    def __init__(self, trainable: Trainable) -> None:
-        self.trainable, self.grid = trainable, trainable.grid
-        self.tangents = {network: Tangents(network) for network in trainable.networks if network.trainable_weights}
+    def __init__(self, model: KerasModel, source: Source, curves: Mapping[str, Learned]) -> None:
+        self.model, self.curves = model, curves
+        data = DataPass.of(holding(model, {n: c for n, c in learned(model).items() if n not in curves}), source)
+        self.data = data.regridded(even_cuts(np.sort(source.sample(16384).time(data.anchor)), BASE_CELLS))
+        networks = (curve.network for curve in curves.values() if curve.network is not None)
+        self.tangents = {network: Tangents(network) for network in networks if network.trainable_weights}
         for network in self.tangents:
             request = f"The bands of a network with {network.count_params():,} weights"
             require_memory(2 * _MOST_TANGENTS * network.count_params(), request, "Use a smaller network.")
-        first, last = trainable.first, trainable.last
-        self.beyond = np.concatenate([first - (last - first) * _BEYOND[::-1], last + (last - first) * _BEYOND])
-        inside = np.linspace(first, last, np.clip((4 if trainable.networks else 2) * len(self.grid), 256, 2048) + 1)
-        self.knots = np.unique(np.concatenate([self.beyond, inside, self.grid.nodes]))
-        self.nodes = np.searchsorted(self.knots, self.grid.nodes)
+
+    @cached_property
+    def steps(self) -> Steps:
+        """The steps to train on. Fine-tuning leaves out those that the default estimator did."""
+        steps, report = Steps.joined(chunk.steps for chunk in self.data.chunks()), self.model._state.report
+        return steps.take(~np.isin(steps.time(1.0), [time for time, _ in report.outliers])) if report else steps
+
+    def measure(self, point: Point) -> Sums:
+        with np.errstate(all="ignore"):
+            sums = self.data.measure(point)
+        if not sums.is_finite:
+            raise FitError(_DIVERGED)
+        return sums
 
     def tune(self) -> None:
         """Sets the prior of the cosines and terms from the data, as they look from where the training stands."""
-        trainable = self.trainable
-        if not any(orders.any() for part in trainable.parts for orders in part.orders):
+        fits = self._fits()
+        if any(fit.variances is None for fit in fits) or not any(o.any() for fit in fits for o in fit.form.orders):
             return
-        point, weights, variances = trainable.point(), trainable.weights().numpy(), []
-        sums, terms = trainable.measure(point), iter(point.columns)
-        for number, part in enumerate(trainable.parts):
-            features = trainable.cosines(part, tf.constant(self.grid.nodes)).numpy()
-            blocks = [(features.T * sums.information[number] @ features, sums.score[number] @ features)]
-            blocks += [(sums.term_information[own, own], sums.term_score[own]) for _, own in zip(part.terms, terms)]
-            shares = np.split(weights[part.columns], np.cumsum([len(orders) for orders in part.orders]))
-            for (gram, score), own, orders in zip(blocks, shares, part.orders):
-                dispersion = sums.dispersion[number]
-                variances.append(best_variances(gram / dispersion, (score + gram @ own) / dispersion, orders))
-        trainable.set_prior(np.concatenate(variances))
+        point, tuned = self._point(), []
+        sums, terms = self.measure(point), iter(point.columns)
+        for slot, fit in enumerate(fits):
+            form, waves, dispersion = fit.form, fit.form.waves(self.data.grid.nodes), sums.dispersion[slot]
+            blocks = [(waves.T * sums.information[slot] @ waves, sums.score[slot] @ waves)]
+            blocks += [(sums.term_information[own, own], sums.term_score[own]) for _, own in zip(form.terms, terms)]
+            weights = np.split(fit.weights * form.units, np.cumsum([len(orders) for orders in form.orders]))
+            variances = [
+                best_variances(gram / dispersion, (score + gram @ own) / dispersion, orders)
+                for (gram, score), own, orders in zip(blocks, weights, form.orders)
+            ]
+            tuned.append(replace(fit, variances=np.concatenate(variances)))
+        self._install(tuned)
 
-    def publish(self) -> tuple[float, float]:
-        """Writes the estimates into the curves. Returns the effective number of weights and their cost in evidence."""
-        trainable, parts = self.trainable, self.trainable.parts
-        point = trainable.point()
-        sums = trainable.measure(point)
-        pieces, weights, variances, owners = self._linearise(point, sums)
-        information, score, shares = self._quadratic(pieces, point, sums, len(weights))
-        free = np.isinf(variances)
-        widest = np.array([part.scale * (10 if part.slot.curve.constraint.bounded else 1e4) for part in parts])
-        precision = 1 / np.where(free, widest[owners] ** 2, variances)
+    def write_posterior(self) -> tuple[float, float]:
+        """Gives each component its posterior. Returns the effective degrees of freedom and the Occam factor."""
+        point, slots, steps = self._point(), self.data.slots, self.data.grid.counts.sum()
+        sums = self.measure(point)
+        parts, weights, precision, owners = self._linearise(point, sums)
+        information, score, shares = self._project(parts, sums, len(weights))
+        # A weight without a prior gets a wide one, so that its band ends.
+        free, units = precision == 0, np.array([part.fit.form.scale for part in parts])
+        precision[free] = (units * np.where(self.data.bounded, 10, 1e4))[owners][free] ** -2.0
         posterior = information + np.diag(precision + 1e-12 * np.diag(information))
 
         # With the weights of constants and lines last, their errors need only the last columns of the root.
-        fixed = np.array([not isinstance(part.slot.curve, Varying) for part in parts])[owners]
+        fixed = np.array([not isinstance(slot.curve, Varying) for slot in slots])[owners]
         order, shared = np.argsort(fixed, kind="stable"), int(fixed.sum())
         root = np.roll(inverse_root(posterior[np.ix_(order, order)]), shared, axis=1)[np.argsort(order)]
+        # An optimizer stops short of the mode, or circles it.
         step = root @ (root.T @ (score - precision * weights * ~free))
-        effective = shares @ (1 - precision * np.square(root).sum(axis=1))
-
-        estimates = []
-        for number, (part, piece) in enumerate(zip(parts, pieces)):
-            terms = part.columns[part.cosines :]
-            errors = np.vstack([piece.features @ root[piece.columns], root[terms]]) * np.sqrt(sums.dispersion[number])
-            # An optimizer stops short of the optimum, or circles it. The band allows for the way that is left.
-            left = np.append(piece.features @ step[piece.columns] - piece.rest, step[terms])
-            estimate = self._estimate(part, piece.values, np.column_stack([left, errors]), shared + 1)
-            estimate.terms, estimate.weights = list(part.terms), weights[terms]
-            estimate.effective_weights = float(effective[number])
-            if isinstance(part.slot.curve, Varying) and not part.terms:
-                estimate.p_constant = self._p_constant(point.values[number], sums, number)
-            estimates.append(estimate)
-        for curve in trainable.learned:
-            curve.estimates = tuple(one for one, part in zip(estimates, parts) if part.slot.curve is curve)
-
+        edf, fits = shares @ (1 - precision * np.square(root).sum(axis=1)), []
+        for slot, part in enumerate(parts):
+            errors = (
+                np.vstack([part.basis @ root[part.columns], root[part.term_columns]]) * sums.dispersion[slot] ** 0.5
+            )
+            estimate = self._estimate(part, part.basis @ step[part.columns] - part.rest, errors, shared)
+            estimate.terms, estimate.weights = part.fit.form.terms, (weights + step)[part.term_columns]
+            estimate.effective_weights, estimate.resolution = float(edf[slot]), float(np.median(self.steps.dt))
+            if isinstance(slots[slot].curve, Varying) and not estimate.terms:
+                estimate.p_constant = self._p_constant(point.values[slot], sums, slot)
+            if part.fit.form.series:
+                estimate = estimate.with_offsets(
+                    point.offsets[slot], part.fit.posterior.offset_sd, part.fit.posterior.spread
+                )
+            fits.append(replace(part.fit, posterior=estimate))
+        self._install(fits)
         narrowing = np.linalg.slogdet((posterior / np.sqrt(np.outer(precision, precision)))[~free][:, ~free])[1]
-        cost = (
-            (precision * (weights + step) ** 2)[~free].sum() + narrowing + free.sum() * np.log(self.grid.counts.sum())
-        )
-        return float(effective.sum()), float(cost / 2)
+        occam = (precision * (weights + step) ** 2)[~free].sum() + narrowing + free.sum() * np.log(steps)
+        return sum(fit.posterior.effective_weights for fit in fits), float(occam / 2)
 
     def underfitted(self) -> list[str]:
         """The components whose networks leave a clear pattern in the scores."""
-        sums, flat = self.trainable.measure(self.trainable.point()), np.zeros(len(self.grid))
-        trained = [(n, part) for n, part in enumerate(self.trainable.parts) if part.network in self.tangents]
-        return [part.slot.name for number, part in trained if self._p_constant(flat, sums, number) < 1e-6]
+        trained = [(number, slot) for number, slot in enumerate(self.data.slots) if slot.curve.network in self.tangents]
+        sums, flat = trained and self.measure(self._point()), np.zeros(len(self.data.grid))
+        return [slot.name for number, slot in trained if sums and self._p_constant(flat, sums, number) < 1e-6]
+
+    @cached_property
+    def _ends(self) -> Array:
+        return np.array([self.steps.t.min(), self.steps.time(1.0).max()])
+
+    @cached_property
+    def _knots(self) -> Array:
+        (first, last), nodes = self._ends, self.data.grid.nodes
+        inside = np.linspace(first, last, np.clip((4 if self.tangents else 2) * len(nodes), 256, 2048) + 1)
+        return np.unique(
+            np.concatenate([first - (last - first) * _BEYOND, inside, nodes, last + (last - first) * _BEYOND])
+        )
+
+    def _fits(self) -> list[ComponentFit]:
+        return [fit for curve in self.curves.values() for fit in curve.fits]
+
+    def _install(self, fits: list[ComponentFit]) -> None:
+        waiting = iter(fits)
+        install(self.model, {name: [next(waiting) for _ in curve.labels] for name, curve in self.curves.items()})
+
+    def _point(self) -> Point:
+        """Where the weights stand, as the data pass takes it."""
+        values, weights, offsets = zip(*(own for c in self.curves.values() for own in c.parts(self.data.grid.nodes)))
+        terms = tuple(Attached(slot, term) for slot, fit in enumerate(self._fits()) for term in fit.form.terms)
+        padded = [own if len(own) else np.zeros(max(map(len, offsets))) for own in offsets]
+        return Point(np.array(values), terms, np.concatenate(weights), np.array(padded))
 
     def _p_constant(self, values: Array, sums: Sums, slot: int) -> float:
         information = sums.information[slot] + 1e-300
-        return smooth_test(values, sums.score[slot], information, sums.dispersion[slot], self.grid.counts.sum())
+        return smooth_test(values, sums.score[slot], information, sums.dispersion[slot], self.data.grid.counts.sum())
 
-    def _linearise(self, point: Point, sums: Sums) -> tuple[list[Linearised], Array, Array, Array]:
-        """Each component, and the value, prior variance and owner of each weight. Networks add weights at the end."""
-        trainable, knots = self.trainable, tf.constant(self.knots)
-        weights, variances, pieces = trainable.weights(), trainable.variances, []
-        owners = [number for number, part in enumerate(trainable.parts) for _ in part.columns]
-        for part in trainable.parts:
-            values, features = trainable.in_time(part, knots, weights).numpy(), trainable.cosines(part, knots).numpy()
-            pieces.append(Linearised(values, features, part.columns[: part.cosines], np.zeros(len(values))))
+    def _linearise(self, point: Point, sums: Sums) -> tuple[list[_Linearised], Array, Array, Array]:
+        """Each component, and the value, prior precision and slot of each weight. Networks add weights at the end."""
+        knots, nodes, parts = self._knots, self.data.grid.nodes, []
+        weights, precision, owners = np.zeros(0), np.zeros(0), list[int]()
+        tables = [values for curve in self.curves.values() for values, _, _ in curve.parts(knots)]
+        for slot, (fit, values) in enumerate(zip(self._fits(), tables)):
+            form, own = fit.form, slice(fit.form.term_rows.stop)
+            columns, term_columns = np.split(len(owners) + np.arange(own.stop), [form.cosines])
+            parts.append(_Linearised(fit, values, form.waves(knots), columns, term_columns, np.zeros(len(knots))))
+            weights = np.append(weights, (fit.weights * form.units)[own])
+            precision = np.append(precision, (fit.prior[1] * fit.steps / form.units**2)[own])
+            owners += [slot] * own.stop
         for network, tangents in self.tangents.items():
-            served = [number for number, part in enumerate(trainable.parts) if part.network is network]
-            count = len(served)
-            inside = np.linspace(0, len(self.grid) - 1, max(min(_MOST_TANGENTS // count, 200) - 16, 8)).astype(int)
-            times = np.union1d(self.grid.nodes[inside], np.append(self.beyond[:64:8], self.beyond[:63:-8]))
-            directions = tangents.principal(trainable.standard(times), count, 64 * count)
+            served = [number for number, slot in enumerate(self.data.slots) if slot.curve.network is network]
+            count, rows = len(served), np.searchsorted(knots, nodes)
+            inside = np.linspace(0, len(nodes) - 1, max(min(_MOST_TANGENTS // count, 200) - 16, 8)).astype(int)
+            times = np.union1d(nodes[inside], np.append(knots[:64:8], knots[:-65:-8]))
+            directions = tangents.principal(parts[served[0]].fit.form.network_times(times).numpy(), count, 64 * count)
             size = count + directions.shape[2]
             gram, score = np.zeros((size, size)), np.zeros(size)
-            for number, level, own in zip(served, np.eye(count), directions):
-                piece, information = pieces[number], sums.information[number]
-                moves = make_interp_spline(times, own * trainable.parts[number].scale, 1)(self.knots)
-                piece.features = np.hstack([np.tile(level, (len(moves), 1)), moves])
-                piece.columns = len(owners) + np.arange(size)
-                piece.rest = piece.values - point.values[number].mean()
-                features = piece.features[self.nodes]
-                gram += features.T * information @ features / sums.dispersion[number]
-                score += (
-                    (sums.score[number] + information * piece.rest[self.nodes]) @ features / sums.dispersion[number]
-                )
-            variances = np.append(variances, best_variances(gram, score, 1.0 * (np.arange(size) >= count)))
+            for slot, level, own_directions in zip(served, np.eye(count), directions):
+                part, information = parts[slot], sums.information[slot] / sums.dispersion[slot]
+                moves = make_interp_spline(times, own_directions * part.fit.form.scale, 1)(knots)
+                part.basis = np.hstack([np.tile(level, (len(moves), 1)), moves])
+                part.columns, part.rest = len(owners) + np.arange(size), part.values - point.values[slot].mean()
+                gram += part.basis[rows].T * information @ part.basis[rows]
+                score += (sums.score[slot] / sums.dispersion[slot] + information * part.rest[rows]) @ part.basis[rows]
+            precision = np.append(precision, 1 / best_variances(gram, score, 1.0 * (np.arange(size) >= count)))
             owners += served + served[:1] * (size - count)
-        return pieces, np.pad(weights, (0, len(owners) - len(weights))), variances, np.array(owners, int)
+        return parts, np.pad(weights, (0, len(owners) - len(weights))), precision, np.array(owners, int)
 
-    def _quadratic(self, pieces: list[Linearised], point: Point, sums: Sums, size: int) -> tuple[Array, Array, Array]:
+    def _project(self, parts: list[_Linearised], sums: Sums, size: int) -> tuple[Array, Array, Array]:
         """The information and score of all weights, and the share (components, weights) of each in the former."""
-        features = [piece.features[self.nodes] for piece in pieces]
-        owners = np.append(np.repeat(range(len(pieces)), [own.shape[1] for own in features]), range(len(pieces)))
-        joint, scores = sums.project(
-            np.column_stack([*features, *(piece.rest[self.nodes] for piece in pieces)]), owners
-        )
+        rows, slots = np.searchsorted(self._knots, self.data.grid.nodes), np.arange(len(parts))
+        basis = np.column_stack([*(part.basis[rows] for part in parts), *(part.rest[rows] for part in parts)])
+        joint, scores = sums.project(basis, np.append(slots.repeat([len(part.columns) for part in parts]), slots))
         # Components that share a network share weights. The rests count as one more weight, whose value is 1.
-        terms = self.trainable.term_columns
-        columns = np.concatenate([*(piece.columns for piece in pieces), np.full(len(pieces), size), terms])
-        placing = np.eye(size + 1)[columns]
+        columns = [*(part.columns for part in parts), np.full(len(parts), size), *(p.term_columns for p in parts)]
+        placing, shares = np.eye(size + 1)[np.concatenate(columns)], np.zeros((len(parts), size))
         joint = placing.T @ joint @ placing
-        information, score = joint[:-1, :-1], (scores @ placing + joint[-1])[:-1]
-        shares = np.zeros((len(pieces), size))
-        shares[point.owners, terms] = 1.0
-        for number, (piece, own) in enumerate(zip(pieces, features)):
-            shares[number, piece.columns] = sums.information[number] @ own**2
-        return information, score, shares / np.maximum(shares.sum(axis=0), 1e-300)
+        for slot, part in enumerate(parts):
+            shares[slot, part.columns], shares[slot, part.term_columns] = (
+                sums.information[slot] @ part.basis[rows] ** 2,
+                1,
+            )
+        return joint[:-1, :-1], (scores @ placing + joint[-1])[:-1], shares / np.maximum(shares.sum(axis=0), 1e-300)
 
-    def _estimate(self, part: Part, values: Array, errors: Array, shared: int) -> Estimate:
+    def _estimate(self, part: _Linearised, to_mode: Array, errors: Array, shared: int) -> Estimate:
         """`errors` is a factor for the knots and then for the weights of terms. Its first columns are `shared`."""
-        knots, count = self.knots, len(self.knots)
-        if not isinstance(part.slot.curve, Varying):
-            estimate = Estimate.constant(float(values[0]), errors[0, :shared])
-            estimate.weight_factor = errors[count:, :shared]
-            return estimate
-        first, last = self.trainable.first, self.trainable.last
-        inside = np.append((knots >= first) & (knots <= last), np.ones(len(errors) - count, bool))
-        errors[:count, 0] = np.interp(knots, knots[inside[:count]], errors[:count][inside[:count], 0])
+        knots, count = self._knots, len(self._knots)
+        if part.fit.form.cosines == 1:
+            constant = Estimate.constant(float(part.values[0] + to_mode[0]), errors[0, :shared])
+            return replace(constant, weight_factor=errors[count:, :shared])
         own = errors[:, shared:]
         if own.shape[1] > _RANK:
             # Rows count alike whatever their size, so that the wide band beyond the data crowds out nothing.
-            rows = (own / np.maximum(np.linalg.norm(own, axis=1, keepdims=True), 1e-300))[
-                np.r_[:count:4, count : len(own)]
-            ]
+            rows = own[np.r_[:count:4, count : len(own)]]
+            rows /= np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-300)
             own = own @ np.linalg.eigh(rows.T @ rows)[1][:, -_RANK - (len(errors) - count) :]
-        factor = np.column_stack([errors[:, :shared], own])
+        factor, inside = np.column_stack([errors[:, :shared], own]), knots.clip(*self._ends)
+        values = part.values + np.interp(inside, knots, to_mode)
         estimate = Estimate(knots, values, factor[:count], shared, weight_factor=factor[count:])
-        return extended(estimate, np.array([first, last]), values[self.nodes].var())
+        return extended(estimate, self._ends, np.interp(self.data.grid.nodes, knots, values).var())

@@ -1,23 +1,26 @@
-"""`fit`: checks its arguments, picks the way of training, and leaves the model as it was if that fails."""
+"""`fit` and `adapt`: they check their arguments, bind the data and pick the way of training."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from itertools import count
 from typing import Any
 
 import keras
 import numpy as np
 
-from ...curves import Learned
 from ...data import Trajectory
 from ...data.datasets import as_data, as_data_or_stream
-from ...data.steps import Steps
+from ...data.steps import Steps, target_rows
+from ...data.stream import Stream
+from ...data.weights import row_weights
+from ...data.withheld import same_data
 from ...errors import InputError
-from ...progress import progress
+from ...parameters import Array
 from ..likelihood.source import Source
-from ..report import Posterior
-from ..scoring import closures, estimator
-from . import gradient, objective, streaming
+from ..likelihood.streaming import StreamSource
+from ..scoring import closures
+from ..scoring.checks import require_variation
+from . import adaptation, epochs, gradient
+from .evaluation import scored_steps
+from .laplace import Laplace
+from .state import KerasModel, frozen, install, learned, source_of, undone_on_failure
 
 # Keras's arguments that count something, with the least value of each.
 _COUNTS = {"epochs": 1, "batch_size": 1, "initial_epoch": 0, "steps_per_epoch": 1, "validation_steps": 1}
@@ -25,115 +28,113 @@ _COUNTS |= {"validation_batch_size": 1}
 
 
 def fit(
-    model: Any,
+    model: KerasModel,
     x: Any = None,
     y: Any = None,
     *,
-    epochs: int | None = None,
-    batch_size: int | None = None,
     callbacks: Any = None,
     validation_data: Any = None,
     validation_split: float = 0.0,
+    sample_weight: Any = None,
     verbose: Any = "auto",
     **settings: Any,
 ) -> keras.callbacks.History:
     """Learns the parameters from `fit(data)` or `fit(t, x)`. The other arguments are those of Keras.
 
-    The default estimator starts afresh each time. An optimizer, after `compile`, goes on from the last fit if the
-    data are the same.
+    The default estimator starts afresh each time. An optimizer, after `compile`, goes on from the present weights.
     """
     if "t" in settings:
         x, y = settings.pop("t"), x
     x = settings.pop("data", x)
-    settings = _checked(settings | {"epochs": epochs, "batch_size": batch_size}) | {"verbose": verbose}
-    callbacks = keras.tree.flatten(callbacks or [])
+    settings, callbacks = _checked(settings) | {"verbose": verbose}, keras.tree.flatten(callbacks or [])
     if strays := [callback for callback in callbacks if not isinstance(callback, keras.callbacks.Callback)]:
         raise InputError(f"callbacks takes Keras callbacks, but got {strays[0]!r}.")
-    given = as_data_or_stream(x, y)
+    data, weights, by_optimizer = as_data_or_stream(x, y), None, gradient.is_used(model)
+    if sample_weight is not None:
+        weights = row_weights(sample_weight, data := as_data(data), model.order, not isinstance(x, Trajectory))
     if validation_split and validation_data is None:
-        given, validation_data = _split(as_data(given), validation_split)
-    data, survey = streaming.surveyed(model, given)
-    before = model.fitted
-    with _undone_on_failure(model):
-        model._bind_data(data)
-        learned = [curve for curve in model.parameter_curves.values() if isinstance(curve, Learned) and curve.labels]
-        if not learned:
-            title = type(model).__name__
-            raise InputError(f"This {title} has nothing to learn. Make a parameter Constant() or Varying().")
-        model.run, validation = None, None
-        source = streaming.StreamSource(model, survey) if survey else Source(model.steps(data), model.has_memory)
-        _require_variation(data.overview)
-        if (timed := closures.learn(model, data, pilot=not gradient.is_used(model))) is not data:
-            model._bind_data(data := timed)
-            source = streaming.StreamSource(model, survey) if survey else Source(model.steps(data), model.has_memory)
-        if validation_data is not None:
-            validation = model.steps(validation_data)
-        if gradient.is_used(model):
-            resume = before is not None and _same(data, before)
-            history = gradient.train(model, source, resume, validation, callbacks, settings)
+        early = _early(data := as_data(data), validation_split)
+        validation_data = (data[~early], None, None if weights is None else weights[~early])
+        data, weights = data[early], None if weights is None else weights[early]
+    before, earlier = model.fitted, {name: curve.fits for name, curve in learned(model).items()}
+    with undone_on_failure(model):
+        source = _bind(model, as_data(data) if by_optimizer else data, weights, by_optimizer)
+        validation = _validation(model, validation_data)
+        free = {name: curve for name, curve in learned(model).items() if curve.trainable}
+        kinds = {fit.variances is None for curve in free.values() for fit in curve.fits}
+        is_whole = all(curve.forms for curve in learned(model).values()) and len(kinds) < 2
+        if resumed := by_optimizer and is_whole and same_data(model.fitted, before):
+            model._state.laplace = Laplace(model, source, free)
+        elif by_optimizer or len(free) + len(frozen(model)) < len(learned(model)):
+            adaptation.adapt(model, source)
+            if by_optimizer and before is not None and adaptation.is_comparable(model, before):
+                adaptation.go_on_from(model, earlier, before.covariate_names == model.covariate_names, source)
+        if by_optimizer:
+            history = gradient.train(model, resumed, validation, callbacks, settings)
+        elif free:
+            install(model, dict.fromkeys(free, ()))
+            history = epochs.train(model, source, validation, callbacks, settings)
         else:
-            history = train(model, source, validation, callbacks, settings)
+            raise InputError(f"No curve of this {type(model).__name__} is trainable. Set trainable = True on some.")
         model._validate_fit(source.sample(source.size))
     return history
 
 
-def train(
-    model: Any, source: Source, validation: Steps | None, callbacks: list[Any], settings: dict[str, Any]
-) -> keras.callbacks.History:
-    """Runs the default estimator as a Keras training loop.
+def adapt(model: KerasModel, data: Any, x: Any = None) -> None:
+    """Takes the time axis and the scales from the data, and creates the weights at the constant fit.
 
-    An epoch is a round that ends in a usable fit, so the rough first rounds all belong to the first. The fit is always
-    finished: `epochs`, or a callback that stops the training, only ends the reports.
+    A training loop of one's own, or that of a larger model, can start from there.
     """
-    for callback in callbacks:
-        if isinstance(callback, keras.callbacks.ReduceLROnPlateau | keras.callbacks.LearningRateScheduler):
-            raise InputError(f"{type(callback).__name__} needs a learning rate. Call compile(optimizer=...) first.")
-    first, limit = settings.get("initial_epoch", 0), settings.get("epochs")
-    hooks = keras.callbacks.CallbackList(callbacks, add_history=True, model=model, verbose=0, epochs=limit, steps=1)
-    has_metrics, frequency = bool(model.recipe.compiled.get("metrics")), settings.get("validation_freq", 1)
-    watched = bool(callbacks) or validation is not None or has_metrics
-    model.stop_training, logs = False, {}
-    hooks.on_train_begin()
-    title, bar_format = f"Fitting {type(model).__name__}", "{desc}: round {n} [{elapsed}{postfix}]"
-    with progress(title, estimator.rounds(model, source), settings["verbose"], bar_format=bar_format) as bar:
-        rounds = (one for one in bar if one.posterior)
-        for epoch, last in zip(count(first), rounds):
-            hooks.on_epoch_begin(epoch)
-            hooks.on_train_batch_begin(0)
-            last = [last, *rounds][-1] if epoch + 1 == limit else last
-            logs = {"loss": float(last.loss)}
-            if watched:
-                _install(model, last.posterior())
-            if has_metrics:
-                logs = objective.measure(model, source) | logs
-            hooks.on_train_batch_end(0, logs)
-            due = (epoch + 1) % frequency == 0 if isinstance(frequency, int) else epoch + 1 in frequency
-            if validation is not None and due:
-                logs |= {f"val_{name}": value for name, value in objective.measure(model, validation).items()}
-            bar.set_postfix(logs, refresh=False)
-            hooks.on_epoch_end(epoch, logs)
-            if model.stop_training:
-                break
-        if (rest := list(rounds)) or not watched:
-            _install(model, [last, *rest][-1].posterior())
-    hooks.on_train_end(logs)
-    return model.history
+    with undone_on_failure(model):
+        adaptation.adapt(model, _bind(model, as_data(data, x), None, by_optimizer=True))
 
 
-def _install(model: Any, posterior: Posterior) -> None:
-    for name, estimates in posterior.estimates.items():
-        model.parameter_curves[name].estimates = estimates
-    model.report = posterior.report
+def _bind(model: KerasModel, data: Trajectory | Stream, weights: Array | None, by_optimizer: bool) -> Source:
+    """Makes `data` the model's own. A stream is read in passes if it can be, and otherwise collected."""
+    survey = data.survey() if isinstance(data, Stream) and not model.has_memory else None
+    if survey and survey.has_gaps and model.order:  # a filter bridges the gaps, and it reads a series whole
+        survey = None
+    data = survey.tail if survey else as_data(data)
+    data = data[:] if data.skipped and not survey else data  # another model's tail is fitted as the rows that it holds
+    before, keeps_axis = model.fitted, bool(frozen(model))
+    if by_optimizer and before and before.unit == data.unit and data.given_clock in (None, before.clock):
+        # The same observations stay on the axis that their last fit learned.
+        same = before.axis.origin == data.axis.origin and same_data(data.on(before.axis), before)
+        data, keeps_axis = (data.on(before.axis), True) if same else (data, keeps_axis)
+    for name, curve in frozen(model).items():
+        axis, covariates, ids = curve.fitted_on
+        if curve.inputs and covariates != data.covariate_names or curve.random_effect and ids != data.ids:
+            raise InputError(f"{name} is not trainable, so the data must have the covariates and series of its fit.")
+        data = data.on(axis)
+    model._bind_data(data)
+    if not learned(model):
+        raise InputError(f"This {type(model).__name__} has nothing to learn. Make a parameter Constant() or Varying().")
+    if changed := [name for name, curve in frozen(model).items() if len(curve.forms) != len(curve.labels)]:
+        raise InputError(f"{changed[0]} is not trainable, so the data must have as many columns as in its fit.")
+    state = model._state
+    state.laplace, state.described = None, None
+    state.step_weights = None if weights is None else weights[target_rows(data, model.order)]
+    model.check(data)
+    require_variation(data.overview)
+    if not keeps_axis:
+        model._bind_data(closures.learn(model, data, pilot=not by_optimizer))
+    return StreamSource(model, survey) if survey else source_of(model)
+
+
+def _validation(model: KerasModel, given: Any) -> Steps | None:
+    if given is None:
+        return None
+    steps = scored_steps(model, *(given if isinstance(given, tuple) else (given,)))
+    return steps if steps.weight is None else steps._replace(weight=steps.weight / max(steps.weight.mean(), 1e-300))
 
 
 def _checked(settings: dict[str, Any]) -> dict[str, Any]:
     """The settings that were given."""
     settings = {name: value for name, value in settings.items() if value is not None}
     for name, value in settings.items():
-        if name in ("sample_weight", "class_weight"):
-            raise InputError(f"fit takes no {name}: bands need every step to count once. Leave rows out instead.")
         if name not in (*_COUNTS, "shuffle", "validation_freq"):
-            raise InputError(f"fit has no argument {name!r}. It takes those of keras.Model.fit.")
+            remedy = "Use sample_weight." if name == "class_weight" else "It takes those of keras.Model.fit."
+            raise InputError(f"fit has no argument {name!r}. {remedy}")
         if name in _COUNTS and not (isinstance(value, int | np.integer) and value >= _COUNTS[name]):
             raise InputError(f"{name} must be a whole number of at least {_COUNTS[name]}, but it is {value!r}.")
     if settings.get("initial_epoch", 0) >= settings.get("epochs", np.inf):
@@ -141,54 +142,11 @@ def _checked(settings: dict[str, Any]) -> dict[str, Any]:
     return {name: int(value) if name in _COUNTS else value for name, value in settings.items()}
 
 
-def _split(data: Trajectory, share: float) -> tuple[Trajectory, Trajectory]:
-    """The data without their last `share` in time, and that share."""
+def _early(data: Trajectory, share: float) -> Array:
+    """Which rows lie before the last `share` in time."""
     if not 0 < share < 1:
         raise InputError(f"validation_split is a share between 0 and 1, but it is {share}.")
     early = data.t < np.quantile(data.t, 1 - share)
     if min(early.sum(), (~early).sum()) < 2:
         raise InputError(f"validation_split={share} leaves fewer than two of {len(data)} observations on one side.")
-    return data[early], data[~early]
-
-
-def _same(data: Trajectory, other: Trajectory) -> bool:
-    arrays = ((data.t, other.t), (data.x, other.x), (data.covariates, other.covariates))
-    return data.axis == other.axis and all(np.array_equal(a, b, equal_nan=True) for a, b in arrays)
-
-
-@contextmanager
-def _undone_on_failure(model: Any) -> Iterator[None]:
-    optimizer, columns, data = model.optimizer, list(model.columns), model.fitted
-    was_built = optimizer is not None and optimizer.built
-    variables = [(v, v.numpy()) for v in model.variables + (optimizer.variables if optimizer is not None else [])]
-    attributes = [(model, name, getattr(model, name, None)) for name in ("report", "history", "run")]
-    attributes += [(c, "estimates", c.estimates) for c in model.layers if isinstance(c, Learned)]
-    try:
-        yield
-    except BaseException:
-        model._bind_data(data)
-        if columns:
-            model._bind_columns(columns)
-        for variable, value in variables:
-            variable.assign(value)
-        for owner, name, value in attributes:
-            setattr(owner, name, value)
-        if model.optimizer is not optimizer:  # the free weights have changed their size
-            model.run = None
-        if optimizer is not None and not was_built and optimizer.built:
-            model.optimizer = type(optimizer).from_config(optimizer.get_config())
-        raise
-
-
-def _require_variation(data: Trajectory) -> None:
-    values = data.x.reshape(len(data), -1)
-    for name, column in zip(data.columns, values.T):
-        low, high = np.nanmin(column, initial=np.inf), np.nanmax(column, initial=-np.inf)
-        if not low < high:
-            state = f"all {len(data)} values are equal" if low == high else "all its values are missing"
-            raise InputError(
-                f"{name} has no variation: {state}, so there is no noise to estimate. Is it the right column?"
-            )
-        # Squares and their reciprocals must stay within floating point.
-        if not 1e-60 < high - low < 1e60:
-            raise InputError(f"{name} spans {high - low:.3g}, which is beyond 1e-60 to 1e60. Change its unit.")
+    return early

@@ -19,6 +19,8 @@ class Source:
 
     def __init__(self, steps: Steps, whole: bool = False) -> None:
         self.size, self.whole, self._steps = steps.size, whole, steps
+        # The number of steps, or the sum of their weights.
+        self.weight: float = steps.size if steps.weight is None else float(steps.weight.sum())
 
     def __iter__(self) -> Iterator[Steps]:
         return self._steps.chunks(self.size if self.whole else CHUNK)

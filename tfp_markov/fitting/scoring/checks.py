@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ... import transitions
+from ...data import Trajectory
 from ...data.steps import Steps
 from ...errors import FitError, InputError
 from ...parameters import Correlation
@@ -48,3 +49,17 @@ def impossible_step(data: DataPass, point: Point) -> FitError:
         if len(bad):
             return FitError(transitions.explain_impossible(data.model, chunk.steps.take(bad[:1])))
     return FitError(f"{name} has no finite likelihood on these data. Check the values, or try another model.")
+
+
+def require_variation(data: Trajectory) -> None:
+    values = data.x.reshape(len(data), -1)
+    for name, column in zip(data.columns, values.T):
+        low, high = np.nanmin(column, initial=np.inf), np.nanmax(column, initial=-np.inf)
+        if not low < high:
+            state = f"all {len(data)} values are equal" if low == high else "all its values are missing"
+            raise InputError(
+                f"{name} has no variation: {state}, so there is no noise to estimate. Is it the right column?"
+            )
+        # Squares and their reciprocals must stay within floating point.
+        if not 1e-60 < high - low < 1e60:
+            raise InputError(f"{name} spans {high - low:.3g}, which is beyond 1e-60 to 1e60. Change its unit.")

@@ -1,0 +1,87 @@
+"""Steps as dicts of named tensors: the form in which Keras and a SavedModel pass them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from . import transitions
+from .curves.learned import used_covariates
+from .data.steps import Steps, make_steps
+from .errors import InputError
+from .interface import Model
+from .parameters import Tensor
+
+# Without fitted steps to measure the curves on, a step is cut into so many pieces.
+_PIECES = 64
+_KINDS = {"series": tf.int32, "first": tf.bool, "observed": tf.bool, "known": tf.bool}
+
+
+def covariates_used(model: Model) -> list[str]:
+    used = used_covariates(model.parameter_curves.values())
+    return [name for name in model.covariate_names if name in used]
+
+
+def shape_of(model: Model, name: str) -> list[int]:
+    """The shape of one row of an input."""
+    state = [len(model.columns)] if len(model.columns) > 1 else []
+    shapes = {"history": [model.order, *state], "covariates": [len(covariates_used(model))]}
+    return state if name in ("x", "y", "observed", "known") else shapes.get(name, [])
+
+
+def as_batch(steps: Steps) -> tuple[Any, ...]:
+    """The inputs, the outcomes and any weights, as Keras's `train_step` takes them."""
+    inputs = {name: field for name, field in steps._replace(y=None, weight=None)._asdict().items() if field is not None}
+    return (inputs, steps.y) if steps.weight is None else (inputs, steps.y, steps.weight)
+
+
+def as_steps(model: Model, inputs: Mapping[str, Any], whole: bool = True) -> Steps:
+    """Checked steps from tensors that are named as in the export. Unless `whole`, they may lack states and lengths."""
+    if not model.columns:
+        model._bind_columns(["x"])
+    given = {name: value for name, value in inputs.items() if value is not None}
+    needed = ["t", *(["dt", "history" if model.order > 1 else "x"] if model.order and whole else [])]
+    needed += ["covariates"] * bool(covariates_used(model))
+    if wrong := [name for name in needed if name not in given] + [name for name in given if name not in Steps._fields]:
+        raise InputError(
+            f"{type(model).__name__} takes a dict with the keys {', '.join(needed)}, but {wrong[0]!r} is "
+            f"{'unknown' if wrong[0] in given else 'missing'}. model.steps(data) has the inputs of some data."
+        )
+    fields = {name: _tensor(model, name, value) for name, value in given.items()}
+    if model.order > 1 and "history" in fields:
+        fields["x"] = fields["history"][:, 0]
+    if not model.order:
+        fields.pop("x", None)
+    elif "first" not in fields:
+        fields["first"] = tf.equal(tf.range(tf.size(fields["t"])), 0)
+    return Steps(**{"dt": tf.zeros_like(fields["t"])} | fields)
+
+
+def _tensor(model: Model, name: str, value: Any) -> Tensor:
+    if isinstance(value, keras.KerasTensor):
+        raise InputError(
+            f"{type(model).__name__} returns a distribution, which Keras's functional API cannot hold. "
+            "Call it in the `call` of a subclass of keras.Model."
+        )
+    kind = _KINDS.get(name, tf.float64)
+    tensor, shape = tf.cast(tf.convert_to_tensor(value, dtype_hint=kind), kind), shape_of(model, name)
+    if name == "covariates" and tensor.shape[1:] == [len(model.covariate_names)]:
+        return tensor
+    if not shape and tensor.shape[1:] == [1]:
+        tensor = tensor[:, 0]
+    if not tensor.shape.is_compatible_with([None, *shape]):
+        raise InputError(f"{name} must have the shape {('n', *shape)}, with a row for each step, not {tensor.shape}.")
+    if name == "covariates" and (used := covariates_used(model)):
+        return tf.gather(tensor, [used.index(key) if key in used else 0 for key in model.covariate_names], axis=1)
+    return tf.ensure_shape(tensor, [None, *shape]) if tensor.shape.rank is None else tensor
+
+
+def fitted_pieces(model: Model, coarse: bool = False) -> int:
+    """Into how many pieces to cut steps that are known only as tensors: as many as the fitted ones need."""
+    if model.fitted is None or not model.order:
+        return _PIECES if model.order and not all(c.is_flat for c in model.parameter_curves.values()) else 1
+    if (key := f"pieces, coarse={coarse}") not in model._derived:
+        with tf.init_scope():
+            model._derived[key] = transitions.pieces_for(model, make_steps(model.fitted, model.order), coarse=coarse)
+    return model._derived[key]

@@ -1,0 +1,147 @@
+"""Creates the weights from which an optimizer starts: each curve at the constant fit, with room to vary."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from itertools import count
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from ... import transitions
+from ...curves import Constant, Learned, Varying, as_curve, network
+from ...curves.base import view
+from ...curves.component import ComponentFit
+from ...curves.estimate import Estimate
+from ...curves.form import FURTHEST_LEVEL, Form, Output
+from ...curves.terms import Line, Term, all_features
+from ...data import Trajectory
+from ...parameters import Array
+from ..likelihood.point import Point
+from ..likelihood.source import Source
+from ..scoring import checks
+from ..scoring.estimator import estimate
+from ..scoring.requested import given_cycles, requested_terms
+from .laplace import Laplace
+from .state import KerasModel, frozen, holding, install, learned
+
+# A varying curve's cosines, those of all curves together, and the harmonics of a season. They bound the work.
+_MOST_COSINES, _MOST_IN_ALL, _MOST_HARMONICS = 64, 1500, 8
+# With so many knots the quickest cosine is drawn to 0.3%.
+_KNOTS = 1024
+# A network's outputs are used as they are if the curve's scale lies in this range.
+_NETWORK_SCALES = (0.2, 5.0)
+_SAMPLE = 4096
+
+
+def adapt(model: KerasModel, source: Source) -> None:
+    """Gives each curve that is not frozen its form and weights, and tunes their prior."""
+    assert model.fitted is not None
+    t, held = model.fitted.t, frozen(model)
+    curves = {name: curve for name, curve in learned(model).items() if name not in held}
+    outputs = {net: count() for net in network.assign_outputs(curves.values())}
+    laplace = model._state.laplace = Laplace(model, source, curves)
+    model._state.report, data, sample = None, laplace.data, source.sample(16384)
+    if not curves:
+        return
+    checks.require_time_span(data)
+    constants = [one for own in _constant_fit(model, source, curves).values() for one in own]
+    cosines = max(min(_MOST_COSINES, source.size // 4, len(data.grid), _MOST_IN_ALL // len(constants)), 2)
+    fits: dict[str, list[ComponentFit]] = {name: [] for name in curves}
+    for (curve, _), constant, scale in zip(data.slots, constants, _scales(laplace, constants)):
+        terms = requested_terms(curve, model, sample, data.grid)
+        terms += given_cycles(curve, data, _MOST_HARMONICS, 1.0) if isinstance(curve, Varying) else []
+        start = _flat(curve, constant, terms, t)
+        form = Form.of(start, (t.min(), t.max()), scale, cosines if isinstance(curve, Varying) else 1)
+        weights = form.weights_of(start)
+        if curve.network is not None:
+            weights = weights[form.cosines :]
+            form = _with_network(form, curve.network, next(outputs[curve.network]), start.values[0], t)
+        variances = np.full(len(weights) - form.series, np.inf)
+        fits[curve.parameter].append(ComponentFit(form, weights, start, source.weight, variances))
+    install(model, fits)
+    laplace.tune()
+
+
+def _scales(laplace: Laplace, constants: list[Estimate]) -> Array:
+    """How far estimates from short stretches of time lie from each constant. A bounded parameter's scale is 1."""
+    grid, levels = laplace.data.grid, np.array([constant.values[:1] for constant in constants])
+    sums = laplace.measure(Point(levels.repeat(len(grid), 1), (), np.zeros(0), np.zeros((len(levels), 0))))
+    starts = np.unique(np.linspace(0, len(grid), int(np.sqrt(grid.counts.sum())) + 1, endpoint=False).astype(int))
+    score, information = (np.add.reduceat(part, starts, axis=1) for part in (sums.score, sums.information + 1e-300))
+    spread = np.maximum(np.sum(score**2 / information, axis=1), len(starts)) / information.sum(axis=1)
+    return np.where(laplace.data.bounded, 1.0, np.sqrt(spread))
+
+
+def _constant_fit(model: KerasModel, source: Source, curves: dict[str, Learned]) -> Mapping[str, Sequence[Estimate]]:
+    flat = {name: as_curve(Constant(curve.random_effect), name, curve.constraint) for name, curve in curves.items()}
+    for curve in flat.values():
+        curve.bind(model.columns)
+    rest = holding(model, frozen(model)).parameter_curves
+    return estimate(view(model, parameter_curves=dict(rest) | flat), source).estimates
+
+
+def _flat(curve: Learned, constant: Estimate, terms: list[Term], t: Array) -> Estimate:
+    """The `constant` as a table over the times `t`, with `terms` of weight zero."""
+    knots = np.linspace(t.min(), t.max(), _KNOTS) if isinstance(curve, Varying) else constant.knots
+    # A centred line does not compete with the level.
+    terms = [replace(term, centre=t.mean(), scale=t.std()) if isinstance(term, Line) else term for term in terms]
+    flat = Estimate(knots, np.full(len(knots), constant.values[0]), np.zeros((len(knots), 0)), terms=terms)
+    flat.weights = np.zeros(sum(len(term.variances) for term in terms))
+    return replace(flat, offsets=constant.offsets, offset_sd=constant.offset_sd, spread=constant.spread)
+
+
+def _with_network(form: Form, net: keras.Layer, column: int, level: float, t: Array) -> Form:
+    """The form with a network in place of the cosines, whose mean over the times `t` is then the `level`."""
+    is_trained = bool(net.trainable_weights)
+    scale = 1.0 if _NETWORK_SCALES[0] < form.scale < _NETWORK_SCALES[1] or not is_trained else form.scale
+    form = form.with_network(Output(column, scale, t.mean(), t.std()), (t.min(), t.max()))
+    now = network.outputs(net, form.network_times(tf.constant(t[:: 1 + len(t) // _SAMPLE]))).numpy()[:, column]
+    shift = (level - scale * now.mean()) * is_trained
+    # Where float32 can hold the level, the network takes it over, and then returns the parameter as it is.
+    if is_trained and scale == 1 and abs(shift) < FURTHEST_LEVEL and network.shift_output(net, column, shift):
+        shift = 0.0
+    return replace(form, base=form.base + shift)
+
+
+def is_comparable(model: KerasModel, data: Trajectory) -> bool:
+    """Whether curves that were fitted to `data` mean the same on the model's own."""
+    return (data.axis.origin, data.unit, data.columns) == (model.axis.origin, model.axis.unit, list(model.columns))
+
+
+def resemble(model: KerasModel, earlier: Mapping[str, Sequence[ComponentFit]], same_covariates: bool) -> None:
+    """Moves the trainable curves as close to `earlier` fits on the same axis as their present forms allow."""
+    assert model.fitted is not None
+    rows = slice(None, None, 1 + len(model.fitted) // _SAMPLE)
+    t, covariates = tf.constant(model.fitted.t[rows]), tf.constant(model.fitted.covariates[rows])
+    fits: dict[str, list[ComponentFit]] = {}
+    for name, curve in learned(model).items():
+        for fit, old in zip(curve.fits, earlier.get(name, ()) if curve.trainable else ()):
+            form, weights = fit.form, fit.weights
+            if form.output is not None and old.form.output is not None:
+                form = replace(
+                    form, knots=old.form.knots, base=old.form.base, places=old.form.places, output=old.form.output
+                )
+            elif form.output is None and old.form.output is None:
+                features = np.hstack([form.waves(t), all_features(form.terms, t, covariates)])
+                features *= form.units[: features.shape[1]]
+                gram = features.T @ features
+                target = old.form.value(
+                    old.weights, t, covariates if same_covariates else None, None, None
+                ).numpy() - np.interp(t, form.knots, form.base)
+                # The ridge settles the cosines that the margins leave undetermined.
+                weights[: len(gram)] = np.linalg.solve(gram + 1e-7 * gram[0, 0] * np.eye(len(gram)), target @ features)
+            fits.setdefault(name, []).append(replace(fit, form=form, weights=weights))
+    install(model, fits)
+
+
+def go_on_from(
+    model: KerasModel, earlier: Mapping[str, Sequence[ComponentFit]], same_covariates: bool, source: Source
+) -> None:
+    """Starts from `earlier` fits to other data, unless the constant fit that the model now has is better."""
+    sample, constant = source.sample(source.size), {name: curve.fits for name, curve in learned(model).items()}
+    earlier = {name: fits for name, fits in earlier.items() if all(fit.form.output is None for fit in fits)}
+    to_beat = transitions.log_probs(model, sample, coarse=True).sum()
+    resemble(model, earlier, same_covariates)
+    if not transitions.log_probs(model, sample, coarse=True).sum() > to_beat:
+        install(model, constant)
