@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy.interpolate import CubicHermiteSpline
 
 from ...curves import Varying
 from ...curves.terms import Cycle
@@ -14,7 +13,6 @@ from ..likelihood.point import Attached, Point, Sums
 from ..smoothing import cycles, shrinkage
 from ..smoothing.algebra import invert
 from ..smoothing.curve_fit import CurveFit
-from ..smoothing.hypothesis import scale_step
 from .jumps import Located
 from .quadratic import Quadratic
 
@@ -38,10 +36,6 @@ class Descent:
         # By how much the last step raised the log-likelihood, and the effective number of weights after it.
         self.gain = 0.0
         self.weights: float = len(slots)
-        # The share of its own information added to each constant and weight, after steps that had to be cut back.
-        self.caution = 0.0
-        # The share of each step that is taken, where curves keep overreacting to each other.
-        self.pace = 1.0
         # Whether the last step solved the exact likelihood, and not only its quadratic model.
         self.was_exact = False
         self.spreads: dict[int, tuple[Array, float]] = {}
@@ -51,8 +45,6 @@ class Descent:
 
     def release(self) -> None:
         """Lets the scales that were held stiff go."""
-        for fit in self.stiff:
-            fit.forget()
         self.stiff = []
 
     def has_steep_mean(self) -> bool:
@@ -67,7 +59,7 @@ class Descent:
     def quadratic(self) -> Quadratic:
         score = self.sums.score + self.leverage
         score[(self.point.values < self.lowest[:, None] + 0.01) & (score < 0)] = 0.0
-        return Quadratic(self.data, self.varying, self.point, self.sums, score, self.caution)
+        return Quadratic(self.data, self.varying, self.point, self.sums, score)
 
     def regrid(self, cuts: Array, jumps: list[Located] | None = None) -> None:
         """Moves to a grid with these cuts, and measures there."""
@@ -78,14 +70,7 @@ class Descent:
         def carried(rows: Array) -> Array:
             return np.array([np.interp(new.nodes, old.nodes, row) for row in rows])
 
-        # Shape-preserving cubics carry a smooth curve closely, and a jump without overshoot.
         values = carried(self.point.values)
-        if len(old) > 3:
-            inside = (new.nodes > old.nodes[0]) & (new.nodes < old.nodes[-1])
-            slopes = old.slopes(self.point.values)
-            values += np.where(new.nodes < old.nodes[0], slopes[:, :1] * (new.nodes - old.nodes[0]), 0.0)
-            values += np.where(new.nodes > old.nodes[-1], slopes[:, -1:] * (new.nodes - old.nodes[-1]), 0.0)
-            values[:, inside] = CubicHermiteSpline(old.nodes, self.point.values, slopes, axis=1)(new.nodes[inside])
         for jump in jumps or []:
             jump.carry(old, new, values)
         self.leverage = carried(self.leverage / old.counts) * new.counts
@@ -93,15 +78,6 @@ class Descent:
 
     def step(self, effort: str) -> float:
         """Moves to the optimum of the quadratic model. Returns the squared length of the move per effective weight."""
-        for _ in range(4):
-            if (moved := self._try_step(effort)) is not None:
-                return moved
-            if self.varying.all() and not len(self.point.weights):
-                break
-            effort = "pilot" if effort == "pilot" else "hold"
-        return 0.0
-
-    def _try_step(self, effort: str) -> float | None:
         quadratic = self.quadratic()
         coupling = np.abs(self.sums.correlation - np.eye(len(self.varying)))[np.ix_(self.varying, self.varying)]
         # Only the last steps need a fine average over the smoothness.
@@ -118,8 +94,6 @@ class Descent:
                 if searched and self._tune_terms(quadratic, fit, members, local):
                     local = quadratic.local(fit.slot, quadratic.side(fit.slot, members), stiff)
                 values, side_step = fit.solve(local, settings, searched)
-                if effort == "pilot" and self.is_scale[fit.slot] and local.stands_alone and not local.is_exact:
-                    values = local.values + scale_step(values - local.values)
                 quadratic.move_curve(fit.slot, np.maximum(values, self.lowest[fit.slot]) - local.values)
                 exact[fit.slot] = local.is_exact
                 quadratic.move_side(members, side_step)
@@ -131,25 +105,20 @@ class Descent:
             quadratic.move_side(members, invert(side.gram) @ side.score)
         expected, length = quadratic.expected()
         target, offset_length = self._with_offsets(quadratic.point)
-        if effort == "pilot" and self.data.plan.traits.normal and self.means:
-            scales = self.is_scale & ~self.varying & (np.abs(self.sums.correlation).sum(axis=1) < 1.3)
-            target.values[scales] = self.point.values[scales] + scale_step((target.values - self.point.values)[scales])
         self.was_exact = bool(exact[self.varying].all()) and not len(self.point.weights)
         target = self._limited(target, exact)
         astray = self._astray(target.values - self.point.values, quadratic.bounded)
         if not self._search_line(target, expected, length, bool(exact.any())):
-            return None
+            return 0.0
         self._note_leverage()
         weights = self.weights = len(self.varying) + len(self.point.weights) + sum(fit.weights for fit in self.fits)
         return float(max((length / self.sums.dispersion.mean() + offset_length) / weights, astray))
 
     def _astray(self, change: Array, bounded: Array) -> float:
         """A move of one bounded constant, or a long one in a few cells, would go unseen among hundreds of weights."""
-        constants, curves = ~self.varying & bounded, self.varying & bounded
+        constants = ~self.varying & bounded
         moves = change[constants, 0] ** 2 * np.minimum(np.diag(self.sums.total)[constants], 100) / 3
-        local = change[curves][change[curves] ** 2 * self.sums.information[curves] > 0.25]
-        far = 3.0 if np.any((local < -0.45) | (local > 1.4)) else 1.0 if np.any(np.abs(local) > 0.35) else 0.0
-        return max(float(moves.max(initial=0)), far)
+        return float(moves.max(initial=0))
 
     def _tune_terms(self, quadratic: Quadratic, fit: CurveFit, members: Array, local: Any) -> bool:
         point = quadratic.point
@@ -203,8 +172,7 @@ class Descent:
         """Halves the step while the likelihood falls short of the model. It may fall: the prior pulls too."""
         start, sums = self.point, self.sums
         slope, scatter = expected + length / 2, min(sums.dispersion.max(), 5.0)
-        for cut in (1.0, 0.5, 0.25, 0.1, 0.03):
-            share = cut * self.pace
+        for share in (1.0, 0.5, 0.25, 0.1, 0.03):
             trial = self._retimed(start.towards(target, share))
             trial_sums = self.data.run(trial)
             # A scale that was solved exactly may lose more than its quadratic model says, and rightly so. But the
@@ -217,23 +185,17 @@ class Descent:
                 self.gain = trial_sums.log_prob - sums.log_prob
                 self.was_exact &= share == 1
                 self.point, self.sums = trial, self.data.measure(trial, trial_sums)
-                self.caution = (
-                    self.caution / 10 if cut == 1 else self.caution if cut > 0.3 else 10 * self.caution + 1e-3
-                )
                 return True
-        self.caution = 30 * self.caution + 1e-2
         return False
 
     def _retimed(self, point: Point) -> Point:
-        """The point with its cycles brought up to date. On long data, where each harmonic costs time, idle ones go."""
-        updated, information = point, np.diag(self.sums.term_information)
+        """The point with its cycles brought up to date."""
+        updated = point
         for number, ((slot, term), columns) in enumerate(zip(point.terms, point.columns)):
             if isinstance(term, Cycle):
                 weights = point.weights[columns]
                 if cycles.is_stale(term, weights):
                     term, weights = cycles.retimed(term, weights)
-                if self.data.source.size > 100_000:
-                    term, weights = cycles.trimmed(term, weights, information[columns])
                 updated = updated.with_term(number, Attached(slot, term), weights)
         return updated
 

@@ -112,14 +112,6 @@ def maximise(
             secants = []
             continue
         gain = trial_objective - objective
-        # Squared scores overstate the curvature far from the optimum, so a step that delivers in full is doubled.
-        while gain > max(0.9 * (step @ score), 1.0) and np.abs(step[bounded]).max(initial=0) < _LARGEST_STEP:
-            further_sums = data.run(further := point.moved(free, 2 * step))
-            further_objective, further_score = assess(further, further_sums)
-            if further_objective <= trial_objective:
-                break
-            step, trial, trial_sums, trial_score = 2 * step, further, further_sums, further_score
-            trial_objective, gain = further_objective, further_objective - objective
         change = score - trial_score
         near = gain < 10 + 0.01 * data.source.size and step @ change > 0
         secants = [*secants[-4:], (step, change)] if near else []

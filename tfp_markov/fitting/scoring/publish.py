@@ -59,7 +59,7 @@ def publish(descent: Descent, seasons: Seasons | None) -> Posterior:
         state = problem.assess(fit.best.units)
         flat = problem.assess((), rough_only=True)
         flat_merit = flat.evidence + np.log(flat.probabilities[0] + 1e-300)
-        merit = fit.best.merit - fit.best.state.evidence + state.evidence
+        merit = fit.best.log_prior + state.evidence
         estimate.p_constant = p_constant(plain, replace(fit.best, merit=merit), flat_merit)
         if estimate.p_constant > 1e-3 and slots[slot].curve.constraint.bounded and np.ptp(plain.values) > 1.5:
             # From so far away the quadratic model cannot tell what a constant would score, so a data pass does.
@@ -103,7 +103,7 @@ def _flattened(descent: Descent, point: Point, slot: int) -> Local:
     values[slot] = np.average(values[slot], weights=descent.sums.information[slot])
     point = replace(point, values=values)
     sums = descent.data.measure(point)
-    quadratic = Quadratic(descent.data, descent.varying, point, sums, sums.score, 0.0)
+    quadratic = Quadratic(descent.data, descent.varying, point, sums, sums.score)
     return quadratic.local(slot, quadratic.side(slot, np.zeros(0, int)))
 
 

@@ -20,10 +20,9 @@ _MOST_NEIGHBOURS = 10
 class Quadratic:
     """Holds a `point` that moves, and the score that the model predicts there."""
 
-    def __init__(self, data: DataPass, varying: Array, point: Point, sums: Sums, score: Array, caution: float) -> None:
-        self.caution = caution
+    def __init__(self, data: DataPass, varying: Array, point: Point, sums: Sums, score: Array) -> None:
         self.grid, self.slots, self.varying, self.sums, self.origin = data.grid, data.slots, varying, sums, point
-        self.traits, slots = data.plan.traits, data.slots
+        self.traits = data.plan.traits
         self.point = replace(point, values=point.values.copy(), offsets=point.offsets.copy())
         self.first_score, self.score = score, score.copy()
         # What was added to the scores of cells must reach the weights too, or the two would pull against each other.
@@ -32,20 +31,6 @@ class Quadratic:
         self.first_feature_score = sums.term_score + own
         self.term_score = self.first_feature_score.copy()
         self.bounded = data.bounded
-        self.damping = np.full(len(slots), _DAMPING)
-        self._restrain_constants()
-
-    def _restrain_constants(self) -> None:
-        """Raises the damping of bounded constants until none would move further than its quadratic model holds."""
-        members = self.members(None)
-        restrained = np.flatnonzero(self.bounded & ~self.varying)
-        for _ in range(12 if len(restrained) else 0):
-            side = self.side(None, members)
-            step = np.abs(np.linalg.solve(side.gram + 1e-12 * np.diag(np.diag(side.gram)), side.score))
-            far = np.intersect1d(members[step > 1], restrained)
-            if not len(far):
-                break
-            self.damping[far] *= 3
 
     def move_curve(self, slot: int, change: Array) -> None:
         self.point.values[slot] += change
@@ -82,15 +67,14 @@ class Quadratic:
             weights = weights[self.point.owners == slot]
         return np.concatenate([len(self.slots) + weights, others, np.flatnonzero(~self.varying)])
 
-    def side(self, slot: int | None, members: Array, damping: float | None = None) -> Side:
+    def side(self, slot: int | None, members: Array, damping: float = _DAMPING) -> Side:
         """`members` under their priors, and their information with the cells of `slot`."""
         point, sums = self.point, self.sums
         centre, precision = constraint_priors(self.slots)
         precision = np.concatenate([precision, sums.dispersion[point.owners] / point.variances])
         distance = np.concatenate([point.values.mean(axis=1) - centre, point.weights])
         score = np.concatenate([self.score.sum(axis=1), self.term_score]) - precision * distance
-        ridge = np.concatenate([np.where(self.bounded, damping or self.damping, 1e-300), np.zeros(len(point.weights))])
-        ridge += 0.0 if damping else self.caution * np.diag(sums.joint_information)
+        ridge = np.concatenate([np.where(self.bounded, damping, 1e-300), np.zeros(len(point.weights))])
         gram = sums.joint_information[np.ix_(members, members)] + np.diag((precision + ridge)[members])
         if slot is None:
             return Side(np.zeros((len(self.grid), len(members))), gram, score[members])

@@ -1,7 +1,5 @@
 """Decides which cycles each varying curve has, and how many harmonics each needs."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from ...curves import Varying
@@ -114,33 +112,7 @@ class Seasons:
             return False
         if point is not descent.point:
             descent.measure(point)
-        for fit in descent.fits:
-            fit.forget()
         return True
-
-    def prune(self) -> bool:
-        """Drops found cycles that no longer pay, now that units have grown. Returns whether any went."""
-        descent, point = self.descent, self.descent.point
-        for fit in descent.fits:
-            for number, (slot, term) in enumerate(point.terms):
-                if slot == fit.slot and isinstance(term, Cycle) and term.found:
-                    turns = descent.data.grid.length / term.period
-                    if turns < 100 and self._gain(fit, number, "settle") < cycles.cycle_cost(turns):
-                        self.rejected[slot].append(turns)
-                        self.drop(number)
-                        return True
-        return False
-
-    def drop(self, number: int) -> None:
-        """Removes a cycle, leaving its values at the nodes in the curve."""
-        descent, point = self.descent, self.descent.point
-        slot, term = point.terms[number]
-        values = point.values.copy()
-        values[slot] += term.features(descent.data.grid.nodes).numpy() @ point.weights[point.columns[number]]
-        self.gains[slot] = 0.0
-        descent.measure(replace(point, values=values).with_term(number, None))
-        for fit in descent.fits:
-            fit.forget()
 
     def _frequencies(self, terms: tuple[Attached, ...], slot: int, but: int = -1) -> Array:
         length = self.descent.data.grid.length

@@ -185,16 +185,12 @@ class Estimator:
             descent.step("grow")
         if refinement.for_jumps(descent):
             descent.step("grow")
-        while seasons.prune():
-            descent.step("grow")
         # Slow cycles come last: a few harmonics can pass for a jump, or for nearly anything else.
         for _ in range(3):
             if not seasons.search("settle", coarse=not grown):
                 break
             descent.step("settle")
             descent.step("revise")
-            if seasons.prune():
-                descent.step("revise")
 
     def _pilot(self) -> Iterator[bool]:
         """Rough curves, which are cheap and can follow anything, bring the fit near its optimum."""
@@ -223,8 +219,7 @@ class Estimator:
         moved = 0.0
         for number in range(_MOST_ROUNDS):
             # After a long move, the units were chosen under a model that no longer holds. If the choices keep
-            # swinging, the steps are shortened, and then the choices are held.
-            self.descent.pace = 1.0 if number < 3 else 0.5
+            # swinging, they are held.
             moved = self.descent.step("hold" if number > 7 else "revise" if moved > 2 else "settle")
             if moved < (0.3 if self.descent.fits else 1e-3) and not refinement.for_jumps(self.descent):
                 return

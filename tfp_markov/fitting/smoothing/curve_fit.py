@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...parameters import Array
+from .growth import merit
 from .hypothesis import Hypothesis, Link, Local
 from .problem import Solution
 from .warp import learn_warp
@@ -40,11 +41,6 @@ class CurveFit:
     def best(self) -> Hypothesis:
         return self.hypotheses[0]
 
-    def forget(self) -> None:
-        """Drops the smoothers, whose ranges of amplitudes came from a curve that has since changed much."""
-        for hypothesis in self.hypotheses:
-            hypothesis.smoother = None
-
     def copy(self) -> "CurveFit":
         other = copy.copy(self)
         other.hypotheses = [replace(hypothesis) for hypothesis in self.hypotheses]
@@ -54,11 +50,6 @@ class CurveFit:
         """Effort is "pilot", "grow", "explore" (other links and warps), "revise" or "settle"."""
         if effort == "explore":
             self._explore(local)
-            # A unit that only just failed, or only just passed, counts in the average as far as its evidence goes.
-            best = max(self.hypotheses, key=lambda hypothesis: hypothesis.merit)
-            if best.runner_up is not None:
-                self.hypotheses.append(replace(best, units=best.runner_up, runner_up=None))
-                self.hypotheses[-1].search(local, "settle")
         else:
             for hypothesis in self.hypotheses:
                 hypothesis.search(local, effort)
@@ -105,7 +96,7 @@ class CurveFit:
             scale = np.exp(np.interp([unit.position for unit in plain.units], local.grid.u, local.values) - floor)
             additive = Hypothesis(link, None, tuple(replace(u, size=u.size * s) for u, s in zip(plain.units, scale)))
             # Where the logarithm shows no unit, the parameter itself hardly ever does.
-            additive.search(local, "grow" if plain.has_grown or plain.runner_up else "revise")
+            additive.search(local, "grow" if plain.has_grown else "revise")
             if link.serves(additive.state.solution.curve):
                 self.hypotheses.append(additive)
                 if additive.merit > plain.merit:
@@ -114,7 +105,7 @@ class CurveFit:
         problem = plain.state.problem
         sharp = tuple(unit for unit in plain.units if unit.jump)
         state = plain.state if sharp == plain.units else problem.assess(sharp)
-        if state.merit > plain.state.merit - 15 - 3 * len(plain.units) and (warp := learn_warp(problem, state)):
+        if merit(state) > merit(plain.state) - 15 - 3 * len(plain.units) and (warp := learn_warp(problem, state)):
             warped = Hypothesis(plain.link, warp, sharp)
             warped.search(local, "settle")
             if warped.merit > plain.merit - _BEHIND and plain.units:

@@ -133,17 +133,6 @@ def with_harmonics(cycle: Cycle, weights: Array, harmonics: Array, variance: flo
     return replace(cycle, harmonics=harmonics, shape=shape, variances=variances), widened(weights, 0.0)
 
 
-def trimmed(cycle: Cycle, weights: Array, information: Array) -> tuple[Cycle, Array]:
-    """The cycle without those of its highest harmonics that the data, with this `information`, leave at nothing."""
-    strength = np.add(*np.split((weights**2 * information)[: -Cycle.EXTRAS], 2))
-    kept = np.arange(len(strength)) <= np.flatnonzero(strength > 5).max(initial=0)
-    waves, columns = np.tile(kept, 2), np.concatenate([kept, kept, np.ones(Cycle.EXTRAS, bool)])
-    fewer = replace(
-        cycle, harmonics=cycle.harmonics[kept], shape=cycle.shape[waves], variances=cycle.variances[columns]
-    )
-    return fewer, weights[columns]
-
-
 def is_stale(cycle: Cycle, weights: Array) -> bool:
     """Whether the weights have moved so far that the cycle's extra features no longer describe it."""
     waves = weights[: -Cycle.EXTRAS]

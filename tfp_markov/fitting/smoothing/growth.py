@@ -121,16 +121,6 @@ class Growth:
 
     def __init__(self, problem: Problem, units: tuple[Unit, ...]) -> None:
         self.state = problem.assess(units).settled()
-        self._losers: list[Assessment] = []
-
-    def runner_up(self) -> tuple[Unit, ...] | None:
-        """The best set of units that was tried with one more or one fewer, if it came close."""
-
-        def size(state: Assessment) -> int:
-            return sum(unit.kind != "trend" for unit in state.units)
-
-        best = max((state for state in self._losers if size(state) != size(self.state)), key=merit, default=None)
-        return best.units if best and merit(best) > merit(self.state) - 3 else None
 
     def _accept(self, state: Assessment) -> bool:
         if merit(state) > merit(self.state) - 5:
@@ -138,7 +128,6 @@ class Growth:
         better = merit(state) > merit(self.state)
         if better:
             self.state, state = state, self.state
-        self._losers = [loser for loser in (*self._losers, state) if merit(loser) > merit(self.state) - 3]
         return better
 
     def _try(self, units: Iterable[Unit]) -> bool:
@@ -158,7 +147,7 @@ class Growth:
             path = _moved(trial.settled(), len(path.units))
             if self._accept(path):
                 losses = 0
-                self._revise_neighbours()
+                self._try_plateaus()
                 path = self.state
             elif (losses := losses + 1) > 2:
                 break
@@ -174,35 +163,11 @@ class Growth:
             self.state = moved if merit(moved) > merit(self.state) - (0 if exchanged else 3) else self.state
         for unit in self.state.units:
             self._prune(unit)
-        self._try_steps()
         self._try_plateaus()
         self._toggle_trend()
 
-    def _revise_neighbours(self) -> None:
-        """Earlier units made do without the newest, so those that overlap it most are looked at again."""
-        units = self.state.units
-        root = self.state.solution.root[1 : len(units) + 1]
-        root = root / np.linalg.norm(root, axis=1, keepdims=True)
-        overlap = np.abs(root[:-1] @ root[-1])
-        for number in np.argsort(-overlap)[:2]:
-            if overlap[number] > 0.3 and not self._prune(units[number]):
-                self._accept(_moved(self.state, self.state.units.index(units[number])))
-        self._try_steps()
-        self._try_plateaus()
-
-    def _try_steps(self) -> None:
-        """Seen from a short ramp, the quadratic model undervalues the step, so that is judged from its own place."""
-        for unit in self.state.units:
-            grid = self.state.problem.grid
-            if unit.kind in ("ramp", "bend") and grid.counts[np.abs(grid.u - unit.position) < unit.width].sum() < 200:
-                step = Unit("step", unit.position, 1.0, unit.size, unit.cost, (unit.width / 4, 0.0))
-                trial = self.state.problem.assess((*(u for u in self.state.units if u is not unit), step)).settled()
-                for _ in range(2):
-                    trial = _moved(trial, len(trial.units) - 1, exchange=False).settled()
-                self._accept(trial)
-
     def _try_plateaus(self) -> None:
-        """No single move leads to a plateau from bursts, or from jumps that fade. Two steps are tried at once."""
+        """No single move leads to a plateau from bursts. Two steps are tried at once."""
         state, grid = self.state, self.state.problem.grid
         weights = dict(zip(state.units, state.solution.weights[1:]))
         bursts = [unit for unit in state.units if unit.kind in ("cusp", "bump", "decay", "rise")]
@@ -226,10 +191,6 @@ class Growth:
                 for number in (-2, -1):
                     trial = _moved(trial, len(trial.units) + number, exchange=False).settled()
                 self._accept(trial)
-        fading = [unit for unit in self.state.units if unit.kind in ("decay", "rise")]
-        if len(fading) > 1:
-            steps = [replace(unit, kind="step", width=1.0, cost=unit.cost - 2) for unit in fading]
-            self._try([*(unit for unit in self.state.units if unit not in fading), *steps])
 
     def _prune(self, unit: Unit) -> bool:
         return self._try(other for other in self.state.units if other is not unit)

@@ -113,9 +113,8 @@ class Hypothesis:
     warp: Warp | None = None
     units: tuple[Unit, ...] = ()
     merit: float = 0.0
-    runner_up: tuple[Unit, ...] | None = None
+    log_prior: float = 0.0
     state: Assessment = None  # type: ignore[assignment]
-    smoother: tuple[Grid, Smoother] | None = None
 
     @property
     def has_grown(self) -> bool:
@@ -126,12 +125,10 @@ class Hypothesis:
         latent = self.link.latent(local.values)
         slope = self.link.slope(latent)
         information, score = local.information * slope**2, local.score * slope
-        smoother = self.smoother[1] if self.smoother and self.smoother[0] is local.grid else None
+        smoother = self.state.problem.smoother if self.state and self.state.problem.grid is local.grid else None
         if smoother is None or np.abs(np.log(information / smoother.information)).max() > _DRIFT:
             u = local.grid.u if self.warp is None else self.warp(local.grid.u)
             smoother = Smoother(u, information, latent + score / information, local.most_weights)
-            smoother.only_rough = bool(self.smoother and self.smoother[1].only_rough)
-            self.smoother = local.grid, smoother
         # The smoother's information may be a little off. What the side trades against the curve must stay as it is.
         ratio, cross = smoother.information / information, side.cross * slope[:, None]
         gram = side.gram + cross.T * ((ratio - 1) / information) @ cross
@@ -152,8 +149,8 @@ class Hypothesis:
             growth.revise()
         elif effort == "grow":
             growth.grow()
-            self.runner_up = growth.runner_up()
         self.state, self.units = growth.state, growth.state.units
         # The level's prior is flat on the unconstrained scale, whatever the link.
         jacobian = np.log(problem.information.sum() / local.information.sum()) / 2
         self.merit = merit(self.state) + jacobian - (self.warp.cost if self.warp else 0.0)
+        self.log_prior = self.merit - self.state.evidence

@@ -198,10 +198,8 @@ class Problem:
         best = int(evidences([survey]).argmax())
         families: list[Family] = [smoother.flat, smoother.rough(survey.roughness[best])]
         weights, rough = survey.weights[best], 1 + len(families[1].baseline)
-        useful = (
-            0 if rough_only or smoother.only_rough and weights > 100 else sum(weights >= t.needed_from for t in TIERS)
-        )
-        families += [smoother.tier(number) for number in range(min(useful, smoother.depth))]
+        useful = 0 if rough_only else sum(weights >= t.needed_from for t in TIERS)
+        families += [smoother.tier(number) for number in range(min(useful, 2))]
         log_evidences = evidences(families)
         # The costly tiers are built only when the cheap ones are stretched.
         while (number := len(families) - 2) < useful:
@@ -212,9 +210,7 @@ class Problem:
             ):
                 break
             families.append(smoother.tier(number))
-            smoother.depth, log_evidences = number + 1, np.append(log_evidences, evidences(families[-1:]))
-        if rough < len(log_evidences) and weights > 100:
-            smoother.only_rough = log_evidences[rough:].max() < log_evidences[:rough].max() - 10
+            log_evidences = np.append(log_evidences, evidences(families[-1:]))
         probabilities = np.exp(log_evidences - log_evidences.max())
         total = probabilities.sum()
         return Assessment(

@@ -192,7 +192,6 @@ class Rough:
         self.pivots = pivots.reshape(self.diagonal.shape)
         log_prior_variance = np.log(innovation).sum(axis=1)[which] + len(u) * np.log(self.variances)
         self.baseline = _LOG_PRIOR_ROUGH - (np.log(self.pivots).sum(axis=1) + log_prior_variance) / 2
-        self._solved: dict[bytes, Array] = {}
 
     @cached_property
     def marginal(self) -> Array:
@@ -205,17 +204,13 @@ class Rough:
         return self.marginal @ self.information
 
     def reduce(self, columns: Array) -> Array:
-        # From one call to the next, most columns stay the same.
-        rows = np.ascontiguousarray(columns.T)
-        keys = [row.tobytes() for row in rows]
-        solved = {key: self._solved[key] for key in keys if key in self._solved}
-        for key, row in zip(keys, rows):
-            if key not in solved:
-                tiled = row[None].repeat(len(self.pivots), axis=0).ravel()
-                solved[key] = dpttrs(self.pivots.ravel(), self.multipliers, tiled, overwrite_b=True)[0]
-        self._solved = solved if len(self._solved) > 3 * len(keys) + 8 else self._solved | solved
-        products = np.concatenate([solved[key] for key in keys]).reshape(-1, len(columns)) @ columns
-        return products.reshape(len(keys), -1, len(keys)).swapaxes(0, 1)
+        tiled = np.tile(np.ascontiguousarray(columns.T), len(self.pivots)).T
+        solved = dpttrs(self.pivots.ravel(), self.multipliers, tiled, overwrite_b=True)[0]
+        return (
+            (solved.T.reshape(-1, len(columns)) @ columns)
+            .reshape(-1, len(self.pivots), columns.shape[1])
+            .swapaxes(0, 1)
+        )
 
     def setting(self, number: int) -> Setting:
         cells = self.pivots.shape[1]
@@ -251,10 +246,6 @@ class Smoother:
         centred = response - information @ response / total
         excess = np.fmin(information @ centred**2, 1e300) - len(u)
         self.largest_variance = min(100 * max(excess, np.sqrt(len(u))), _LARGEST_SIGNAL) / total
-        # Set once the tiers have fallen so far behind a very rough curve that they are not worth their cost.
-        self.only_rough = False
-        # How many tiers have been needed so far.
-        self.depth = 2
         self.flat = Flat(len(u))
         self._tiers: dict[int, Spectral] = {}
         self._rough: dict[float, Rough] = {}
