@@ -12,6 +12,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import operations
@@ -22,8 +23,9 @@ from peers import mgcv, mgcv_job, published_recipe
 from timing import Cost, cost, isolated, markdown, spell
 
 import tfp_markov as tm
+from tfp_markov.fitting.likelihood.data_pass import DataPass
 from tfp_markov.fitting.likelihood.source import Source
-from tfp_markov.fitting.scoring.estimator import Estimator
+from tfp_markov.fitting.scoring.estimator import estimate
 
 DOCS = Path(__file__).parents[1] / "docs"
 BEGIN, END = "<!-- begin {} -->", "<!-- end {} -->"
@@ -187,14 +189,14 @@ def data_pass(scale: int) -> str:
         model = tm.BrownianMotion(0.0)
         model._bind_data(tm.Trajectory(*path(n)))
         steps = model.steps(model.data)
-        estimator = Estimator(model, Source(steps))
-        list(estimator)
-        passes = estimator.data.passes
+        with mock.patch.object(DataPass, "run", autospec=True, side_effect=DataPass.run) as run:
+            estimate(model, Source(steps))
+        passes, last = run.call_count, run.call_args.args
 
         def least(steps=steps) -> float:
             return sum((np.log(part.dt) + np.exp(part.y - part.x) + part.t).sum() for part in steps.chunks(1 << 14))
 
-        ours, limit = cost(lambda e=estimator: e.data.run(e.descent.point), 9).best, cost(least, 9).best
+        ours, limit = cost(lambda last=last: DataPass.run(*last), 9).best, cost(least, 9).best
         rows.append([f"{n:,}", passes, spell(ours), spell(limit), f"{ours / limit:.1f}"])
     note = "The limit reads the steps once and takes one logarithm and one exponential of each, in NumPy on one core."
     return markdown(["n", "Passes in a fit", "One pass", "Limit", "Pass / limit"], rows, note)

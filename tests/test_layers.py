@@ -1,6 +1,7 @@
 """Imports go only downward."""
 
 import ast
+import sys
 from importlib.util import resolve_name
 from pathlib import Path
 
@@ -46,3 +47,11 @@ def test_every_part_of_the_package_has_a_layer():
         ".".join(path.parent.relative_to(PACKAGE).parts) for path in PACKAGE.glob("*/**/__init__.py")
     }
     assert parts == set(LAYERS)
+
+
+def test_smoothing_needs_neither_tensorflow_nor_a_model():
+    records = ("curves.estimate.", "curves.terms.", "parameters.Array", "errors.", "fitting.smoothing.")
+    allowed = ("numpy", "scipy", "threadpoolctl", *(f"tfp_markov.{name}" for name in records))
+    names = {".".join(parts) for path in (PACKAGE / "fitting" / "smoothing").glob("*.py") for parts in imported(path)}
+    assert "numpy" in names
+    assert not {n for n in names if n.split(".")[0] not in sys.stdlib_module_names and not n.startswith(allowed)}

@@ -1,14 +1,16 @@
-"""The small problem's evidence and posterior against dense Gaussian algebra."""
+"""The working model's evidence and posterior against dense Gaussian algebra."""
 
 import numpy as np
 import pytest
 from scipy.stats import multivariate_normal
 
 from tfp_markov.fitting.smoothing import cycles
+from tfp_markov.fitting.smoothing.curve import CurveModel
+from tfp_markov.fitting.smoothing.features import Feature
 from tfp_markov.fitting.smoothing.grid import Grid
-from tfp_markov.fitting.smoothing.problem import Problem, Side, Solution
-from tfp_markov.fitting.smoothing.smooth import TIERS, Rough, Smoother, Spectral
-from tfp_markov.fitting.smoothing.units import Unit
+from tfp_markov.fitting.smoothing.linear import Solution
+from tfp_markov.fitting.smoothing.priors import TIERS, Rough, Spectral
+from tfp_markov.fitting.smoothing.working import Nuisance, WorkingCurve
 
 CELLS = 60
 
@@ -36,7 +38,7 @@ def test_rough_family_is_an_exponential_kernel(setup):
         prior = variance * np.exp(-np.abs(grid.u - grid.u[:, None]) / length)
         covariance = posterior(prior, information)
         assert family.reduce(columns)[number] == pytest.approx(columns.T @ covariance @ columns)
-        sd, correlation = family.setting(number).chain()
+        sd, correlation = family.prior(number).chain()
         assert sd**2 == pytest.approx(np.diag(covariance))
         assert correlation * sd[1:] * sd[:-1] == pytest.approx(np.diag(covariance, 1))
         volumes.append(np.linalg.slogdet(np.eye(CELLS) + prior * information)[1])
@@ -46,7 +48,7 @@ def test_rough_family_is_an_exponential_kernel(setup):
 def test_spectral_family_approximates_a_squared_exponential_kernel(setup):
     grid, information, _ = setup
     family = Spectral(TIERS[1], grid.u, information, 10.0)
-    setting = family.setting(10)
+    setting = family.prior(10)
     # Reflecting ends add the kernel's mirror images. The cosines leave out the constant, which the level supplies.
     margin, u = TIERS[1].margin, grid.u
     images = (u, -2 * margin - u, 2 + 2 * margin - u)
@@ -57,27 +59,26 @@ def test_spectral_family_approximates_a_squared_exponential_kernel(setup):
     assert setting.factor @ setting.factor.T == pytest.approx(expected, abs=1e-3 * expected.max())
 
 
-def test_a_unit_changes_evidence_and_curve_as_in_a_gaussian_model(setup):
+def test_a_feature_changes_evidence_and_curve_as_in_a_gaussian_model(setup):
     grid, information, response = setup
-    nothing = Side(np.zeros((CELLS, 0)), np.zeros((0, 0)), np.zeros(0))
-    smoother = Smoother(grid.u, information, response, 100)
-    problem = Problem(grid, smoother, np.zeros(CELLS), information * response, 1.0, nothing)
-    step = Unit("step", 0.5, size=0.8)
+    nothing = Nuisance(np.zeros((CELLS, 0)), np.zeros((0, 0)), np.zeros(0))
+    working = WorkingCurve(grid, np.zeros(CELLS), information * response, information, 1.0, nothing, 100, False)
+    problem = CurveModel().linear(working, nothing)
+    step = Feature("step", 0.5, size=0.8)
     column = step.column(grid)
     priors = [np.full((CELLS, CELLS), 1e4), 1e4 + step.size**2 * np.outer(column, column)]
     expected = [multivariate_normal(cov=prior + np.diag(1 / information)).logpdf(response) for prior in priors]
-    states = [problem.assess(units) for units in ((), (step,))]
+    states = [problem.assess(features) for features in ((), (step,))]
     # The first setting has no smooth part.
     flat = [state.evidence + np.log(state.probabilities[0]) for state in states]
     assert flat[1] - flat[0] == pytest.approx(expected[1] - expected[0], abs=1e-3)
-    curve = Solution(problem, (step,), smoother.flat.setting(0)).curve
+    curve = Solution(problem, (step,), problem.smoother.flat.prior(0)).curve
     assert curve == pytest.approx(posterior(priors[1], information) @ (information * response), abs=1e-4)
 
 
 def test_bins_of_several_steps_add_no_cycle(monkeypatch):
     monkeypatch.setattr(cycles, "_MOST_BINS", 1024)
     t = np.arange(9767) / 1440
-    periodogram = cycles.Periodogram(Grid(t[[0, -1]], t[:1], *np.full((2, 1), len(t))), 1 / 1440)
-    periodogram.add(t, 5 * np.cos(t) + np.random.default_rng(0).standard_normal(len(t)))
-    periodogram.finish(len(t))
+    grid, scores = Grid(t[[0, -1]], t[:1], *np.full((2, 1), len(t))), np.random.default_rng(0).normal(5 * np.cos(t))
+    periodogram = cycles.Periodogram(grid, 1 / 1440, [(t, scores)], len(t))
     assert periodogram.peak(np.zeros(0), 100, np.inf) is None

@@ -4,15 +4,18 @@ import runpy
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
 import tfp_markov as tm
 from tfp_markov.fitting.likelihood import replicas
+from tfp_markov.fitting.scoring import stages
 
 WORKER = Path(__file__).with_name("replica_worker.py")
 
@@ -65,3 +68,32 @@ def test_threads_add_in_the_order_of_the_chunks_and_read_only_a_few_ahead(monkey
     totals = replicas.total(tm.BrownianMotion(), chunks(), sums)
     assert totals == {"sum": np.cumsum(values)[-1], "largest": max(values)}
     assert max(ahead) <= 3
+
+
+def test_two_fits_that_overlap_give_blas_its_threads_back(monkeypatch):
+    def counts():
+        return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+    def fit():
+        tm.BrownianMotion(0.0, tm.Constant()).fit(np.arange(6), [0, 1, 0, 2, 0, 1], verbose=0)
+
+    # The first fit starts the second from within its own limit, and ends while the second is still in its.
+    second, inside, first_done, seen = threading.Thread(target=fit), threading.Event(), threading.Event(), []
+
+    def meeting(data, fit_constants=stages.fit_constants):
+        if threading.current_thread() is second:
+            inside.set()
+            first_done.wait(60)
+        else:
+            second.start()
+            inside.wait(60)
+        seen.append(counts())
+        return fit_constants(data)
+
+    monkeypatch.setattr(stages, "fit_constants", meeting)
+    with threadpool_limits(2, "blas"):
+        before = counts()
+        fit()
+        first_done.set()
+        second.join()
+        assert seen == [{1}, {1}] and counts() == before

@@ -10,12 +10,12 @@ from ...data.steps import Steps
 from ...errors import FitError, InputError
 from ...parameters import Correlation
 from ..likelihood.data_pass import DataPass
-from ..likelihood.point import Point
+from ..likelihood.point import Point, Sums
 
 
-def require_noise(data: DataPass, sample: Steps, log_prob: float) -> None:
+def require_noise(data: DataPass, sample: Steps, sums: Sums) -> None:
     """Refuses a fit whose mean log density is higher than any real noise could give."""
-    resolution = 8 * np.spacing(np.nanmax(np.abs(sample.y), axis=0))
+    resolution, log_prob = 8 * np.spacing(np.nanmax(np.abs(sample.y), axis=0)), sums.log_prob / data.grid.masses.sum()
     if data.continuous and log_prob > -np.log(resolution).sum():
         raise FitError(
             f"{type(data.model).__name__} follows the values exactly, so there is no noise to estimate. "
@@ -30,7 +30,11 @@ def require_time_span(data: DataPass) -> None:
         raise InputError("All steps start at one time, so nothing can vary in time. Use Constant(), or more data.")
 
 
-def require_distinct_columns(data: DataPass, sample: Steps) -> None:
+def require_estimable(data: DataPass, sample: Steps) -> None:
+    """Refuses data that cannot determine the curves, the random effects or the correlations."""
+    require_time_span(data)
+    if any(slot.curve.random_effect for slot in data.slots) and len(data.model.ids or ()) < 2:
+        raise InputError("A random effect needs several series. Pass id= when you build or read the data.")
     changes = sample.y if sample.x is None else sample.y - sample.x
     learned = any(isinstance(slot.curve.constraint, Correlation) for slot in data.slots)
     if learned and len(changes := changes[np.isfinite(changes).all(axis=1)]) > changes.shape[1] + 1:

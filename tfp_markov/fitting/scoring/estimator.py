@@ -11,9 +11,12 @@ from ...curves import Curve, Held, Learned, Varying, as_curve
 from ...curves.base import view
 from ...interface import Model
 from ...parameters import Correlation
+from ..likelihood.data_pass import DataPass
 from ..likelihood.source import Source
 from ..report import Posterior
-from .stages import Estimator
+from ..smoothing.algebra import small_algebra
+from . import stages
+from .posterior import posterior
 
 # From four columns on, the margins and the correlations are fitted apart.
 _FEWEST_PAIRS = 6
@@ -46,9 +49,17 @@ def rounds(model: Model, source: Source) -> Iterator[Round]:
 
 
 def _jointly(model: Model, source: Source) -> Iterator[Round]:
-    estimator = Estimator(model, source)
-    for loss in estimator:
-        yield Round(loss, None if estimator.provisional else estimator.publish)
+    with small_algebra():
+        state = stages.fit_constants(DataPass.of(model, source))
+    rest = stages.FINISH if state.curves else stages.RANDOM_EFFECTS_ONLY if state.point.offsets.size else []
+    first = stages.SELECTION if state.curves else []
+    for number, stage in enumerate([*first, *rest]):
+        with small_algebra():
+            before, state = state, stage(state)
+        # A state is reported once its successor exists, so that the last is reported only once.
+        if state is not before:
+            yield Round(before.loss, partial(posterior, before) if first and number >= len(first) else None)
+    yield Round(state.loss, partial(posterior, state))
 
 
 def _margins_first(model: Model, source: Source, correlation: Curve) -> Iterator[Round]:
@@ -68,8 +79,8 @@ def _margins_first(model: Model, source: Source, correlation: Curve) -> Iterator
             curves[name] = Held(curve.at_estimates(margins.estimates[name]))
     held = view(model, parameter_curves=curves)
 
-    def joined(posterior: Callable[[], Posterior]) -> Posterior:
-        rest, first = posterior(), margins.report
+    def joined(second: Callable[[], Posterior]) -> Posterior:
+        rest, first = second(), margins.report
         edf, complexity = (
             rest.report.effective_weights + first.effective_weights,
             rest.report.complexity + first.complexity,
@@ -78,8 +89,8 @@ def _margins_first(model: Model, source: Source, correlation: Curve) -> Iterator
         return Posterior(margins.estimates | rest.estimates, report)
 
     if any(isinstance(curve, Learned) for curve in curves.values()):
-        for loss, posterior in _jointly(held, source):
-            yield Round(loss, partial(joined, posterior) if posterior else None)
+        for loss, second in _jointly(held, source):
+            yield Round(loss, partial(joined, second) if second else None)
     else:
         parts = ((transitions.log_probs(held, steps), steps.weight) for steps in source)
         total = float(sum(values.sum() if weight is None else values @ weight for values, weight in parts))

@@ -16,6 +16,9 @@ from ..smoothing.algebra import invert
 _MOST_STEPS = 200
 # No step changes a positive parameter by more than a factor of e to this power.
 _LARGEST_STEP = 3.0
+# Where a model gives no guess, these are tried: for a bounded parameter, on its unconstrained scale, and for others.
+_BOUNDED_LEVELS = np.append(0, np.outer([1, 2, 4, 7, 10, 14, 18, 23], [1, -1]))
+_FREE_LEVELS = np.append(0, np.outer([1, -1], 10.0 ** np.arange(-8, 9)))
 
 
 def constraint_priors(slots: list[Slot]) -> tuple[Array, Array]:
@@ -37,9 +40,7 @@ def start(data: DataPass, point: Point, guesses: Mapping[str, Any]) -> Point:
             values[number] = level
         else:
             unknown.append(number)
-    states = data.source.sample(256).y
-    magnitudes = 10.0 ** np.arange(-8, 9)
-    anywhere = np.concatenate([[0.0], magnitudes, -magnitudes, np.ravel(np.nanmean(states, axis=0))])
+    anywhere = np.append(_FREE_LEVELS, np.nanmean(data.source.sample(256).y, axis=0))
 
     def log_prob(number: int, level: float) -> float:
         values[number] = level
@@ -49,9 +50,7 @@ def start(data: DataPass, point: Point, guesses: Mapping[str, Any]) -> Point:
     # Scales go first: until they are right, the likelihood says little about anything else.
     unknown.sort(key=lambda number: not data.bounded[number])
     for number in unknown * (2 if len(unknown) > 1 else 1):
-        candidates = anywhere
-        if data.bounded[number]:
-            candidates = np.array([0, *(sign * size for size in (1, 2, 4, 7, 10, 14, 18, 23) for sign in (1, -1))])
+        candidates = _BOUNDED_LEVELS if data.bounded[number] else anywhere
         scores = np.array([log_prob(number, level) for level in candidates])
         # Among levels that fit about equally, the plainest is the safest start.
         values[number] = candidates[np.argmax(scores >= scores.max() - 0.5)]
@@ -62,7 +61,6 @@ def maximise(
     data: DataPass,
     point: Point,
     tolerance: float,
-    sums: Sums | None = None,
     pull: Array | float = 0.0,
     held: Array | bool = False,
 ) -> tuple[Point, Sums]:
@@ -83,7 +81,7 @@ def maximise(
         objective = sums.log_prob + np.sum(pull * level - precision * (level - centre) ** 2 / 2)
         return objective if sums.is_finite else -np.inf, score[free]
 
-    sums = sums or data.run(point)
+    sums = data.run(point)
     if not sums.is_finite:
         raise FitError("no finite likelihood")
     if not len(free):

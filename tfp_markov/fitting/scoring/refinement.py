@@ -1,67 +1,84 @@
-"""Refines the grid where a curve needs it. `times` are those of a sorted sample of the steps."""
+"""Refines the grid where a curve needs it. Each function returns the same state if none does."""
+
+from dataclasses import replace
 
 import numpy as np
 
 from ...parameters import Array
+from ..smoothing.curve import TUNE
+from ..smoothing.features import WIDTHLESS
 from ..smoothing.grid import even_cuts
-from ..smoothing.units import WIDTHLESS
 from . import jumps
-from .descent import Descent
+from .state import State
+from .step import step
 
+# So many steps stand for all, where cells are laid out and guesses made.
+SAMPLE = 16384
 _MOST_CELLS = 8192
+# Tuned on the benchmark curves: the fewest cells per degree of freedom, and the largest share of a step's variance by
+# which straight pieces may miss a smooth curve.
+_CELLS_PER_EDF, _LARGEST_MISS = 3.5, 0.005
 
 
-def for_roughness(descent: Descent, times: Array) -> None:
-    """Divides all cells while some curve has nearly as many weights as there are cells."""
-    while (cells := len(descent.data.grid)) < min(_MOST_CELLS / 2, len(times) / 1.5):
-        if max(fit.weights for fit in descent.fits) < cells / 3.5:
+def regridded(state: State, cuts: Array, located: list[jumps.Located] | None = None) -> State:
+    """The state on a grid with these cuts, with its curves interpolated."""
+    data = state.data.regridded(cuts)
+    old, new = state.data.grid, data.grid
+    values = np.array([np.interp(new.nodes, old.nodes, row) for row in state.point.values])
+    for jump in located or []:
+        values[jump.slot] = jump.carried(old, new, values[jump.slot])
+    reml = np.array([np.interp(new.nodes, old.nodes, row) for row in state.reml / old.counts]) * new.counts
+    return replace(state, reml=reml).at(replace(state.point, values=values), data)
+
+
+def divided(state: State, cells: int) -> State:
+    """The state on about so many cells of equal counts. Cuts that were made for a jump or a narrow feature stay."""
+    data, grid = state.data, state.data.grid
+    narrow = (grid.counts < np.median(grid.counts) / 2) & state.has_local_features
+    cuts = even_cuts(np.sort(data.source.sample(SAMPLE).time(data.anchor)), min(cells, _MOST_CELLS))
+    return regridded(state, np.append(cuts, grid.edges[1:-1][narrow[1:] | narrow[:-1]]))
+
+
+def for_roughness(state: State) -> State:
+    """Divides all cells while some curve has nearly as many degrees of freedom as there are cells."""
+    while (cells := len(state.data.grid)) < min(_MOST_CELLS / 2, state.data.source.size / 1.5):
+        if max(curve.edf for curve in state.curves.values()) < cells / _CELLS_PER_EDF:
             break
-        _divide(descent, times, 3)
-        if len(descent.data.grid) <= cells:
+        if len((state := divided(state, 3 * cells)).data.grid) <= cells:
             break
-        descent.step("settle")
+        state = step(state, TUNE)
+    return state
 
 
-def for_curvature(descent: Descent, times: Array) -> bool:
-    """Divides all cells if the straight pieces within them miss a curve by a fair share of the noise."""
-    grid = descent.data.grid
-    if not 8 < len(grid) < min(_MOST_CELLS, len(times)):
-        return False
-    smooth = [fit.slot for fit in descent.fits if fit.best.state and not fit.best.state.best.chain]
-    values, information = descent.point.values[smooth], descent.sums.information[smooth]
-    bend = np.diff(np.diff(values) / np.diff(grid.nodes)) * np.diff(grid.edges)[1:-1] / 8
-    miss = bend**2 * (information / grid.counts * (grid.counts > 1))[:, 1:-1]
-    if not smooth or np.quantile(miss, 0.7, axis=1).max() < 0.005:
-        return False
-    _divide(descent, times, 4)
-    return len(descent.data.grid) > len(grid)
+def for_curvature(state: State) -> State:
+    """Divides all cells if the straight pieces within them miss a smooth curve in many places."""
+    grid = state.data.grid
+    smooth = [slot for slot, curve in state.curves.items() if not curve.best.assessment.solution.prior.chain]
+    if not smooth or not 8 < len(grid) < min(_MOST_CELLS, state.data.source.size):
+        return state
+    bend = np.diff(np.diff(state.point.values[smooth]) / np.diff(grid.nodes)) * np.diff(grid.edges)[1:-1] / 8
+    miss = bend**2 * (state.sums.information[smooth] / grid.counts * (grid.counts > 1))[:, 1:-1]
+    return divided(state, 4 * len(grid)) if np.quantile(miss, 0.7, axis=1).max() >= _LARGEST_MISS else state
 
 
-def for_units(descent: Descent) -> bool:
-    """Divides the cells under units that are too narrow for them."""
-    grid, cuts = descent.data.grid, []
-    for unit in (unit for fit in descent.fits for unit in fit.best.units if unit.kind not in WIDTHLESS):
-        cell = grid.cell(unit.position)
-        if unit.width < 2 * grid.widths[cell] and grid.counts[cell] > 6:
-            cuts.append(grid.time(unit.position + min(unit.width, grid.widths[cell]) * np.linspace(-4, 4, 33)))
-    if cuts:
-        descent.regrid(np.concatenate([grid.edges[1:-1], *cuts]))
-    return bool(cuts)
+def for_features(state: State) -> State:
+    """Divides the cells under features that are too narrow for them."""
+    grid, cuts = state.data.grid, []
+    for feature in (f for curve in state.curves.values() for f in curve.best.features if f.kind not in WIDTHLESS):
+        cell = grid.cell(feature.position)
+        if feature.width < 2 * grid.widths[cell] and grid.counts[cell] > 6:
+            cuts.append(grid.time(feature.position + min(feature.width, grid.widths[cell]) * np.linspace(-4, 4, 33)))
+    return regridded(state, np.concatenate([grid.edges[1:-1], *cuts])) if cuts else state
 
 
-def for_jumps(descent: Descent) -> bool:
+def for_jumps(state: State) -> State:
     """Finds the positions of new jumps step by step, and gives those steps cells of their own."""
-    found = [jump for fit in descent.fits for jump in jumps.locate(descent.data, descent.point, descent.sums, fit)]
-    if found:
-        descent.regrid(np.concatenate([descent.data.grid.edges[1:-1], *(jump.cuts for jump in found)]), found)
-    return bool(found)
-
-
-def _divide(descent: Descent, times: Array, factor: int) -> None:
-    grid = descent.data.grid
-    cuts = even_cuts(times, min(factor * len(grid), _MOST_CELLS))
-    # Cuts that were made for a jump or a narrow unit must stay.
-    if any(fit.best.has_grown for fit in descent.fits):
-        narrow = grid.counts < np.median(grid.counts) / 2
-        cuts = np.concatenate([cuts, grid.edges[1:-1][narrow[1:] | narrow[:-1]]])
-    descent.regrid(cuts)
+    curves = dict(state.curves)
+    located: list[jumps.Located] = []
+    for slot, curve in state.curves.items():
+        found = jumps.locate(state, slot)
+        best = replace(curve.best, features=tuple(found[f].feature if f in found else f for f in curve.best.features))
+        curves[slot] = replace(curve, models=(best, *curve.models[1:])) if found else curve
+        located += found.values()
+    cuts = np.concatenate([state.data.grid.edges[1:-1], *(jump.cuts for jump in located)])
+    return regridded(replace(state, curves=curves), cuts, located) if located else state

@@ -1,9 +1,38 @@
-"""Factors and inverses of information matrices, which may be badly scaled or nearly singular."""
+"""Small algebra on information matrices, which may be badly scaled or nearly singular."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dtrtri
+from threadpoolctl import ThreadpoolController
 
+from ...errors import FitError
 from ...parameters import Array
+
+_pools, _lock, _limit, _users = ThreadpoolController(), threading.Lock(), ExitStack(), 0
+
+
+@contextmanager
+def small_algebra() -> Iterator[None]:
+    """One BLAS thread, since more would only compete with TensorFlow's, and no warnings from trial points.
+
+    The limit holds for the whole process, so the first thread to enter sets it and the last to leave lifts it.
+    """
+    global _users
+    with _lock:
+        if (_users := _users + 1) == 1:
+            _limit.enter_context(_pools.limit(limits=1, user_api="blas"))
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except np.linalg.LinAlgError as error:
+        raise FitError("The data do not determine the parameters. Fix some of them, or try a simpler model.") from error
+    finally:
+        with _lock:
+            if not (_users := _users - 1):
+                _limit.close()
 
 
 def cholesky(matrices: Array) -> Array:

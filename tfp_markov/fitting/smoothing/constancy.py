@@ -1,11 +1,10 @@
-"""Tests of the hypothesis that a curve is constant in time."""
+"""A test of the hypothesis that a curve is constant in time."""
 
 import numpy as np
 from scipy.special import chdtrc
 
 from ...parameters import Array
 from .algebra import inverse_root
-from .hypothesis import Hypothesis, Local
 
 
 def smooth_test(values: Array, score: Array, information: Array, dispersion: float, steps: float) -> float:
@@ -20,12 +19,3 @@ def smooth_test(values: Array, score: Array, information: Array, dispersion: flo
     sizes = 2 ** np.arange(int(np.log2(count)) + 1)
     p_values = np.clip(chdtrc(sizes, statistics[sizes - 1]), 1e-300, 1 - 1e-3)
     return float(np.arctan2(1, np.mean(1 / np.tan(np.pi * p_values))) / np.pi)
-
-
-def p_constant(local: Local, best: Hypothesis, flat_merit: float) -> float:
-    """Nine tenths of the level go to `smooth_test`, and the rest to the evidence for grown units.
-
-    The reciprocal of that evidence bounds a p-value.
-    """
-    smooth = smooth_test(local.values, local.score, local.information, local.dispersion, local.grid.counts.sum())
-    return float(min(smooth / 0.9, np.exp(min(flat_merit - best.merit, 0)) * 10 if best.has_grown else 1.0, 1.0))

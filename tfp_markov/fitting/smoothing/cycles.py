@@ -1,5 +1,9 @@
-"""Finds cycles in the periodogram of a curve's scores, taken at the data's own resolution."""
+"""Finds cycles in the periodogram of a curve's scores, taken at the data's own resolution.
 
+Frequencies are in turns over the span of the data. The thresholds were tuned on the benchmark curves.
+"""
+
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -14,31 +18,24 @@ _MOST_BINS = 1 << 20
 
 
 class Periodogram:
-    """Collects one curve's scores in even bins of time, about a step long."""
+    """The `power` of a curve's scores, which has mean 1 where there is only noise.
 
-    def __init__(self, grid: Grid, usual_step: float) -> None:
-        self.grid = grid
+    `parts` yields times and their scores, whose squares add up to `information`. They are binned by about a `step`.
+    """
+
+    def __init__(self, grid: Grid, step: float, parts: Iterable[tuple[Array, Array]], information: float) -> None:
         # Bins of a broken number of steps would hold more and fewer in turn, and that beat would pass for a cycle.
-        self.width = usual_step * np.ceil(grid.length / usual_step / _MOST_BINS)
-        self.scores = np.zeros(int(grid.length / self.width + 0.5) + 1)
-        self.fastest = grid.length / self.width / 2
-
-    def add(self, times: Array, scores: Array) -> None:
-        bins = ((times - self.grid.edges[0]) * (1 / self.width) + 0.4999).astype(np.intp)
-        first = bins.min()
-        sums = np.bincount(bins - first, scores)
-        self.scores[first : first + len(sums)] += sums
-
-    def finish(self, information: float) -> None:
-        """Takes the transform. `power` then has mean 1 where there is only noise."""
-        size = len(self.scores)
+        width = step * np.ceil(grid.length / step / _MOST_BINS)
+        binned = np.zeros(size := int(grid.length / width + 0.5) + 1)
+        for times, scores in parts:
+            bins = ((times - grid.edges[0]) * (1 / width) + 0.4999).astype(np.intp)
+            binned[bins.min() : bins.max() + 1] += np.bincount(bins - bins.min(), scores)
         padded = scipy.fft.next_fast_len(size * (8 if size <= 1 << 12 else 4 if size <= 1 << 16 else 2), real=True)
-        transform = scipy.fft.rfft((self.scores / np.sqrt(information)).astype(np.float32), padded)
+        transform = scipy.fft.rfft((binned / np.sqrt(information)).astype(np.float32), padded)
         self.power = np.square(transform.real) + np.square(transform.imag)
-        self.turns_per_bin = self.grid.length / self.width / padded
+        self.fastest, self.turns_per_bin = grid.length / width / 2, grid.length / width / padded
         # The background is the median over bands that widen with the frequency; a rough curve raises it.
-        lowest = max(int(1.5 / self.turns_per_bin), 1)
-        ends = [lowest]
+        ends = [max(int(1.5 / self.turns_per_bin), 1)]
         while ends[-1] < len(self.power):
             ends.append(int(max(1.6 * ends[-1], ends[-1] + 9 / self.turns_per_bin)))
         bands = [self.power[low:high][:: 1 + (high - low) // 500] for low, high in zip(ends, ends[1:])] or [np.ones(1)]
@@ -46,11 +43,17 @@ class Periodogram:
         self.middles = np.sqrt(np.multiply(ends[:-1], ends[1:])) * self.turns_per_bin if len(ends) > 1 else np.ones(1)
         self.ends = np.array(ends)
 
+    def at(self, turns: Array) -> Array:
+        return self.power[np.minimum(np.round(turns / self.turns_per_bin).astype(int), len(self.power) - 1)]
+
     def contrast(self, turns: Array) -> Array:
-        """The power over its background, at frequencies in turns over the whole span."""
-        bins = np.minimum(np.round(turns / self.turns_per_bin).astype(int), len(self.power) - 1)
+        """The power over its background."""
         background = np.exp(np.interp(np.log(turns), np.log(self.middles), np.log(self.levels)))
-        return np.where(turns <= self.fastest * 1.001, self.power[bins] / background, 0.0)
+        return np.where(turns <= self.fastest * 1.001, self.at(turns) / background, 0.0)
+
+    def shows(self, turns: float, taken: Array) -> bool:
+        """Whether the first three harmonics of a frequency stand out, apart from those `taken`."""
+        return bool(np.cumsum(self.contrast(turns * untaken(np.arange(1, 4), turns, taken)) - 1.5).max(initial=0) > 4)
 
     def peak(self, taken: Array, slowest: float, fastest: float) -> float | None:
         """The frequency of the most promising new cycle, from `slowest` to `fastest` and away from those `taken`."""
@@ -62,9 +65,7 @@ class Periodogram:
             near = np.clip(0.03 * turns, 0.7, 5.0)
             power[max(int((turns - near) / self.turns_per_bin), 0) : int((turns + near) / self.turns_per_bin) + 1] = 0
         best = np.array([low + power[low:high].argmax() for low, high in zip(self.ends, self.ends[1:])], int)
-        best = best[power[best] > cycle_cost(best * self.turns_per_bin) + 4]
-        if not len(best):
-            return None
+        best = best[power[best] > cycle_occam(best * self.turns_per_bin) + 4]
         turns = best * self.turns_per_bin
         contrast = self.contrast(turns)
         # Among few slow frequencies the background is uncertain, so the evidence gets to decide more of them.
@@ -74,18 +75,11 @@ class Periodogram:
         chosen = best[promising][np.argmax((np.log(power[best]) + np.log(contrast))[promising])]
         around = np.log(self.power[np.minimum([chosen - 1, chosen, chosen + 1], len(power) - 1)] + 1e-30)
         bend = around[0] - 2 * around[1] + around[2]
-        frequency = (
-            chosen + (np.clip((around[0] - around[2]) / (2 * bend), -1, 1) if bend < 0 else 0)
-        ) * self.turns_per_bin
-        for divisor in (4, 3, 2):
-            free = np.abs(taken - frequency / divisor).min(initial=np.inf) > 1
-            if (
-                free
-                and frequency / divisor > max(slowest / 4 + 2, 4)
-                and self.contrast(np.array([frequency / divisor]))[0] > 10
-            ):
-                return float(frequency / divisor)
-        return float(frequency)
+        shift = np.clip((around[0] - around[2]) / (2 * bend), -1, 1) if bend < 0 else 0
+        # The peak may be a higher harmonic of a cycle whose first is weaker.
+        options = (chosen + shift) * self.turns_per_bin / np.array([4, 3, 2, 1])
+        free = (np.abs(options[:, None] - taken) > 1).all(axis=1) & (options > max(slowest / 4 + 2, 4))
+        return float(np.append(options[free & (self.contrast(options) > 10)], options[-1])[0])
 
     def harmonics(self, turns: float, present: Array, taken: Array, at_least: int) -> Array:
         """The harmonics of a cycle that are worth weights: those `present`, and more as far as the power lasts."""
@@ -95,14 +89,13 @@ class Periodogram:
         fresh = orders[orders > present.max(initial=0)]
         if not len(fresh):
             return present
-        plain = self.power[np.minimum(np.round(fresh * turns / self.turns_per_bin).astype(int), len(self.power) - 1)]
-        worth = np.cumsum(np.minimum(plain**0.25 * self.contrast(fresh * turns) ** 0.75, 30) - 2.2)
+        worth = np.cumsum(np.minimum(self.at(fresh * turns) ** 0.25 * self.contrast(fresh * turns) ** 0.75, 30) - 2.2)
         count = int(worth.argmax()) + 1 if worth.max() > (3 if len(present) else 0) else 0
         count += count // 2
         return np.concatenate([present, fresh[: max(count, at_least - len(present))]]).astype(int)
 
 
-def cycle_cost(turns: Array | float) -> Array:
+def cycle_occam(turns: Array | float) -> Array:
     """Minus the log prior odds of a cycle of about this frequency, where frequencies are log-uniform.
 
     A few turns cost extra, since any smooth curve may look like them.
@@ -133,7 +126,7 @@ def with_harmonics(cycle: Cycle, weights: Array, harmonics: Array, variance: flo
     return replace(cycle, harmonics=harmonics, shape=shape, variances=variances), widened(weights, 0.0)
 
 
-def is_stale(cycle: Cycle, weights: Array) -> bool:
+def needs_retiming(cycle: Cycle, weights: Array) -> bool:
     """Whether the weights have moved so far that the cycle's extra features no longer describe it."""
     waves = weights[: -Cycle.EXTRAS]
     reshaped = np.linalg.norm(cycle.shape - waves) > 0.25 * np.linalg.norm(waves)

@@ -29,7 +29,7 @@ class Grid:
         return float(self.edges[-1] - self.edges[0]) or 1.0
 
     def standard(self, t: Array | float) -> Array:
-        """Times on the scale from 0 to 1 that the small problem works on."""
+        """Times on the scale from 0 to 1 that the priors work on."""
         return (np.asarray(t) - self.edges[0]) / self.length
 
     def time(self, u: Array | float) -> Array:

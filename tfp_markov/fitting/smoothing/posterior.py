@@ -1,4 +1,4 @@
-"""Turns the search for a curve into an estimate: its band, its course beyond the data, and what was found in it."""
+"""A curve's estimate from its model average: its band, its course beyond the data, and what was found in it."""
 
 from dataclasses import replace
 from typing import NamedTuple
@@ -7,12 +7,12 @@ import numpy as np
 
 from ...curves.estimate import Estimate, Finding, Jump
 from ...parameters import Array
-from .curve_fit import Candidate, CurveFit
+from .curve import TUNE, Average, Candidate
+from .features import Feature
 from .grid import Grid
-from .growth import alternatives
-from .hypothesis import Local
-from .problem import Solution
-from .units import Unit
+from .linear import Solution
+from .selection import alternatives
+from .working import WorkingCurve
 
 # Distances beyond the data, in spans of the data, at which the table goes on.
 _BEYOND = np.geomspace(1e-5, 30, 48)
@@ -20,62 +20,52 @@ _NONE = np.zeros(2)
 _LASTING = ("step", "ramp", "bend", "kink", "trend")
 
 
-def estimate_curve(fit: CurveFit, local: Local, constants: Array, whole_steps: bool) -> tuple[Estimate, Array]:
-    """The curve's table, and the factor of the side's error in the same columns.
+def estimate_curve(
+    average: Average, working: WorkingCurve, constants: Array, whole_steps: bool
+) -> tuple[Estimate, Array]:
+    """The curve's table, and a factor (nuisance parameters, columns of the table's) of the nuisance parameters' error.
 
-    The side ends with the constants, whose error has the factor `constants`. Their columns lead. All else is worked
-    out given them, so that a curve and a constant that trade off against each other do so in draws too.
+    Those end with the constants, whose error has the factor `constants`. Their columns lead. All else is worked out
+    given them, so that a curve and a constant that trade off against each other do so in draws too.
     `whole_steps` says that a step saw the curve all along its length, not only at its start.
     """
-    grid, values, shared = local.grid, local.values.copy(), len(constants)
-    fit = fit.copy()
-    fit.solve(local, 12)
-    candidates = fit.candidates
-    errors = [_error(c, shared) for c in candidates]
-    mean = sum(c.share * e.values for c, e in zip(candidates, errors))
-    variance = sum(c.share * (np.square(e.factor).sum(axis=1) + e.rough_sd**2) for c, e in zip(candidates, errors))
-    slopes = sum(c.share * e.slopes for c, e in zip(candidates, errors))
-
-    # One candidate lends the correlations: a supple one, which errs towards wider simultaneous bands.
-    order = np.argsort([c.solution.setting.weights for c in candidates])
-    chosen = order[np.searchsorted(np.cumsum([candidates[i].share for i in order]), 0.75)]
-    solution, (_, factor, rough_sd, rough_correlation, _) = candidates[chosen].solution, errors[chosen]
-    others = len(local.side.score) - shared
-    own, by_others = np.hsplit(factor, [factor.shape[1] - others])
-    own_variance = np.square(own).sum(axis=1) + rough_sd**2
-    stretch = np.sqrt(np.maximum(variance - np.square(by_others).sum(axis=1), own_variance / 4) / own_variance)
-    disagreement = [np.sqrt(c.share) * (e.values - mean) for c, e in zip(candidates, errors)]
-
-    findings: list[Finding] = []
-    for hypothesis in fit.hypotheses:
-        mine = [c for c in candidates if c.hypothesis is hypothesis]
-        share, typical = sum(c.share for c in mine), max(mine, key=lambda c: c.share)
-        if share > 0.1:
-            shift, columns = _average_units(typical)
+    average, grid, shared = average.solved(working, TUNE.priors), working.grid, len(constants)
+    candidates, others = average.candidates, len(working.nuisance.score) - shared
+    shares, errors = np.array([c.share for c in candidates]), [_error(c, shared) for c in candidates]
+    variance = shares @ [np.square(e.factor).sum(axis=1) + e.rough_sd**2 for e in errors]
+    curves = np.array([e.values for e in errors])
+    values, disagreement = working.values.copy(), list(np.sqrt(shares)[:, None] * (curves - shares @ curves))
+    for model in average.models:
+        if (share := sum(c.share for c in candidates if c.model is model)) > 0.1:
+            shift, columns = _average_features(average.typical(model))
             # Averaging cannot move the curve by more than its own uncertainty.
             limit = 3 * np.sqrt(variance + np.square(columns).sum(axis=1))
             values += share * np.clip(shift, -limit, limit)
             disagreement += list(np.sqrt(share) * columns.T)
-        if hypothesis is fit.best:
-            findings = [_finding(unit, typical, grid) for unit in typical.solution.units]
-            leading = typical
 
-    factor = np.column_stack(
-        [slopes @ constants, by_others, own * stretch[:, None], _principal(np.array(disagreement).T)]
+    # One candidate lends the correlations: a lightly penalised one, which errs towards wider simultaneous bands.
+    order = np.argsort([c.solution.prior.edf for c in candidates])
+    chosen = order[np.searchsorted(np.cumsum(shares[order]), 0.75)]
+    solution, (_, factor, rough_sd, rough_correlation, _) = candidates[chosen].solution, errors[chosen]
+    own, by_others = np.hsplit(factor, [factor.shape[1] - others])
+    own_variance = np.square(own).sum(axis=1) + rough_sd**2
+    stretch = np.sqrt(np.maximum(variance - np.square(by_others).sum(axis=1), own_variance / 4) / own_variance)
+    by_constants = np.tensordot(shares, [e.slopes for e in errors], 1) @ constants
+    factor = np.column_stack([by_constants, by_others, own * stretch[:, None], _principal(np.array(disagreement).T)])
+    nuisance, rows = np.zeros((others + shared, factor.shape[1])), slice(solution.own, None)
+    nuisance[:, :shared] = _following(solution, shared)[rows] @ constants
+    nuisance[:, shared : shared + others] = np.sqrt(working.dispersion) * solution.root[rows, rows][:, :others]
+
+    leading = average.typical(average.best)
+    findings = {feature: _finding(feature, leading, grid) for feature in leading.solution.features}
+    jumps = [replace(feature.jump, size=f.after - f.before) for feature, f in findings.items() if feature.jump]
+    estimate = Estimate(grid.nodes, values, factor, shared, rough_sd * stretch, rough_correlation, jumps)
+    estimate = replace(
+        estimate, findings=sorted(findings.values(), key=lambda f: f.time), effective_weights=average.edf
     )
-    side_factor = np.zeros((others + shared, factor.shape[1]))
-    side_factor[:, :shared] = _following(solution, shared)[solution.own :] @ constants
-    side_root = solution.root[solution.own :, solution.own :]
-    side_factor[:, shared : shared + others] = np.sqrt(local.dispersion) * side_root[:, :others]
-    estimate = Estimate(grid.nodes, values, factor, shared, rough_sd * stretch, rough_correlation)
-    estimate.findings = sorted(findings, key=lambda finding: finding.time)
-    estimate.jumps = [
-        replace(unit.jump, size=f.after - f.before) for unit, f in zip(leading.solution.units, findings) if unit.jump
-    ]
-    estimate.effective_weights = fit.weights
-    if whole_steps and estimate.jumps:
-        estimate = _hold_over_steps(estimate, grid)
-    return _continued(estimate, leading, local), side_factor
+    return _continued(
+        _hold_over_steps(estimate, grid) if whole_steps and jumps else estimate, leading, working
+    ), nuisance
 
 
 class _Error(NamedTuple):
@@ -96,11 +86,11 @@ def _following(solution: Solution, shared: int) -> Array:
 
 
 def _error(candidate: Candidate, shared: int) -> _Error:
-    solution, setting, link = candidate.solution, candidate.solution.setting, candidate.hypothesis.link
+    solution, prior, link = candidate.solution, candidate.solution.prior, candidate.model.link
     first, slope = len(solution.root) - shared, link.slope(solution.curve)
-    scale = slope * np.sqrt(solution.problem.dispersion)
-    sd, correlation = setting.chain() if setting.chain else (np.zeros(len(scale)), np.zeros(len(scale) - 1))
-    factor = np.hstack([setting.factor, solution.directions @ solution.root[:, :first]]) * scale[:, None]
+    scale = slope * np.sqrt(solution.model.working.dispersion)
+    sd, correlation = prior.chain() if prior.chain else (np.zeros(len(scale)), np.zeros(len(scale) - 1))
+    factor = np.hstack([prior.factor, solution.directions @ solution.root[:, :first]]) * scale[:, None]
     slopes = solution.directions @ _following(solution, shared) * slope[:, None]
     return _Error(candidate.values - slopes @ solution.weights[first:], factor, sd * scale, correlation, slopes)
 
@@ -112,51 +102,52 @@ def _principal(columns: Array, most: int = 24) -> Array:
     return columns @ np.linalg.eigh(columns.T @ columns)[1][:, -most:]
 
 
-def _average_units(candidate: Candidate) -> tuple[Array, Array]:
-    """The change from averaging each unit over its kind, position and width, and a factor of the variance it adds."""
+def _average_features(candidate: Candidate) -> tuple[Array, Array]:
+    """The change from averaging each feature over kind, position and width, and a factor of the added variance."""
     solution = candidate.solution
-    problem, units = solution.problem, solution.units
-    shift, columns = np.zeros(len(problem.grid)), [np.zeros((len(problem.grid), 0))]
-    for number, unit in enumerate(units):
-        if unit.kind == "trend":
+    model, features = solution.model, solution.features
+    shift, columns = np.zeros(len(solution.curve)), [np.zeros((len(solution.curve), 0))]
+    for number, feature in enumerate(features):
+        if feature.kind == "trend":
             continue
-        rest = Solution(problem, units[:number] + units[number + 1 :], solution.setting)
-        options = alternatives(unit, rest)
+        rest = Solution(model, features[:number] + features[number + 1 :], solution.prior)
+        options = alternatives(feature, rest)
         log_masses = np.concatenate([option.log_masses for option in options])
-        shapes = np.concatenate([option.shapes * option.weights[:, None] for option in options])
+        shapes = np.concatenate([option.curves for option in options])
         likely = np.argsort(-log_masses)[:40]
         masses = np.exp(log_masses[likely] - log_masses.max())
         masses /= masses.sum()
         mean = masses @ shapes[likely]
-        present = problem.column(unit)
+        present = model.column(feature)
         present = present * rest.gains(present[None])[1]
         spread = _principal((shapes[likely] - mean).T * np.sqrt(masses), 5)
         left = rest.leftover(np.column_stack([mean - present, spread]))
         shift += left[:, 0]
         columns.append(left[:, 1:])
-    link = candidate.hypothesis.link
+    link = candidate.model.link
     change = link.values(solution.curve + shift) - candidate.values
     return change, np.hstack(columns) * link.slope(solution.curve)[:, None]
 
 
-def _finding(unit: Unit, candidate: Candidate, grid: Grid) -> Finding:
+def _finding(feature: Feature, candidate: Candidate, grid: Grid) -> Finding:
+    """A feature as the summary tells it: when, and from which level to which."""
     solution = candidate.solution
-    weight, column = solution.weights[1 + solution.units.index(unit)], unit.column(grid)
-    without = np.interp(unit.position, grid.u, solution.curve - weight * column)
-    if unit.kind == "trend":
+    weight, column = solution.weights[1 + solution.features.index(feature)], feature.column(grid)
+    without = np.interp(feature.position, grid.u, solution.curve - weight * column)
+    if feature.kind == "trend":
         levels = solution.curve[[0, -1]]
-    elif unit.kind == "kink":
-        end = -1 if unit.width > 0 else 0
+    elif feature.kind == "kink":
+        end = -1 if feature.width > 0 else 0
         levels = np.array([without, solution.curve[end]])[:: 1 if end else -1]
     else:
-        levels = without + weight * np.array([1.0, 0.0] if unit.kind == "rise" else [0.0, 1.0])
-    if unit.jump:
-        times = np.interp([0.5, 0.025, 0.975], unit.jump.passed, unit.jump.times)
+        levels = without + weight * np.array([1.0, 0.0] if feature.kind == "rise" else [0.0, 1.0])
+    if feature.jump:
+        times = np.interp([0.5, 0.025, 0.975], feature.jump.passed, feature.jump.times)
     else:
-        times = grid.time(np.clip(unit.position + 2 * unit.spread[0] * np.array([0, -1, 1]), 0, 1))
-    before, after = candidate.hypothesis.link.values(levels)
-    kind = "ramp" if unit.kind == "bend" else unit.kind
-    width = unit.width * grid.length if kind != "step" else 0.0
+        times = grid.time(np.clip(feature.position + 2 * feature.spread[0] * np.array([0, -1, 1]), 0, 1))
+    before, after = candidate.model.link.values(levels)
+    kind = "ramp" if feature.kind == "bend" else feature.kind
+    width = feature.width * grid.length if kind != "step" else 0.0
     return Finding(kind, float(times[0]), float(times[1]), float(times[2]), width, float(before), float(after))
 
 
@@ -188,25 +179,24 @@ def _hold_over_steps(estimate: Estimate, grid: Grid) -> Estimate:
     return held
 
 
-def _continued(estimate: Estimate, candidate: Candidate, local: Local) -> Estimate:
+def _continued(estimate: Estimate, candidate: Candidate, working: WorkingCurve) -> Estimate:
     """The estimate beyond the data, from the lasting and the passing parts of `candidate`."""
-    grid, solution, link = local.grid, candidate.solution, candidate.hypothesis.link
-    share, setting = grid.widths / grid.widths.sum(), solution.setting
+    grid, solution, link = working.grid, candidate.solution, candidate.model.link
+    share, prior = grid.widths / grid.widths.sum(), solution.prior
     lasting = np.zeros(len(grid))
-    for unit, weight in zip(solution.units, solution.weights[1:]):
-        lasting += weight * unit.column(grid) if unit.kind in _LASTING else 0.0
+    for feature, weight in zip(solution.features, solution.weights[1:]):
+        lasting += weight * feature.column(grid) if feature.kind in _LASTING else 0.0
     settled = link.values(lasting + share @ (solution.curve - lasting))
     passing = candidate.values - settled
     passing_variance = share @ (passing**2 + estimate.rough_sd.mean() ** 2)
-    lasting_variance = share @ (settled - share @ settled) ** 2 + local.dispersion / local.information.sum()
+    lasting_variance = share @ (settled - share @ settled) ** 2 + working.dispersion / working.information.sum()
     # The time over which the passing part forgets, from how fast the prior lets it move.
-    rate = setting.variance * local.dispersion * share @ link.slope(solution.curve) ** 2 / setting.length
-    memory = passing_variance / rate if setting.chain and rate > 0 else min(setting.length, 2 / (1 + setting.weights))
+    rate = prior.variance * working.dispersion * share @ link.slope(solution.curve) ** 2 / prior.length
+    memory = passing_variance / rate if prior.chain and rate > 0 else min(prior.length, 2 / (1 + prior.edf))
     memory = float(np.clip(memory, 1e-4, 1.0))
-    to_edge = grid.slopes(local.values)[[0, -1]] * (grid.edges - np.append(grid.nodes[:1], grid.nodes))[[0, -1]]
-    return extended(
-        estimate, grid.edges[[0, -1]], lasting_variance, passing_variance, memory, passing[[0, -1]], to_edge
-    )
+    ends = [0, -1]
+    to_edge = grid.slopes(working.values)[ends] * (grid.edges[ends] - grid.nodes[ends])
+    return extended(estimate, grid.edges[ends], lasting_variance, passing_variance, memory, passing[ends], to_edge)
 
 
 def extended(

@@ -1,6 +1,6 @@
-"""Proposes grown units: every kind, position and width at once, against backgrounds from stiff to supple.
+"""Proposes local features: every kind, position and width at once, against backgrounds of 0 to 26 free functions.
 
-A wiggly smooth part hides a jump, so the current residual alone would miss it.
+A wiggly Gaussian process hides a jump, so the current residual alone would miss it.
 """
 
 from functools import lru_cache
@@ -10,12 +10,13 @@ import numpy as np
 
 from ...parameters import Array
 from .algebra import inverse_root
+from .features import SHARP, Feature, shapes
 from .grid import BASE_CELLS, Grid
-from .problem import Problem, Solution, prior_gain
-from .units import SHARP, Unit, shapes
+from .linear import LinearModel, Solution, log_bayes_factor
 
 # How many smooth functions of time each background has, beside the level.
 _BACKGROUNDS = np.array([0, 1, 4, 10, 26])
+# The distance between candidates of one width, in that width.
 _SPACING = {"decay": 0.25, "rise": 0.25, "cusp": 0.5, "bump": 0.7, "ramp": 0.5}
 
 
@@ -25,7 +26,7 @@ class _Dictionary(NamedTuple):
     kinds: list[str]
     positions: Array
     widths: Array
-    costs: Array
+    occams: Array
     shapes: Array
     squares: Array
     backgrounds: Array
@@ -47,26 +48,26 @@ def _dictionary(cells: int) -> _Dictionary:
     widths = np.array([width for _, positions, width in groups for _ in positions])
     matrix = np.concatenate([shapes(kind, own, np.full(len(own), width), grid) for kind, own, width in groups]).T
     matrix = np.where(np.abs(matrix) < 1e-9, 0.0, matrix).astype(np.float32, order="C")
-    # Narrow units have more places to be, so chance alone lifts them higher.
+    # Narrow features have more places to be, so chance alone lifts them higher.
     sharp = np.isin(kinds, SHARP)
-    costs = np.where(np.abs(widths) == 1, 3.0 + 3 * sharp, 3.0 + sharp - np.log(np.abs(widths))).astype(np.float32)
+    occams = np.where(np.abs(widths) == 1, 3.0 + 3 * sharp, 3.0 + sharp - np.log(np.abs(widths))).astype(np.float32)
     count = min(_BACKGROUNDS[-1], cells // 4)
     polynomials = np.polynomial.legendre.legvander(2 * grid.u - 1, 4)[:, 1:].T
     backgrounds = np.vstack([polynomials, np.cos(np.pi * np.outer(np.arange(5, count + 1), grid.u))])[:count]
-    return _Dictionary(kinds, positions, widths, costs, matrix, np.square(matrix), backgrounds)
+    return _Dictionary(kinds, positions, widths, occams, matrix, np.square(matrix), backgrounds)
 
 
 class Scan:
-    """Candidates for one problem. They are laid out evenly over its data, not over time."""
+    """Candidates for one linear model. They are laid out evenly over its data, not over time."""
 
-    def __init__(self, problem: Problem) -> None:
-        grid = problem.grid
+    def __init__(self, model: LinearModel) -> None:
+        grid, information = model.working.grid, model.smoother.information
         cells = next(size for size in (BASE_CELLS, 256, 128, 64, 32, 16, 8, 4) if size <= max(len(grid), 4))
         self.cells, self.dictionary = cells, _dictionary(cells)
         self.groups = np.minimum((grid.ranks * cells).astype(int), cells - 1)
         self.bounds = grid.bounds[np.searchsorted(self.groups, np.arange(cells + 1))]
-        self.scale = problem.information.sum()
-        self.root = np.sqrt(np.maximum(self._sum(problem.information) / self.scale, 1e-12))
+        self.scale = information.sum()
+        self.root = np.sqrt(np.maximum(self._sum(information) / self.scale, 1e-12))
         self.plain = np.square(self.root).astype(np.float32) @ self.dictionary.squares
         # The level and the backgrounds are the same for every proposal, and so are their products.
         self.backgrounds = np.vstack([self.root, self.dictionary.backgrounds * self.root])
@@ -78,18 +79,18 @@ class Scan:
     def _sum(self, values: Array) -> Array:
         return np.bincount(self.groups, values, self.cells)
 
-    def propose(self, units: tuple[Unit, ...], solution: Solution) -> list[Unit]:
-        """The best candidate under each background, and for the residual of `solution`, if it is worth its cost."""
-        problem, root, costs = solution.problem, self.root, self.dictionary.costs
-        fixed = [self._sum(problem.information * problem.column(unit)) / self.scale / root for unit in units]
+    def propose(self, solution: Solution) -> list[Feature]:
+        """The best candidate under each background, and for the residual of `solution`, if it has a chance."""
+        model, features, root, occams = solution.model, solution.features, self.root, self.dictionary.occams
+        fixed = [self._sum(solution.information * model.column(feature)) / self.scale / root for feature in features]
         basis = np.vstack([*fixed, self.backgrounds])
         gram = basis @ basis.T
         # A trend repeats a background. The ridge keeps the rounding of float32 products from passing for a new one.
         rotation = inverse_root(gram + np.diag(1e-8 * np.diag(gram) + 1e-300)).T
         basis = rotation @ basis
-        within = np.arange(len(basis)) < 1 + len(units) + np.append(_BACKGROUNDS, _BACKGROUNDS[-1])[:, None]
-        linear = problem.linear - problem.side.cross @ solution.weights[solution.own :]
-        norm = np.sqrt(self.scale * problem.dispersion)
+        within = np.arange(len(basis)) < 1 + len(features) + np.append(_BACKGROUNDS, _BACKGROUNDS[-1])[:, None]
+        linear = model.linear - model.nuisance.cross @ solution.weights[solution.own :]
+        norm = np.sqrt(self.scale * model.working.dispersion)
         response = self._sum(linear) / root / norm
         residuals = response - (within * (basis @ response)) @ basis
         residuals[-1] = self._sum(solution.residual) / root / norm
@@ -97,17 +98,18 @@ class Scan:
         products = rotation.astype(np.float32) @ np.vstack([products, self.background_products])
         left = np.maximum(self.plain - within.astype(np.float32) @ np.square(products), 1e-4 * self.plain + 1e-20)
         squared_z, proposals = np.square(scores, dtype=float) / left, {}
-        for background, best in enumerate((0.48 * squared_z - costs).argmax(axis=1)):
-            if prior_gain(squared_z[background, best]) - costs[best] > 0:
-                weight = abs(scores[background, best]) / left[background, best] * problem.dispersion / norm
-                proposals[best] = self._unit(best, float(weight))
+        for background, best in enumerate((0.48 * squared_z - occams).argmax(axis=1)):
+            if log_bayes_factor(squared_z[background, best]) - occams[best] > 0:
+                weight = abs(scores[background, best]) / left[background, best] * model.working.dispersion / norm
+                proposals[best] = self._feature(best, float(weight))
         return list(proposals.values())
 
-    def _unit(self, number: int, size: float) -> Unit:
-        kinds, positions, widths, costs = self.dictionary[:4]
+    def _feature(self, number: int, size: float) -> Feature:
+        """A candidate of the dictionary, carried from even shares of the data to standard time."""
+        kinds, positions, widths, occams = self.dictionary[:4]
         position, width = positions[number], widths[number]
-        reach = np.clip([position - width, position, position + width], 0, 1)
-        low, middle, high = np.interp(reach, np.linspace(0, 1, self.cells + 1), self.bounds)
+        ends = np.clip([position - width, position, position + width], 0, 1)
+        low, middle, high = np.interp(ends, np.linspace(0, 1, self.cells + 1), self.bounds)
         if abs(width) != 1:
-            width = max(width * (high - low) / (reach[2] - reach[0]), 1e-9)
-        return Unit(kinds[number], float(middle), float(width), size, float(costs[number]))
+            width = max(width * (high - low) / (ends[2] - ends[0]), 1e-9)
+        return Feature(kinds[number], float(middle), float(width), size, float(occams[number]))

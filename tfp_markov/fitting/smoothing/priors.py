@@ -1,13 +1,13 @@
-"""Smooth and rough units: Gaussian-process priors on the grid, for many settings of the smoothness at once.
+"""Gaussian-process priors on the grid, in a cosine or a Markov basis, for many amplitudes and lengths at once.
 
-A family holds a ladder of settings for one information vector W. For each setting, S is the posterior covariance
-(W + prior precision)⁻¹. All the small problem needs from it is Yᵀ S Y for a few columns Y, and log |I + K W|.
+A family holds priors K for one information vector W. With S = (W + K⁻¹)⁻¹, the posterior covariance, it has:
+`baseline` (priors,), the log prior probability of each less half of log |I + K W|; `edf` (priors,), the trace of S W;
+and `reduce(Y)`, which is Yᵀ S Y as (priors, columns, columns). That is all that the evidence needs.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from scipy.linalg.lapack import dpttrf, dpttrs, dsyevd
@@ -22,7 +22,7 @@ class Tier(NamedTuple):
     margin: float
     squared_exponential: tuple[float, ...]
     matern: tuple[float, ...]
-    # The tier is consulted when the best rough curve has at least this many effective weights.
+    # The tier is consulted when the best rough curve has at least these effective degrees of freedom.
     needed_from: float
 
 
@@ -33,62 +33,49 @@ TIERS = (
     Tier(220, 0.03, (0.012, 0.008), (0.1, 0.02), 90),
 )
 _AMPLITUDES = 16
+# Beside the span of the data, the lengths of a rough prior.
+_SHORT_LENGTHS = (0.1, 0.015, 0.002)
 # Beyond this ratio of prior variance to noise, rounding would swamp the evidence.
 _LARGEST_SIGNAL = 1e13
-# Prior probabilities: a constant curve, and each setting of a kernel.
+# The prior probabilities of no process, and of each member of a family. Tuned on the benchmark curves.
 _LOG_PRIOR_FLAT = np.log(0.4)
 _LOG_PRIOR_SQUARED_EXPONENTIAL = np.log(0.3 / 10 / _AMPLITUDES)
 _LOG_PRIOR_MATERN = np.log(0.15 / 4 / _AMPLITUDES)
 _LOG_PRIOR_ROUGH = np.log(0.15 / 40)
 
 
-@dataclass(eq=False)
-class Setting:
-    """One prior. `solve` applies S to columns, and S = factor factorᵀ plus the covariance of a Gauss-Markov chain."""
+class Prior(NamedTuple):
+    """One prior. `solve` applies S to columns. S is factor factorᵀ, or the covariance of a Gauss-Markov chain."""
 
     solve: Callable[[Array], Array]
-    quadratic: Callable[[Array], Array]
     factor: Array
+    # The chain's standard deviation in each cell, and its correlation from each to the next.
     chain: Callable[[], tuple[Array, Array]] | None
-    weights: float
+    edf: float
     # The prior's variance, and the length over which it forgets.
     variance: float
     length: float
 
+    @classmethod
+    def of_factor(cls, factor: Array, edf: float, variance: float, length: float) -> "Prior":
+        return cls(lambda columns: factor @ (factor.T @ columns), factor, None, edf, variance, length)
 
-class Family(Protocol):
-    # Per setting: the log prior probability less half of log |I + K W|, and the effective number of weights.
-    baseline: Array
-
-    @property
-    def weights(self) -> Array: ...
-
-    def reduce(self, columns: Array) -> Array:
-        """Yᵀ S Y for each setting, as (settings, columns, columns)."""
-
-    def setting(self, number: int) -> Setting: ...
-
-
-def _spectral_setting(factor: Array, weights: float, variance: float, length: float) -> Setting:
-    def quadratic(columns: Array) -> Array:
-        return np.square(factor.T @ columns).sum(axis=0)
-
-    return Setting(lambda columns: factor @ (factor.T @ columns), quadratic, factor, None, weights, variance, length)
+    def quadratic(self, columns: Array) -> Array:
+        """The diagonal of Yᵀ S Y."""
+        return (columns * self.solve(columns) if self.chain else np.square(self.factor.T @ columns)).sum(axis=0)
 
 
 class Flat:
-    """No smooth part at all."""
-
-    baseline, weights = np.array([_LOG_PRIOR_FLAT]), np.zeros(1)
+    """The family with no Gaussian process at all."""
 
     def __init__(self, cells: int) -> None:
-        self.cells = cells
+        self.cells, self.baseline, self.edf = cells, np.array([_LOG_PRIOR_FLAT]), np.zeros(1)
 
     def reduce(self, columns: Array) -> Array:
         return np.zeros((1, columns.shape[1], columns.shape[1]))
 
-    def setting(self, number: int) -> Setting:
-        return _spectral_setting(np.zeros((self.cells, 0)), 0.0, 0.0, 1.0)
+    def prior(self, number: int) -> Prior:
+        return Prior.of_factor(np.zeros((self.cells, 0)), 0.0, 0.0, 1.0)
 
 
 def waves(angle: Array, size: int) -> Array:
@@ -114,7 +101,7 @@ def spectrum(frequencies: Array, length: float, matern: bool) -> Array:
 
 @cache
 def _kernels(tier: Tier) -> tuple[list[float], Array, Array]:
-    """Each kernel's length, the log prior probability of a setting, and the prior standard deviation of each cosine."""
+    """Each kernel's length, the log prior probability of an amplitude, and the standard deviation of each cosine."""
     frequencies = np.pi * np.arange(1, tier.size + 1) / (1 + 2 * tier.margin)
     kernels = [(length, False) for length in tier.squared_exponential] + [(length, True) for length in tier.matern]
     log_prior = np.array([_LOG_PRIOR_MATERN if matern else _LOG_PRIOR_SQUARED_EXPONENTIAL for _, matern in kernels])
@@ -147,7 +134,7 @@ class Spectral:
         self.shrink = self.variances[:, None] / (1 + signal)
         self.baseline = (log_prior[:, None] - np.log1p(signal).sum(axis=2) / 2).ravel()
         self.shares = signal / (1 + signal)
-        self.weights = self.shares.sum(axis=2).ravel()
+        self.edf = self.shares.sum(axis=2).ravel()
 
     def reduce(self, columns: Array) -> Array:
         count = columns.shape[1]
@@ -158,17 +145,17 @@ class Spectral:
         products = np.einsum("fki,fkj->fkij", rotated, rotated).reshape(*rotated.shape[:2], -1)
         return (self.shrink @ products).reshape(-1, count, count)
 
-    def setting(self, number: int) -> Setting:
+    def prior(self, number: int) -> Prior:
         kernel, amplitude = divmod(number, _AMPLITUDES)
         kept = self.shares[kernel, amplitude] > 1e-7
         factor = (np.sqrt(self.shrink[kernel, amplitude, kept, None]) * self.rotations[kernel, kept]) @ self.basis
-        return _spectral_setting(factor.T, self.weights[number], self.variances[amplitude], self.lengths[kernel])
+        return Prior.of_factor(factor.T, self.edf[number], self.variances[amplitude], self.lengths[kernel])
 
 
 class Rough:
     """Matérn-1/2 priors. Their precision is tridiagonal, so a weight for every cell costs linear time.
 
-    A setting is a length and a roughness, which is about the effective number of weights that it leaves.
+    Each has a length and a roughness, which is about the effective degrees of freedom that it leaves.
     """
 
     def __init__(self, u: Array, information: Array, roughness: Array, lengths: Array) -> None:
@@ -187,7 +174,7 @@ class Rough:
         beside[:, :-1] = -decay / innovation
         self.diagonal = diagonal[which] / self.variances[:, None] + information
         self.beside = beside[which] / self.variances[:, None]
-        # All settings form one long system, with zeros where they meet.
+        # All priors form one long system, with zeros where they meet.
         pivots, self.multipliers, _ = dpttrf(self.diagonal.ravel(), self.beside.ravel()[:-1])
         self.pivots = pivots.reshape(self.diagonal.shape)
         log_prior_variance = np.log(innovation).sum(axis=1)[which] + len(u) * np.log(self.variances)
@@ -200,7 +187,7 @@ class Rough:
         return 1 / (self.pivots + backward.reshape(self.pivots.shape) - self.diagonal)
 
     @cached_property
-    def weights(self) -> Array:
+    def edf(self) -> Array:
         return self.marginal @ self.information
 
     def reduce(self, columns: Array) -> Array:
@@ -212,7 +199,7 @@ class Rough:
             .swapaxes(0, 1)
         )
 
-    def setting(self, number: int) -> Setting:
+    def prior(self, number: int) -> Prior:
         cells = self.pivots.shape[1]
         pivots, multipliers = self.pivots[number], self.multipliers[number * cells : (number + 1) * cells - 1]
 
@@ -223,15 +210,10 @@ class Rough:
             sd = np.sqrt(self.marginal[number])
             return sd, np.clip(-multipliers * sd[1:] / sd[:-1], 0.0, 1.0)
 
-        return Setting(
-            solve,
-            lambda columns: np.einsum("ij,ij->j", columns, solve(columns)),
-            np.zeros((cells, 0)),
-            chain,
-            self.weights[number],
-            self.variances[number],
-            self.lengths[number],
-        )
+        return Prior(solve, np.zeros((cells, 0)), chain, self.edf[number], self.variances[number], self.lengths[number])
+
+
+Family = Flat | Spectral | Rough
 
 
 class Smoother:
@@ -240,24 +222,24 @@ class Smoother:
     `response` is the working response, which bounds the amplitudes worth trying. `u` may be a warped time.
     """
 
-    def __init__(self, u: Array, information: Array, response: Array, most_weights: float) -> None:
-        self.u, self.information, self.most_weights = u, information, max(most_weights, 12.0)
+    def __init__(self, u: Array, information: Array, response: Array, most_edf: float) -> None:
+        self.u, self.information, self.most_edf = u, information, max(most_edf, 12.0)
         total = information.sum()
         centred = response - information @ response / total
         excess = np.fmin(information @ centred**2, 1e300) - len(u)
         self.largest_variance = min(100 * max(excess, np.sqrt(len(u))), _LARGEST_SIGNAL) / total
         self.flat = Flat(len(u))
-        self._tiers: dict[int, Spectral] = {}
+        self._tiers: dict[Tier, Spectral] = {}
         self._rough: dict[float, Rough] = {}
         # The roughness at which every cell follows its own data.
         self._roughest = max(np.sqrt(len(u) * np.clip(excess, len(u) / 4, _LARGEST_SIGNAL)) / 2, 2.0)
-        if self.most_weights < len(u):
-            self._roughest = min(self._roughest, self.most_weights / np.sqrt(1 - self.most_weights / len(u)))
+        if self.most_edf < len(u):
+            self._roughest = min(self._roughest, self.most_edf / np.sqrt(1 - self.most_edf / len(u)))
 
-    def tier(self, number: int) -> Spectral:
-        if number not in self._tiers:
-            self._tiers[number] = Spectral(TIERS[number], self.u, self.information, self.largest_variance)
-        return self._tiers[number]
+    def spectral(self, tier: Tier) -> Spectral:
+        if tier not in self._tiers:
+            self._tiers[tier] = Spectral(tier, self.u, self.information, self.largest_variance)
+        return self._tiers[tier]
 
     @cached_property
     def survey(self) -> Rough:
@@ -269,11 +251,7 @@ class Smoother:
         """A fine ladder of rough priors near a roughness."""
         if around not in self._rough:
             ladder = min(around, self._roughest / 1.5) * 2.0 ** np.arange(-0.67, 0.7, 0.333)
-            settings = [(r, 1.0) for r in ladder] + [
-                (r * 1.3, length)
-                for length in (0.1, 0.015, 0.002)
-                if min(around, self.most_weights / 3) * length > 0.7
-                for r in ladder
-            ]
-            self._rough[around] = Rough(self.u, self.information, *np.array(settings).T)
+            lengths = [length for length in _SHORT_LENGTHS if min(around, self.most_edf / 3) * length > 0.7]
+            roughness = np.outer([1.0] + [1.3] * len(lengths), ladder).ravel()
+            self._rough[around] = Rough(self.u, self.information, roughness, np.repeat([1.0, *lengths], len(ladder)))
         return self._rough[around]

@@ -1,5 +1,7 @@
-"""Grown units: the shapes that a smooth curve would blur."""
+"""Local features: change points, bursts and the other shapes that a smooth curve would blur."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,24 +10,24 @@ from ...curves.estimate import Jump
 from ...parameters import Array
 from .grid import Grid
 
-# Units that jump at their position, and units that have no width.
+# Kinds that jump at their position, and kinds that have no width.
 SHARP = ("step", "decay", "rise")
 WIDTHLESS = ("step", "kink", "trend")
 
 
 @dataclass(frozen=True, eq=False)
-class Unit:
+class Feature:
     """A shape at `position` with `width`, both in standard time, whose weight has the prior standard deviation `size`.
 
-    `cost` is the evidence that the freedom to choose its kind, position and width takes. `spread` is the posterior
-    standard deviation of the position and of the log width. `jump` is set once the position is known step by step.
+    `occam` is minus the log Occam factor of its kind, position and width. `spread` is the posterior standard deviation
+    of the position and of the log width. `jump` is set once the position is known step by step.
     """
 
     kind: str
     position: float = 0.5
     width: float = 1.0
     size: float = 1.0
-    cost: float = 0.0
+    occam: float = 0.0
     spread: tuple[float, float] = (0.0, 0.0)
     jump: Jump | None = None
 
@@ -36,8 +38,14 @@ class Unit:
         return before + passed * (after - before)
 
     def sides(self, grid: Grid) -> tuple[Array, Array]:
-        """A sharp unit's shape if the jump were later, and if it were earlier, than each node."""
+        """A sharp feature's shape if the jump were later, and if it were earlier, than each node."""
         return _sides(self.kind, (grid.u - self.position) / self.width)
+
+
+def log_prior(features: Sequence[Feature]) -> float:
+    """The log prior odds of features against none. A curve with one of a kind is likelier to hold another."""
+    kinds = [feature.kind for feature in features]
+    return sum(min(1.5 * math.log1p(kinds[:i].count(f.kind)), 2.5) - f.occam for i, f in enumerate(features))
 
 
 def _sides(kind: str, x: Array) -> tuple[Array, Array]:
@@ -49,7 +57,7 @@ def _sides(kind: str, x: Array) -> tuple[Array, Array]:
 
 
 def shapes(kind: str, positions: Array, widths: Array, grid: Grid) -> Array:
-    """Units of one kind on the grid, as (units, cells). A cell that holds a jump gets the mean over its length."""
+    """Features of one kind on the grid, as (features, cells). A cell that holds a jump gets its mean."""
     distance = grid.u - positions[:, None]
     if kind == "trend":
         return distance

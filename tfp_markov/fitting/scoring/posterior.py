@@ -1,0 +1,156 @@
+"""The Laplace posterior at a state of the fit: each slot's estimate with its uncertainty, and the report."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ...curves import Learned
+from ...curves.estimate import Estimate, Finding
+from ...curves.terms import Cycle
+from ...errors import FitError
+from ...parameters import Array
+from ..report import FitReport, Posterior
+from ..smoothing import cycles
+from ..smoothing.algebra import inverse_root, small_algebra
+from ..smoothing.constancy import smooth_test
+from ..smoothing.posterior import estimate_curve
+from ..smoothing.working import Nuisance, WorkingCurve
+from .state import State
+from .working import WorkingModel
+
+# With this much information added, the standard deviation of a bounded level is at most 10.
+_LEAST_INFORMATION = 0.01
+# Curves that overlap this much widen each other's bands, through so many cosines in all. A prior holds each of those
+# by about this share of its information. Tuned on the coverage of the benchmark curves.
+_OVERLAP, _MOST_COSINES, _PRIOR_SHARE = 0.15, 120, 0.3
+# The share of the level of `p_constant` that goes to a Bayes factor, whose reciprocal bounds a p-value.
+_BAYES_SHARE = 0.1
+
+
+@small_algebra()
+def posterior(state: State) -> Posterior:
+    working, data, point = WorkingModel.at(state.shaped or state), state.data, state.point
+    slots, steps, shared = data.slots, data.grid.masses.sum(), int((~state.roles.varying).sum())
+    # Constants and lines get their error from the joint information, with each curve's level left free.
+    unknowns, owners = working.beside(None), np.append(np.arange(len(slots)), point.owners)
+    root = inverse_root(_nuisance(working, None, unknowns).gram)[-len(unknowns) :]
+    root = np.roll(root, shared, axis=1) * np.sqrt(working.state.sums.dispersion[owners[unknowns]])[:, None]
+    estimates, complexity, resolution = [], len(slots) * np.log(steps) / 2, float(np.median(data.source.sample(256).dt))
+    for slot, (curve, _) in enumerate(slots):
+        if slot in state.curves:
+            estimate, occam = _varying(working, slot, root[len(root) - shared :, :shared])
+            shift = point.values[slot].mean() - working.point.values[slot].mean()
+            estimate = replace(estimate, values=estimate.values + shift, resolution=resolution)
+        else:
+            own = root[owners[unknowns] == slot][:, : None if slot in point.owners else shared]
+            estimate, occam = Estimate.constant(float(point.values[slot, 0]), own[-1]), 0.0
+            estimate = replace(estimate, shared=shared, weight_factor=own[:-1])
+        estimate, terms_occam = _with_terms(estimate, state, slot)
+        estimate, effects_occam = _with_random_effect(estimate, state, slot)
+        diverged = curve.constraint.bounded and np.abs(estimate.values).max() > np.log(1e304)
+        if diverged or not np.isfinite(estimate.values.sum() + estimate.factor.sum() + estimate.weights.sum()):
+            name = slots[slot].name
+            raise FitError(f"The data do not determine {name}. Give it a fixed value, or try a simpler model.")
+        estimates.append(estimate)
+        complexity += occam + terms_occam + effects_occam
+    edf = float(sum(estimate.effective_weights for estimate in estimates))
+    if any(slot.curve.parameter in data.plan.traits.scale for slot in slots):
+        estimates = [replace(e, degrees_of_freedom=max(steps - edf / len(data.model.columns), 1.0)) for e in estimates]
+    names = [name for name, curve in data.model.parameter_curves.items() if isinstance(curve, Learned)]
+    by_name = {name: tuple(e for e, slot in zip(estimates, slots) if slot.curve.parameter == name) for name in names}
+    count, outliers = int(data.grid.counts.sum()), sorted(state.outliers)
+    return Posterior(by_name, FitReport(count, state.sums.log_prob, edf, float(complexity), data.stale, outliers))
+
+
+def _nuisance(working: WorkingModel, slot: int | None, unknowns: Array) -> Nuisance:
+    """What widens the band of a curve, or of the constants: `unknowns`, after some cosines for each coupled curve.
+
+    Those stand in for that curve's own uncertainty. All have moved as far as they should, so their score is zero.
+    """
+    state, ranks = working.state, working.state.data.grid.ranks
+    plain = working.nuisance(slot, unknowns, _LEAST_INFORMATION)
+    subjects, slots = np.flatnonzero(~state.roles.varying).tolist() if slot is None else [slot], len(state.data.slots)
+    overlap = np.max([np.zeros(slots), *map(working.overlap, subjects)], axis=0)
+    coupled = [other for other in state.curves if other != slot and other in unknowns and overlap[other] > _OVERLAP]
+    sizes = [int(min(round(state.curves[c].edf) - 1, _MOST_COSINES / len(coupled), len(ranks) / 4)) for c in coupled]
+    if not (count := sum(sizes)):
+        return replace(plain, score=0 * plain.score)
+    owners, orders = np.repeat(coupled, sizes), np.concatenate([np.arange(1, size + 1) for size in sizes])
+    basis = np.cos(np.pi * np.outer(ranks, np.append(orders, np.zeros(slots))))
+    joint = state.sums.project(basis, np.append(owners, range(slots)))[0]
+    among = joint[:count, :count] * (1 + _PRIOR_SHARE * (owners[:, None] == owners))
+    between = joint[:count, count + unknowns]
+    cross = np.hstack([state.sums.coupling(slot or 0)[owners].T * basis[:, :count], plain.cross])
+    return Nuisance(cross, np.block([[among, between], [between.T, plain.gram]]), np.zeros(cross.shape[1]))
+
+
+def _varying(working: WorkingModel, slot: int, constants: Array) -> tuple[Estimate, float]:
+    """A varying slot's estimate without its terms, and minus its log Occam factor."""
+    state, unknowns, best = working.state, working.beside(slot), working.state.curves[slot].best
+    widened = working.curve(slot, _nuisance(working, slot, unknowns))
+    estimate, factor = estimate_curve(state.curves[slot], widened, constants, state.data.anchor is not None)
+    is_own = np.append(np.arange(len(state.data.slots)), state.point.owners)[unknowns] == slot
+
+    curve = working.curve(slot, working.nuisance(slot, unknowns))
+    model = best.linear(curve, curve.competing)
+    log_odds, flat = best.log_prior + model.assess(best.features).evidence, model.assess((), rough_only=True)
+    gain = log_odds - flat.evidence - np.log(flat.probabilities[0] + 1e-300) if best.has_local_features else 0.0
+    p_constant = min(_smooth_p_value(curve), _bayes_p_value(gain))
+    if p_constant > 1e-3 and state.data.bounded[slot] and np.ptp(curve.values) > 1.5:
+        # From so far away the working model cannot tell what a constant would score, so a data pass does.
+        values = state.point.values.copy()
+        values[slot] = np.average(values[slot], weights=state.sums.information[slot])
+        level = WorkingModel.at(replace(state, reml=0 * state.reml).at(replace(state.point, values=values)))
+        p_constant = _smooth_p_value(level.curve(slot, curve.nuisance))
+    by_cycles = _bayes_p_value(sum(odds for owner, _, odds in state.cycles_tried if owner == slot and odds > 0))
+    estimate = replace(estimate, weight_factor=factor[len(factor) - len(unknowns) :][is_own])
+    occam = max(-log_odds - np.log(curve.information.sum()) / 2, 0.0) * curve.dispersion
+    return replace(estimate, p_constant=min(p_constant, by_cycles)), occam
+
+
+def _smooth_p_value(curve: WorkingCurve) -> float:
+    p_value = smooth_test(curve.values, curve.score, curve.information, curve.dispersion, curve.grid.masses.sum())
+    return min(p_value / (1 - _BAYES_SHARE), 1.0)
+
+
+def _bayes_p_value(log_bayes_factor: float) -> float:
+    return float(min(np.exp(-log_bayes_factor) / _BAYES_SHARE, 1.0))
+
+
+def _with_terms(estimate: Estimate, state: State, slot: int) -> tuple[Estimate, float]:
+    """The estimate with its terms and what they show, and minus their log Occam factor."""
+    point, own = state.point, state.point.owners == slot
+    weights, variances = point.weights[own], point.variances[own]
+    # The share of each weight's prior variance that the data leave. A weight with no prior costs as a level does.
+    free, steps = variances > 1e20, state.data.grid.masses.sum()
+    left = np.where(free, 1e-300, np.clip(np.square(estimate.weight_factor).sum(axis=1) / variances, 1e-300, 1.0))
+    occam = np.where(free, np.log(steps), weights**2 / variances - np.log(left)).sum() / 2
+    terms, findings, p_constant, end = [], list(estimate.findings), estimate.p_constant, 0
+    for term in (term for owner, term in point.terms if owner == slot):
+        start, end = end, end + len(term.variances)
+        if isinstance(term, Cycle):
+            term, weights[start:end] = cycles.retimed(term, weights[start:end], reshape=False)
+            waves, factor = slice(start, end - Cycle.EXTRAS), estimate.weight_factor
+            season = term.waves(term.turn(term.centre, 200)).numpy() @ weights[waves]
+            low, high = (np.median(point.values[slot]) + np.array([season.min(), season.max()])).tolist()
+            error = float(2 * term.found * np.linalg.norm(factor[end - 1]) * term.period)
+            findings.append(Finding("cycle", term.period, term.period - error, term.period + error, 0.0, low, high))
+            if not term.found and p_constant is not None:
+                squared_z = np.square(weights[waves] @ inverse_root(factor[waves] @ factor[waves].T)).sum()
+                p_constant = min(p_constant, _bayes_p_value((squared_z + np.log(left[waves]).sum()) / 2))
+        terms.append(term)
+    estimate = replace(estimate, terms=terms, weights=weights, findings=findings, p_constant=p_constant)
+    return replace(estimate, effective_weights=estimate.effective_weights + float((1 - left).sum())), float(occam)
+
+
+def _with_random_effect(estimate: Estimate, state: State, slot: int) -> tuple[Estimate, float]:
+    """The estimate with the offset of each series, and minus their log Occam factor."""
+    if slot not in state.random_effects:
+        return estimate, 0.0
+    offsets, (sd, spread) = state.point.offsets[slot], state.random_effects[slot]
+    # The shared curve is the mean of a population, of which the series are a sample.
+    factor = np.column_stack([estimate.factor, np.full(len(estimate.knots), spread / np.sqrt(len(offsets)))])
+    estimate = replace(estimate, factor=factor, weight_factor=np.pad(estimate.weight_factor, [(0, 0), (0, 1)]))
+    edf = estimate.effective_weights + float(np.sum(1 - (sd / spread) ** 2))
+    estimate = replace(estimate, offsets=offsets, offset_sd=sd, spread=spread, effective_weights=edf)
+    return estimate, float(np.sum((offsets / spread) ** 2 / 2 - np.log(sd / spread)))

@@ -1,0 +1,92 @@
+"""The state of a fit. A stage takes one and returns the next, so to undo a step is to keep the old state."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from ...curves import Varying
+from ...parameters import Array, Positive
+from ..likelihood.data_pass import DataPass
+from ..likelihood.point import Point, Sums
+from ..smoothing.curve import Average
+
+# Beside a varying mean, a scale below its first value times sqrt(steps) over this would only measure rounding errors.
+_RESOLUTION = 3e6
+
+
+class Roles(NamedTuple):
+    """What each slot is, as (slots,). A `scale` moves only the noise, and a `mean` varies the location only."""
+
+    varying: Array
+    positive: Array
+    scale: Array
+    mean: Array
+    # The lowest unconstrained value that it may take.
+    lowest: Array
+
+
+class Move(NamedTuple):
+    """A step's squared length per degree of freedom, its gain in log-likelihood, and whether it needed no second."""
+
+    length: float = 0.0
+    gain: float = 0.0
+    exact: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """A `point`, the `sums` of the `data` pass there, and the model average of each varying slot."""
+
+    data: DataPass
+    point: Point
+    sums: Sums
+    roles: Roles
+    curves: Mapping[int, Average]
+    # Whether the scales are heavily penalised. At first they would swell wherever a mean is wrong, and so excuse it.
+    scales_penalised: bool
+    # The REML correction (slots, cells) to the scores.
+    reml: Array
+    move: Move = Move()
+    # The time and size of each step that was left out.
+    outliers: tuple[tuple[float, float], ...] = ()
+    # For a slot with a random effect: the standard error of each series' offset, and their standard deviation.
+    random_effects: Mapping[int, tuple[Array, float]] = field(default_factory=dict)
+    # The slot, frequency and log posterior odds of each cycle that was tried.
+    cycles_tried: tuple[tuple[int, float, float], ...] = ()
+    # The state in which the curves took their final shapes, once their levels have moved on.
+    shaped: "State | None" = None
+
+    @classmethod
+    def first(cls, data: DataPass, point: Point, sums: Sums) -> "State":
+        """The state at the fit of constants."""
+        curves, traits = [slot.curve for slot in data.slots], data.plan.traits
+        varying = np.array([isinstance(curve, Varying) for curve in curves])
+        positive = np.array([isinstance(curve.constraint, Positive) for curve in curves])
+        scale = positive & [curve.parameter in traits.scale for curve in curves]
+        mean = varying & [curve.parameter in traits.location for curve in curves]
+        least = point.values[:, 0] - np.log(_RESOLUTION / np.sqrt(data.source.size))
+        roles = Roles(varying, positive, scale, mean, np.where(scale & mean.any(), least, -np.inf))
+        averages = {slot: Average(positive[slot]) for slot in np.flatnonzero(varying).tolist()}
+        return cls(data, point, sums, roles, averages, mean.any() and any(scale & varying), np.zeros((len(curves), 1)))
+
+    @property
+    def loss(self) -> float:
+        return -self.sums.log_prob / self.data.grid.masses.sum()
+
+    @property
+    def edf(self) -> float:
+        """The effective degrees of freedom, counting each weight of a term in full."""
+        return len(self.data.slots) + len(self.point.weights) + sum(curve.edf for curve in self.curves.values())
+
+    @property
+    def has_local_features(self) -> bool:
+        return any(curve.best.has_local_features for curve in self.curves.values())
+
+    def is_penalised(self, slot: int) -> bool:
+        return self.scales_penalised and self.roles.scale[slot]
+
+    def at(self, point: Point, data: DataPass | None = None) -> "State":
+        """The state measured at `point`, by another data pass if one is given."""
+        return replace(self, data=data or self.data, point=point, sums=(data or self.data).measure(point))

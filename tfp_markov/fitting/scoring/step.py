@@ -1,0 +1,159 @@
+"""One step of Fisher scoring: backfitting in the working model, a trust region, a line search, and the REML term.
+
+The limits and tolerances were tuned on the benchmark curves and on all built-in models.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ...curves.terms import Cycle
+from ...parameters import Array
+from ..likelihood.point import Attached, Point, Sums
+from ..smoothing import cycles, shrinkage
+from ..smoothing.algebra import invert
+from ..smoothing.curve import PILOT, SELECT, Average, Search
+from ..smoothing.working import WorkingCurve
+from .state import Move, State
+from .working import WorkingModel
+
+# Curves that correlate more than this are swept several times, until a sweep gains this little per degree of freedom.
+_COUPLED, _MOST_SWEEPS, _SWEEP_GAIN = 0.5, 8, 0.02
+# From this many curves on, each is averaged over few priors, to save time.
+_MANY_CURVES = 20
+# The longest move of a bounded level, and of a log scale whose likelihood is known exactly.
+_TRUSTED, _TRUSTED_EXACT = 1.5, 4.0
+_STEP_LENGTHS = (1.0, 0.5, 0.25, 0.1, 0.03)
+
+
+def step(state: State, search: Search) -> State:
+    """The state at the optimum of the working model, or as far towards it as the likelihood agrees."""
+    origin = WorkingModel.at(state)
+    working, curves, exact = _backfit(origin, search)
+    slope, length = origin.predicted(working)
+    target, effects, effects_length = _with_random_effects(state, working.point)
+    target = _trusted(state, target, exact)
+    if not (found := _line_search(state, target, slope, length, bool(exact.any()))):
+        return replace(state, curves=curves, move=Move())
+    share, point, sums = found
+    new = replace(state, point=point, sums=state.data.measure(point, sums), curves=curves, random_effects=effects)
+    length = (length / new.sums.dispersion.mean() + effects_length) / new.edf
+    # The move of one bounded constant would go unseen among hundreds of degrees of freedom.
+    alone = (target.values - state.point.values)[:, 0] ** 2 * np.minimum(np.diag(state.sums.total), 100) / 3
+    length = alone[~state.roles.varying & state.data.bounded].max(initial=length)
+    is_exact = share == 1 and all(exact[state.roles.varying]) and not len(point.weights)
+    return replace(new, reml=_reml(new), move=Move(length, sums.log_prob - state.sums.log_prob, is_exact))
+
+
+def _backfit(origin: WorkingModel, search: Search) -> tuple[WorkingModel, dict[int, Average], Array]:
+    """Solves each curve in turn given the others. Also returns which slots were solved by their exact likelihood."""
+    state, working, varying = origin.state, origin, origin.state.roles.varying
+    curves, exact, gains = dict(state.curves), np.zeros(len(varying), bool), []
+    coupling = np.abs(state.sums.correlation - np.eye(len(varying)))[np.ix_(varying, varying)].max(initial=0)
+    priors = search.priors if len(curves) < _MANY_CURVES else min(search.priors, SELECT.priors)
+    for sweep in range(_MOST_SWEEPS if coupling > _COUPLED else 1):
+        for slot, average in curves.items():
+            unknowns, penalised = working.beside(slot), state.is_penalised(slot)
+            own = working.curve(slot, working.nuisance(slot, unknowns), penalised)
+            if searched := search.smoothness and not sweep:
+                average = average.searched(own, PILOT if penalised else search)
+            if searched and any(owner == slot and term.orders for owner, term in working.point.terms):
+                average = average.solved(own, 1)
+                working = replace(working, point=_with_tuned_terms(working.point, slot, unknowns, average, own))
+                own = working.curve(slot, working.nuisance(slot, unknowns), penalised)
+            curves[slot], exact[slot] = average.solved(own, priors, searched), own.is_exact
+            values, change = curves[slot].mean()
+            working = working.moved(unknowns, change, {slot: np.maximum(values, state.roles.lowest[slot]) - own.values})
+        gains.append(np.dot(origin.predicted(working), [1, -0.5]))
+        if sweep and abs(gains[-1] - gains[-2]) < _SWEEP_GAIN * state.edf:
+            break
+    if not curves or state.sums.pairs is None and len(state.point.weights):
+        rest = working.nuisance(None, unknowns := working.beside(None))
+        working = working.moved(unknowns, invert(rest.gram) @ rest.score)
+    return working, curves, exact
+
+
+def _with_tuned_terms(point: Point, slot: int, unknowns: Array, average: Average, own: WorkingCurve) -> Point:
+    """The point with the priors of the slot's terms tuned by evidence."""
+    solution = average.candidates[0].solution
+    for number, ((owner, term), columns) in enumerate(zip(point.terms, point.columns)):
+        if owner == slot and term.orders:
+            rows = solution.own + np.flatnonzero(np.isin(unknowns - len(point.values), np.r_[columns]))
+            root, weights = solution.root[rows], point.weights[columns]
+            term = shrinkage.tune(term, weights + solution.weights[rows], own.dispersion * root @ root.T)
+            point = point.with_term(number, Attached(slot, term), weights)
+    return point
+
+
+def _with_random_effects(state: State, point: Point) -> tuple[Point, dict[int, tuple[Array, float]], float]:
+    """The point after a step in the series' offsets, their errors and spread by slot, and the step's squared length."""
+    values, offsets, effects, length = point.values.copy(), point.offsets.copy(), {}, 0.0
+    for slot in (number for number, one in enumerate(state.data.slots) if one.curve.random_effect):
+        score, information = state.sums.by_series[:, slot] / state.sums.dispersion[slot]
+        score = score - information * score.sum() / information.sum()
+        best, sd, spread = shrinkage.random_effects(offsets[slot], score, information)
+        change = np.clip(best - offsets[slot], -1, 1) if state.data.bounded[slot] else best - offsets[slot]
+        # The level has had its own step, so together they leave the weighted mean where that put it.
+        mean = information @ change / information.sum()
+        offsets[slot], values[slot], effects[slot] = offsets[slot] + change, values[slot] - mean, (sd, spread)
+        length += information @ (change - mean) ** 2
+    return replace(point, values=values, offsets=offsets), effects, length
+
+
+def _trusted(state: State, target: Point, exact: Array) -> Point:
+    """The target with bounded parameters kept to moves for which the working model can be trusted."""
+    start, limits = state.point, np.where(exact, _TRUSTED_EXACT, np.where(state.data.bounded, _TRUSTED, np.inf))
+    # Levels may trade off against each other, so they are cut back together.
+    target = start.towards(target, 1 / np.max(np.abs((target.values - start.values).mean(axis=1)) / limits, initial=1))
+    change = np.clip(target.values - start.values, -1.5 * limits[:, None], 1.5 * limits[:, None])
+    return replace(target, values=start.values + change)
+
+
+def _line_search(
+    state: State, target: Point, slope: float, length: float, exact: bool
+) -> tuple[float, Point, Sums] | None:
+    """The first step length at which the likelihood is not far below the working model's, with its point and sums.
+
+    The likelihood may fall, since the prior pulls too, but by no more than the degrees of freedom had gained.
+    """
+    most = 4 * state.edf * min(state.sums.dispersion.max(), 5.0) + 30
+    for share in _STEP_LENGTHS:
+        sums = state.data.run(trial := _retimed(state.point.towards(target, share)))
+        # A scale that was solved exactly may lose more than its quadratic model says, and rightly so.
+        modelled = (3.0 if exact else 1.5) * max(share**2 * length / 2 - share * slope, 0.0)
+        allowed = min(modelled + min(0.2 * share**2 * length, state.edf / 2), most) + 3
+        if sums.is_finite and state.sums.log_prob - sums.log_prob < allowed:
+            return share, trial, sums
+    return None
+
+
+def _retimed(point: Point) -> Point:
+    """The point with the periods and shapes of its cycles brought up to date."""
+    for number, ((slot, term), columns) in enumerate(zip(point.terms, point.columns)):
+        if isinstance(term, Cycle) and cycles.needs_retiming(term, point.weights[columns]):
+            term, weights = cycles.retimed(term, point.weights[columns])
+            point = point.with_term(number, Attached(slot, term), weights)
+    return point
+
+
+def _reml(state: State) -> Array:
+    """The derivative (slots, cells) of the means' Laplace volume, which restricted likelihood adds to the scores.
+
+    A fitted mean absorbs some noise, which biases whatever sets its information: a scale, a rate of reversion.
+    """
+    data, sums, roles, result = state.data, state.sums, state.roles, np.zeros_like(state.sums.score)
+    if not roles.mean.any():
+        return result
+    # The derivative of each slot's log information (columns) in each level (rows): known for one scale, else measured.
+    components = np.array([slot.component for slot in data.slots])
+    elasticity = -2.0 * roles.scale[:, None] * (components[:, None] == components)
+    if sums.pairs is not None and roles.positive.sum() > len(set(components[roles.scale])):
+        for slot in np.flatnonzero(roles.positive).tolist():
+            ratio = np.diag(data.run(state.point.moved(slot, 0.01)).total) / np.diag(sums.total)
+            elasticity[slot] = (
+                np.nan_to_num(np.log(ratio) / 0.01, posinf=0, neginf=0) * data.plan.traits.has_information
+            )
+    for slot in np.flatnonzero(roles.mean).tolist():
+        leverage = max(state.curves[slot].candidates, key=lambda candidate: candidate.share).solution.leverage()
+        result -= elasticity[:, slot, None] * np.minimum(leverage, 0.9 * data.grid.masses) / 2
+    return result

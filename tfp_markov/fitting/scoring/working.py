@@ -1,0 +1,108 @@
+"""The working model of Fisher scoring: the quadratic model of one data pass, for all unknowns together.
+
+`unknowns` number the level of each slot, and then each weight of a term.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ...parameters import Array
+from ..likelihood.point import Point
+from ..smoothing.working import Nuisance, WorkingCurve
+from .levels import constraint_priors
+from .state import State
+
+# Added to the information of a bounded level, so that one the data hardly determine takes short steps.
+_DAMPING = 2.0
+# A curve is solved together with the levels of so many other curves at most, of those that overlap it this much.
+_MOST_NEIGHBOURS, _LEAST_OVERLAP = 10, 0.05
+# The fewest steps per degree of freedom. With fewer, a mean would swallow the noise and a scale mimic heavy tails.
+_STEPS_PER_MEAN_EDF, _STEPS_PER_EDF = 4, 14
+# An event where hardly any is expected has a score far beyond its information. It may move a bounded cell this far.
+_LONGEST_PULL = 8
+
+
+@dataclass(frozen=True, eq=False)
+class WorkingModel:
+    """The scores of cells (slots, cells) and of weights that the sums of `state` predict at `point`."""
+
+    state: State
+    point: Point
+    score: Array
+    term_score: Array
+
+    @classmethod
+    def at(cls, state: State) -> "WorkingModel":
+        """The model where the state stands, with the REML correction, and with no pull below the lowest values."""
+        point, sums, score = state.point, state.sums, state.sums.score + state.reml
+        score[(point.values < state.roles.lowest[:, None] + 0.01) & (score < 0)] = 0.0
+        # What is added to the scores of cells must reach the weights too, or the two would pull against each other.
+        added = (score - sums.score) / np.maximum(sums.information, 1e-300)
+        own = (added[point.owners] * sums.term_cross[point.owners, :, np.arange(len(point.owners))]).sum(axis=1)
+        return cls(state, point, score, sums.term_score + own)
+
+    def moved(self, unknowns: Array, step: Array, curves: Mapping[int, Array] | None = None) -> "WorkingModel":
+        """The model after a `step` in some unknowns, and a change (cells,) in each of some other `curves`."""
+        sums, (slots, cells) = self.state.sums, self.score.shape
+        changes = {slot: np.full(cells, size) for slot, size in zip(unknowns, step) if slot < slots} | dict(
+            curves or {}
+        )
+        weights = np.zeros(len(self.term_score))
+        weights[unknowns[unknowns >= slots] - slots] = step[unknowns >= slots]
+        values, score = self.point.values.copy(), self.score - sums.term_cross @ weights
+        term_score = self.term_score - sums.term_information @ weights
+        for slot, change in changes.items():
+            values[slot] += change
+            score -= sums.coupling(slot) * change
+            term_score -= change @ sums.term_cross[slot]
+        point = replace(self.point, values=values, weights=self.point.weights + weights)
+        return WorkingModel(self.state, point, score, term_score)
+
+    def predicted(self, moved: "WorkingModel") -> tuple[float, float]:
+        """The slope of the log-likelihood on the way to `moved`, and the squared length of that way in information."""
+        change, weights = moved.point.values - self.point.values, moved.point.weights - self.point.weights
+        slope = np.vdot(self.state.sums.score, change) + self.state.sums.term_score @ weights
+        length = np.vdot(self.score - moved.score, change) + (self.term_score - moved.term_score) @ weights
+        return float(slope), float(length)
+
+    def overlap(self, slot: int) -> Array:
+        """How strongly each slot is coupled to this one, from 0 to 1."""
+        sums, diagonal = self.state.sums, np.diag(self.state.sums.total)
+        if sums.pairs is None:
+            return np.abs(sums.correlation[slot])
+        return np.abs(sums.pairs[slot]).sum(axis=1) / np.sqrt(diagonal * diagonal[slot] + 1e-300)
+
+    def beside(self, slot: int | None) -> Array:
+        """The unknowns to solve with a curve, or all: weights, levels of other curves, and last the constants."""
+        varying, weights = self.state.roles.varying, np.arange(len(self.point.weights))
+        others = np.flatnonzero(varying & (np.arange(len(varying)) != slot))
+        if slot is not None:
+            overlap = self.overlap(slot)[others]
+            others = others[np.argsort(-overlap)[: min(np.sum(overlap > _LEAST_OVERLAP), _MOST_NEIGHBOURS)]]
+            weights = weights[self.point.owners == slot] if self.state.sums.pairs is None else weights
+        return np.concatenate([len(varying) + weights, others, np.flatnonzero(~varying)])
+
+    def nuisance(self, slot: int | None, unknowns: Array, damping: float = _DAMPING) -> Nuisance:
+        """`unknowns` under their priors, with their information with the cells of `slot`."""
+        point, sums, data = self.point, self.state.sums, self.state.data
+        centre, precision = constraint_priors(data.slots)
+        precision = np.concatenate([precision, sums.dispersion[point.owners] / point.variances])
+        distance = np.concatenate([point.values.mean(axis=1) - centre, point.weights])
+        score = np.concatenate([self.score.sum(axis=1), self.term_score]) - precision * distance
+        precision[: len(centre)] += np.where(data.bounded, damping, 1e-300)
+        gram = sums.joint_information[np.ix_(unknowns, unknowns)] + np.diag(precision[unknowns])
+        cross = np.hstack([sums.coupling(slot or 0).T, sums.term_cross[slot or 0]])[:, unknowns]
+        return Nuisance(cross * (slot is not None), gram, score[unknowns])
+
+    def curve(self, slot: int, nuisance: Nuisance, penalised: bool = False) -> WorkingCurve:
+        """The model as one curve sees it."""
+        data, sums, values, score = self.state.data, self.state.sums, self.point.values[slot], self.score[slot]
+        grid, information, is_mean = data.grid, sums.information[slot], self.state.roles.mean[slot]
+        # An information of 2 per step marks a parameter that is the log scale itself.
+        is_log_scale = data.plan.traits.normal and not is_mean and np.allclose(information, 2 * grid.masses, 0.025)
+        least = 1e-9 * np.median(information / grid.counts) + 1e-12 * information.mean() + 1e-290
+        information = np.maximum(information, np.maximum(least, np.abs(score) / _LONGEST_PULL * data.bounded[slot]))
+        most = 0.0 if penalised else grid.masses.sum() / (_STEPS_PER_MEAN_EDF if is_mean else _STEPS_PER_EDF)
+        return WorkingCurve(grid, values, score, information, sums.dispersion[slot], nuisance, most, is_log_scale)

@@ -1,0 +1,226 @@
+"""The Gaussian linear model for one curve on the grid: its evidence for a set of features, and its posterior.
+
+The curve is a level, plus local features, plus a Gaussian process. The unknowns outside that process are ordered:
+level, features, nuisance parameters.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from ...parameters import Array
+from .algebra import cholesky, inverse_root
+from .features import Feature, log_prior
+from .priors import TIERS, Family, Prior, Smoother
+from .working import Link, Nuisance, WorkingCurve
+
+# A log scale is expanded anew, so often at most, while the cubic term of its log-likelihood exceeds about 1.
+_MOST_EXPANSIONS, _CUBIC = 5, 1.5
+# That a curve is constant is a likely truth. That a few features are all there is to it is this much less likely.
+_FEATURES_ALONE = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class LinearModel:
+    """The `working` model in terms of a link's predictor, expanded around `current`, with the `smoother`'s information.
+
+    `score` is that of each cell there, and `gain` the log-likelihood there less that of the data pass.
+    """
+
+    working: WorkingCurve
+    link: Link
+    smoother: Smoother
+    nuisance: Nuisance
+    current: Array
+    score: Array
+    gain: float = 0.0
+    _columns: dict[Feature, Array] = field(default_factory=dict)
+
+    @cached_property
+    def centre(self) -> float:
+        """The curve's mean. Without it, a curve far from zero keeps its precision."""
+        return self.smoother.information @ self.current / self.smoother.information.sum()
+
+    @cached_property
+    def linear(self) -> Array:
+        """The score of each cell where the curve is flat at its centre."""
+        return self.score + self.smoother.information * (self.current - self.centre)
+
+    def modelled(self, curve: Array) -> float:
+        """The quadratic model of the log-likelihood of `curve`, less that of the data pass, times the dispersion."""
+        change = curve - self.current
+        return self.gain + self.score @ change - self.smoother.information @ change**2 / 2
+
+    def around(self, curve: Array) -> "LinearModel":
+        """The model of a log scale expanded anew around `curve`. Its evidences stay comparable."""
+        gain, score = self.working.exact(self.link.values(curve))
+        nuisance = replace(self.nuisance, score=self.nuisance.score - (curve - self.current) @ self.nuisance.cross)
+        return replace(self, nuisance=nuisance, current=curve, score=score * self.link.slope(curve), gain=gain)
+
+    def column(self, feature: Feature) -> Array:
+        if feature not in self._columns:
+            self._columns[feature] = feature.column(self.working.grid)
+        return self._columns[feature]
+
+    def system(self, features: Sequence[Feature]) -> tuple[Array, Array, Array]:
+        """The columns (cells, own) of the level and the features, and the normal equations of all k unknowns.
+
+        Those are their information with each cell (cells, k + 1) and each other (k + 1, k + 1). Scores come last.
+        """
+        own, nuisance = 1 + len(features), self.nuisance
+        shapes = np.array([np.ones(len(self.score)), *map(self.column, features)])
+        weighted = np.vstack([shapes * self.smoother.information, nuisance.cross.T, self.linear]).T
+        gram = np.zeros((weighted.shape[1],) * 2)
+        gram[:own] = shapes @ weighted
+        gram[own:, :own] = gram[:own, own:].T
+        gram[own:-1, own:-1] = nuisance.gram
+        gram[own:-1, -1] = gram[-1, own:-1] = nuisance.score + (self.current - self.centre) @ nuisance.cross
+        gram[range(1, own), range(1, own)] += [self.working.dispersion / feature.size**2 for feature in features]
+        return shapes.T, weighted, gram
+
+    def assess(self, features: Sequence[Feature], rough_only: bool = False) -> "Assessment":
+        """The log evidence for `features`, relative to the log-likelihood of the data pass, summed over all priors."""
+        (_, weighted, gram), dispersion, smoother = self.system(features), self.working.dispersion, self.smoother
+        constant = self.modelled(np.full(len(self.score), self.centre)) / dispersion
+        constant += sum(np.log(dispersion / feature.size**2) for feature in features) / 2
+
+        def evidences(families: list[Family]) -> Array:
+            reduced = gram - np.concatenate([family.reduce(weighted) for family in families])
+            # With a large last entry the factor exists, and its last row solves the equations along the way.
+            explained = -reduced[:, -1, -1]
+            reduced[:, -1, -1] = 1e100
+            factor = cholesky(reduced)
+            explained += np.square(factor[:, -1, :-1]).sum(axis=1)
+            volume = np.log(np.diagonal(factor, axis1=1, axis2=2)[:, :-1]).sum(axis=1)
+            result = np.concatenate([family.baseline for family in families]) + explained / 2 / dispersion - volume
+            return np.where(np.isfinite(result), result + constant, -1e300)
+
+        best = int(evidences([smoother.survey]).argmax())
+        families: list[Family] = [smoother.flat, smoother.rough(smoother.survey.roughness[best])]
+        tiers = [] if rough_only else [tier for tier in TIERS if smoother.survey.edf[best] >= tier.needed_from]
+        families += [smoother.spectral(tier) for tier in tiers if not tier.needed_from]
+        log_evidences = evidences(families)
+        # The costly tiers are built only when the cheap ones are stretched.
+        for tier in tiers[len(families) - 2 :]:
+            leader, edf = int(log_evidences.argmax()), np.concatenate([family.edf for family in families])
+            if leader > len(families[1].baseline) and edf[leader] < tier.needed_from / 2:
+                break
+            families.append(smoother.spectral(tier))
+            log_evidences = np.append(log_evidences, evidences(families[-1:]))
+        odds = np.exp(log_evidences - log_evidences.max())
+        evidence = float(log_evidences.max() + np.log(odds.sum()))
+        return Assessment(self, tuple(features), evidence, families, odds / odds.sum(), rough_only)
+
+
+@dataclass(frozen=True, eq=False)
+class Assessment:
+    """The log `evidence` for a set of features, and the posterior probability of each prior in the `families`."""
+
+    model: LinearModel
+    features: tuple[Feature, ...]
+    evidence: float
+    families: list[Family]
+    probabilities: Array
+    rough_only: bool
+    is_converged: bool = False
+
+    @property
+    def log_odds(self) -> float:
+        """The log posterior odds of the features, up to a constant."""
+        return self.evidence + log_prior(self.features)
+
+    def prior(self, number: int) -> Prior:
+        for family in self.families:
+            if number < len(family.baseline):
+                break
+            number -= len(family.baseline)
+        return family.prior(number)
+
+    @cached_property
+    def solution(self) -> "Solution":
+        """The posterior under the most probable prior."""
+        return Solution(self.model, self.features, self.prior(int(self.probabilities.argmax())))
+
+    def converged(self) -> "Assessment":
+        """The assessment with its model expanded around its own solution, where the exact likelihood is known.
+
+        The smoothness may swing between expansions, so each is judged by what its solution really gains.
+        """
+        now, judged, working, link = self, [], self.model.working, self.model.link
+        for _ in range(_MOST_EXPANSIONS if working.is_exact and not self.is_converged else 0):
+            model, curve = now.model, now.solution.curve
+            change = (curve - model.current) * link.slope(model.current)
+            if np.abs(change * change * change) @ working.information < _CUBIC * working.dispersion:
+                judged.append(now)
+                break
+            shortfall = (model.modelled(curve) - working.exact(link.values(curve))[0]) / working.dispersion
+            judged.append(replace(now, evidence=now.evidence - shortfall, is_converged=True))
+            # A scoring step in a log scale overshoots upwards and crawls downwards. This is the exact one, bounded.
+            further = link.predictor(link.values(model.current) + np.log(np.maximum(1 + 2 * change, 0.15)) / 2)
+            further = further if link.floor is None else np.maximum(further, 1.0)
+            now = model.around(further).assess(self.features, self.rough_only)
+        return max(judged, key=lambda one: one.evidence, default=self)
+
+    def representatives(self, count: int) -> list[tuple[float, Prior]]:
+        """The priors at `count` even posterior quantiles of the effective degrees of freedom, with their shares."""
+        probabilities = self.probabilities.copy()
+        probabilities[0] *= _FEATURES_ALONE if self.features else 1.0
+        order = np.argsort(np.concatenate([family.edf for family in self.families]))
+        ranks = np.searchsorted(np.cumsum(probabilities[order]) / probabilities.sum(), (np.arange(count) + 0.5) / count)
+        return [(times / count, self.prior(order[rank])) for rank, times in zip(*np.unique(ranks, return_counts=True))]
+
+
+class Solution:
+    """The posterior under one prior: the `curve` (cells,), and the `weights` (k,) of the unknowns.
+
+    The first `own` are the level and the features. Their covariance is the dispersion times `root` rootᵀ.
+    """
+
+    def __init__(self, model: LinearModel, features: Sequence[Feature], prior: Prior) -> None:
+        self.model, self.features, self.prior, self.own = model, tuple(features), prior, 1 + len(features)
+        self.information = model.smoother.information
+        shapes, weighted, gram = model.system(features)
+        smoothed = prior.solve(weighted)
+        reduced = gram - weighted.T @ smoothed
+        self.root = inverse_root(reduced[:-1, :-1])
+        self.weights = self.root @ (self.root.T @ reduced[:-1, -1])
+        # How the curve moves with each unknown, once the Gaussian process has adapted.
+        self.directions = -smoothed[:, :-1]
+        self.directions[:, : self.own] += shapes
+        self.curve = model.centre + smoothed[:, -1] + self.directions @ self.weights
+        self._projector = (weighted[:, :-1] - self.information[:, None] * smoothed[:, :-1]) @ self.root
+        # The score per cell that the solution leaves.
+        fitted = self.information * (self.curve - model.centre) + model.nuisance.cross @ self.weights[self.own :]
+        self.residual = model.linear - fitted
+
+    def gains(self, candidates: Array) -> tuple[Array, Array, Array]:
+        """For new columns (candidates, cells): the log evidence that each would add, its weight, and its prior size."""
+        weighted, squares, working = candidates * self.information, np.square(candidates), self.model.working
+        plain = squares @ self.information
+        information = plain - self.prior.quadratic(weighted.T) - np.square(candidates @ self._projector).sum(axis=1)
+        # A column of which the rest leaves less than half a step's worth is not determined at all.
+        one_step = plain / np.maximum(squares @ working.grid.counts, 1e-300) * squares.max(axis=1)
+        determined = information > np.maximum(0.5 * one_step, 1e-9 * plain)
+        information = np.where(determined, information, plain + 1e-300)
+        weights = np.where(determined, candidates @ self.residual, 0.0) / information
+        gains = np.where(determined, log_bayes_factor(weights**2 * information / working.dispersion), -10.0)
+        return gains, weights, np.maximum(np.abs(weights), 2 * np.sqrt(working.dispersion / information))
+
+    def leverage(self) -> Array:
+        """Each cell's share of the effective degrees of freedom, given the nuisance parameters."""
+        own = self.directions[:, : self.own] @ self.root[: self.own, : self.own]
+        variance = np.square(np.hstack([self.prior.factor, own])).sum(axis=1)
+        return self.information * (variance + (self.prior.chain()[0] ** 2 if self.prior.chain else 0.0))
+
+    def leftover(self, shapes: Array) -> Array:
+        """What remains of `shapes` (cells, count) once the rest of the model has adapted to them."""
+        adapted = self.prior.solve(shapes * self.information[:, None])
+        return shapes - adapted - self.directions @ (self.root @ (self._projector.T @ shapes))
+
+
+def log_bayes_factor(squared_z: Array) -> Array:
+    """Of one weight with this squared z-score, under a Normal prior as wide as its estimate or two standard errors."""
+    width = np.maximum(squared_z, 4.0)
+    return (squared_z * width / (1 + width) - np.log1p(width)) / 2
