@@ -87,7 +87,7 @@ def test_two_fits_that_overlap_give_blas_its_threads_back(monkeypatch):
         else:
             second.start()
             inside.wait(60)
-        seen.append(counts())
+            seen.append(counts())
         return fit_constants(data)
 
     monkeypatch.setattr(stages, "fit_constants", meeting)
@@ -96,4 +96,4 @@ def test_two_fits_that_overlap_give_blas_its_threads_back(monkeypatch):
         fit()
         first_done.set()
         second.join()
-        assert seen == [{1}, {1}] and counts() == before
+        assert seen == [{1}] and counts() == before

@@ -11,28 +11,21 @@ from threadpoolctl import ThreadpoolController
 from ...errors import FitError
 from ...parameters import Array
 
-_pools, _lock, _limit, _users = ThreadpoolController(), threading.Lock(), ExitStack(), 0
+_pools, _limiting = ThreadpoolController(), threading.Lock()
 
 
 @contextmanager
 def small_algebra() -> Iterator[None]:
-    """One BLAS thread, since more would only compete with TensorFlow's, and no warnings from trial points.
-
-    The limit holds for the whole process, so the first thread to enter sets it and the last to leave lifts it.
-    """
-    global _users
-    with _lock:
-        if (_users := _users + 1) == 1:
-            _limit.enter_context(_pools.limit(limits=1, user_api="blas"))
+    """One BLAS thread, since more would only compete with TensorFlow's, and no warnings from trial points."""
     try:
-        with np.errstate(all="ignore"):
+        with ExitStack() as stack, np.errstate(all="ignore"):
+            # The limit holds for the whole process. A second thread that set it would later restore the first one's.
+            if _limiting.acquire(blocking=False):
+                stack.callback(_limiting.release)
+                stack.enter_context(_pools.limit(limits=1, user_api="blas"))
             yield
     except np.linalg.LinAlgError as error:
         raise FitError("The data do not determine the parameters. Fix some of them, or try a simpler model.") from error
-    finally:
-        with _lock:
-            if not (_users := _users - 1):
-                _limit.close()
 
 
 def cholesky(matrices: Array) -> Array:

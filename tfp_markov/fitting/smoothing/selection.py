@@ -44,13 +44,13 @@ def extended(start: Assessment) -> Assessment:
             break
         path, losses = _moved(trial.converged(), len(path.features)), losses + 1
         if (winner := _better(best, path)) is not best:
-            best = path = _with_plateau(winner)
+            best = path = _with_plateau(_with_steps(winner))
             losses = 0
     return revised(best) if len(best.features) > 1 and best is not start else best
 
 
 def revised(best: Assessment) -> Assessment:
-    """Moves each feature given the others, drops those that no longer pay, and tries a plateau and a trend."""
+    """Moves each feature given the others, drops those that no longer pay, and tries steps and a trend."""
     for number in range(len(best.features)):
         # Occam factors are estimated anew with each move, so a small loss may be no loss at all.
         moved = _moved(best, number).converged()
@@ -58,7 +58,7 @@ def revised(best: Assessment) -> Assessment:
         best = moved if moved.log_odds > best.log_odds - 3 * same_kind else best
     for feature in best.features:
         best = _better(best, best.model.assess([other for other in best.features if other is not feature]))
-    best = _with_plateau(best)
+    best = _with_plateau(_with_steps(best))
     if all(feature.kind != "trend" for feature in best.features):
         best = _better(best, best.model.assess((_trend(best.model, best.features), *best.features)))
     return best
@@ -82,6 +82,19 @@ def _moved(now: Assessment, number: int, change_kind: bool = True) -> Assessment
     rest = Solution(now.model, before + after, now.solution.prior)
     moved = (alternatives(feature, rest)[0] if change_kind else _refined(feature, rest)).best
     return now.model.assess((*before, moved, *after))
+
+
+def _with_steps(now: Assessment) -> Assessment:
+    """Tries a step in place of each short ramp. Seen from the ramp, the working model would undervalue it."""
+    grid = now.model.working.grid
+    for ramp in (feature for feature in now.features if feature.kind in ("ramp", "bend")):
+        if grid.counts[np.abs(grid.u - ramp.position) < ramp.width].sum() < 200:
+            step = Feature("step", ramp.position, 1.0, ramp.size, ramp.occam, (ramp.width / 4, 0.0))
+            trial = now.model.assess([*(other for other in now.features if other is not ramp), step]).converged()
+            for _ in range(2):
+                trial = _moved(trial, len(trial.features) - 1, change_kind=False).converged()
+            now = _better(now, trial)
+    return now
 
 
 def _with_plateau(now: Assessment) -> Assessment:
