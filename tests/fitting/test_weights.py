@@ -205,7 +205,7 @@ class Shifted(keras.Model):
     def call(self, given):
         law = self.process({"t": given["t"]})
         self.add_loss(tf.cast(self.process.penalty(), "float32"))
-        return -law.log_prob(given["y"] - self.effect(given["z"])[:, 0])
+        return -law.log_prob(tf.cast(given["y"], tf.float64) - self.effect(given["z"])[:, 0])
 
     def get_config(self):
         return {"process": keras.saving.serialize_keras_object(self.process)}

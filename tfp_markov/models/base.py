@@ -29,6 +29,10 @@ from ..summary import diagnostics, effects, summary
 from .declarations import Declarations
 
 
+# AutoGraph would rewrite the whole package within a user's tf.function, which takes seconds and gains nothing.
+_as_written = tf.autograph.experimental.do_not_convert
+
+
 def _refreshed(method: Callable[..., Any]) -> Callable[..., Any]:
     """A method that first brings the bands up to date, since a loop of one's own may have changed the weights."""
 
@@ -100,6 +104,7 @@ class MarkovModel(Declarations, keras.Model):
 
     # Keras.
 
+    @_as_written
     def __call__(self, inputs: Any, x: Any = None, **kwargs: Any) -> Any:
         """The distribution of each next state: of data, or of steps given as a dict of tensors."""
         if isinstance(inputs, Steps | Mapping):
@@ -129,8 +134,8 @@ class MarkovModel(Declarations, keras.Model):
 
     fit, adapt, compile = training.fit, training.adapt, objective.compile_model
     evaluate, predict, predict_on_batch = evaluation.evaluate, evaluation.predict, evaluation.predict
-    train_step, test_step, predict_step = single.train_step, single.test_step, single.predict_step
-    test_on_batch, compute_loss, penalty = single.test_on_batch, objective.compute_loss, single.penalty
+    train_step, test_step, predict_step = map(_as_written, (single.train_step, single.test_step, single.predict_step))
+    test_on_batch, compute_loss, penalty = single.test_on_batch, objective.compute_loss, _as_written(single.penalty)
     save, save_weights, export = saving.save, saving.save_weights, export
     get_weights, set_weights = saving.get_weights, saving.set_weights
     save_own_variables, load_own_variables = saving.save_own_variables, saving.load_own_variables
