@@ -136,6 +136,8 @@ def test_a_temperature_goes_on_reverting_overnight(kappa):
         for clock in (None, "calendar")
     ]
     np.testing.assert_allclose(*tables, rtol=1e-6)
+    (adapted := tm.OrnsteinUhlenbeck()).adapt(times[office], x[office])
+    assert adapted.axis.hours.pace == 1
 
 
 @pytest.mark.parametrize("zeros", [True, False])

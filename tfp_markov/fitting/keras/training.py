@@ -117,7 +117,7 @@ def _bind(model: KerasModel, data: Trajectory | Stream, weights: Array | None, b
     model.check(data)
     require_variation(data.overview)
     if not keeps_axis:
-        model._bind_data(closures.learn(model, data, pilot=not by_optimizer))
+        model._bind_data(closures.learn(model, data, constant=by_optimizer))
     return StreamSource(model, survey) if survey else source_of(model)
 
 

@@ -4,7 +4,6 @@ A closure's length is the one under which the model predicts the steps across it
 a night as in two open hours, a count not at all, and a temperature for as long as the night lasts.
 """
 
-from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple, cast
@@ -17,7 +16,7 @@ from scipy.interpolate import CubicSpline
 from scipy.special import log_softmax, logsumexp, softmax, xlogy
 
 from ... import transitions
-from ...curves import Learned
+from ...curves import Constant, Learned, as_curve
 from ...curves.base import view
 from ...data import TimeAxis, Trajectory
 from ...data.hours import HOLIDAY, SHUT, Hours
@@ -29,7 +28,7 @@ from ...interface import Model
 from ...parameters import Array
 from ..likelihood.source import Source
 from ..likelihood.traits import inspect
-from . import estimator
+from .estimator import estimate
 
 # The log rates at which the likelihood is evaluated, and those to which it is interpolated.
 _LOG_RATES, _FINE = np.linspace(-16, 5, 43), np.linspace(-16, 5, 4201)
@@ -48,10 +47,11 @@ _MOST_STEPS, _MOST_PILOTS = 4000, 3
 _BEFORE, _AFTER = 16, 4
 
 
-def learn(model: Model, data: Trajectory, pilot: bool) -> Trajectory:
+def learn(model: Model, data: Trajectory, constant: bool) -> Trajectory:
     """`data` on the axis that suits them and the `model`, which is bound to them.
 
-    Without a `pilot` fit by the default estimator, the values are taken for a random walk or a Poisson process.
+    The lengths start from those of a random walk or a Poisson process, and pilot fits by the default estimator correct
+    them. With `constant`, those take every curve for a constant, as they must beside a network.
     """
     if not isinstance(data.index, pd.DatetimeIndex) or data.given_clock == "calendar" or data.clock == "trading":
         return data
@@ -63,8 +63,8 @@ def learn(model: Model, data: Trajectory, pilot: bool) -> Trajectory:
         return data.on(axis)
     data = data.on(axis)
     data = data.on(_relearned(model, data, _plain_model(model, data, counts), counts)[0])
-    for _ in range(_MOST_PILOTS if pilot else 0):
-        axis, sway = _relearned(model, data, _fitted_model(model, data), counts)
+    for _ in range(_MOST_PILOTS):
+        axis, sway = _relearned(model, data, _fitted_model(model, data, constant), counts)
         data = data.on(axis)
         if sway < 0.5:
             break
@@ -120,12 +120,15 @@ def _plain_model(model: Model, data: Trajectory, counts: bool) -> Callable[[Step
     return lambda some: -np.nansum(squares(some) / variance / some.dt[:, None] + np.log(some.dt)[:, None], axis=1) / 2
 
 
-def _fitted_model(model: Model, data: Trajectory) -> Callable[[Steps], Array]:
+def _fitted_model(model: Model, data: Trajectory, constant: bool) -> Callable[[Steps], Array]:
     """The log-likelihood of the model itself, fitted to the data on their present axis."""
-    bound, curves = view(model, axis=data.axis, fitted=data), dict(model.parameter_curves)
-    last = deque(estimator.rounds(bound, Source(_steps(model, data), model.has_memory)), 1)[0]
-    assert last.posterior
-    for name, estimates in last.posterior().estimates.items():
+    curves = dict(model.parameter_curves)
+    for name, curve in model.parameter_curves.items():
+        if constant and isinstance(curve, Learned):
+            curves[name] = as_curve(Constant(curve.random_effect), name, curve.constraint)
+            curves[name].bind(model.columns)
+    bound = view(model, axis=data.axis, fitted=data, parameter_curves=dict(curves))
+    for name, estimates in estimate(bound, Source(_steps(model, data), model.has_memory)).estimates.items():
         curves[name] = cast(Learned, curves[name]).at_estimates(estimates)
     fitted = view(bound, parameter_curves=curves)
     # In one piece, a step reads its curves where the fit did.
