@@ -114,10 +114,11 @@ def _bind(model: KerasModel, data: Trajectory | Stream, weights: Array | None, b
     state = model._state
     state.laplace, state.described = None, None
     state.step_weights = None if weights is None else weights[target_rows(data, model.order)]
-    model.check(data)
+    source = StreamSource(model, survey) if survey else source_of(model)  # which checks the rows in their order
     require_variation(data.overview)
-    if not keeps_axis:
-        model._bind_data(closures.learn(model, data, constant=by_optimizer))
+    if keeps_axis or (timed := closures.learn(model, data, constant=by_optimizer)) is data:
+        return source
+    model._bind_data(timed)
     return StreamSource(model, survey) if survey else source_of(model)
 
 
