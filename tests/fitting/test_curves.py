@@ -1,4 +1,4 @@
-"""The default estimator on curves whose truth is known."""
+"""The default estimator on curves whose truth is known. Each limit on an error is about 1.3 times the error."""
 
 from pathlib import Path
 
@@ -32,15 +32,14 @@ def findings(model, name="sigma"):
     return [found for found in model.parameter_curves[name].estimates[0].findings if found.kind != "trend"]
 
 
-# Each limit is the error of mgcv's best setting on the same curve (docs/accuracy.md), or 15% above it for the chirp.
 @pytest.mark.parametrize(
     ("sigma", "kinds", "limit"),
     [
-        (np.array([0.5, 1.4, 0.8, 2.0])[np.digitize(T, [0.23, 0.41, 0.78])], {"step"}, 0.0825),
-        (0.6 + 0.2 * T + 2 * np.exp(-abs(T - 0.62) / 0.015), {"cusp"}, 0.0312),
-        (0.5 + 0.15 * np.sin(5 * T) + 1.5 * (T >= 0.37) * np.exp(-abs(T - 0.37) / 0.08), {"decay"}, 0.0631),
-        ((1 + 0.6 * T) * np.exp(0.4 * np.sin(60 * np.pi * T) + 0.15 * np.cos(120 * np.pi * T)), {"cycle"}, 0.122),
-        (np.exp(0.6 * np.sin(2 * np.pi * (T + 7 * T**3))), set(), 0.0576),
+        (np.array([0.5, 1.4, 0.8, 2.0])[np.digitize(T, [0.23, 0.41, 0.78])], {"step"}, 0.027),
+        (0.6 + 0.2 * T + 2 * np.exp(-abs(T - 0.62) / 0.015), {"cusp"}, 0.009),
+        (0.5 + 0.15 * np.sin(5 * T) + 1.5 * (T >= 0.37) * np.exp(-abs(T - 0.37) / 0.08), {"decay"}, 0.013),
+        ((1 + 0.6 * T) * np.exp(0.4 * np.sin(60 * np.pi * T) + 0.15 * np.cos(120 * np.pi * T)), {"cycle"}, 0.019),
+        (np.exp(0.6 * np.sin(2 * np.pi * (T + 7 * T**3))), set(), 0.047),
     ],
     ids=["regimes", "burst", "crash", "seasonal", "chirp"],
 )
@@ -68,32 +67,36 @@ def test_oil_prices():
         assert sigma[period].mean() == pytest.approx(returns[period].std() * np.sqrt(252), rel=0.12)
 
 
-@pytest.mark.parametrize("seed", range(3))
-@pytest.mark.parametrize("flaw", ["heavy tails", "rounding", "small tick", "huge tick"])
-def test_no_false_features(flaw, seed):
-    t, random = np.arange(3001.0), np.random.default_rng(seed)
-    x = path(1.0, t, shocks=random.standard_t(6, 3000) / np.sqrt(1.5) if flaw == "heavy tails" else None, seed=seed)
-    x = np.round(2 * x) / 2 if flaw == "rounding" else x
-    x[1200] += {"small tick": 12, "huge tick": 1e4}.get(flaw, 0)
-    model = fitted(t, x)
-    assert error(model, 1.0) < 0.05
-    assert not findings(model)
-    if "tick" in flaw:
-        assert [time for time, _ in model.report.outliers] == [1200, 1201]
+@pytest.mark.parametrize(
+    ("flaw", "limit"), [("heavy tails", 0.02), ("rounding", 0.032), ("small tick", 0.0094), ("huge tick", 0.0094)]
+)
+def test_no_false_features(flaw, limit):
+    t, errors = np.arange(3001.0), []
+    for seed in range(3):
+        heavy = np.random.default_rng(seed).standard_t(6, 3000) / np.sqrt(1.5)
+        x = path(1.0, t, shocks=heavy if flaw == "heavy tails" else None, seed=seed)
+        x = np.round(2 * x) / 2 if flaw == "rounding" else x
+        x[1200] += {"small tick": 12, "huge tick": 1e4}.get(flaw, 0)
+        model = fitted(t, x)
+        errors.append(error(model, 1.0))
+        assert not findings(model)
+        if "tick" in flaw:
+            assert [time for time, _ in model.report.outliers] == [1200, 1201]
+    assert np.mean(errors) < limit and max(errors) < 0.038
 
 
 def test_repeats_in_very_short_steps_are_no_burst():
     t = np.cumsum(1e-9 + np.random.default_rng(0).exponential(size=3000) ** 2)
     x = np.round(10 * path(1.0, t)) / 10
     assert np.mean(np.diff(x) == 0) > 0.1
-    assert error(fitted(t, x), 1.0) < 0.1
+    assert error(fitted(t, x), 1.0) < 0.049
 
 
 def test_a_stale_stretch_is_reported_and_spoils_nothing():
     moving = 100 + path(1.0, np.arange(200.0))
     model = fitted(np.arange(250), np.insert(moving, 100, np.full(50, moving[99])))
     assert model.report.stale == [(99, 150, 51)]
-    assert error(model, np.diff(moving).std()) < 0.03
+    assert error(model, np.diff(moving).std()) < 0.0042
 
 
 @pytest.mark.parametrize("inside", [0.01, 30.0])
@@ -108,15 +111,15 @@ def test_a_short_plateau_of_great_contrast(inside):
 def test_a_jump_in_the_mean_leaves_the_scale_flat(size):
     mean = size * (T > 0.3888)
     model = fitted(T, mean + np.random.default_rng(0).standard_normal(len(T)), tm.Regression())
-    assert error(model, 1.0, "scale") < 0.03
-    assert error(model, mean, "mean") < 0.05
+    assert error(model, 1.0, "scale") < 0.0028
+    assert error(model, mean, "mean") < 0.024
 
 
 def test_a_mean_far_above_its_noise():
     mean = 100 * np.sin(10 * T)
     model = fitted(T, mean + 0.05 * np.random.default_rng(0).standard_normal(len(T)), tm.Regression())
-    assert error(model, mean, "mean") < 0.005
-    assert error(model, 0.05, "scale") < 0.003
+    assert error(model, mean, "mean") < 0.0024
+    assert error(model, 0.05, "scale") < 0.00013
 
 
 def test_a_varying_level_leaves_the_rate_of_reversion_alone():
@@ -126,17 +129,18 @@ def test_a_varying_level_leaves_the_rate_of_reversion_alone():
     x = tm.OrnsteinUhlenbeck(3000.0, level, 25.0).simulate(T, 0.0, seed=0)[0]
     model = fitted(T, x, tm.OrnsteinUhlenbeck(mu=tm.Varying(), sigma=tm.Constant()))
     assert model.curves()["kappa", "estimate"].iloc[0] == pytest.approx(3000, rel=0.1)
-    assert error(model, level(T), "mu") < 0.08
+    assert error(model, level(T), "mu") < 0.06
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_a_trending_level_is_not_taken_for_a_lack_of_reversion(seed):
+def test_a_trending_level_is_not_taken_for_a_lack_of_reversion():
     def level(t):
         return 2 * t + 1.5 * np.sin(4 * t)
 
     t = np.linspace(0, 2, 301)
-    x = tm.OrnsteinUhlenbeck(45.0, level, 6.0).simulate(t, 0.0, seed=seed)[0]
-    assert error(fitted(t, x, tm.OrnsteinUhlenbeck(mu=tm.Varying(), sigma=tm.Constant())), level(t), "mu") < 0.6
+    paths = (tm.OrnsteinUhlenbeck(45.0, level, 6.0).simulate(t, 0.0, seed=seed)[0] for seed in range(8))
+    models = (fitted(t, x, tm.OrnsteinUhlenbeck(mu=tm.Varying(), sigma=tm.Constant())) for x in paths)
+    errors = [error(model, level(t), "mu") for model in models]
+    assert np.mean(errors) < 0.33 and max(errors) < 0.49
 
 
 def test_a_curve_that_trades_off_against_a_constant_fits_at_least_as_well():
@@ -159,7 +163,7 @@ def test_a_diffusion_that_crosses_zero():
         return 2 * np.sin(2 * np.pi * t) + t
 
     for x in Nonlinear(sigma).simulate(3.8 * T, 1.2, paths=3, seed=0):
-        assert error(fitted(3.8 * T, x, Nonlinear()), sigma(3.8 * T)) < 0.2
+        assert error(fitted(3.8 * T, x, Nonlinear()), sigma(3.8 * T)) < 0.088
 
 
 @pytest.mark.parametrize("family", ["laplace", "bernoulli"])
@@ -175,7 +179,7 @@ def test_distributions_without_a_rule(family):
     size = 0.3 + 0.2 * np.sin(7 * t) + 0.3 * (t > 0.75)
     model = fitted(t, random.laplace(0, size) if family == "laplace" else random.random(len(t)) < size, Own())
     band = model.curves()["size"]
-    assert error(model, size, "size") < 0.05
+    assert error(model, size, "size") < 0.031
     assert ((band["lower"] < size) & (size < band["upper"])).mean() > 0.8
 
 
@@ -183,7 +187,7 @@ def test_many_strongly_correlated_columns():
     t, random = T[::10], np.random.default_rng(0)
     x = np.sin(5 * t)[:, None] + 0.9 * random.standard_normal((len(t), 1)) + 0.3 * random.standard_normal((len(t), 5))
     curves = fitted(t, x, tm.Regression()).curves().xs("estimate", axis=1, level=1)
-    assert np.sqrt(np.mean((curves.filter(like="mean").T - np.sin(5 * t)).to_numpy() ** 2)) < 0.12
+    assert np.sqrt(np.mean((curves.filter(like="mean").T - np.sin(5 * t)).to_numpy() ** 2)) < 0.106
     assert curves.filter(like="correlation").mean().to_numpy() == pytest.approx(0.9, abs=0.02)
 
 
@@ -207,12 +211,12 @@ class TestSeasons:
         with pytest.raises(tm.InputError, match=message):
             fitted(self.days, path(1.0, self.t), tm.BrownianMotion(0.0, tm.Varying(period=period)))
 
-    def test_a_slow_season_of_the_scale_beside_a_supple_mean(self):
+    def test_a_slow_season_of_the_scale_beside_a_rough_mean(self):
         t, random = self.t[:400], np.random.default_rng(0)
         scale = np.exp(np.sin(2 * np.pi * t / 120))
         x = 2 * random.standard_normal(400).cumsum() + 3 * scale * random.standard_normal(400)
         found = fitted(t, x, tm.Regression(scale=tm.Varying(period=120))).curves()["scale", "estimate"]
-        assert np.sqrt(np.mean(np.log(found / (3 * scale)) ** 2)) < 0.4
+        assert np.sqrt(np.mean(np.log(found / (3 * scale)) ** 2)) < 0.3
 
     def test_a_fast_cycle_and_a_jump_in_a_long_series(self):
         t = np.arange(200_001.0)

@@ -99,9 +99,8 @@ class DataPass:
         excluded, chunks = dict(self.excluded), dict(self._chunks)
         for chunk, own in rows:
             before = excluded.get(chunk.number, np.zeros(0, int))
-            excluded[chunk.number] = np.union1d(
-                before, np.delete(np.arange(chunk.steps.size + len(before)), before)[own]
-            )
+            present = np.delete(np.arange(chunk.steps.size + len(before)), before)
+            excluded[chunk.number] = np.union1d(before, present[own])
             chunks.pop(chunk.number, None)
         return replace(self, excluded=excluded, _chunks=chunks)
 

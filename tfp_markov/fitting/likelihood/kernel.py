@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -141,20 +142,18 @@ def _source(
     curves: dict[str, Any], plan: Plan, values: dict[str, Tensor], inputs: dict[str, Tensor]
 ) -> Callable[[str, Tensor], Tensor]:
     """The parameters as `transitions.transition` reads them, from the unconstrained `values` of the learned ones."""
-    constrained: dict[str, Tensor] = {}
+
+    @cache
+    def constrained(name: str) -> Tensor:
+        if isinstance(curve := curves[name], Fixed):
+            return tf.broadcast_to(inputs["fixed:" + name], [tf.size(inputs["t"]), len(curve.labels)])
+        return curve.constraint.forward(values[name])
 
     def source(name: str, fraction: Tensor) -> Tensor:
-        curve = curves[name]
         if name in plan.sampled:
             samples = _sample_at(inputs["samples:" + name], fraction, plan)
-            return samples if isinstance(curve, Known) else curve.constraint.forward(values[name] + samples)
-        if name not in constrained:
-            if isinstance(curve, Fixed):
-                value = tf.broadcast_to(inputs["fixed:" + name], [tf.size(inputs["t"]), len(curve.labels)])
-            else:
-                value = curve.constraint.forward(values[name])
-            constrained[name] = value
-        value = constrained[name]
+            return curves[name].constraint.forward(values[name] + samples) if name in values else samples
+        value = constrained(name)
         if fraction is None:
             return value
         if not tf.is_tensor(fraction) and plan.pieces == 1:
@@ -199,6 +198,7 @@ def _differences(
 
 
 def _times(block: Tensor | None, factor: Tensor) -> Tensor | None:
+    """Each row of a block times its factor."""
     if block is None:
         return None
     if block.shape[1] == 1:

@@ -56,7 +56,7 @@ def _jointly(model: Model, source: Source) -> Iterator[Round]:
     for number, stage in enumerate([*first, *rest]):
         with small_algebra():
             before, state = state, stage(state)
-        # A state is reported once its successor exists, so that the last is reported only once.
+        # A state is reported when it is left, so that stages which change nothing add no round.
         if state is not before:
             yield Round(before.loss, partial(posterior, before) if first and number >= len(first) else None)
     yield Round(state.loss, partial(posterior, state))
@@ -80,11 +80,9 @@ def _margins_first(model: Model, source: Source, correlation: Curve) -> Iterator
     held = view(model, parameter_curves=curves)
 
     def joined(second: Callable[[], Posterior]) -> Posterior:
-        rest, first = second(), margins.report
-        edf, complexity = (
-            rest.report.effective_weights + first.effective_weights,
-            rest.report.complexity + first.complexity,
-        )
+        rest = second()
+        edf = margins.report.effective_weights + rest.report.effective_weights
+        complexity = margins.report.complexity + rest.report.complexity
         report = replace(rest.report, effective_weights=edf, complexity=complexity)
         return Posterior(margins.estimates | rest.estimates, report)
 

@@ -58,11 +58,7 @@ def start(data: DataPass, point: Point, guesses: Mapping[str, Any]) -> Point:
 
 
 def maximise(
-    data: DataPass,
-    point: Point,
-    tolerance: float,
-    pull: Array | float = 0.0,
-    held: Array | bool = False,
+    data: DataPass, point: Point, tolerance: float, pull: Array | float = 0.0, held: Array | bool = False
 ) -> tuple[Point, Sums]:
     """Fisher scoring with BFGS corrections, until a step promises less than `tolerance`.
 
@@ -109,8 +105,8 @@ def maximise(
                 break
             secants = []
             continue
-        gain = trial_objective - objective
-        change = score - trial_score
+        gain, change = trial_objective - objective, score - trial_score
+        # Secants describe the curvature only near the optimum.
         near = gain < 10 + 0.01 * data.source.size and step @ change > 0
         secants = [*secants[-4:], (step, change)] if near else []
         point, sums, objective, score = trial, trial_sums, trial_objective, trial_score

@@ -14,6 +14,7 @@ from ..likelihood.data_pass import DataPass
 from ..smoothing import cycles
 from ..smoothing.grid import Grid
 
+# An effect has at most so many cosines, under a prior that is as good as flat until it is tuned.
 _EFFECT_WEIGHTS = 20
 _WIDE = 1e30
 
@@ -72,11 +73,8 @@ def _effect(name: str, column: int, values: Array) -> Effect:
     if len(distinct) < 2:
         raise InputError(f"The covariate {name} is always {distinct[0]:g}, so it has no effect to learn. Leave it out.")
     shares = np.linspace(0, 1, 129)
-    knots = (
-        distinct
-        if len(distinct) <= 256
-        else np.union1d(np.quantile(values, shares), np.linspace(distinct[0], distinct[-1], 129))
-    )
+    spread = np.union1d(np.quantile(values, shares), np.linspace(distinct[0], distinct[-1], len(shares)))
+    knots = distinct if len(distinct) <= 256 else spread
     ranks = np.interp(knots, distinct, np.linspace(0, 1, len(distinct)))
     # Smoothing the ranks keeps their sampling noise out of the effect.
     scaled = (knots - knots[0]) / (knots[-1] - knots[0])

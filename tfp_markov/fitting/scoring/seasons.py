@@ -57,9 +57,7 @@ def with_found(state: State, slow: bool, coarse: bool = False) -> State:
                 wider, weights = cycles.with_harmonics(term, point.weights[point.columns[number]], harmonics, variance)
                 point, widened = point.with_term(number, Attached(slot, wider), weights), True
         taken = _frequencies(point, slot, grid.length)
-        barred = np.append(
-            taken, [turns for owner, turns, odds in state.cycles_tried if owner == slot and not odds > 0]
-        )
+        barred = np.append(taken, [t for owner, t, odds in state.cycles_tried if owner == slot and not odds > 0])
         fresh = (t for t in calendar if (slow or t >= _SLOW) and np.all(np.abs(barred - t) > 0.5))
         turns = next((t for t in fresh if periodogram.shows(t, taken)), None) or periodogram.peak(barred, *band)
         if turns and len(own) < MOST_CYCLES and len(harmonics := periodogram.harmonics(turns, np.zeros(0), taken, 1)):
@@ -83,9 +81,7 @@ def _cycles(point: Point, slot: int) -> dict[int, Cycle]:
 
 
 def _frequencies(point: Point, slot: int, span: float) -> Array:
-    return np.array(
-        [order * span / cycle.period for cycle in _cycles(point, slot).values() for order in cycle.harmonics]
-    )
+    return np.array([k * span / cycle.period for cycle in _cycles(point, slot).values() for k in cycle.harmonics])
 
 
 def _wide_variance(state: State, slot: int) -> float:

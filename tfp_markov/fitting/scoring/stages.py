@@ -46,11 +46,9 @@ def fit_constants(data: DataPass) -> State:
     series = len(model.ids or ()) if any(slot.curve.random_effect for slot in data.slots) else 0
     point = Point(np.zeros((len(held), 1)), lines, np.zeros(len(lines)), np.zeros((len(held), series)))
     point = levels.start(replace(few, floor=spread), point, model.guess(sample) | waiting)
-    floors = (
-        [spread] if varies else [*(spread * share for share in _CONSTANT_FLOORS if spread), *[0.0] * (few is not data)]
-    )
+    floors = [spread] if varies else [spread * share for share in _CONSTANT_FLOORS if spread]
     try:
-        for floor in floors:
+        for floor in floors if varies or few is data else [*floors, 0.0]:
             point, sums = levels.maximise(replace(few, floor=floor), point, 1e-2, held=held)
         if not varies:
             point, sums = levels.maximise(data, point, 1e-10 * max(10, data.source.size))
@@ -66,9 +64,8 @@ def start_curves(state: State) -> State:
     data, found = outliers.set_aside(first := _on_first_grid(state), curves_fitted=False)
     if not found:
         return first
-    return replace(
-        _on_first_grid(fit_constants(replace(data, clip=NO_CLIP, floor=0.0).regridded(np.zeros(0)))), outliers=found
-    )
+    state = fit_constants(replace(data, clip=NO_CLIP, floor=0.0).regridded(np.zeros(0)))
+    return replace(_on_first_grid(state), outliers=found)
 
 
 def pilot(state: State) -> State:

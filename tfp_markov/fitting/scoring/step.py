@@ -150,9 +150,8 @@ def _reml(state: State) -> Array:
     if sums.pairs is not None and roles.positive.sum() > len(set(components[roles.scale])):
         for slot in np.flatnonzero(roles.positive).tolist():
             ratio = np.diag(data.run(state.point.moved(slot, 0.01)).total) / np.diag(sums.total)
-            elasticity[slot] = (
-                np.nan_to_num(np.log(ratio) / 0.01, posinf=0, neginf=0) * data.plan.traits.has_information
-            )
+            measured = np.nan_to_num(np.log(ratio) / 0.01, posinf=0, neginf=0)
+            elasticity[slot] = measured if data.plan.traits.has_information else 0.0
     for slot in np.flatnonzero(roles.mean).tolist():
         leverage = max(state.curves[slot].candidates, key=lambda candidate: candidate.share).solution.leverage()
         result -= elasticity[:, slot, None] * np.minimum(leverage, 0.9 * data.grid.masses) / 2

@@ -46,14 +46,12 @@ class WorkingModel:
     def moved(self, unknowns: Array, step: Array, curves: Mapping[int, Array] | None = None) -> "WorkingModel":
         """The model after a `step` in some unknowns, and a change (cells,) in each of some other `curves`."""
         sums, (slots, cells) = self.state.sums, self.score.shape
-        changes = {slot: np.full(cells, size) for slot, size in zip(unknowns, step) if slot < slots} | dict(
-            curves or {}
-        )
+        levels = {slot: np.full(cells, size) for slot, size in zip(unknowns, step) if slot < slots}
         weights = np.zeros(len(self.term_score))
         weights[unknowns[unknowns >= slots] - slots] = step[unknowns >= slots]
         values, score = self.point.values.copy(), self.score - sums.term_cross @ weights
         term_score = self.term_score - sums.term_information @ weights
-        for slot, change in changes.items():
+        for slot, change in {**levels, **(curves or {})}.items():
             values[slot] += change
             score -= sums.coupling(slot) * change
             term_score -= change @ sums.term_cross[slot]

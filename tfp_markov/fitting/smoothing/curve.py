@@ -67,7 +67,7 @@ class CurveModel:
         ratio, cross = smoother.information / information, nuisance.cross * slope[:, None]
         gram = nuisance.gram + cross.T * ((ratio - 1) / information) @ cross
         adjusted = Nuisance(cross * ratio[:, None], gram, nuisance.score)
-        return LinearModel(working, self.link, smoother, adjusted, predictor, score)
+        return LinearModel(working, self.link, smoother, adjusted, predictor, score, bool(last and last.is_rough))
 
     def searched(self, working: WorkingCurve, search: Search) -> "CurveModel":
         model = self.linear(working, working.competing)

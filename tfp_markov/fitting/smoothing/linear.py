@@ -20,6 +20,8 @@ from .working import Link, Nuisance, WorkingCurve
 _MOST_EXPANSIONS, _CUBIC = 5, 1.5
 # That a curve is constant is a likely truth. That a few features are all there is to it is this much less likely.
 _FEATURES_ALONE = 0.2
+# Above these degrees of freedom, smooth priors are costly. If they are this far behind there, they are not tried again.
+_VERY_ROUGH, _HOPELESS = 100, 10.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +37,7 @@ class LinearModel:
     nuisance: Nuisance
     current: Array
     score: Array
+    is_rough: bool = False
     gain: float = 0.0
     _columns: dict[Feature, Array] = field(default_factory=dict)
 
@@ -99,19 +102,23 @@ class LinearModel:
 
         best = int(evidences([smoother.survey]).argmax())
         families: list[Family] = [smoother.flat, smoother.rough(smoother.survey.roughness[best])]
-        tiers = [] if rough_only else [tier for tier in TIERS if smoother.survey.edf[best] >= tier.needed_from]
+        roughs, is_costly = 1 + len(families[1].baseline), smoother.survey.edf[best] > _VERY_ROUGH
+        tiers = [tier for tier in TIERS if smoother.survey.edf[best] >= tier.needed_from]
+        tiers = [] if rough_only or is_costly and self.is_rough else tiers
         families += [smoother.spectral(tier) for tier in tiers if not tier.needed_from]
         log_evidences = evidences(families)
         # The costly tiers are built only when the cheap ones are stretched.
         for tier in tiers[len(families) - 2 :]:
             leader, edf = int(log_evidences.argmax()), np.concatenate([family.edf for family in families])
-            if leader > len(families[1].baseline) and edf[leader] < tier.needed_from / 2:
+            if leader >= roughs and edf[leader] < tier.needed_from / 2:
                 break
             families.append(smoother.spectral(tier))
             log_evidences = np.append(log_evidences, evidences(families[-1:]))
         odds = np.exp(log_evidences - log_evidences.max())
         evidence = float(log_evidences.max() + np.log(odds.sum()))
-        return Assessment(self, tuple(features), evidence, families, odds / odds.sum(), rough_only)
+        hopeless = is_costly and tiers and odds[roughs:].max() < np.exp(-_HOPELESS)
+        model = replace(self, is_rough=True) if hopeless else self
+        return Assessment(model, tuple(features), evidence, families, odds / odds.sum(), rough_only)
 
 
 @dataclass(frozen=True, eq=False)

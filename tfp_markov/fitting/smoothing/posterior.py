@@ -17,6 +17,8 @@ from .working import WorkingCurve
 # Distances beyond the data, in spans of the data, at which the table goes on.
 _BEYOND = np.geomspace(1e-5, 30, 48)
 _NONE = np.zeros(2)
+# Features are averaged for models of this probability, over their likeliest shapes. To save time, no more are used.
+_LIKELY_MODEL, _MOST_SHAPES = 0.1, 40
 _LASTING = ("step", "ramp", "bend", "kink", "trend")
 
 
@@ -36,7 +38,7 @@ def estimate_curve(
     curves = np.array([e.values for e in errors])
     values, disagreement = working.values.copy(), list(np.sqrt(shares)[:, None] * (curves - shares @ curves))
     for model in average.models:
-        if (share := sum(c.share for c in candidates if c.model is model)) > 0.1:
+        if (share := sum(c.share for c in candidates if c.model is model)) > _LIKELY_MODEL:
             shift, columns = _average_features(average.typical(model))
             # Averaging cannot move the curve by more than its own uncertainty.
             limit = 3 * np.sqrt(variance + np.square(columns).sum(axis=1))
@@ -60,12 +62,9 @@ def estimate_curve(
     findings = {feature: _finding(feature, leading, grid) for feature in leading.solution.features}
     jumps = [replace(feature.jump, size=f.after - f.before) for feature, f in findings.items() if feature.jump]
     estimate = Estimate(grid.nodes, values, factor, shared, rough_sd * stretch, rough_correlation, jumps)
-    estimate = replace(
-        estimate, findings=sorted(findings.values(), key=lambda f: f.time), effective_weights=average.edf
-    )
-    return _continued(
-        _hold_over_steps(estimate, grid) if whole_steps and jumps else estimate, leading, working
-    ), nuisance
+    estimate.findings, estimate.effective_weights = sorted(findings.values(), key=lambda f: f.time), average.edf
+    estimate = _hold_over_steps(estimate, grid) if whole_steps and jumps else estimate
+    return _continued(estimate, leading, working), nuisance
 
 
 class _Error(NamedTuple):
@@ -114,7 +113,7 @@ def _average_features(candidate: Candidate) -> tuple[Array, Array]:
         options = alternatives(feature, rest)
         log_masses = np.concatenate([option.log_masses for option in options])
         shapes = np.concatenate([option.curves for option in options])
-        likely = np.argsort(-log_masses)[:40]
+        likely = np.argsort(-log_masses)[:_MOST_SHAPES]
         masses = np.exp(log_masses[likely] - log_masses.max())
         masses /= masses.sum()
         mean = masses @ shapes[likely]
@@ -148,7 +147,7 @@ def _finding(feature: Feature, candidate: Candidate, grid: Grid) -> Finding:
     before, after = candidate.model.link.values(levels)
     kind = "ramp" if feature.kind == "bend" else feature.kind
     width = feature.width * grid.length if kind != "step" else 0.0
-    return Finding(kind, float(times[0]), float(times[1]), float(times[2]), width, float(before), float(after))
+    return Finding(kind, *map(float, [*times, width, before, after]))
 
 
 def _with_rows(estimate: Estimate, rows: Array, knots: Array) -> Estimate:

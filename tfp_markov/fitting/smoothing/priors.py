@@ -193,11 +193,8 @@ class Rough:
     def reduce(self, columns: Array) -> Array:
         tiled = np.tile(np.ascontiguousarray(columns.T), len(self.pivots)).T
         solved = dpttrs(self.pivots.ravel(), self.multipliers, tiled, overwrite_b=True)[0]
-        return (
-            (solved.T.reshape(-1, len(columns)) @ columns)
-            .reshape(-1, len(self.pivots), columns.shape[1])
-            .swapaxes(0, 1)
-        )
+        products = solved.T.reshape(-1, len(columns)) @ columns
+        return products.reshape(columns.shape[1], -1, columns.shape[1]).swapaxes(0, 1)
 
     def prior(self, number: int) -> Prior:
         cells = self.pivots.shape[1]

@@ -68,10 +68,8 @@ def random_effects(offsets: Array, score: Array, information: Array) -> tuple[Ar
     spreads = np.geomspace(1e-3 * noise.min(), 10 * max(response.var(), noise.min()), 200)[:, None]
     precision = 1 / (spreads + noise)
     means = precision @ response / precision.sum(axis=1)
-    deviance = (precision * (response - means[:, None]) ** 2 - np.log(precision)).sum(axis=1) + np.log(
-        precision.sum(axis=1)
-    )
-    best = int(deviance.argmin())
+    deviance = (precision * (response - means[:, None]) ** 2 - np.log(precision)).sum(axis=1)
+    best = int(np.argmin(deviance + np.log(precision.sum(axis=1))))
     spread, shrink = float(spreads[best, 0]), spreads[best] * precision[best]
     estimates, sd = np.zeros(len(offsets)), np.full(len(offsets), np.sqrt(spread))
     estimates[seen], sd[seen] = shrink * (response - means[best]), np.sqrt(shrink * noise)
