@@ -238,3 +238,10 @@ def test_a_larger_model_trains_and_saves_it(tmp_path):
     model.save(tmp_path / "m.keras")
     loaded = keras.saving.load_model(tmp_path / "m.keras", {"Shifted": Shifted, "mean_of": mean_of})
     np.testing.assert_array_equal(loaded(given), model(given))
+
+
+def test_a_fit_to_fewer_columns_leaves_no_weights_behind():
+    model = tm.BrownianMotion(0.0, tm.Constant(), correlation=tm.Constant())
+    for values, count in ((NOISE.reshape(-1, 2), 3), (NOISE[:1000], 1)):
+        model.fit(T[:1000], values.cumsum(axis=0))
+        assert len(model.weights) == count

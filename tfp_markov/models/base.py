@@ -136,7 +136,7 @@ class MarkovModel(Declarations, keras.Model):
     evaluate, predict, predict_on_batch = evaluation.evaluate, evaluation.predict, evaluation.predict
     train_step, test_step, predict_step = map(_as_written, (single.train_step, single.test_step, single.predict_step))
     test_on_batch, compute_loss, penalty = single.test_on_batch, objective.compute_loss, _as_written(single.penalty)
-    save, save_weights, export = saving.save, saving.save_weights, export
+    save, save_weights, export = saving.save, saving.save_weights, _refreshed(export)
     get_weights, set_weights = saving.get_weights, saving.set_weights
     save_own_variables, load_own_variables = saving.save_own_variables, saving.load_own_variables
     get_compile_config, compile_from_config = saving.get_compile_config, saving.compile_from_config

@@ -8,7 +8,7 @@ from typing import Any
 import keras
 
 from .. import transitions
-from ..data.withheld import same_data
+from ..data.withheld import Withheld, same_data
 from ..errors import InputError
 from ..files import replacing
 from ..fitting.keras.state import KerasModel
@@ -21,14 +21,14 @@ def save(model: KerasModel, filepath: Any, overwrite: bool = True, *, include_da
 
     The file holds no observation but those that a forecast starts from, unless it is to `include_data`.
     """
-    _check_target(filepath, ".keras", overwrite)
+    _check_target(model, filepath, ".keras", overwrite, include_data)
     with replacing(filepath) as draft, including_data(include_data):
         keras.saving.save_model(model, draft)
 
 
 def save_weights(model: KerasModel, filepath: Any, overwrite: bool = True, *, include_data: bool = False) -> None:
     """Writes the fit to a `.weights.h5` file, for `load_weights` on a model built with the same arguments."""
-    _check_target(filepath, ".weights.h5", overwrite)
+    _check_target(model, filepath, ".weights.h5", overwrite, include_data)
     with replacing(filepath) as draft, including_data(include_data):
         keras.Model.save_weights(model, draft)
 
@@ -82,7 +82,9 @@ def _read(path: Any, custom_objects: dict[str, Any] | None) -> Any:
             raise InputError(f"{path} cannot be loaded: {cause}") from error
 
 
-def _check_target(path: Any, suffix: str, overwrite: bool) -> None:
+def _check_target(model: KerasModel, path: Any, suffix: str, overwrite: bool, include_data: bool) -> None:
+    if include_data and isinstance(model.fitted, Withheld):
+        raise InputError("This model was loaded without its data, so it cannot include them. Load it with data=.")
     if not str(path).endswith(suffix) or Path(path).is_dir():
         raise InputError(f"Cannot save to {path}: give the name of a file that ends in {suffix}.")
     if not overwrite and Path(path).exists():

@@ -5,6 +5,7 @@ from typing import Any
 import keras
 import numpy as np
 
+from ...curves import Learned
 from ...data import Trajectory
 from ...data.datasets import as_data, as_data_or_stream
 from ...data.steps import Steps, target_rows
@@ -111,6 +112,9 @@ def _bind(model: KerasModel, data: Trajectory | Stream, weights: Array | None, b
         raise InputError(f"This {type(model).__name__} has nothing to learn. Make a parameter Constant() or Varying().")
     if changed := [name for name, curve in frozen(model).items() if len(curve.forms) != len(curve.labels)]:
         raise InputError(f"{changed[0]} is not trainable, so the data must have as many columns as in its fit.")
+    for layer in model.layers:
+        if isinstance(layer, Learned) and layer not in learned(model).values():  # a correlation, with one column
+            layer.install((), "float64", None)
     state = model._state
     state.laplace, state.described = None, None
     state.step_weights = None if weights is None else weights[target_rows(data, model.order)]
