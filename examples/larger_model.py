@@ -21,7 +21,7 @@ class Load(keras.Model):
     def call(self, inputs):
         expected = tf.cast(self.network(inputs["weather"])[:, 0], tf.float64)
         law = self.errors({"t": inputs["t"]})
-        self.add_loss(self.errors.penalty() - tf.reduce_mean(law.log_prob(inputs["load"] - expected)))
+        self.add_loss(tf.cast(-tf.reduce_mean(law.log_prob(inputs["load"] - expected)), tf.float32))
         return expected
 
 

@@ -20,7 +20,8 @@ optimizer = keras.optimizers.Adam(keras.optimizers.schedules.CosineDecay(0.03, 4
 @tf.function
 def train(inputs, outcomes):
     with tf.GradientTape() as tape:
-        loss = -tf.reduce_mean(model(inputs).log_prob(outcomes)) + model.penalty()
+        priors = tf.cast(sum(model.losses), tf.float64)
+        loss = priors - tf.reduce_mean(model(inputs).log_prob(outcomes))
     optimizer.apply(tape.gradient(loss, model.trainable_weights), model.trainable_weights)
 
 

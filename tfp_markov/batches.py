@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import keras
+import numpy as np
 import tensorflow as tf
 
 from . import transitions
@@ -15,6 +16,8 @@ from .parameters import Tensor
 
 # Without fitted steps to measure the curves on, a step is cut into so many pieces.
 _PIECES = 64
+# Rounding errors matter from this share of a step. So many values are not all float32 numbers by chance.
+_ROUNDING, _FEWEST_ROUNDED = 0.02, 32
 _KINDS = {"series": tf.int32, "first": tf.bool, "observed": tf.bool, "known": tf.bool}
 
 
@@ -42,6 +45,8 @@ def as_steps(model: Model, inputs: Mapping[str, Any], whole: bool = True) -> Ste
         model._bind_columns(["x"])
     given = {name: value for name, value in inputs.items() if value is not None}
     needed = ["t", *(["dt", "history" if model.order > 1 else "x"] if model.order and whole else [])]
+    varies = not all(curve.is_flat for curve in model.parameter_curves.values())
+    needed += ["span"] * bool(model.order and whole and varies and model.axis.clock != "calendar")
     needed += ["covariates"] * bool(covariates_used(model))
     if wrong := [name for name in needed if name not in given] + [name for name in given if name not in Steps._fields]:
         raise InputError(
@@ -49,6 +54,8 @@ def as_steps(model: Model, inputs: Mapping[str, Any], whole: bool = True) -> Ste
             f"{'unknown' if wrong[0] in given else 'missing'}. model.steps(data) has the inputs of some data."
         )
     fields = {name: _tensor(model, name, value) for name, value in given.items()}
+    for name in {"t", "x"} & set(fields):
+        fields[name] = _unrounded(model, name, fields[name])
     if model.order > 1 and "history" in fields:
         fields["x"] = fields["history"][:, 0]
     if not model.order:
@@ -64,6 +71,8 @@ def _tensor(model: Model, name: str, value: Any) -> Tensor:
             f"{type(model).__name__} returns a distribution, which Keras's functional API cannot hold. "
             "Call it in the `call` of a subclass of keras.Model."
         )
+    if getattr(getattr(value, "dtype", None), "kind", "") in ("M", "m"):
+        raise InputError(f"{name} must be numbers on the model's axis, not dates. model.steps(data) has those numbers.")
     kind = _KINDS.get(name, tf.float64)
     tensor, shape = tf.cast(tf.convert_to_tensor(value, dtype_hint=kind), kind), shape_of(model, name)
     if name == "covariates" and tensor.shape[1:] == [len(model.covariate_names)]:
@@ -75,6 +84,29 @@ def _tensor(model: Model, name: str, value: Any) -> Tensor:
     if name == "covariates" and (used := covariates_used(model)):
         return tf.gather(tensor, [used.index(key) if key in used else 0 for key in model.covariate_names], axis=1)
     return tf.ensure_shape(tensor, [None, *shape]) if tensor.shape.rank is None else tensor
+
+
+def _unrounded(model: Model, name: str, values: Tensor) -> Tensor:
+    """The times or states, checked for having passed through float32, if that would spoil those of the fitted data."""
+    if model.fitted is None:
+        return values
+    own = getattr(model.fitted, name)[-1000:]
+    own = own.reshape(len(own), -1)
+    own = own[~np.isnan(own).any(axis=1)]
+    errors, changes = np.abs(own.astype(np.float32) - own), np.abs(np.diff(own, axis=0))
+    if len(own) < 2 or (errors == 0).mean() > 0.5 or (errors.mean(axis=0) <= _ROUNDING * changes.mean(axis=0)).all():
+        return values
+    is_fine = (tf.shape(values)[0] < _FEWEST_ROUNDED) | tf.reduce_any(
+        tf.cast(tf.cast(values, "float32"), "float64") != values
+    )
+    message = (
+        f"{name} has been rounded to float32, which is too coarse for these data. Keep it in float64: give a larger "
+        'model dtype="float64" and a tf.data.Dataset, since Keras rounds arrays.'
+    )
+    if tf.executing_eagerly() and not is_fine:
+        raise InputError(message)
+    with tf.control_dependencies([tf.Assert(is_fine, [message])]):
+        return tf.identity(values)
 
 
 def fitted_pieces(model: Model, coarse: bool = False) -> int:

@@ -204,7 +204,6 @@ class Shifted(keras.Model):
 
     def call(self, given):
         law = self.process({"t": given["t"]})
-        self.add_loss(tf.cast(self.process.penalty(), "float32"))
         return -law.log_prob(tf.cast(given["y"], tf.float64) - self.effect(given["z"])[:, 0])
 
     def get_config(self):
@@ -245,3 +244,77 @@ def test_a_fit_to_fewer_columns_leaves_no_weights_behind():
     for values, count in ((NOISE.reshape(-1, 2), 3), (NOISE[:1000], 1)):
         model.fit(T[:1000], values.cumsum(axis=0))
         assert len(model.weights) == count
+
+
+def test_a_forecast_takes_a_changed_constant_as_it_is():
+    model = fitted(WAVE * 0 + 0.5, mu=0.0, sigma=tm.Constant())
+    before = model.forecast(1)
+    model.weights[0].assign(model.weights[0] + 1)
+    after = model.forecast(1)
+    assert (after["upper"] - after["lower"]).item() == pytest.approx(np.e * (before["upper"] - before["lower"]).item())
+
+
+def test_adapt_restarts_the_optimizer_and_its_moving_average():
+    model, x = fitted(WAVE * 0.2), path(WAVE * 0.2)
+    model.compile(keras.optimizers.Adam(0.001, use_ema=True))
+    model.fit(T, x, batch_size=500, epochs=1, verbose=0)
+    model.fit(T[1:], x[1:], batch_size=500, epochs=1, verbose=0)
+    assert model.curves()["sigma", "estimate"].mean() == pytest.approx(0.2 * WAVE.mean(), 0.1)
+    model.adapt(T, x)
+    assert model.optimizer.iterations == 0
+
+
+def test_a_curve_that_was_held_on_new_data_forgets_its_old_posterior():
+    model, x = fitted(WAVE), path(2 * WAVE)
+    model.parameter_curves["sigma"].trainable = False
+    model.fit(T, x)
+    model.parameter_curves["sigma"].trainable = True
+    model.compile(keras.optimizers.Adam(0.02), steps_per_execution=8)
+    model.fit(T, x, epochs=15, batch_size=250, verbose=0)
+    band = model.curves()["sigma"]
+    assert error(model, 2 * WAVE) < 0.07 and (band["upper"] / band["lower"]).median() < 1.4
+
+
+def test_fine_tuning_goes_on_in_a_rolling_window_of_dates():
+    prices = pd.Series(100 * np.exp(path(STEP)), pd.bdate_range("2015-01-01", periods=len(T)))
+    model = tm.BlackScholes()
+    model.fit(prices[:-200])
+    before = model.curves(prices.index[200:-200])["sigma", "estimate"]
+    model.compile(keras.optimizers.SGD(1e-6))
+    model.fit(prices[200:], epochs=1, batch_size=2000, verbose=0)
+    assert np.abs(np.log(model.curves(before.index)["sigma", "estimate"] / before)).median() < 0.03
+
+    steps = model.steps(prices)
+    with pytest.raises(tm.InputError, match="'span' is missing"):
+        model({"t": steps.t, "dt": steps.dt, "x": steps.x})
+    with pytest.raises(tm.InputError, match="not dates"):
+        model({"t": prices.index[:-1].values, "dt": steps.dt, "span": steps.span, "x": steps.x})
+    with pytest.raises(tm.InputError, match="train_on_batch"):
+        model.fit({"t": steps.t}, steps.y)
+
+
+def test_compute_loss_holds_the_prior_as_any_regularizer():
+    model, x = tm.BrownianMotion(0.0), path(WAVE)
+    model.adapt(T, x)
+    model.weights[0].assign(model.weights[0] + 0.1)
+    law, (centre, precision) = model(inputs(x)), model.parameter_curves["sigma"].fits[0].prior
+    prior = precision @ (model.weights[0].numpy() - centre) ** 2 / 2
+    plain = -stats.norm(x[:-1], law.stddev()).logpdf(x[1:]).mean()
+    assert prior > 0.01 and float(model.compute_loss(inputs(x), x[1:], law)) == pytest.approx(plain + prior)
+
+
+def test_inputs_that_float32_has_spoiled_are_refused():
+    model, x = tm.BrownianMotion(0.0), 1e6 + path(WAVE)
+    model.adapt(T, x)
+    rounded = inputs(x.astype("float32").astype(float))
+    assert np.isfinite(tf.function(lambda given: model(given).mean())(inputs(x))).all()
+    with pytest.raises(tm.InputError, match="rounded to float32"):
+        model(rounded)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="rounded to float32"):
+        tf.function(lambda given: model(given).mean())(rounded)
+
+
+def test_a_model_from_outside_a_strategy_is_not_compiled_in_it():
+    model = fitted()
+    with tf.distribute.MirroredStrategy().scope(), pytest.raises(tm.InputError, match="within the scope"):
+        model.compile("adam")

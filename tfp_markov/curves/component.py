@@ -58,7 +58,9 @@ class ComponentFit:
         factor, weight_factor = np.split(np.column_stack([factor, distance]), [len(values)])
         numbers: dict[str, Any] = {"values": values, "weights": term_weights, "offsets": offsets}
         offset_sd = np.hypot(mode.offset_sd, mode.offsets - offsets)
-        return replace(mode, factor=factor, weight_factor=weight_factor, offset_sd=offset_sd, **numbers)
+        return replace(
+            mode, factor=factor, weight_factor=weight_factor, offset_sd=offset_sd, is_off_mode=True, **numbers
+        )
 
     @cached_property
     def prior(self) -> tuple[Array, Array]:

@@ -110,6 +110,8 @@ class Estimate:
     effective_weights: float = 1.0
     p_constant: float | None = None
     findings: list[Finding] = field(default_factory=list)
+    # Whether the factors' last column is no noise, but the known distance of changed weights from the best fit.
+    is_off_mode: bool = False
 
     @classmethod
     def constant(cls, value: float, factor: Array | None = None) -> "Estimate":
@@ -157,6 +159,12 @@ class Estimate:
             below[near] -= np.minimum(sides.min(axis=0), 0.0)
             above[near] += np.maximum(sides.max(axis=0), 0.0)
         return below, above
+
+    def without_distance(self) -> "Estimate":
+        """The estimate with the posterior's own error alone."""
+        if not self.is_off_mode:
+            return self
+        return replace(self, factor=self.factor[:, :-1], weight_factor=self.weight_factor[:, :-1], is_off_mode=False)
 
     def deviations(self, t: Array, shared: Array, random: np.random.Generator, jumps: bool = True) -> Array:
         """Draws (times, draws) of the true curve minus the estimate. `shared` is (at least `self.shared`, draws)."""

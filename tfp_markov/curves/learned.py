@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import keras
@@ -71,8 +72,9 @@ class Learned(Curve, built_in=True):
     def install(self, fits: Sequence[ComponentFit], dtype: str, fitted_on: Any) -> None:
         """Sets each component's form, weights and posterior."""
         self.reserve([len(fit.weights) for fit in fits], dtype)
-        for variable, fit in zip(self.own_weights, (fit for fit in fits if len(fit.weights))):
-            variable.assign(fit.weights)
+        for variable, number in zip(self.own_weights, (n for n, fit in enumerate(fits) if len(fit.weights))):
+            variable.assign(fits[number].weights)
+            variable.regularizer = partial(self._penalty, number)
         # A prior that is tuned during training must reach steps that have been traced already.
         precision, tuned = None, self._precision
         if fits and fits[0].variances is not None:
@@ -83,16 +85,16 @@ class Learned(Curve, built_in=True):
         self.__dict__["_precision"] = None if precision is None else tuned
         self.__dict__.update(_fits=tuple(fits), _estimates=(), _centred_on=None, fitted_on=fitted_on)
 
-    def penalty(self) -> Tensor:
-        """The negative log prior of the trainable weights, per step."""
-        if not (self.trainable and self.own_weights and self._fits):
-            return tf.zeros([], tf.float64)
+    def _penalty(self, number: int, variable: keras.Variable) -> Tensor:
+        """The negative log prior of one component's weights, per step. It is their Keras regularizer."""
         with tf.init_scope():
-            centre, precision = (np.concatenate(parts) for parts in zip(*(fit.prior for fit in self._fits)))
-        weights = tf.cast(tf.concat([variable.value for variable in self.own_weights], 0), tf.float64)
-        return (
-            tf.reduce_sum(tf.square(weights - centre) * (precision if self._precision is None else self._precision)) / 2
-        )
+            centre, precision = self._fits[number].prior
+        if self._precision is not None:
+            start = sum(len(fit.weights) for fit in self._fits[:number])
+            precision = self._precision[start : start + len(centre)]
+        squares = tf.square(tf.cast(variable.value, tf.float64) - centre) * precision
+        # Keras can add it only to losses of the same type.
+        return tf.cast(tf.reduce_sum(squares) / 2, keras.config.floatx())
 
     @property
     def estimates(self) -> tuple[Estimate, ...]:

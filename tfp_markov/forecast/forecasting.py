@@ -10,6 +10,8 @@ import pandas as pd
 import tensorflow as tf
 
 from .. import simulation, transitions
+from ..curves import Learned
+from ..curves.base import view
 from ..data import Trajectory
 from ..data.steps import Steps
 from ..data.withheld import Withheld
@@ -191,7 +193,13 @@ class _Future:
 
     def _posterior_shifts(self, random: np.random.Generator) -> dict[str, Array]:
         """Draws (draws, steps, components) of the error of all that is not filtered, in opposite pairs."""
-        shifts = draw_shifts(self.tracker.model, self.steps.time(0.5), _DRAWS // 2, random)
+        # A forecast is that of the weights as they are, however far from the best fit.
+        curves = {
+            name: curve.at_estimates([part.without_distance() for part in curve.estimates])
+            for name, curve in self.tracker.model.parameter_curves.items()
+            if isinstance(curve, Learned)
+        }
+        shifts = draw_shifts(view(self.model, parameter_curves=curves), self.steps.time(0.5), _DRAWS // 2, random)
         for name, shift in shifts.items():
             curve = self.model.parameter_curves[name]
             if curve.random_effect and self.steps.series is not None:

@@ -249,7 +249,7 @@ def track(model: Model, data: Trajectory) -> Tracker:
         own = data[data.t <= end] if isinstance(fitted, Withheld) else fitted
         return Tracker(model, tracks_of(model, own)).read(data).follow()
     if "beliefs" not in model._derived:
-        raise lacks_data(model, "A forecast")
+        raise lacks_data(model, "After a change of the weights, or for a very large model, a forecast")
     earlier = Tracker(model, tracks_of(model))
     earlier.times, beliefs = model._derived["beliefs"]
     earlier.beliefs = {number: Belief(*belief) for number, belief in enumerate(beliefs)}

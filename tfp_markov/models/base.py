@@ -28,7 +28,6 @@ from ..parameters import Tensor
 from ..summary import diagnostics, effects, summary
 from .declarations import Declarations
 
-
 # AutoGraph would rewrite the whole package within a user's tf.function, which takes seconds and gains nothing.
 _as_written = tf.autograph.experimental.do_not_convert
 
@@ -135,7 +134,7 @@ class MarkovModel(Declarations, keras.Model):
     fit, adapt, compile = training.fit, training.adapt, objective.compile_model
     evaluate, predict, predict_on_batch = evaluation.evaluate, evaluation.predict, evaluation.predict
     train_step, test_step, predict_step = map(_as_written, (single.train_step, single.test_step, single.predict_step))
-    test_on_batch, compute_loss, penalty = single.test_on_batch, objective.compute_loss, _as_written(single.penalty)
+    test_on_batch, compute_loss = single.test_on_batch, _as_written(objective.compute_loss)
     save, save_weights, export = saving.save, saving.save_weights, _refreshed(export)
     get_weights, set_weights = saving.get_weights, saving.set_weights
     save_own_variables, load_own_variables = saving.save_own_variables, saving.load_own_variables

@@ -14,7 +14,7 @@ from ..data import Trajectory
 from ..data.withheld import Withheld, same_data, withhold
 from ..errors import FitError, InputError
 from ..fitting.keras import adaptation, laplace
-from ..fitting.keras.state import KerasModel, install, learned, undone_on_failure
+from ..fitting.keras.state import KerasModel, frozen, install, learned, undone_on_failure
 from ..fitting.report import FitReport
 from ..forecast import forecasting
 from ..parameters import Array
@@ -77,7 +77,7 @@ def restore(model: KerasModel, snapshot: Snapshot) -> None:
     if state.is_fitting and not (same and (state.laplace is None or _sizes(snapshot) == _sizes(take(model)))):
         # A callback has loaded a backup. The fit stays with the data that it was given.
         if snapshot.data is not None and adaptation.is_comparable(model, snapshot.data):
-            adaptation.resemble(model, snapshot.fits, snapshot.data.covariate_names == model.covariate_names)
+            adaptation.resemble(model, snapshot.fits, snapshot.data)
         return
     if not same or isinstance(model.fitted, Withheld) and _kept(snapshot.data) > _kept(model.fitted):
         model._bind_data(snapshot.data)
@@ -87,6 +87,7 @@ def restore(model: KerasModel, snapshot: Snapshot) -> None:
     install(model, {name: snapshot.fits.get(name, ()) for name in learned(model)})
     state.report, state.described, state.derived = snapshot.report, snapshot.described, dict(snapshot.derived)
     state.laplace = state.laplace if state.is_fitting else None
+    state.foreign = state.foreign if same else frozenset(frozen(model))
     for name, table in snapshot.tables.items():
         curve = model.parameter_curves[name]
         if isinstance(curve, Known) and isinstance(curve.function, Table) and not len(curve.function.knots):

@@ -23,7 +23,7 @@ from ..scoring import checks
 from ..scoring.estimator import estimate
 from ..scoring.requested import given_cycles, requested_terms
 from .laplace import Laplace
-from .state import KerasModel, frozen, holding, install, learned
+from .state import KerasModel, frozen, holding, install, learned, restart_optimizer
 
 # A varying curve's cosines, those of all curves together, and the harmonics of a season. They bound the work.
 _MOST_COSINES, _MOST_IN_ALL, _MOST_HARMONICS = 64, 1500, 8
@@ -61,6 +61,8 @@ def adapt(model: KerasModel, source: Source) -> None:
         fits[curve.parameter].append(ComponentFit(form, weights, start, source.weight, variances))
     install(model, fits)
     laplace.tune()
+    if getattr(model.optimizer, "use_ema", False):  # its moving average is of weights that meant something else
+        restart_optimizer(model)
 
 
 def _scales(laplace: Laplace, constants: list[Estimate]) -> Array:
@@ -106,19 +108,23 @@ def _with_network(form: Form, net: keras.Layer, column: int, level: float, t: Ar
 
 def is_comparable(model: KerasModel, data: Trajectory) -> bool:
     """Whether curves that were fitted to `data` mean the same on the model's own."""
-    return (data.axis.origin, data.unit, data.columns) == (model.axis.origin, model.axis.unit, list(model.columns))
+    return (data.axis.dated, data.unit, data.columns) == (model.axis.dated, model.axis.unit, list(model.columns))
 
 
-def resemble(model: KerasModel, earlier: Mapping[str, Sequence[ComponentFit]], same_covariates: bool) -> None:
-    """Moves the trainable curves as close to `earlier` fits on the same axis as their present forms allow."""
+def resemble(model: KerasModel, earlier: Mapping[str, Sequence[ComponentFit]], data: Trajectory) -> None:
+    """Moves the trainable curves as close to `earlier` fits to `data` as their present forms allow."""
     assert model.fitted is not None
     rows = slice(None, None, 1 + len(model.fitted) // _SAMPLE)
     t, covariates = tf.constant(model.fitted.t[rows]), tf.constant(model.fitted.covariates[rows])
+    then, same_covariates = (
+        tf.constant(model.fitted.on(data.axis).t[rows]),
+        data.covariate_names == model.covariate_names,
+    )
     fits: dict[str, list[ComponentFit]] = {}
     for name, curve in learned(model).items():
         for fit, old in zip(curve.fits, earlier.get(name, ()) if curve.trainable else ()):
             form, weights = fit.form, fit.weights
-            if form.output is not None and old.form.output is not None:
+            if form.output is not None and old.form.output is not None and data.axis.origin == model.axis.origin:
                 form = replace(
                     form, knots=old.form.knots, base=old.form.base, places=old.form.places, output=old.form.output
                 )
@@ -126,9 +132,8 @@ def resemble(model: KerasModel, earlier: Mapping[str, Sequence[ComponentFit]], s
                 features = np.hstack([form.waves(t), all_features(form.terms, t, covariates)])
                 features *= form.units[: features.shape[1]]
                 gram = features.T @ features
-                target = old.form.value(
-                    old.weights, t, covariates if same_covariates else None, None, None
-                ).numpy() - np.interp(t, form.knots, form.base)
+                target = old.form.value(old.weights, then, covariates if same_covariates else None, None, None)
+                target = target.numpy() - np.interp(t, form.knots, form.base)
                 # The ridge settles the cosines that the margins leave undetermined.
                 weights[: len(gram)] = np.linalg.solve(gram + 1e-7 * gram[0, 0] * np.eye(len(gram)), target @ features)
             fits.setdefault(name, []).append(replace(fit, form=form, weights=weights))
@@ -136,12 +141,12 @@ def resemble(model: KerasModel, earlier: Mapping[str, Sequence[ComponentFit]], s
 
 
 def go_on_from(
-    model: KerasModel, earlier: Mapping[str, Sequence[ComponentFit]], same_covariates: bool, source: Source
+    model: KerasModel, earlier: Mapping[str, Sequence[ComponentFit]], data: Trajectory, source: Source
 ) -> None:
     """Starts from `earlier` fits to other data, unless the constant fit that the model now has is better."""
     sample, constant = source.sample(source.size), {name: curve.fits for name, curve in learned(model).items()}
     earlier = {name: fits for name, fits in earlier.items() if all(fit.form.output is None for fit in fits)}
     to_beat = transitions.log_probs(model, sample, coarse=True).sum()
-    resemble(model, earlier, same_covariates)
+    resemble(model, earlier, data)
     if not transitions.log_probs(model, sample, coarse=True).sum() > to_beat:
         install(model, constant)

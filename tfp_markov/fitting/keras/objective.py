@@ -31,6 +31,11 @@ def compile_model(
         )
     if settings.get("loss_weights") is not None:
         raise InputError("This model has one loss. Leave loss_weights out.")
+    in_scope = tf.distribute.get_strategy().extended.variable_created_in_scope
+    if tf.distribute.has_strategy() and not all(in_scope(weight.value) for weight in model.weights):
+        raise InputError(
+            "This model's weights were made outside the strategy's scope. Build or load it within the scope."
+        )
     asked = settings | {"metrics": metrics}
     asked |= {kind: keras.tree.flatten(asked.get(kind) or []) for kind in _METRICS}
     with model.distribute_strategy.scope():
@@ -49,7 +54,16 @@ def compute_loss(
     sample_weight: Any = None,
     training: bool = True,
 ) -> Tensor:
-    """The mean loss of the distribution `y_pred` on the outcomes `y` of the steps `x`, without any penalty."""
+    """The mean loss of the distribution `y_pred` on the outcomes `y` of the steps `x`, plus the `penalties`."""
+    return _mean_loss(model, x, y, y_pred, sample_weight, training) + penalties(model, training)
+
+
+def penalties(model: KerasModel, training: bool) -> Tensor:
+    """The sum of `model.losses`: the curves' priors and any regularizers. They count in training only."""
+    return sum((tf.cast(extra, tf.float64) for extra in (model.losses if training else ())), tf.zeros([], tf.float64))
+
+
+def _mean_loss(model: KerasModel, x: Any, y: Any, y_pred: Any, sample_weight: Any, training: bool) -> Tensor:
     loss, y = model.recipe.compiled.get("loss"), tf.cast(y, tf.float64)
     if loss is None:
         floor = model._state.floor if training else None
@@ -104,7 +118,7 @@ def measure(model: KerasModel, parts: Iterable[Steps]) -> dict[str, float]:
 
 
 def _is_stock(item: Any) -> bool:
-    return isinstance(item, str) or getattr(item, "__module__", "").startswith("keras.")
+    return isinstance(item, str) or str(getattr(item, "__module__", "")).startswith("keras.")
 
 
 def _in_float64(metric: Any) -> keras.Metric:

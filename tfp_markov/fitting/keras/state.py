@@ -30,6 +30,8 @@ class State:
     step_weights: Array | None = None
     laplace: Any = None
     is_fitting: bool = False
+    # The curves that were fitted to other data, and have been held since.
+    foreign: frozenset[str] = frozenset()
     # The floor under the variance while an optimizer trains.
     floor: Tensor = None
     # The variables that the optimizer was built for, and all that the traced steps hold as constants.
@@ -141,6 +143,12 @@ def undone_on_failure(model: KerasModel, is_fitting: bool = True) -> Iterator[No
         raise
     finally:
         model._state.is_fitting = state.is_fitting
+
+
+def restart_optimizer(model: KerasModel) -> None:
+    if model.optimizer is not None and model.optimizer.built:
+        with model.distribute_strategy.scope():
+            model.optimizer = unbuilt(model.optimizer)
 
 
 def unbuilt(optimizer: Any) -> Any:

@@ -15,11 +15,6 @@ from .evaluation import evaluate, scored_steps
 from .state import KerasModel, learned, unbuilt
 
 
-def penalty(model: KerasModel) -> Tensor:
-    """The negative log prior of the curves per step, in float64. Added to the mean loss, it keeps them smooth."""
-    return sum((curve.penalty() for curve in learned(model).values()), tf.zeros([], tf.float64))
-
-
 def train_step(model: KerasModel, data: Any) -> dict[str, Tensor]:
     x, y, sample_weight = keras.utils.unpack_x_y_sample_weight(data)
     replica, count = tf.distribute.get_replica_context(), tf.cast(tf.shape(y)[0], tf.float64)
@@ -27,7 +22,6 @@ def train_step(model: KerasModel, data: Any) -> dict[str, Tensor]:
     share = count / replica.all_reduce("SUM", count)
     with tf.GradientTape() as tape:
         loss, logs = _score(model, x, y, sample_weight, training=True)
-        loss += sum((tf.cast(extra, tf.float64) for extra in model.losses), penalty(model))
         loss = model.optimizer.scale_loss(loss * share)
     weights = model.trainable_weights
     model.optimizer.apply(tape.gradient(loss, weights), weights)
@@ -47,7 +41,7 @@ def _score(model: KerasModel, x: Any, y: Tensor, weights: Tensor, training: bool
     distribution = model(x, training=training)
     loss = model.compute_loss(x, y, distribution, weights, training=training)
     tracker = next(metric for metric in model.metrics if metric.name == "loss")
-    tracker.update_state(loss, sample_weight=tf.shape(y)[0])
+    tracker.update_state(loss - objective.penalties(model, training), sample_weight=tf.shape(y)[0])
     if not objective.has_metrics(model):
         return loss, {"loss": tracker.result()}
     return loss, objective.update_metrics(model, x, y, distribution, weights)
@@ -100,7 +94,8 @@ def build_optimizer(model: KerasModel) -> None:
     with model.distribute_strategy.scope():
         kept = {}
         if model.optimizer.built and state.optimized and list(map(id, weights)) != list(map(id, state.optimized)):
-            kept = {(slot.name, tuple(slot.shape)): slot for slot in model.optimizer.variables}
+            # A moving average replaces the weights, so it must start from them, as it does at the first iteration.
+            kept = {(s.name, tuple(s.shape)): s for s in model.optimizer.variables if not model.optimizer.use_ema}
             model.optimizer = unbuilt(model.optimizer)
         if not model.optimizer.built and weights:
             model.optimizer.build(weights)

@@ -1,5 +1,6 @@
 """`fit` and `adapt`: they check their arguments, bind the data and pick the way of training."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import keras
@@ -21,7 +22,7 @@ from ..scoring.checks import require_variation
 from . import adaptation, epochs, gradient
 from .evaluation import scored_steps
 from .laplace import Laplace
-from .state import KerasModel, frozen, install, learned, source_of, undone_on_failure
+from .state import KerasModel, frozen, install, learned, restart_optimizer, source_of, undone_on_failure
 
 # Keras's arguments that count something, with the least value of each.
 _COUNTS = {"epochs": 1, "batch_size": 1, "initial_epoch": 0, "steps_per_epoch": 1, "validation_steps": 1}
@@ -50,6 +51,8 @@ def fit(
     settings, callbacks = _checked(settings) | {"verbose": verbose}, keras.tree.flatten(callbacks or [])
     if strays := [callback for callback in callbacks if not isinstance(callback, keras.callbacks.Callback)]:
         raise InputError(f"callbacks takes Keras callbacks, but got {strays[0]!r}.")
+    if isinstance(x, Mapping) and y is not None:
+        raise InputError("fit takes observations, as fit(t, x). For a dict of inputs and outcomes, use train_on_batch.")
     data, weights, by_optimizer = as_data_or_stream(x, y), None, gradient.is_used(model)
     if sample_weight is not None:
         weights = row_weights(sample_weight, data := as_data(data), model.order, not isinstance(x, Trajectory))
@@ -59,17 +62,18 @@ def fit(
         data, weights = data[early], None if weights is None else weights[early]
     before, earlier = model.fitted, {name: curve.fits for name, curve in learned(model).items()}
     with undone_on_failure(model):
+        thawed = model._state.foreign - set(frozen(model))
         source = _bind(model, as_data(data) if by_optimizer else data, weights, by_optimizer)
         validation = _validation(model, validation_data)
         free = {name: curve for name, curve in learned(model).items() if curve.trainable}
         kinds = {fit.variances is None for curve in free.values() for fit in curve.fits}
-        is_whole = all(curve.forms for curve in learned(model).values()) and len(kinds) < 2
+        is_whole = all(curve.forms for curve in learned(model).values()) and len(kinds) < 2 and not thawed
         if resumed := by_optimizer and is_whole and same_data(model.fitted, before):
             model._state.laplace = Laplace(model, source, free)
         elif by_optimizer or len(free) + len(frozen(model)) < len(learned(model)):
             adaptation.adapt(model, source)
             if by_optimizer and before is not None and adaptation.is_comparable(model, before):
-                adaptation.go_on_from(model, earlier, before.covariate_names == model.covariate_names, source)
+                adaptation.go_on_from(model, earlier, before, source)
         if by_optimizer:
             history = gradient.train(model, resumed, validation, callbacks, settings)
         elif free:
@@ -88,6 +92,7 @@ def adapt(model: KerasModel, data: Any, x: Any = None) -> None:
     """
     with undone_on_failure(model):
         adaptation.adapt(model, _bind(model, as_data(data, x), None, by_optimizer=True))
+        restart_optimizer(model)
 
 
 def _bind(model: KerasModel, data: Trajectory | Stream, weights: Array | None, by_optimizer: bool) -> Source:
@@ -117,6 +122,7 @@ def _bind(model: KerasModel, data: Trajectory | Stream, weights: Array | None, b
             layer.install((), "float64", None)
     state = model._state
     state.laplace, state.described = None, None
+    state.foreign = frozenset(name for name in frozen(model) if name in state.foreign or not same_data(data, before))
     state.step_weights = None if weights is None else weights[target_rows(data, model.order)]
     source = StreamSource(model, survey) if survey else source_of(model)  # which checks the rows in their order
     require_variation(data.overview)
