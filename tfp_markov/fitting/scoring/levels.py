@@ -13,7 +13,7 @@ from ..likelihood.data_pass import DataPass
 from ..likelihood.point import Point, Slot, Sums
 from ..smoothing.algebra import invert
 
-_MOST_STEPS = 200
+_MOST_STEPS, _MOST_HALVINGS, _MOST_SECANTS = 200, 40, 5
 # No step changes a positive parameter by more than a factor of e to this power.
 _LARGEST_STEP = 3.0
 # Where a model gives no guess, these are tried: for a bounded parameter, on its unconstrained scale, and for others.
@@ -94,7 +94,7 @@ def maximise(
             if step**2 @ np.diag(information) > max(100 * tolerance, 1e-3):
                 return point, sums
             return point.moved(free, step), replace(sums, log_prob=sums.log_prob + promised / 2)
-        for halvings in range(40):
+        for halvings in range(_MOST_HALVINGS):
             trial_sums = data.run(trial := point.moved(free, step))
             trial_objective, trial_score = assess(trial, trial_sums)
             if trial_objective >= objective - 1e-13 * abs(objective):
@@ -108,7 +108,7 @@ def maximise(
         gain, change = trial_objective - objective, score - trial_score
         # Secants describe the curvature only near the optimum.
         near = gain < 10 + 0.01 * data.source.size and step @ change > 0
-        secants = [*secants[-4:], (step, change)] if near else []
+        secants = [*secants, (step, change)][-_MOST_SECANTS:] if near else []
         point, sums, objective, score = trial, trial_sums, trial_objective, trial_score
         if gain < tolerance / 100 and halvings:
             break

@@ -148,9 +148,4 @@ def _with_random_effect(estimate: Estimate, state: State, slot: int) -> tuple[Es
     if slot not in state.random_effects:
         return estimate, 0.0
     offsets, (sd, spread) = state.point.offsets[slot], state.random_effects[slot]
-    # The shared curve is the mean of a population, of which the series are a sample.
-    factor = np.column_stack([estimate.factor, np.full(len(estimate.knots), spread / np.sqrt(len(offsets)))])
-    estimate = replace(estimate, factor=factor, weight_factor=np.pad(estimate.weight_factor, [(0, 0), (0, 1)]))
-    edf = estimate.effective_weights + float(np.sum(1 - (sd / spread) ** 2))
-    estimate = replace(estimate, offsets=offsets, offset_sd=sd, spread=spread, effective_weights=edf)
-    return estimate, float(np.sum((offsets / spread) ** 2 / 2 - np.log(sd / spread)))
+    return estimate.with_offsets(offsets, sd, spread), float(np.sum((offsets / spread) ** 2 / 2 - np.log(sd / spread)))

@@ -15,6 +15,22 @@ from .grid import Grid
 
 MOST_HARMONICS = 32
 _MOST_BINS = 1 << 20
+# Frequencies closer than this cannot be told apart.
+RESOLUTION = 0.5
+# The first band of the background starts at this frequency. Each is wider by a factor, and by at least so many turns.
+_FIRST_BAND, _BAND_GROWTH, _NARROWEST_BAND = 1.5, 1.6, 9
+# The contrast that a harmonic must pay for its weights: to hint at a calendar cycle, and to join a cycle.
+_HINT_COST, _HARMONIC_COST = 1.5, 2.2
+# What must be left after that for a cycle to be tried, and for one to be widened.
+_TRY_MARGIN, _WIDEN_MARGIN = 4, 3
+# The contrast at which a subharmonic becomes the fundamental, and the most that one harmonic counts for.
+_FUNDAMENTAL, _MOST_WORTH = 10, 30
+# Minus the log prior odds of a cycle at a frequency of 1, and the extra charge that falls with the number of turns.
+_CYCLE_PRIOR, _FEW_TURNS = 5.0, 8
+# The share by which a period may be out, and the prior variance of each way in which a cycle's size may drift.
+_PERIOD_ERROR, _DRIFT_VARIANCE = 0.03, 0.1
+# A cycle is linearised anew once its shape has changed by this share, or its period by this share of its prior error.
+_RESHAPED, _RETIMED = 0.25, 0.05
 
 
 class Periodogram:
@@ -35,9 +51,9 @@ class Periodogram:
         self.power = np.square(transform.real) + np.square(transform.imag)
         self.fastest, self.turns_per_bin = grid.length / width / 2, grid.length / width / padded
         # The background is the median over bands that widen with the frequency; a rough curve raises it.
-        ends = [max(int(1.5 / self.turns_per_bin), 1)]
+        ends = [max(int(_FIRST_BAND / self.turns_per_bin), 1)]
         while ends[-1] < len(self.power):
-            ends.append(int(max(1.6 * ends[-1], ends[-1] + 9 / self.turns_per_bin)))
+            ends.append(int(max(_BAND_GROWTH * ends[-1], ends[-1] + _NARROWEST_BAND / self.turns_per_bin)))
         bands = [self.power[low:high][:: 1 + (high - low) // 500] for low, high in zip(ends, ends[1:])] or [np.ones(1)]
         self.levels = np.maximum([np.sort(band)[len(band) // 2] / np.log(2) for band in bands], 1.0)
         self.middles = np.sqrt(np.multiply(ends[:-1], ends[1:])) * self.turns_per_bin if len(ends) > 1 else np.ones(1)
@@ -53,7 +69,8 @@ class Periodogram:
 
     def shows(self, turns: float, taken: Array) -> bool:
         """Whether the first three harmonics of a frequency stand out, apart from those `taken`."""
-        return bool(np.cumsum(self.contrast(turns * untaken(np.arange(1, 4), turns, taken)) - 1.5).max(initial=0) > 4)
+        contrasts = self.contrast(turns * untaken(np.arange(1, 4), turns, taken))
+        return bool(np.cumsum(contrasts - _HINT_COST).max(initial=0) > _TRY_MARGIN)
 
     def peak(self, taken: Array, slowest: float, fastest: float) -> float | None:
         """The frequency of the most promising new cycle, from `slowest` to `fastest` and away from those `taken`."""
@@ -62,10 +79,10 @@ class Periodogram:
         power[int(min(fastest / self.turns_per_bin, len(power))) :] = 0
         for turns in taken:
             # Peaks close beside a cycle only say that its size or phase drifts.
-            near = np.clip(0.03 * turns, 0.7, 5.0)
+            near = np.clip(_PERIOD_ERROR * turns, 0.7, 5.0)
             power[max(int((turns - near) / self.turns_per_bin), 0) : int((turns + near) / self.turns_per_bin) + 1] = 0
         best = np.array([low + power[low:high].argmax() for low, high in zip(self.ends, self.ends[1:])], int)
-        best = best[power[best] > cycle_occam(best * self.turns_per_bin) + 4]
+        best = best[power[best] > cycle_occam(best * self.turns_per_bin) + _TRY_MARGIN]
         turns = best * self.turns_per_bin
         contrast = self.contrast(turns)
         # Among few slow frequencies the background is uncertain, so the evidence gets to decide more of them.
@@ -79,7 +96,7 @@ class Periodogram:
         # The peak may be a higher harmonic of a cycle whose first is weaker.
         options = (chosen + shift) * self.turns_per_bin / np.array([4, 3, 2, 1])
         free = (np.abs(options[:, None] - taken) > 1).all(axis=1) & (options > max(slowest / 4 + 2, 4))
-        return float(np.append(options[free & (self.contrast(options) > 10)], options[-1])[0])
+        return float(np.append(options[free & (self.contrast(options) > _FUNDAMENTAL)], options[-1])[0])
 
     def harmonics(self, turns: float, present: Array, taken: Array, at_least: int) -> Array:
         """The harmonics of a cycle that are worth weights: those `present`, and more as far as the power lasts."""
@@ -89,8 +106,9 @@ class Periodogram:
         fresh = orders[orders > present.max(initial=0)]
         if not len(fresh):
             return present
-        worth = np.cumsum(np.minimum(self.at(fresh * turns) ** 0.25 * self.contrast(fresh * turns) ** 0.75, 30) - 2.2)
-        count = int(worth.argmax()) + 1 if worth.max() > (3 if len(present) else 0) else 0
+        strength = self.at(fresh * turns) ** 0.25 * self.contrast(fresh * turns) ** 0.75
+        worth = np.cumsum(np.minimum(strength, _MOST_WORTH) - _HARMONIC_COST)
+        count = int(worth.argmax()) + 1 if worth.max() > (_WIDEN_MARGIN if len(present) else 0) else 0
         count += count // 2
         return np.concatenate([present, fresh[: max(count, at_least - len(present))]]).astype(int)
 
@@ -100,18 +118,18 @@ def cycle_occam(turns: Array | float) -> Array:
 
     A few turns cost extra, since any smooth curve may look like them.
     """
-    return np.log(np.maximum(turns, 1.0)) + 5.0 + 8 / np.maximum(turns, 1.0)
+    return np.log(np.maximum(turns, 1.0)) + _CYCLE_PRIOR + _FEW_TURNS / np.maximum(turns, 1.0)
 
 
 def untaken(harmonics: Array, turns: float, taken: Array) -> Array:
     """Those harmonics of a frequency that the data can tell from all the frequencies `taken`."""
-    return harmonics[(np.abs(harmonics[:, None] * turns - taken) > 0.5).all(axis=1)]
+    return harmonics[(np.abs(harmonics[:, None] * turns - taken) > RESOLUTION).all(axis=1)]
 
 
 def new_cycle(period: float, grid: Grid, found: bool, harmonics: Array, variance: float) -> Cycle:
     """A cycle whose harmonics have this prior variance. Its period may be out by half a turn over the data, or 3%."""
-    shape, extras = np.zeros(2 * len(harmonics)), [0.1, 0.1, 0.1, min(0.5 * period / grid.length, 0.03) ** 2]
-    variances = np.append(shape + variance, extras)
+    shape, error = np.zeros(2 * len(harmonics)), min(RESOLUTION * period / grid.length, _PERIOD_ERROR)
+    variances = np.append(shape + variance, [_DRIFT_VARIANCE] * 3 + [error**2])
     return Cycle(period, float(grid.time(0.5)), grid.length / 2, found, harmonics, shape, variances=variances)
 
 
@@ -129,8 +147,8 @@ def with_harmonics(cycle: Cycle, weights: Array, harmonics: Array, variance: flo
 def needs_retiming(cycle: Cycle, weights: Array) -> bool:
     """Whether the weights have moved so far that the cycle's extra features no longer describe it."""
     waves = weights[: -Cycle.EXTRAS]
-    reshaped = np.linalg.norm(cycle.shape - waves) > 0.25 * np.linalg.norm(waves)
-    return bool(reshaped or abs(weights[-1]) * cycle.harmonics.max() > 0.05 * np.sqrt(cycle.variances[-1]))
+    reshaped = np.linalg.norm(cycle.shape - waves) > _RESHAPED * np.linalg.norm(waves)
+    return bool(reshaped or abs(weights[-1]) * cycle.harmonics.max() > _RETIMED * np.sqrt(cycle.variances[-1]))
 
 
 def retimed(cycle: Cycle, weights: Array, reshape: bool = True) -> tuple[Cycle, Array]:

@@ -13,6 +13,8 @@ from .grid import Grid
 # Kinds that jump at their position, and kinds that have no width.
 SHARP = ("step", "decay", "rise")
 WIDTHLESS = ("step", "kink", "trend")
+# The log odds for a feature rise with the log of the number of its kind, at this rate up to a limit. Both were tuned.
+_ALIKE, _MOST_ALIKE = 1.5, 2.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +47,8 @@ class Feature:
 def log_prior(features: Sequence[Feature]) -> float:
     """The log prior odds of features against none. A curve with one of a kind is likelier to hold another."""
     kinds = [feature.kind for feature in features]
-    return sum(min(1.5 * math.log1p(kinds[:i].count(f.kind)), 2.5) - f.occam for i, f in enumerate(features))
+    alike = (min(_ALIKE * math.log1p(kinds[:i].count(kind)), _MOST_ALIKE) for i, kind in enumerate(kinds))
+    return sum(bonus - feature.occam for bonus, feature in zip(alike, features))
 
 
 def _sides(kind: str, x: Array) -> tuple[Array, Array]:

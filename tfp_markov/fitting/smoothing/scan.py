@@ -18,6 +18,10 @@ from .linear import LinearModel, Solution, log_bayes_factor
 _BACKGROUNDS = np.array([0, 1, 4, 10, 26])
 # The distance between candidates of one width, in that width.
 _SPACING = {"decay": 0.25, "rise": 0.25, "cusp": 0.5, "bump": 0.7, "ramp": 0.5}
+# The narrowest candidate of each kind in cells, the widest as a share of the data, and the ratio of one to the next.
+_NARROWEST, _WIDEST, _WIDTH_RATIO = {"decay": 5.0, "rise": 5.0, "cusp": 3.0, "bump": 0.8, "ramp": 6.0}, 0.3, 2.5
+# A rough Occam factor, in logs, for a candidate as wide as the data. Selection works out the true one.
+_OCCAM = 3.0
 
 
 class _Dictionary(NamedTuple):
@@ -39,8 +43,8 @@ def _dictionary(cells: int) -> _Dictionary:
     kinks = np.linspace(0.04, 0.96, 24)
     groups = [("step", edges[1:-1], 1.0), ("kink", kinks, 1.0), ("kink", kinks, -1.0)]
     for kind, spacing in _SPACING.items():
-        narrowest = {"cusp": 3.0, "bump": 0.8, "ramp": 6.0}.get(kind, 5.0) / cells
-        for width in narrowest * 2.5 ** np.arange(np.log(0.3 / narrowest) / np.log(2.5)):
+        narrowest = _NARROWEST[kind] / cells
+        for width in narrowest * _WIDTH_RATIO ** np.arange(np.log(_WIDEST / narrowest) / np.log(_WIDTH_RATIO)):
             stride = max(round(spacing * width * cells), 1)
             groups.append((kind, (edges if kind in ("decay", "rise") else grid.u)[::stride], width))
     kinds = [kind for kind, positions, _ in groups for _ in positions]
@@ -50,7 +54,7 @@ def _dictionary(cells: int) -> _Dictionary:
     matrix = np.where(np.abs(matrix) < 1e-9, 0.0, matrix).astype(np.float32, order="C")
     # Narrow features have more places to be, so chance alone lifts them higher.
     sharp = np.isin(kinds, SHARP)
-    occams = np.where(np.abs(widths) == 1, 3.0 + 3 * sharp, 3.0 + sharp - np.log(np.abs(widths))).astype(np.float32)
+    occams = (_OCCAM + np.where(np.abs(widths) == 1, _OCCAM * sharp, sharp - np.log(np.abs(widths)))).astype(np.float32)
     count = min(_BACKGROUNDS[-1], cells // 4)
     polynomials = np.polynomial.legendre.legvander(2 * grid.u - 1, 4)[:, 1:].T
     backgrounds = np.vstack([polynomials, np.cos(np.pi * np.outer(np.arange(5, count + 1), grid.u))])[:count]

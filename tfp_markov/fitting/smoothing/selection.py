@@ -21,6 +21,12 @@ _TREND = Feature("trend", occam=1.5)
 _WIDTH_RANGE = 5.0
 # How far behind in log odds a trial may be and yet be followed up, and how many additions in a row may lose.
 _PROMISING, _MOST_LOSSES = 5.0, 2
+# The log odds that a moved feature may lose, and the first Occam factor of a step that replaces bursts.
+_MOVE_SLACK, _STEP_OCCAM = 3, 8.0
+# A ramp over fewer steps than this may be a step. An excursion ends where it falls to this share of its peak.
+_SHORT_RAMP, _EXCURSION_END = 200, 0.4
+# The pattern search: its rounds, the range of the factor on a stride, and the factor above which that has settled.
+_ROUNDS, _SHRINK, _GROW, _SETTLED = 5, 0.3, 1.5, 0.6
 # For each kind, the kinds that it is mistaken for, with their shift and width in its own widths.
 _RIVALS = {
     "step": (("decay", 0, 0.2), ("ramp", 0, 0.005)),
@@ -55,7 +61,7 @@ def revised(best: Assessment) -> Assessment:
         # Occam factors are estimated anew with each move, so a small loss may be no loss at all.
         moved = _moved(best, number).converged()
         same_kind = moved.features[number].kind == best.features[number].kind
-        best = moved if moved.log_odds > best.log_odds - 3 * same_kind else best
+        best = moved if moved.log_odds > best.log_odds - _MOVE_SLACK * same_kind else best
     for feature in best.features:
         best = _better(best, best.model.assess([other for other in best.features if other is not feature]))
     best = _with_plateau(_with_steps(best))
@@ -88,7 +94,7 @@ def _with_steps(now: Assessment) -> Assessment:
     """Tries a step in place of each short ramp. Seen from the ramp, the working model would undervalue it."""
     grid = now.model.working.grid
     for ramp in (feature for feature in now.features if feature.kind in ("ramp", "bend")):
-        if grid.counts[np.abs(grid.u - ramp.position) < ramp.width].sum() < 200:
+        if grid.counts[np.abs(grid.u - ramp.position) < ramp.width].sum() < _SHORT_RAMP:
             step = Feature("step", ramp.position, 1.0, ramp.size, ramp.occam, (ramp.width / 4, 0.0))
             trial = now.model.assess([*(other for other in now.features if other is not ramp), step]).converged()
             for _ in range(2):
@@ -104,7 +110,7 @@ def _with_plateau(now: Assessment) -> Assessment:
     excursion = np.abs(sum((weight * model.column(burst) for burst, weight in bursts.items()), np.zeros(len(grid))))
     for burst in bursts:
         peak = grid.cell(burst.position + burst.width / 4 * {"decay": 1, "rise": -1}.get(burst.kind, 0))
-        outside = np.flatnonzero(excursion < 0.4 * excursion[peak])
+        outside = np.flatnonzero(excursion < _EXCURSION_END * excursion[peak])
         before, after = outside[outside < peak], outside[outside > peak]
         if not len(before) or not len(after):
             continue
@@ -113,7 +119,8 @@ def _with_plateau(now: Assessment) -> Assessment:
         if inside in tried or len(inside) == 1 and burst.kind != "bump":
             continue
         tried.add(inside)
-        steps = [Feature("step", end, 1.0, excursion[peak], 8.0, ((high - low) / 20, 0.0)) for end in (low, high)]
+        spread = ((high - low) / 20, 0.0)
+        steps = [Feature("step", end, 1.0, excursion[peak], _STEP_OCCAM, spread) for end in (low, high)]
         trial = model.assess([*(other for other in now.features if other not in inside), *steps]).converged()
         strength = excursion[cells] ** 2 @ model.smoother.information[cells] / model.working.dispersion
         if trial.evidence > now.evidence - 2 * _PROMISING - 0.1 * strength:
@@ -159,7 +166,7 @@ def _refined(feature: Feature, rest: Solution) -> Lattice:
     lattice = np.reshape(np.meshgrid(np.arange(-half, half + 1.0), np.arange(-2.0, 3) if has_width else [0.0]), (2, -1))
     usual = {"step": grid.widths[cell], "kink": 0.02}.get(kind, width * (0.1 if sharp else 0.25))
     stride, width_stride = max(feature.spread[0] or usual, finest), feature.spread[1] or 0.35
-    for attempt in range(5):
+    for attempt in range(_ROUNDS):
         positions, widths = position + stride * lattice[0], width * np.exp(width_stride * lattice[1])
         valid = (positions >= 0) & (positions <= 1) & (widths >= min(narrowest, width)) & (widths <= max(widest, width))
         valid |= ~lattice.any(axis=0)
@@ -174,10 +181,10 @@ def _refined(feature: Feature, rest: Solution) -> Lattice:
         position, width = float(positions[best]), float(widths[best])
         scatter = np.sqrt((offsets - offsets[:, best, None]) ** 2 @ masses / masses.sum())
         at_rim = np.abs(offsets[:, best]) >= (max(half, 1), 2)
-        factors = np.where(at_rim, 1.5, np.clip(scatter, 0.3, 1.5))
+        factors = np.where(at_rim, _GROW, np.clip(scatter, _SHRINK, _GROW))
         next_stride = stride if feature.jump else max(stride * factors[0], finest)
         next_width_stride = float(np.clip(width_stride * factors[1], 0.005, 0.6)) if has_width else width_stride
-        resolved = not at_rim.any() and next_stride > 0.6 * stride and next_width_stride > 0.6 * width_stride
+        resolved = not at_rim.any() and next_stride > _SETTLED * stride and next_width_stride > _SETTLED * width_stride
         stride, width_stride = min(next_stride, 0.1), next_width_stride
         if resolved or (attempt and gains[best] < 1):
             break
