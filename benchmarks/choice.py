@@ -7,7 +7,7 @@ from collections import Counter
 import numpy as np
 
 import tfp_markov as tm
-from tfp_markov.choice.candidates import command_name
+from tfp_markov.choice import command_name
 
 
 def wave(size: float):

@@ -14,7 +14,7 @@ from tfp_markov_cli import main
 from timing import cost, isolated, markdown, spell
 
 import tfp_markov as tm
-from tfp_markov.choice.candidates import command_name
+from tfp_markov.choice import command_name
 
 
 class Family(NamedTuple):

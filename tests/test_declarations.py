@@ -12,7 +12,7 @@ import pytest
 from scipy import stats
 
 import tfp_markov as tm
-from tfp_markov.choice.candidates import MODELS
+from tfp_markov.choice import MODELS
 from tfp_markov.choice.mimicry import learns_reversion
 
 PACKAGE = Path(tm.__file__).parent

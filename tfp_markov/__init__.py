@@ -2,7 +2,7 @@
 
 from . import backend  # first: it stops the import before Keras loads another backend
 from .callbacks import TensorBoardCurves
-from .choice.comparison import compare
+from .choice import compare
 from .curves import Constant, Linear, Varying
 from .data import Trajectory
 from .errors import FitError, FitWarning, InputError

@@ -43,6 +43,29 @@ def test_without_a_model_it_chooses_one_and_says_why(run, prices):
     assert "Choice of model" in Path("results/report.html").read_text()
 
 
+def test_the_noise_of_a_named_model_is_chosen_unless_it_is_given(run):
+    moves = np.random.default_rng(0).standard_t(3, (2, 200)).cumsum(axis=1)
+    pd.DataFrame({"t": [*range(200)] * 2, "x": moves.ravel(), "id": np.repeat(["a", "b"], 200)}).to_csv("t.csv")
+    flags = ["fit", "t.csv", *"--time t --values x --id id --model brownian-motion --constant".split()]
+    code, output, _ = run(*flags)
+    assert code == 0 and summary()["options"]["noise"] == "student" and "Try --noise" not in output
+    assert run(*flags, "--noise", "normal")[0] == 0
+    assert summary()["options"]["noise"] == "normal" and "choice" not in summary()
+    assert run(*flags, "--separate")[0] == 0
+    assert {entry["options"]["noise"] for entry in summary()["series"].values()} == {"student"}
+
+
+def test_flags_reach_every_model_of_the_search(prices):
+    arguments = parse(["fit", str(prices), *"--constant --fix mu=0 --noise student".split()])
+    data = tm.read_csv(prices)
+    result = tm.choice.search(data, specification.adapter(arguments, data))
+    assert len(result.models) > 2
+    for model in [*result.models.values(), *result.ruled_out]:
+        kinds = model.summary().to_dict()["specification"]
+        assert model.noise == "student" and kinds.pop("mu", "fixed at 0.0") == "fixed at 0.0"
+        assert not any("varying" in kind for kind in kinds.values())
+
+
 def test_flags_become_curves(prices):
     flags = "--model ornstein-uhlenbeck --fix kappa=2 --period mu=7D --constant sigma --random-effect sigma --id a"
     arguments = parse(["fit", str(prices), *flags.split(), "--noise", "student", "--density", "euler"])

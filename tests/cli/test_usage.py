@@ -10,7 +10,7 @@ from tfp_markov_cli.destination import drafting
 from tfp_markov_cli.messages import MODELS, in_flags
 
 import tfp_markov as tm
-from tfp_markov.choice import comparison as choice
+from tfp_markov import choice
 from tfp_markov.files import replacing
 from tfp_markov.models.schemes import HIGHER_ORDER
 

@@ -1,8 +1,8 @@
 """Fits several models to one data set and ranks them by evidence."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,31 +11,33 @@ from scipy.special import softmax
 
 from .. import transitions
 from ..curves import Learned
-from ..data import Trajectory, as_trajectory
+from ..data import Trajectory
 from ..data.steps import Steps, target_rows
-from ..errors import FitError, InputError
+from ..errors import FitError, FitWarning, InputError
 from ..forecast import probabilities
 from ..forecast.observations import is_stale
+from ..interface import with_role
 from ..many import unfitted
 from ..models import MarkovModel
 from ..parameters import Array
 from ..progress import progress
 from ..summary.display import Printable, Section
-from .candidates import MODELS, candidates, command_name
+from .designs import MODELS, command_name
 from .mimicry import learns_reversion
 
 # A random walk mimics reversion far better than chance mimics an ordinary parameter: twice the log likelihood
 # ratio has a 99% point near 11.8 (the square of Dickey and Fuller's 3.43), not 6.6. Half the gap is charged.
 _REVERSION_COST = 2.6
-# Student-t noise includes the Normal, which can beat it by little more than the cost of one parameter.
-_HOPELESS = 15.0
+# No change of one parameter, such as from Student-t to Normal noise, makes up for so much.
+FAR_BEHIND = 15.0
 
 
 @dataclass(repr=False)
 class Comparison(Printable):
     """The fitted `models` and their `table`, best first, and the `reasons` why the best won.
 
-    `failed` says why a candidate could not be fitted. `skipped` names those that had no chance and were not fitted.
+    `failed` says why a candidate could not be used. `skipped` names those that had no chance and were not fitted.
+    `ruled_out` holds the unfitted models of both kinds.
     """
 
     models: dict[str, MarkovModel]
@@ -43,6 +45,7 @@ class Comparison(Printable):
     reasons: list[str]
     failed: dict[str, str]
     skipped: list[str]
+    ruled_out: list[MarkovModel] = field(default_factory=list)
 
     @property
     def best(self) -> MarkovModel:
@@ -50,43 +53,69 @@ class Comparison(Printable):
 
     def sections(self) -> list[Section]:
         table = (self.table.round(1) + 0.0).assign(probability=self.table["probability"].round(3))
-        absent = [f"{label}: {reason}" for label, reason in self.failed.items()]
+        absent = [f"{label}: {reason.split('. ')[0].rstrip('.')}." for label, reason in self.failed.items()]
         if self.skipped:
-            absent.append(f"Skipped with Normal noise, which would be far behind: {', '.join(self.skipped)}.")
-        return [Section.from_frame("Models by evidence", table, self.reasons), Section("Not fitted", sentences=absent)]
+            absent.append(f"Not fitted, since the other fits give them no chance: {'; '.join(self.skipped)}.")
+        return [Section.from_frame("Models by evidence", table, self.reasons), Section("Left out", sentences=absent)]
 
 
-def compare(data: Any, models: Any = None, *, screen: bool | None = None, verbose: Any = "auto") -> Comparison:
-    """Fits each of `models`, by default the `candidates` for the data, and ranks them on the same observations.
+class Contest:
+    """Fits and scores models one by one. If it is `strict`, a model whose own fit warns against it cannot win."""
 
-    Args:
-        models: A list of models or classes, or a dict of them by label. One that is fitted to other data is copied.
-        screen: Whether to skip a model with Normal noise if the other fits show that it would be far behind.
-            By default that is done for the automatic candidates only.
-        verbose: Whether to show a progress bar. By default it shows on a terminal.
-    """
-    data = as_trajectory(data)
-    entrants = _labelled(candidates(data) if models is None else models, data)
-    scores: dict[str, _Score] = {}
-    failed, skipped, warned = {}, [], {}
-    for label in progress("Comparing models", _queue(entrants, scores), verbose, total=len(entrants)):
-        if (models is None if screen is None else screen) and _is_hopeless(entrants[label], scores):
-            skipped.append(label)
-            continue
-        with warnings.catch_warnings(record=True) as warned[label]:
+    def __init__(self, data: Trajectory, strict: bool = False) -> None:
+        self.data, self.strict = data, strict
+        self.scores: dict[str, _Score] = {}
+        self.models: dict[str, MarkovModel] = {}
+        self.priors: dict[str, float] = {}
+        self.errors: dict[str, Exception] = {}
+        # The warnings of each model that was entered, of which only the winner's are passed on.
+        self.entered: dict[str, list[warnings.WarningMessage]] = {}
+
+    def enter(self, label: str, model: MarkovModel) -> None:
+        self.models[label] = model
+        with warnings.catch_warnings(record=True) as self.entered[label]:
             warnings.simplefilter("always")
             try:
-                scores[label] = _Score(entrants[label], data)
-            except (InputError, FitError) as error:
-                failed[label] = " ".join(str(error).splitlines())
-    if not scores:
-        by_reason = {reason: label for label, reason in reversed(failed.items())}
-        raise FitError("\n".join(["No model could be fitted.", *(f"{b}: {a}" for a, b in by_reason.items())]))
-    table = _ranking(scores)
-    for warning in warned[table.index[0]] or []:
-        warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
-    fitted = {label: entrants[label] for label in table.index}
-    return Comparison(fitted, table, _reasons(table, fitted), failed, skipped)
+                self.scores[label] = _Score(model, self.data)
+                if self.strict and self.entered[label]:
+                    warnings.simplefilter("error", FitWarning)
+                    model._validate_fit(self.scores[label].steps)
+            except (InputError, FitError, FitWarning) as error:
+                self.errors[label] = error
+
+    def order(self) -> list[str]:
+        """The labels of the models that can win, best first."""
+        return list(self.ranking().index) if self.scores else []
+
+    def ranking(self) -> pd.DataFrame:
+        sound = {label: score for label, score in self.scores.items() if label not in self.errors}
+        return _ranking(sound or self.scores, self.priors)
+
+    def result(self, skipped: dict[str, MarkovModel]) -> Comparison:
+        skipped = {label: model for label, model in skipped.items() if label not in self.entered}
+        failed = {label: " ".join(str(error).splitlines()) for label, error in self.errors.items()}
+        if not self.scores:
+            by_reason = {reason: label for label, reason in reversed(failed.items())}
+            lines = ["No model could be fitted.", *(f"{label}: {reason}" for reason, label in by_reason.items())]
+            raise FitError("\n".join(lines)) from next(iter(self.errors.values()), None)
+        table = self.ranking()
+        for warning in self.entered[table.index[0]]:
+            warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
+        fitted = {label: self.models[label] for label in table.index}
+        failed = {label: reason for label, reason in failed.items() if label not in fitted}
+        ruled_out = [*skipped.values(), *(self.models[label] for label in failed)]
+        return Comparison(fitted, table, _reasons(table, fitted), failed, list(skipped), ruled_out)
+
+
+def ranked(data: Trajectory, models: Any, screen: bool, verbose: Any) -> Comparison:
+    """The comparison of models that the user names."""
+    entrants, contest, skipped = _labelled(models, data), Contest(data), {}
+    for label in progress("Comparing models", _queue(entrants, contest), verbose, total=len(entrants)):
+        if screen and _is_hopeless(entrants[label], contest):
+            skipped[label] = entrants[label]
+        else:
+            contest.enter(label, entrants[label])
+    return contest.result(skipped)
 
 
 def _labelled(models: Any, data: Trajectory) -> dict[str, MarkovModel]:
@@ -100,17 +129,17 @@ def _labelled(models: Any, data: Trajectory) -> dict[str, MarkovModel]:
             raise InputError(f"{model!r} is no model. Give models, their classes, or names from {', '.join(MODELS)}.")
         if model.fitted is not None and model.fitted is not data:
             model = unfitted(model)
-        label = _label(model) if label is None else str(label)
+        label = label_of(model) if label is None else str(label)
         entrants[f"{label} ({len(entrants) + 1})" if label in entrants else label] = model
     return entrants
 
 
-def _label(model: MarkovModel) -> str:
+def label_of(model: MarkovModel, details: Sequence[str] = ()) -> str:
     given: dict[str, list[str]] = {}
     for name, curve in model.parameter_curves.items():
         if model.recipe.named.get(name) is not None:
             given.setdefault(type(curve).__name__.lower(), []).append(name)
-    parts = [command_name(type(model)), *(" ".join([kind, *names]) for kind, names in given.items())]
+    parts = [command_name(type(model)), *details, *(" ".join([kind, *names]) for kind, names in given.items())]
     return ", ".join(parts + ["Student-t"] * (model.noise == "student"))
 
 
@@ -153,43 +182,51 @@ class _Score:
         return result
 
 
-def _ranking(scores: dict[str, _Score]) -> pd.DataFrame:
+def _ranking(scores: dict[str, _Score], priors: dict[str, float]) -> pd.DataFrame:
     """Every model answers for the same values, outliers included, even where its own fit set one aside."""
     scored = np.array([score.scored for score in scores.values()])
     shared = (scored == scored[0]).all(axis=0)
     if not (counts := any(score.discrete for score in scores.values())):
         shared &= ~np.any([score.stale for score in scores.values()], axis=0)
     fit = np.array([(score.log_masses() if counts else score.log_probs)[shared].sum() for score in scores.values()])
-    evidence, weights = fit - [score.cost for score in scores.values()], np.array([s.weights for s in scores.values()])
+    prior, weights = np.array([(priors.get(label, 0.0), score.weights) for label, score in scores.items()]).T
+    evidence = fit + prior - [score.cost for score in scores.values()]
     columns = {"evidence": evidence, "difference": evidence - evidence.max(), "probability": softmax(evidence)}
     columns |= {"log_likelihood": fit, "effective_weights": weights, "aic": 2 * (weights - fit)}
-    table = pd.DataFrame(columns, pd.Index(list(scores), name="model"))
+    table = pd.DataFrame(columns | ({"log_prior": prior} if prior.any() else {}), pd.Index(list(scores), name="model"))
     return table.sort_values("evidence", ascending=False, kind="stable")
 
 
-def _queue(entrants: dict[str, MarkovModel], scores: dict[str, _Score]) -> Iterator[str]:
-    """Models with Normal noise come last, in the order in which `scores` by then ranks their families."""
+def _queue(entrants: dict[str, MarkovModel], contest: Contest) -> Iterator[str]:
+    """Models with Normal noise come last, in the order in which the contest by then ranks their families."""
     normal = [label for label, model in entrants.items() if model.noise == "normal"]
     yield from (label for label in entrants if label not in normal)
-    families = [type(entrants[label]) for label in _ranking(scores).index] if scores else []
+    families = [type(entrants[label]) for label in contest.order()]
     yield from sorted(normal, key=lambda label: [*families, type(entrants[label])].index(type(entrants[label])))
 
 
-def _is_hopeless(model: MarkovModel, scores: dict[str, _Score]) -> bool:
+def _is_hopeless(model: MarkovModel, contest: Contest) -> bool:
+    scores = contest.scores
     twins = [label for label, score in scores.items() if type(score.model) is type(model)]
     if model.noise != "normal" or not twins:
         return False
     # An exact density may be skewed, as its twin with Student-t noise is not.
     if _density(model) != _density(scores[twins[0]].model):
         return False
-    behind = -_ranking(scores)["difference"]
+    behind = -contest.ranking()["difference"]
     normal = [label for label, score in scores.items() if score.model.noise == "normal"]
     # If a good family loses much by Normal noise, the tails are heavy under any family.
-    return bool(behind[twins].min() > _HOPELESS or behind[normal].min() > 4 * _HOPELESS)
+    return bool(behind[twins].min() > FAR_BEHIND or behind[normal].min() > 4 * FAR_BEHIND)
 
 
 def _density(model: MarkovModel) -> str | None:
     return None if (sde := model._as_sde()) is None else sde.density
+
+
+def _apart_from_noise(model: MarkovModel) -> tuple[Any, ...]:
+    shapes = with_role(model, "shape")
+    kinds = {name: type(curve) for name, curve in model.parameter_curves.items() if name not in shapes}
+    return type(model), model.options | {"noise": None}, kinds
 
 
 def _reasons(table: pd.DataFrame, models: dict[str, MarkovModel]) -> list[str]:
@@ -203,7 +240,7 @@ def _reasons(table: pd.DataFrame, models: dict[str, MarkovModel]) -> list[str]:
     if saving < 0:
         why = f"It fits better, by {gain:,.1f} in log-likelihood, and pays {-saving:,.1f} of that for its complexity."
     elif gain < 0:
-        why = f"It is simpler, which saves {saving:,.1f}, and loses only {-gain:,.1f} in log-likelihood."
+        why = f"It is simpler or more usual, which saves {saving:,.1f}, and loses only {-gain:,.1f} in log-likelihood."
     else:
         why = f"It fits better, by {gain:,.1f} in log-likelihood, and is simpler too."
     # The scale of Kass and Raftery (1995).
@@ -212,7 +249,7 @@ def _reasons(table: pd.DataFrame, models: dict[str, MarkovModel]) -> list[str]:
     ]
     reasons = [f"The best model is {winner}. It leads {rival} by {lead[rival]:,.1f} in log evidence: {verdict}. {why}"]
     noise = best.noise
-    twins = [label for label in others if type(models[label]) is type(best)]
+    twins = [label for label in others if _apart_from_noise(models[label]) == _apart_from_noise(best)]
     for twin in [label for label in twins if models[label].noise != noise][:1]:
         reasons.append(
             f"Large moves are more common than Normal noise allows: Student-t noise gains {lead[twin]:,.1f}."

@@ -2,15 +2,19 @@
 
 import json
 import re
+import warnings
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 import tfp_markov as tm
-from tfp_markov.choice.candidates import command_name
+from tfp_markov.choice import Comparison, command_name, search
 from tfp_markov.forecast import filtering
+from tfp_markov.many import unfitted
 from tfp_markov.progress import progress
 from tfp_markov.report import Report
 from tfp_markov.summary.display import Section, printable
@@ -21,7 +25,7 @@ from .destination import drafting
 from .messages import complain, explain, in_flags
 from .tables import read, write_csv
 
-_MOST_SERIES_SHOWN = 20
+_MOST_SERIES_SHOWN, _MOST_SERIES_COMPARED = 20, 5
 
 
 def fit(arguments: Namespace) -> None:
@@ -29,18 +33,7 @@ def fit(arguments: Namespace) -> None:
     if arguments.separate:
         _fit_separately(arguments, data)
         return
-    comparison = None
-    models = (
-        [specification.named_model(arguments, data)] if arguments.model else specification.candidates(arguments, data)
-    )
-    if any(isinstance(curve, tm.Varying) for curve in models[0].parameter_curves.values()):
-        filtering.prepare()  # for the report's forecast
-    if arguments.model:
-        model = models[0]
-        model.fit(data)
-    else:
-        comparison = tm.compare(data, models, screen=True)
-        model = comparison.best
+    model, comparison = _fitted(arguments, data)
     report = Report(model, comparison, arguments.level, in_flags)
     summary = _summary(model, report.summary) | {"advice": report.advice}
     if comparison is not None:
@@ -63,8 +56,37 @@ def fit(arguments: Namespace) -> None:
     print(printable(f"\nWrote {', '.join(RESULTS)} to {arguments.out}"))
 
 
+def _fitted(arguments: Namespace, data: tm.Trajectory) -> tuple[Any, Comparison | None]:
+    """The model, and the comparison that it won if the flags left a choice."""
+    models = specification.named_models(arguments, data) if arguments.model else []
+    if arguments.constant != [] or arguments.vary or arguments.period:
+        filtering.prepare()  # for the report's forecast
+    if len(models) == 1:
+        models[0].fit(data)
+        return models[0], None
+    if not models:
+        comparison = search(data, specification.adapter(arguments, data))
+        return comparison.best, comparison
+    try:
+        comparison = tm.compare(data, models)
+    except tm.FitError as error:
+        raise error.__cause__ or error from None  # it is the named model's own refusal, whatever the noise
+    return comparison.best, comparison
+
+
+def _with_best_noise(models: list[Any], data: tm.Trajectory) -> Any:
+    """The unfitted model with the highest evidence in sum over the first series, each fitted alone."""
+    evidence = np.zeros(len(models))
+    for rows in data.series_rows()[:_MOST_SERIES_COMPARED] if len(models) > 1 else ():
+        with warnings.catch_warnings(action="ignore"), suppress(tm.FitError):
+            table = tm.compare(data[rows], dict(enumerate(map(unfitted, models))), verbose=0).table
+            if len(table) == len(models):
+                evidence += table["evidence"].sort_index().to_numpy()
+    return models[int(evidence.argmax())]
+
+
 def _fit_separately(arguments: Namespace, data: tm.Trajectory) -> None:
-    models = tm.fit_many(specification.named_model(arguments, data), data)
+    models = tm.fit_many(_with_best_noise(specification.named_models(arguments, data), data), data)
     errors = {str(series): explain(message) for series, message in models.errors.items()}
     for series, message in errors.items():
         complain(f"warning: series {series} was left out. {message}")

@@ -1,39 +1,60 @@
 """Builds the models that the flags describe."""
 
 from argparse import Namespace
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
 import tfp_markov as tm
-from tfp_markov.choice import candidates as choice
+from tfp_markov import choice
 from tfp_markov.models.chain import MOST_STATES
 
 from .messages import UsageError, in_flags
 
 
-def named_model(arguments: Namespace, data: tm.Trajectory) -> Any:
-    family, own = choice.MODELS[arguments.model], {}
+def named_model(arguments: Namespace, data: tm.Trajectory, noise: str | None = None) -> Any:
+    """The model of `--model`, with this `noise` unless `--noise` is given."""
+    family, own = choice.MODELS[arguments.model], dict[str, Any]({"noise": noise} if noise else {})
     if family is tm.MarkovChain and 2 <= len(states := np.unique(data.x)) <= MOST_STATES:
-        own = {"states": states.tolist()}
+        own["states"] = states.tolist()
     model = _plain(family, own, arguments, data)
     _require_known(arguments, [model])
     return _with_curves(model, arguments, data)
 
 
-def candidates(arguments: Namespace, data: tm.Trajectory) -> list[Any]:
-    """The models that suit the data and that take the flags. A parameter's flag acts on those that have it."""
-    models = []
-    for model in choice.candidates(data):
-        if arguments.noise in (None, model.options.get("noise")):
-            try:
-                models.append(_plain(type(model), _settings(model), arguments, data))
-            except UsageError:
-                continue
+def named_models(arguments: Namespace, data: tm.Trajectory) -> list[Any]:
+    """The model of `--model` with each kind of noise that the flags leave open."""
+    models, refusals = [], []
+    for noise in (None,) if arguments.noise else (None, "student"):
+        try:
+            models.append(named_model(arguments, data, noise))
+        except UsageError as refusal:
+            refusals.append(refusal)
     if not models:
+        raise refusals[0]
+    return models
+
+
+def adapter(arguments: Namespace, data: tm.Trajectory) -> Callable[[Any], Any]:
+    """Gives a model the flags, or None if it does not take them. A parameter's flag acts on those that have it."""
+
+    def plain(model: Any) -> Any:
+        with suppress(UsageError):
+            return _plain(type(model), _settings(model), arguments, data)
+
+    def adapted(model: Any) -> Any:
+        with suppress(UsageError):
+            return None if (model := plain(model)) is None else _with_curves(model, arguments, data)
+
+    starts = [model for model in map(plain, choice.candidates(data)) if model is not None]
+    if not starts:
         raise UsageError("No model that suits these data takes these flags. Name one with --model.")
-    _require_known(arguments, models)
-    return [_with_curves(model, arguments, data) for model in models]
+    _require_known(arguments, starts)
+    if all(adapted(model) is None for model in starts):
+        _with_curves(starts[0], arguments, data)  # for its refusal
+    return adapted
 
 
 def _settings(model: Any) -> dict[str, Any]:

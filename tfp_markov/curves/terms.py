@@ -173,7 +173,8 @@ class Cycle(Term):
     def turn(self, start: float, count: int) -> Array:
         """`count` even times over the turn from `start`, or over one soon after it in which more hours are open."""
         turns = start + self.period * (np.arange(7 if self.timetable else 1)[:, None] + np.linspace(0, 1, count))
-        return max(turns, key=lambda times: len(np.unique(self.waves(times).numpy()[:, 0].round(9))) // (count // 10))
+        waves = self.waves(turns.ravel()).numpy()[:, 0].reshape(turns.shape).round(9)
+        return turns[np.argmax([len(np.unique(wave)) // (count // 10) for wave in waves])]
 
     @property
     def largest_variances(self) -> Array:

@@ -87,7 +87,8 @@ def make_steps(data: Trajectory, order: int = 1) -> Steps:
         row = int(np.arange(len(data))[targets][np.argmin(dt > 0)])
         raise InputError(
             f"Two observations share one time: {data.where(row - 1)} and {data.where(row)}.\n"
-            "Keep one of them, give each series its own id, or use Regression, which allows repeated times."
+            + ("If the clocks went back then, set `timezone`. " if data.axis.dated and data.index.tz is None else "")
+            + "Keep one of them, give each series its own id, or use Regression, which allows repeated times."
         )
     series = None if data.series is None else data.series[targets]
     first = np.zeros(len(t), bool) if series is None else np.diff(series, prepend=-1) != 0

@@ -13,12 +13,12 @@ from ..errors import InputError
 from ..parameters import Constraint, Positive, Real, Values
 from .discrete_time import DiscreteTime
 from .roles import LEVEL
-from .sde import NoisyModel
+from .sde import MaybeLogarithmic
 
 _HIGHEST_ORDER = 64
 
 
-class Autoregression(DiscreteTime, NoisyModel, built_in=True):
+class Autoregression(DiscreteTime, MaybeLogarithmic, built_in=True):
     """X[n] - mu = phi1 (X[n-1] - mu) + ... + sigma noise, with `order` coefficients."""
 
     def __init__(self, *curves: Any, order: int = 1, **named: Any) -> None:
@@ -29,7 +29,8 @@ class Autoregression(DiscreteTime, NoisyModel, built_in=True):
 
     def declare(self) -> dict[str, Constraint]:
         coefficients = {f"phi{lag + 1}": Real(Constant) for lag in range(self.order)}
-        return {"mu": LEVEL, "sigma": Positive(role="scale"), **coefficients, **super().declare()}
+        scale = Positive(role="scale", relative=self.logarithmic)
+        return {"mu": LEVEL, "sigma": scale, **coefficients, **super().declare()}
 
     @property
     def options(self) -> dict[str, Any]:
@@ -50,11 +51,13 @@ class Autoregression(DiscreteTime, NoisyModel, built_in=True):
         self.__dict__["built_in"] = type(self).built_in and self.axis.hours is None
 
     def guess(self, steps: Steps) -> dict[str, Any]:
-        mu = steps.y.mean()
+        y = self._modelled(steps.y)
+        mu = y.mean()
         past = np.stack(self._past(steps), axis=1) - mu
-        phi = np.linalg.lstsq(past, steps.y - mu)[0]
+        phi = np.linalg.lstsq(past, y - mu)[0]
         coefficients = {f"phi{lag + 1}": value for lag, value in enumerate(phi)}
-        return {"mu": mu, "sigma": np.std(steps.y - past @ phi), **coefficients}
+        return {"mu": mu, "sigma": np.std(y - past @ phi), **coefficients}
 
     def _past(self, step: Steps) -> list[Any]:
-        return [step.x] if self.order == 1 else [step.history[:, lag] for lag in range(self.order)]
+        past = [step.x] if self.order == 1 else [step.history[:, lag] for lag in range(self.order)]
+        return [self._modelled(x) for x in past]

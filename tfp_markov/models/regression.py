@@ -15,13 +15,13 @@ from ..data.steps import Steps
 from ..data.stream import Stream
 from ..fitting.keras.laplace import refresh
 from ..interface import Prediction
-from ..parameters import Array, Correlation, Positive, Real, Values
-from .sde import NoisyModel
+from ..parameters import Array, Constraint, Correlation, Positive, Real, Values
+from .sde import MaybeLogarithmic
 
 _ONE_SD = 0.6826894921370859
 
 
-class Regression(NoisyModel, built_in=True):
+class Regression(MaybeLogarithmic, built_in=True):
     """Independent observations around `mean`, with standard deviation `scale` and `correlation` between columns."""
 
     parameters = {
@@ -35,20 +35,24 @@ class Regression(NoisyModel, built_in=True):
         super().__init__(*curves, **named)
         self._bind_to_given(None)
 
+    def declare(self) -> dict[str, Constraint]:
+        relative = {"scale": Positive(shape="vector", role="scale", relative=True)} if self.logarithmic else {}
+        return super().declare() | relative
+
     def transition(self, step: Steps, p: Values) -> Any:
         if len(self.columns) == 1:
             return self.noisy(p.mean, p.scale, p)
         return self.noisy(p.mean, p.scale[..., None] * Correlation.factor(p.correlation), p)
 
     def guess(self, steps: Steps) -> dict[str, Any]:
-        spread = {"scale": np.nanstd(steps.y, axis=0), "correlation": Correlation.rough(steps.y)}
-        return {"mean": np.nanmean(steps.y, axis=0)} | spread
+        y = self._modelled(steps.y)
+        return {"mean": np.nanmean(y, axis=0), "scale": np.nanstd(y, axis=0), "correlation": Correlation.rough(y)}
 
     def predict_interval(self, t: Any = None, level: float = 0.95) -> pd.DataFrame:
         """`mean`, and the `lower` and `upper` limit for a new observation, at times `t` or else the fitted ones.
 
         The limits allow for the noise, and for the uncertainty of the mean and of the scale.
-        With several columns of values, `table["mean"]` has one column for each.
+        With several columns of values, `table["mean"]` has one column for each. For logarithms it is the median.
         """
         tables.check_level(level)
         refresh(self)
@@ -64,11 +68,12 @@ class Regression(NoisyModel, built_in=True):
         sd = np.sqrt(scale**2 * (1 - 2 / df) + (high - low) ** 2 / 4)
         reach = stats.t.ppf((1 + level) / 2, freedom) * sd
         parts = {"mean": mean, "lower": mean - reach, "upper": mean + reach}
+        parts = {name: np.exp(part) for name, part in parts.items()} if self.logarithmic else parts
         table = pd.concat({name: pd.DataFrame(part, index, self.columns) for name, part in parts.items()}, axis=1)
         return table if len(self.columns) > 1 else table.droplevel(1, axis=1)
 
-    def _prediction(self) -> Prediction:
-        return Prediction("mean", "scale", "df" if self.noise == "student" else None)
+    def _prediction(self) -> Prediction | None:
+        return None if self.logarithmic else Prediction("mean", "scale", "df" if self.noise == "student" else None)
 
     def _steps_of(self, given: Any, values: Any) -> Steps:
         """One for each of some times, or for each row of data, in the order given."""

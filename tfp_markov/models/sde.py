@@ -7,10 +7,11 @@ import tensorflow as tf
 
 from .. import transitions
 from ..curves import Constant, Learned
+from ..data import Trajectory
 from ..data.steps import Steps
 from ..distributions import kalman
 from ..distributions.multivariate import root
-from ..distributions.noise import multivariate, univariate
+from ..distributions.noise import exponential, multivariate, univariate
 from ..errors import InputError
 from ..interface import Diffusion
 from ..limits import require_memory
@@ -22,7 +23,7 @@ from .declarations import still_holds
 from .schemes import HIGHER_ORDER
 
 
-def choose(option: str, value: str, choices: Any) -> str:
+def choose(option: str, value: Any, choices: Any) -> Any:
     if value not in choices:
         raise InputError(f"{option} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
     return value
@@ -49,6 +50,30 @@ class NoisyModel(MarkovModel, built_in=True):
         """
         family = multivariate if len(self.columns) > 1 else univariate
         return family(mean, sd, p.df if self.noise == "student" else None)
+
+
+class MaybeLogarithmic(NoisyModel, built_in=True):
+    """A model that, with `logarithmic=True`, is one of the logarithms of positive values."""
+
+    def __init__(self, *curves: Any, logarithmic: bool = False, **named: Any) -> None:
+        self.logarithmic = bool(choose("logarithmic", logarithmic, (False, True)))
+        super().__init__(*curves, **named)
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return super().options | ({"logarithmic": True} if self.logarithmic else {})
+
+    def check(self, data: Trajectory) -> None:
+        if self.logarithmic:
+            self.require(data, data.x > 0, "positive values for their logarithms", "Leave `logarithmic` out.")
+
+    def noisy(self, mean: Tensor, sd: Tensor, p: Values) -> Any:
+        law = super().noisy(mean, sd, p)
+        return exponential(law) if self.logarithmic else law
+
+    def _modelled(self, values: Any) -> Any:
+        """Values, as a tensor or an array, on the scale of the equation."""
+        return (tf.math.log if tf.is_tensor(values) else np.log)(values) if self.logarithmic else values
 
 
 class SDE(NoisyModel, built_in=True):

@@ -1,0 +1,168 @@
+"""What a change to a model would gain in log-likelihood, judged from residuals alone, as by a score test.
+
+These take milliseconds where a fit takes seconds. They decide only what is worth fitting, never what wins.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import fft, linalg, ndimage, signal, special, stats
+
+from .. import transitions
+from ..data import Trajectory
+from ..data.steps import Steps, make_steps
+from ..forecast import probabilities
+from ..interface import Model, with_role
+from ..models.facts import fitted_values
+from ..parameters import Array
+
+_MOST_VALUES = 1 << 15
+# The checks of a fit look this far back.
+MOST_LAGS = 10
+_MOST_COSINES = 64
+# A pilot's scale is the mean size of so many neighbouring moves.
+_NEIGHBOURS = 51
+_FREEDOMS = np.array([2.5, 3.5, 5, 8, 15, 40])
+_EM_ROUNDS = 15
+
+
+@dataclass
+class Clues:
+    """`residuals` (steps, columns) have a constant scale, and `dt` holds the lengths of their steps.
+
+    They come from a model with this `pull` over the usual step, which looks at `order` earlier values.
+    """
+
+    residuals: Array
+    dt: Array
+    pull: float = 0.0
+    order: int = 1
+
+    @classmethod
+    def of_fit(cls, model: Model, steps: Steps) -> "Clues":
+        steps, random = _excerpt(steps), np.random.default_rng(0)
+        located = probabilities.locate(transitions.forward(model, steps, pieces=1), steps.y, False, random)[1]
+        residuals = probabilities.normal_scores(located)
+        if model.noise == "student":
+            freedom = np.median(fitted_values(model, *with_role(model, "shape"))[0])
+            residuals = special.stdtrit(freedom, special.ndtr(residuals))
+        if steps.observed is not None:
+            residuals = np.where(steps.observed, residuals, np.nan)
+        moved = _moved(steps)
+        return cls(residuals[moved], steps.dt[moved], pull(model, float(np.median(steps.dt))), model.order)
+
+    @classmethod
+    def of_pilot(cls, data: Trajectory, logarithms: bool) -> tuple["Clues", float]:
+        """Of least squares on the value before, and the log-likelihood of that with Laplace noise of constant scale."""
+        steps = _excerpt(make_steps(data, 1))
+        steps = steps.take(_moved(steps))
+        x, y = ((np.log(side) if logarithms else side).reshape(steps.size, -1) for side in (steps.x, steps.y))
+        change = (y - x) / np.sqrt(steps.dt)[:, None]
+        change, gap = (np.nan_to_num(part - np.nanmean(part, axis=0)) for part in (change, x))
+        change -= gap * (gap * change).sum(axis=0) / np.maximum(np.square(gap).sum(axis=0), 1e-300)
+        size = np.maximum(np.abs(change).mean(axis=0), 1e-300)
+        local = np.maximum(ndimage.uniform_filter1d(np.abs(change), _NEIGHBOURS, axis=0), size * 1e-6)
+        return cls(change / local, steps.dt), -float(steps.size * np.log(size).sum() + logarithms * np.nansum(y))
+
+    @cached_property
+    def _scores(self) -> Array:
+        """The Normal scores of the ranks, which no outlier can sway. Missing values are 0."""
+        ranks = stats.rankdata(self.residuals, axis=0, nan_policy="omit")
+        return np.nan_to_num(special.ndtri(ranks / (np.isfinite(ranks).sum(axis=0) + 1)))
+
+    @cached_property
+    def _pooled(self) -> Array:
+        values = self.residuals[np.isfinite(self.residuals)]
+        return (values - np.median(values)) / max(values.std(), 1e-300)
+
+    @cached_property
+    def _student(self) -> float:
+        """The log-likelihood of the best Student-t, by EM."""
+        squares, variance = np.square(self._pooled)[:, None], np.full(len(_FREEDOMS), 0.5)
+        for _ in range(_EM_ROUNDS):
+            weights = (_FREEDOMS + 1) / (_FREEDOMS + squares / variance)
+            variance = np.maximum((weights * squares).sum(axis=0) / weights.sum(axis=0), 1e-12)
+        return float(stats.t.logpdf(self._pooled[:, None], _FREEDOMS, scale=np.sqrt(variance)).sum(axis=0).max())
+
+    @property
+    def tails(self) -> float:
+        """What Student-t noise gains over Normal."""
+        return self._student - float(stats.norm.logpdf(self._pooled, self._pooled.mean()).sum())
+
+    @property
+    def jumps(self) -> float:
+        """What Normal noise with rare large jumps gains over the better of Normal and Student-t noise, by EM."""
+        values = self._pooled
+        jumped = (np.abs(values) >= np.quantile(np.abs(values), 0.97)) * 0.98 + 0.01
+        for _ in range(_EM_ROUNDS):
+            weights = np.stack([1 - jumped, jumped]) + 1e-12
+            counts = weights.sum(axis=1, keepdims=True)
+            gaps = values - (weights * values).sum(axis=1, keepdims=True) / counts
+            variances = np.maximum((weights * gaps**2).sum(axis=1, keepdims=True) / counts, 1e-12)
+            variances[1] = max(variances[1], variances[0])  # a jump comes on top of the usual move
+            parts = np.log(counts / len(values)) - (np.log(2 * np.pi * variances) + gaps**2 / variances) / 2
+            total = np.logaddexp(*parts)
+            jumped = np.exp(parts[1] - total)
+        # Where most steps hold one, jumps only stand in for a skew.
+        return float(total.sum()) - self._student + min(self.tails, 0.0) if jumped.mean() < 0.1 else 0.0
+
+    @property
+    def persistence(self) -> float:
+        """What the residual before gains as a predictor, with the sign of its coefficient."""
+        score = float((self._scores[1:] * self._scores[:-1]).sum() / np.sqrt(self._scores.size))
+        return score * abs(score) / 2
+
+    @property
+    def error(self) -> float:
+        """What observation noise gains: it makes moves undo each other, and short steps look volatile."""
+        lengths = stats.rankdata(np.round(self.dt / np.median(self.dt), 6)) if self.dt.any() else 0 * self.dt
+        sizes, lengths = np.abs(self._scores).mean(axis=1), lengths - lengths.mean()
+        score = lengths @ sizes / max(np.linalg.norm(lengths) * sizes.std(), 1e-300)
+        return max(-self.persistence, 0.0) + min(float(score), 0.0) ** 2 / 2
+
+    @property
+    def season(self) -> float:
+        """What the best cycle gains, less the cost of searching for its period."""
+        power = np.abs(fft.rfft(self._scores, 2 * len(self.dt), axis=0)) ** 2 / len(self.dt)
+        return float(power.max() - np.log(power.size))
+
+    @property
+    def level(self) -> float:
+        """What a cycle or a smooth curve in the mean gains, at a cost of 1 for each cosine."""
+        cosines = fft.dct(self._scores, axis=0, norm="ortho")[1:_MOST_COSINES]
+        return max(self.season, float(np.cumsum(cosines**2 / 2 - 1, axis=0).max()))
+
+    @cached_property
+    def lags(self) -> tuple[int, float]:
+        """How many more lags Schwarz's criterion asks for, at least 1, and their gain if the first is free."""
+        # The residuals of a reverting process add up to its gap from its level, of which it already has one lag.
+        own, count = int(self.order == 1 and self.pull > 0), len(self.dt)
+        gaps = signal.lfilter([1], [1, -np.exp(-self.pull) * own], self._scores[:, 0])
+        most = own + int(np.clip(count // 10, 1, MOST_LAGS))
+        past = linalg.hankel(gaps[: count - most], gaps[count - most - 1 :])[:, ::-1]
+        factor = np.linalg.qr(np.roll(past, -1, axis=1), "r")
+        left = np.cumsum(factor[::-1, -1] ** 2)[::-1] + 1e-300
+        gains = len(past) / 2 * np.log(left[own] / left[own + 1 :]) - np.arange(len(left) - own - 1) * np.log(count) / 2
+        return int(gains.argmax()) + 1, float(gains.max())
+
+
+def pull(model: Model, step: float) -> float:
+    """A fitted design's rate of reversion times a `step`: 0 for a random walk, and infinite for independent values."""
+    if not model.order or not with_role(model, "level"):
+        return 0.0 if model.order else np.inf
+    if rates := with_role(model, "reversion"):
+        return float(np.median(fitted_values(model, *rates))) * step
+    # An autoregression's coefficients have no role. What they leave of 1 is its pull in the long run.
+    coefficients = fitted_values(model, *(name for name, kind in model.parameters.items() if kind.role is None))
+    return max(1 - float(np.median(np.sum(coefficients, axis=0))), 0.0)
+
+
+def _excerpt(steps: Steps) -> Steps:
+    return steps.take(slice(_MOST_VALUES // (steps.y.size // steps.size)))
+
+
+def _moved(steps: Steps) -> Array:
+    """A held value tells nothing about the noise."""
+    moved = np.ones(steps.size, bool) if steps.x is None else (steps.y != steps.x).reshape(steps.size, -1).any(axis=1)
+    return moved | (moved.sum() < 4)

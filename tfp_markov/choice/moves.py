@@ -1,0 +1,96 @@
+"""The changes that the search tries on the best model so far."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from .clues import MOST_LAGS, Clues
+from .designs import Design, Noise
+
+# A clue is rough, so a change that could lose is passed over only if it would lose this much in log-likelihood.
+HOPELESS = 50.0
+# One that adds a parameter is fitted if its score test is significant at 10%, and also gains this much per step.
+# Less would narrow no forecast by even 0.1%.
+_SIGNIFICANT, _MATERIAL = 1.35, 0.0005
+
+
+class Move(NamedTuple):
+    """A change by `name`, the `design` that it leads to, and whether the clues give it a chance."""
+
+    name: str
+    design: Design
+    promising: bool = True
+
+
+def moves(design: Design, clues: Clues, seasonal: bool) -> Iterator[Move]:
+    """The neighbours of a fitted design, those that usually gain most first. Some may name no built-in model.
+
+    They cover all that the checks of a fit advise. `seasonal` says that the data have a cycle beyond doubt.
+    """
+    steps, process = len(clues.dt), design.process
+    worthwhile = max(_SIGNIFICANT, _MATERIAL * steps)
+    has_level, level = process not in ("walk", "velocity"), design.level or process == "independent"
+
+    if design.noise != "student":
+        yield Move("Student-t noise", replace(design, noise="student", error=False))
+    if design.noise != "normal":
+        yield Move("Normal noise", replace(design, noise="normal"), clues.tails < HOPELESS)
+
+    if design.logarithms:
+        yield Move("the values' own units", replace(design, logarithms=False))
+    else:
+        yield Move(
+            "logarithms", replace(design, process="reverting" if process == "square-root" else process, logarithms=True)
+        )
+
+    if process != "independent" and design.level:
+        yield Move("a constant level" if has_level else "a constant drift", replace(design, level=False), not seasonal)
+    elif process != "independent":
+        # Slow reversion hides a level's course from the residuals, so only a drift's test can be trusted.
+        name = "a varying level" if has_level else "a varying drift"
+        yield Move(name, replace(design, level=True), has_level or clues.level > worthwhile)
+
+    # The likelihood ratios of an autoregression against a random walk, and against independent values.
+    kept = np.exp(-clues.pull)
+    against_walk, against_none = -steps / 2 * np.log([(1 + kept) / 2, max(1 - kept**2, 1e-12)])
+    if process in ("reverting", "square-root", "threshold"):
+        yield Move("no reversion", replace(design, process="walk"), against_walk < HOPELESS)
+        # A level that has missed much of its course leaves moves that undo each other.
+        independent = Design("independent", design.logarithms, "normal" if design.noise == "jumps" else design.noise)
+        yield Move("independent values", independent, against_none < HOPELESS or clues.error > HOPELESS)
+    if process != "reverting":
+        yield Move("reversion", replace(design, process="reverting", level=level, order=1))
+    elif not design.error:
+        yield Move("a square-root diffusion", replace(design, process="square-root", logarithms=False))
+        if not design.level:
+            yield Move("a pull of constant strength", replace(design, process="threshold"))
+
+    if design.noise != "jumps":
+        # A price jumps in logarithms, and anything else by spikes that fade.
+        jumping = replace(design, noise="jumps", error=False)
+        if process != "walk" or not design.logarithms:
+            jumping = Design("reverting", noise="jumps", level=level)
+        yield Move("jumps", jumping, clues.jumps > worthwhile)
+
+    if design.error:
+        yield Move("no observation noise", replace(design, error=False))
+    elif process != "independent":
+        # Only a filter sees through the error. It needs a linear model with Normal noise.
+        linear = design if process in ("walk", "velocity") else Design("reverting", level=level)
+        promising = clues.error > worthwhile and clues.tails < clues.error + HOPELESS
+        yield Move("observation noise", replace(linear, noise="normal", error=True), promising)
+
+    if process == "walk":
+        promising = clues.persistence > worthwhile and clues.tails < clues.persistence + HOPELESS
+        yield Move("a velocity", Design("velocity", error=design.error), promising)
+    # An autoregression has no drift, and no volatility per year, so it is no model of a price.
+    if process != "walk" or not design.logarithms:
+        noise: Noise = "student" if design.noise == "jumps" else design.noise
+        lagged, (more, gain) = Design("autoregression", design.logarithms, noise, level), clues.lags
+        yield Move("a higher order", replace(lagged, order=clues.order + more), gain > worthwhile)
+        # The criterion has weighed every order up to this one.
+        yield Move("a higher order", replace(lagged, order=clues.order + MOST_LAGS), False)
+    if design.order > 2:
+        yield Move("a lower order", replace(design, order=design.order - 1))

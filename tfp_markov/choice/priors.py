@@ -1,0 +1,48 @@
+"""What the search believes before it sees the evidence, as costs in log prior odds.
+
+A curve with many weights imitates what is no curve: a rough level imitates a process with memory, and a rough scale
+any dependence of the noise on the value. Such rivals forecast alike, and their evidence turns on the curve's prior.
+"""
+
+import numpy as np
+
+from ..curves import Learned
+from ..data import Trajectory
+from ..interface import Model, with_role
+from ..parameters import Role
+from .clues import pull
+from .designs import Design, takes_logarithms
+
+# For each effective weight of a level or a drift.
+_PER_WEIGHT = 0.3
+# Odds of 20 to 1 against a drift that varies, against lags in place of rates, and against logarithms of what reverts.
+_UNUSUAL = 3.0
+# Positive values that wander are mostly prices, which move in percent. A rival's lead must be more than decisive, by
+# 1 for each weight of its scale, up to a gain per step that narrows forecasts by 2%. On 29 stretches of oil prices and
+# share indices, Brownian motion led by 0.013 per step at most.
+_PERCENT, _CLEARLY_BETTER = 6.0, 0.02
+# The rate of reversion times the span that a random walk exceeds about once in 100.
+_LEAST_REVERSION = 20.7
+
+
+def shape_cost(design: Design, model: Model) -> float:
+    """How far a fitted model must lead to be preferred to a diffusion whose level is constant or seasonal."""
+    unusual = design.process == "autoregression" or design.level and design.process in ("walk", "velocity")
+    return _UNUSUAL * unusual + _PER_WEIGHT * _weights(model, "level", "drift")
+
+
+def scale_cost(design: Design, model: Model, data: Trajectory) -> float:
+    """How far a model must lead to be preferred to one on the usual scale."""
+    if not takes_logarithms(data):
+        return 0.0
+    lengths = np.concatenate([np.diff(data.t[rows]) for rows in data.series_rows()])
+    if not model.order or pull(model, lengths.mean()) * len(lengths) > _LEAST_REVERSION:
+        return _UNUSUAL * design.logarithms
+    return 0.0 if design.logarithms else _PERCENT + min(_weights(model, "scale"), _CLEARLY_BETTER * data.x.size)
+
+
+def _weights(model: Model, *roles: Role) -> float:
+    """The effective weights of the curves with these roles, apart from their levels, cycles and covariates."""
+    curves = [model.parameter_curves[name] for name in with_role(model, *roles)]
+    estimates = [estimate for curve in curves if isinstance(curve, Learned) for estimate in curve.estimates]
+    return sum(max(e.effective_weights - 1 - len(e.weights) - len(e.offsets), 0.0) for e in estimates)
