@@ -46,7 +46,8 @@ def test_without_a_model_it_chooses_one_and_says_why(run, prices):
 def test_the_noise_of_a_named_model_is_chosen_unless_it_is_given(run):
     moves = np.random.default_rng(0).standard_t(3, (2, 200)).cumsum(axis=1)
     pd.DataFrame({"t": [*range(200)] * 2, "x": moves.ravel(), "id": np.repeat(["a", "b"], 200)}).to_csv("t.csv")
-    flags = ["fit", "t.csv", *"--time t --values x --id id --model brownian-motion --constant".split()]
+    command = "fit t.csv --time t --values x --id id --model brownian-motion --constant"
+    flags = command.split()
     code, output, _ = run(*flags)
     assert code == 0 and summary()["options"]["noise"] == "student" and "Try --noise" not in output
     assert run(*flags, "--noise", "normal")[0] == 0
@@ -56,7 +57,7 @@ def test_the_noise_of_a_named_model_is_chosen_unless_it_is_given(run):
 
 
 def test_flags_reach_every_model_of_the_search(prices):
-    arguments = parse(["fit", str(prices), *"--constant --fix mu=0 --noise student".split()])
+    arguments = parse(["fit", str(prices), "--constant", "--fix", "mu=0", "--noise", "student"])
     data = tm.read_csv(prices)
     result = tm.choice.search(data, specification.adapter(arguments, data))
     assert len(result.models) > 2

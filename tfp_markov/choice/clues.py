@@ -21,7 +21,7 @@ _MOST_VALUES = 1 << 15
 # The checks of a fit look this far back.
 MOST_LAGS = 10
 _MOST_COSINES = 64
-# A pilot's scale is the mean size of so many neighbouring moves.
+# So many neighbours give the local size of a pilot's moves, and the background of a spectrum.
 _NEIGHBOURS = 51
 _FREEDOMS = np.array([2.5, 3.5, 5, 8, 15, 40])
 _EM_ROUNDS = 15
@@ -121,17 +121,22 @@ class Clues:
         score = lengths @ sizes / max(np.linalg.norm(lengths) * sizes.std(), 1e-300)
         return max(-self.persistence, 0.0) + min(float(score), 0.0) ** 2 / 2
 
+    @cached_property
+    def _power(self) -> Array:
+        """The periodogram, at two frequencies for each turn over the data. It is what a cycle would gain."""
+        return np.abs(fft.rfft(self._scores, 2 * len(self.dt), axis=0)) ** 2 / len(self.dt)
+
     @property
     def season(self) -> float:
-        """What the best cycle gains, less the cost of searching for its period."""
-        power = np.abs(fft.rfft(self._scores, 2 * len(self.dt), axis=0)) ** 2 / len(self.dt)
-        return float(power.max() - np.log(power.size))
+        """What the best cycle gains beside the frequencies around it, in which a smooth track is just as strong."""
+        around = ndimage.median_filter(self._power, (_NEIGHBOURS, 1)) / np.log(2)
+        return float((self._power / np.maximum(around, 1.0))[_NEIGHBOURS // 2 :].max(initial=0))
 
     @property
     def level(self) -> float:
-        """What a cycle or a smooth curve in the mean gains, at a cost of 1 for each cosine."""
+        """What a smooth curve gains in the mean at a cost of 1 for each cosine, or a cycle at that of its search."""
         cosines = fft.dct(self._scores, axis=0, norm="ortho")[1:_MOST_COSINES]
-        return max(self.season, float(np.cumsum(cosines**2 / 2 - 1, axis=0).max()))
+        return float(max(self._power.max() - np.log(self._power.size), np.cumsum(cosines**2 / 2 - 1, axis=0).max()))
 
     @cached_property
     def lags(self) -> tuple[int, float]:
