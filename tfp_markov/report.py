@@ -12,15 +12,18 @@ import jinja2
 import numpy as np
 import pandas as pd
 
+from . import transitions
 from .choice.comparison import Comparison
 from .errors import InputError
 from .files import replacing
 from .forecast import tracking
+from .interface import with_role
 from .models import MarkovModel
 from .plotting.forecast import FAN, fan_chart
 from .progress import progress
 from .summary.display import Section
 from .summary.effects import require_fit
+from .summary.expected import alone, states_of
 
 _FORECAST_STEPS, _FORECAST_PATHS = 20, 4000
 _MOST_SERIES = 6
@@ -45,7 +48,7 @@ class Report:
         self.picture = model.plot(level=level).png()
         self.diagnosis: Any = None
         self.advice: list[str] = []
-        self.extras: dict[str, tuple[bytes, Section]] = {}
+        self.extras: dict[str, tuple[bytes | None, Section]] = {}
         self.left_out: dict[str, str] = {}
         makers = {"checks": self._checks, "forecast": self._forecast}
         for name, make in progress("Checking and forecasting", makers.items()):
@@ -56,34 +59,42 @@ class Report:
 
     def _checks(self) -> tuple[bytes, Section]:
         self.diagnosis = self.model.diagnose()
-        advice, rivals = self.diagnosis.advice, self.comparison.models.values() if self.comparison else ()
-        if any(type(rival) is type(self.model) and rival.noise == "student" for rival in rivals):
-            advice = [text.replace('Try noise="student".', "Student-t noise did no better.") for text in advice]
+        rivals = self.comparison.models.values() if self.comparison else ()
+        others = [rival for rival in rivals if rival is not self.model]
+        advice = dict.fromkeys(flaw.advice(self.model, others) for flaw in self.diagnosis.flaws)
         self.advice = [self.reword(sentence) for sentence in advice]
         picture = self.model.plot_diagnostics(diagnosis=self.diagnosis).png()
         return picture, Section.from_frame("", self.diagnosis.table, self.advice)
 
-    def _forecast(self) -> tuple[bytes, Section]:
-        model, data = self.model, self.data
+    def _forecast(self) -> tuple[bytes | None, Section]:
+        model, data, notes = self.model, self.data, []
+        if model.data is not None and model.order == 1 and (moves := _next_states(model)) is not None:
+            return None, Section.from_frame("", moves, ["The probability of each next state, at the last time."], 3)
         curves = len(tracking.drifting_parts(model))
         if not tracking.is_quick(model, len(data)):
             raise InputError(f"Following {curves} varying curves takes long, so run `forecast` by itself.")
-        if data.series is not None and len(data.ids or ()) > _MOST_SERIES:
-            data = data[data.series < data.series[0] + _MOST_SERIES]
-        steps = int(np.clip(len(data) // len(data.ids or [None]) // 5, 1, _FORECAST_STEPS))
+        if data.series is not None and len(series := data.series_rows()) > _MOST_SERIES:
+            last = sorted((rows.stop - 1 for rows in series), key=lambda row: -data.t[row])[:_MOST_SERIES]
+            data = data[np.isin(data.series, data.series[last])]
+            notes.append(f"These are the {_MOST_SERIES} of the {len(series):,} series that end last.")
+        steps = int(np.clip(len(data) // len(data.series_rows()) // 5, 1, _FORECAST_STEPS))
         # The cost of a path grows with the square of the number of columns.
         paths = int(np.clip(16 * _FORECAST_PATHS / data.dimension**2, 500, _FORECAST_PATHS))
         table = model.forecast(steps, data, self.level, quantiles=FAN, paths=paths)
-        picture, notes = fan_chart(model, table, None, self.level, data).png(), table.attrs.get("note")
-        risk = (
-            f"The value at risk is the fall from the last value that is exceeded with probability {1 - self.level:.3g}."
-            " The expected shortfall is the mean fall when it is."
-        )
-        shown = _excerpt(table)
+        picture, shown = fan_chart(model, table, None, self.level, data).png(), _excerpt(table)
+        notes.append(f"A value lies between lower and upper with probability {self.level:g}.")
+        if any(model.parameters[name].per_time for name in with_role(model, "scale")):
+            notes.append(
+                "The value at risk is the fall from the last value that is exceeded with probability "
+                f"{1 - self.level:.3g}. The expected shortfall is the mean fall when it is."
+            )
+        else:  # counts and independent values have no last value to fall from
+            shown = shown.drop(columns=["value_at_risk", "expected_shortfall"])
+        notes += [self.reword(note)] if (note := table.attrs.get("note")) else []
         # A level far above its own uncertainty needs more digits.
         ratio = (shown["median"].abs() / (shown["upper"] - shown["lower"])).max()
         digits = int(np.clip(3 + np.log10(np.nan_to_num(ratio) + 1), 4, 12))
-        return picture, Section.from_frame("", shown, [risk, *([self.reword(notes)] if notes else [])], digits)
+        return picture, Section.from_frame("", shown, notes, digits)
 
     def html(self) -> str:
         environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
@@ -97,6 +108,18 @@ class Report:
             sections=sections,
             version=version("tfp-markov"),
         )
+
+
+def _next_states(model: MarkovModel) -> pd.DataFrame | None:
+    """For a model of categories, the probability of each move in a step like the last."""
+    steps = model.steps(model.data)
+    last = alone(steps.take([steps.t.argmax()]))
+    if (states := states_of(transitions.forward(model, last))) is None:
+        return None
+    law = transitions.forward(model, last.take(np.zeros(len(states), int))._replace(x=states, series=None))
+    return pd.DataFrame(
+        np.round(law.probs_parameter(), 3), *([f"{way} {state:g}" for state in states] for way in ("from", "to"))
+    )
 
 
 def _excerpt(table: pd.DataFrame) -> pd.DataFrame:

@@ -35,6 +35,8 @@ _REWORDINGS = {
     r"`?\bobservation_noise=(tm\.)?Constant\(\)`?": "--observation-noise",
     r"`?\b(tm\.)?Varying\(period=[^)]*\)`?": "--period",
     r"`?\b(tm\.)?Varying\(inputs=[^)]*\)`?": "--covariates",
+    r"\b(\w+)=tm\.Constant\(random_effect=True\)": r"--constant \1 --random-effect \1",
+    r"\bwith (order=\d+)": r"--option \1",
     r"`?\b(\w+)=(tm\.)?Constant\(\)`?": r"--constant \1",
     r"`?\b(\w+)=(tm\.)?Varying\(\)`?": r"--vary \1",
     r"\bstates=\[\.\.\.\]": "--option states=A,B,...",

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.interpolate import make_interp_spline
 
 from ..errors import InputError
@@ -48,6 +49,8 @@ _DATE_FORMATS: Any = {
     "zero_formats": ["", "%Y", "%d %b", "%d %b", "%H:%M", "%H:%M"],
     "offset_formats": ["", "%Y", "%Y", "%Y-%m-%d", "%Y-%m-%d", "%Y-%m-%d %H:%M"],
 }
+# Beyond this many, a closure is a few pixels wide, and an even calendar is easier to read.
+_MOST_CLOSURES = 300
 # In inches. Fixed margins draw in half the time of a layout engine.
 _WIDTH, _LEFT, _RIGHT, _TOP, _HEIGHT, _GAP, _FOOT = 10.0, 1.0, 0.3, 0.72, 1.9, 0.42, 0.55
 
@@ -85,16 +88,19 @@ class Canvas:
         if start < end:
             panel.set_xlim(place(model, np.array([start, end]) + 0.005 * (end - start) * np.array([-1, 1])))
         note = axis.unit if axis.origin is None else axis.origin.tz
-        panel.set_xlabel(short(require_fit(model, "picture").time_name, 70) + (f" ({note})" if note else ""))
+        name = short(require_fit(model, "picture").time_name, 70)
+        panel.set_xlabel(name if not note else f"{name}, {note}" if name.endswith(")") else f"{name} ({note})")
         if axis.origin is not None:
             locator = dates.AutoDateLocator(axis.origin.tz, minticks=4, maxticks=10)
             panel.xaxis.set_major_locator(locator)
             panel.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator, axis.origin.tz, **_DATE_FORMATS))
 
     def close_gaps(self, model: Model, t: Array) -> None:
-        """Narrows stretches without data that would take over a third of the time axis, and hatches them."""
+        """Narrows closed hours; or else stretches without data that take over a third of the axis, and hatches them."""
         t = t if (t[1:] >= t[:-1]).all() else np.sort(t)
         rows = 10 + np.flatnonzero(np.diff(t[10:-10]) > np.ptp(t) / 3)
+        if model.axis.hours is not None and model.axis.hours.absent and not len(rows):
+            self._skip_closures(model, np.unique(t))
         if not len(rows):
             return
         edges = np.sort(np.concatenate([t[[0, -1]], t[rows], t[rows + 1]]))
@@ -103,18 +109,40 @@ class Canvas:
             return
         widths[1::2] = 0.08 * widths[::2].sum()
         true, shown = place(model, edges), np.append(0, widths.cumsum())
-        scale = (make_interp_spline(true, shown, 1), make_interp_spline(shown, true, 1))
         marks = []
         for first, width in zip(edges[::2], widths[::2]):
             count = max(round(5 * width / shown[-1]), 1)
             marks += [(first + (k + 0.5) / count * width, width / count) for k in range(count)]
-        panel.set_xscale("function", functions=scale)
-        panel.set_xlim(scale[1](shown[-1] * np.array([-0.005, 1.005])))
+        self._stretch(true, shown)
         names = [model.axis.label(time, step) for time, step in marks]
         panel.set_xticks(place(model, model.axis.numbers(names) if model.axis.dated else np.array(names, float)), names)
         for each in self.wide:
             for gap in true[1:-1].reshape(-1, 2):
                 each.axvspan(*gap, facecolor="white", edgecolor="#c5cad3", hatch="///", linewidth=0, zorder=2.4)
+
+    def _skip_closures(self, model: Model, t: Array) -> None:
+        """Gives each closure the width of one step, and marks the time axis at openings."""
+        steps = np.diff(t)
+        rows = np.flatnonzero(steps > 1.5 * (usual := np.median(steps))) if len(steps) > 1 else np.zeros(0, int)
+        rows = (
+            rows[model.axis.closed(np.column_stack([t[rows], t[rows + 1]]).ravel())[:, ::2].any(axis=0)]
+            if len(rows)
+            else rows
+        )
+        if not 0 < len(rows) <= _MOST_CLOSURES:
+            return
+        steps[rows] = usual
+        knots = np.unique([0, *rows, *rows + 1, len(steps)])
+        self._stretch(place(model, t[knots]), np.append(0, steps.cumsum())[knots])
+        openings = t[np.append(0, rows + 1)][:: 1 + len(rows) // 7]
+        resolution = usual if np.diff(openings).min(initial=np.inf) < 0.9 * (day := model.axis.length("day")) else day
+        self.wide[-1].set_xticks(place(model, openings), [model.axis.label(time, resolution)[:16] for time in openings])
+
+    def _stretch(self, true: Array, shown: Array) -> None:
+        """Makes the time axis piecewise linear."""
+        scale = (make_interp_spline(true, shown, 1), make_interp_spline(shown, true, 1))
+        self.wide[-1].set_xscale("function", functions=scale)
+        self.wide[-1].set_xlim(scale[1](shown[-1] * np.array([-0.005, 1.005])))
 
 
 @contextmanager
@@ -168,6 +196,22 @@ def thinned(t: Array, x: Array, bins: int = 1500) -> tuple[Array, Array]:
         x = np.column_stack([np.fmin.reduceat(x, starts), np.fmax.reduceat(x, starts)]).ravel()
         t = np.repeat(t[starts], 2)
     return t[~np.isnan(x)], x[~np.isnan(x)]
+
+
+def binned(t: Array, x: Array, width: float, start: float | None = None) -> tuple[Array, Array, Array, Array]:
+    """The mean time, and the mean, lowest and highest value, in bins of about this width. The last takes the rest."""
+    start = t.min() if start is None else start
+    bins = np.minimum((t - start) // (width or 1.0), max(round((t.max() - start) / (width or 1.0)) - 1, 0))
+    groups = pd.DataFrame({"t": t, "x": np.asarray(x, float)}).groupby(bins)
+    mean, low, high = groups["x"].agg(["mean", "min", "max"]).to_numpy().T
+    return groups["t"].mean().to_numpy(), mean, low, high
+
+
+def logarithmic(panel: Any, values: Array) -> None:
+    """A log scale, if the values are positive and a plain one would hide the low ones."""
+    if 0 < 30 * np.nanmin(values) < np.nanmax(values):
+        panel.set_yscale("log")
+        panel.yaxis.set_major_formatter("{x:g}")
 
 
 def points(t: Array, x: Array, most: int = 20_000) -> tuple[Array, Array]:

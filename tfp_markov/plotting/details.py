@@ -8,42 +8,53 @@ import numpy as np
 import pandas as pd
 
 from ..curves.terms import Cycle
+from ..data import Trajectory
+from ..data.withheld import Withheld
 from ..interface import Model
 from ..parameters import Correlation
 from ..summary.effects import Component, require_fit
-from .canvas import BLUE, banded, label, short
+from ..summary.expected import calendar_days, folded, swings, turn_start
+from ..summary.units import Unit
+from .canvas import BLUE, INK, ORANGE, banded, label, legend, short
 
-# Cycles that follow the calendar: their length in days, where one starts, the axis label, and the marks along it.
-_CALENDAR = [
-    (1.0, "D", "time of day", ["00:00", "06:00", "12:00", "18:00"]),
-    (7.0, "W", "day of the week", ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]),
-    (365.25 / 12, "M", "day of the month", ["1", "6", "11", "16", "21", "26"]),
-    (365.25, "Y", "time of year", ["Jan", "Mar", "May", "Jul", "Sep", "Nov"]),
-]
+# For each cycle that follows the calendar, by its length in days: the axis label, and the marks along it.
+_MARKS = {
+    1.0: ("time of day", ["00:00", "06:00", "12:00", "18:00"]),
+    7.0: ("day of the week", ["Mon", "Tue", "Wed", "Thu", "Fri", "Sat", "Sun"]),
+    365.25 / 12: ("day of the month", ["1", "6", "11", "16", "21", "26"]),
+    365.25: ("time of year", ["Jan", "Mar", "May", "Jul", "Sep", "Nov"]),
+}
 
 
-def panels(part: Component, level: float) -> list[Callable[[Any], None]]:
+def panels(part: Component, level: float, unit: Unit, data: Trajectory) -> list[Callable[[Any], None]]:
     """A function for each panel that this component needs."""
-    draws: list[Any] = [partial(_cycle, part, cycle, level) for cycle in part.terms(Cycle)]
-    draws += [partial(_effect, part.name, name, table) for name, table in part.effects(level).items()]
-    return draws + ([partial(_series, part.name, part.by_series(level))] if len(part.estimate.offsets) else [])
+    power = part.curve.constraint.per_time
+    factor, side = unit.length**power, f"{part.name} {unit.words(power)}"
+    draws: list[Any] = [partial(_cycle, part, cycle, level, factor, side, data) for cycle in part.terms(Cycle)]
+    draws += [partial(_effect, side, name, factor * table) for name, table in part.effects(level).items()]
+    return draws + ([partial(_series, side, factor * part.by_series(level))] if len(part.estimate.offsets) else [])
 
 
-def _cycle(part: Component, cycle: Cycle, level: float, panel: Any) -> None:
-    axis, t = part.model.axis, require_fit(part.model, "picture").overview.t
-    # A learned period is known best in the middle of the data.
-    start = t.min() + np.ptp(t) / 2 // cycle.period * cycle.period
-    panel.set_xlabel("share of the cycle, from the first time")
-    for days, unit, name, marks in _CALENDAR if axis.dated else ():
-        if abs(cycle.period / axis.length(f"{days} days") - 1) < 0.005:
-            middle = axis.times(start).tz_localize(None)
-            start = axis.numbers(middle.to_period(unit).start_time)[0]
-            panel.set_xticks(np.arange(len(marks)) / len(marks), marks)
-            panel.set_xlabel(name)
-    share = np.linspace(0, 1, 241)
-    table = part.band(*part.term(cycle, cycle.waves(cycle.turn(start, len(share)))), level, share)
-    banded(panel, share, table.estimate, table.lower, table.upper)
-    panel.set(xlim=(0, 1), ylabel=label(part.name), title=f"Cycle of {axis.duration(cycle.period)}")
+def _cycle(part: Component, cycle: Cycle, level: float, factor: float, side: str, data: Trajectory, panel: Any) -> None:
+    model = part.model
+    start = turn_start(model, cycle, require_fit(model, "picture").overview.t)
+    panel.set(xlabel="share of the cycle, from the first time", title=f"Cycle of {model.axis.duration(cycle.period)}")
+    if days := calendar_days(model, cycle):
+        name, marks = _MARKS[days]
+        panel.set_xticks(np.arange(len(marks)) / len(marks), marks)
+        panel.set_xlabel(name)
+    if (swing := swings(model).get((part.name, cycle.period))) is None:
+        share = np.linspace(0, 1, 241)
+        table = factor * part.band(*part.term(cycle, cycle.waves(cycle.turn(start, len(share)))), level, share)
+        banded(panel, share, table.estimate, table.lower, table.upper)
+        panel.set(xlim=(0, 1), ylabel=label(side))
+        return
+    entries = [(panel.plot(*swing, color=ORANGE, zorder=3)[0], "expected")]
+    if not isinstance(data, Withheld):
+        means = folded(model, cycle, start, data.t, data.x.reshape(len(data), -1)[:, part.position])
+        entries.append((panel.plot(*means, "o", color=INK, markersize=2)[0], "mean"))
+    legend(panel, entries)
+    panel.set(xlim=(0, 1), ylabel=label(model.columns[part.position]), title=model.axis.duration(cycle.period))
 
 
 def _intervals(panel: Any, x: Any, table: pd.DataFrame) -> None:

@@ -5,25 +5,25 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
 
 from .. import transitions
 from ..curves import Learned
 from ..data import Trajectory
 from ..data.withheld import Withheld
 from ..errors import InputError
-from ..interface import Model, Prediction
-from ..parameters import Correlation, Positive
+from ..interface import Model
+from ..parameters import Array, Correlation, Positive
 from ..summary.effects import components, require_fit
-from ..summary.meaning import unit_of
+from ..summary.expected import expected, sample, states_of, swings
+from ..summary.units import readers_unit
 from ..tables import check_level
-from . import details, traces
-from .canvas import BLUE, COLOURS, INK, Target, banded, drawing, label, legend, place, scatter, short, thinned
+from . import details, observed, traces
+from .canvas import COLOURS, INK, Target, banded, drawing, label, legend, logarithmic, place, short
 from .traces import Trace
 
 # More columns or components than this share one panel.
 _MOST_APART = 3
-_MOST_SERIES, _MOST_SMALL = 200, 12
+_MOST_SMALL = 12
 
 
 def plot(
@@ -49,18 +49,16 @@ def plot(
     for parameter in chosen if truth is not None else ():
         traced[parameter].truth = traces.true_values(truth, model, parameter, t)
 
-    wide = []
-    if len(model.columns) > _MOST_APART and not isinstance(data, Withheld):
-        wide.append(partial(_all_columns, model, data))
-    elif not isinstance(data, Withheld):
-        wide += [partial(_column, model, data, k, traced) for k in range(len(model.columns))]
+    wide, unit = [] if isinstance(data, Withheld) else _data_panels(model, data, traced), readers_unit(model)
     for parameter, positions in chosen.items():
+        power = model.parameters[parameter].per_time
+        trace, side = traced[parameter].scaled(unit.length**power), label(f"{parameter} {unit.words(power)}")
         if len(positions) > _MOST_APART and parameters is None or len(positions) > 12:
-            wide.append(partial(_components, model, parameter, traced[parameter]))
+            wide.append(partial(_components, model, parameter, trace, side))
         else:
-            wide += [partial(_curve, model, parameter, k, traced[parameter], level) for k in positions]
+            wide += [partial(_curve, model, parameter, k, trace, side, level) for k in positions]
     parts = [p for p in components(model) if parameters is None or p.position in chosen.get(p.curve.parameter, ())]
-    small = [draw for part in parts for draw in details.panels(part, level)][:_MOST_SMALL]
+    small = [draw for part in parts for draw in details.panels(part, level, unit, data)][:_MOST_SMALL]
     if parameters is None and len(model.columns) > 2:
         matrices = [name for name, constraint in model.parameters.items() if isinstance(constraint, Correlation)]
         small += [partial(details.correlations, model, name, data.t.max()) for name in matrices]
@@ -73,6 +71,15 @@ def plot(
         canvas.label_time(model, t[0], t[-1])
         canvas.close_gaps(model, data.t)
     return canvas.figure
+
+
+def _data_panels(model: Model, data: Trajectory, traced: dict[str, Trace]) -> list[Any]:
+    if len(model.columns) > _MOST_APART:
+        return [partial(observed.all_columns, model, data)]
+    if (states := states_of(transitions.forward(model, sample(model.steps(data))))) is not None:
+        return [partial(observed.shares, model, data, states)]
+    path = None if model._prediction() or require_fit(model, "picture").skipped else expected(model, data)
+    return [partial(observed.column, model, data, k, traced, path) for k in range(len(model.columns))]
 
 
 def _chosen(model: Model, names: str | Sequence[str] | None) -> dict[str, list[int]]:
@@ -91,90 +98,46 @@ def _chosen(model: Model, names: str | Sequence[str] | None) -> dict[str, list[i
     return chosen
 
 
-def _column(model: Model, data: Trajectory, column: int, traced: dict[str, Trace], panel: Any) -> None:
-    series = data.series_rows()
-    x = data.x.reshape(len(data), -1)[:, column]
-    few, entries = 1 < len(series) <= len(COLOURS), []
-    if model.order == 0 and not few:
-        scatter(panel, model, data.t, x)
-        series = []
-    elif len(series) > _MOST_SERIES:
-        # The series that hold the extremes are always among those shown.
-        extremes = np.searchsorted([rows.stop for rows in series], [np.nanargmin(x), np.nanargmax(x)], side="right")
-        shown = np.union1d(np.linspace(0, len(series) - 1, _MOST_SERIES - 2).astype(int), extremes)
-        panel.set_title(f"{len(shown)} of {len(series):,} series")
-        series = [series[k] for k in shown]
-    for k, rows in enumerate(series):
-        colour = COLOURS[k % len(COLOURS)] if len(series) > 1 else INK
-        if model.order == 0:
-            line = scatter(panel, model, data.t[rows], x[rows], colour)
-        else:
-            t, values = thinned(data.t[rows], x[rows], max(3000 // len(series), 100))
-            opacity = 1 if len(series) <= len(COLOURS) else 0.5
-            (line,) = panel.plot(place(model, t), values, color=colour, linewidth=0.7, alpha=opacity)
-        if few and data.ids is not None and data.series is not None:
-            entries.append((line, short(data.ids[data.series[rows.start]], 14)))
-    if prediction := model._prediction():
-        entries = entries[:3] + _prediction(model, prediction, column, traced, panel)
-    legend(panel, entries)
-    panel.set_ylabel(label(model.columns[column]))
-
-
-def _prediction(
-    model: Model, names: Prediction, column: int, traced: dict[str, Trace], panel: Any
-) -> list[tuple[Any, str]]:
-    """A regression's mean, and the intervals that hold 68% and 95% of the observations."""
-    mean, scale = traced[names.mean], traced[names.sd].crest[:, column]
-    x, entries = place(model, mean.t), []
-    for level, opacity in ((0.68, 0.3), (0.95, 0.16)):
-        reach = ndtri((1 + level) / 2)
-        if names.df:
-            df = traced[names.df].estimate[:, 0]
-            reach = stdtrit(df, (1 + level) / 2) * np.sqrt(1 - 2 / df)
-        lower, upper = mean.trough[:, column] - reach * scale, mean.crest[:, column] + reach * scale
-        band = panel.fill_between(x, lower, upper, color=BLUE, alpha=opacity, linewidth=0, zorder=2.5)
-        entries.append((band, f"{level:.0%} prediction interval"))
-    return [(panel.plot(x, mean.estimate[:, column], color=BLUE, zorder=3)[0], "mean"), *entries]
-
-
-def _all_columns(model: Model, data: Trajectory, panel: Any) -> None:
-    series = data.series_rows()[:10]
-    for k, column in enumerate(data.x.T):
-        centre, spread = np.nanmean(column), np.nanstd(column)
-        for rows in series:
-            t, x = thinned(data.t[rows], column[rows], 400)
-            colour = COLOURS[k % len(COLOURS)]
-            panel.plot(place(model, t), (x - centre) / spread, color=colour, linewidth=0.5, alpha=0.5)
-    panel.set(title=f"{len(model.columns)} columns", ylabel="standardised value")
-
-
-def _curve(model: Model, parameter: str, k: int, trace: Trace, level: float, panel: Any) -> None:
+def _curve(model: Model, parameter: str, k: int, trace: Trace, side: str, level: float, panel: Any) -> None:
     curve, x = model.parameter_curves[parameter], place(model, trace.t)
     estimate, lower, upper, trough, crest = (
         values[:, k] for values in (trace.estimate, trace.lower, trace.upper, trace.trough, trace.crest)
     )
-    entries, swings = [], (trough < crest).any()
-    if swings:
+    entries, has_cycles = [], (trough < crest).any()
+    # The cycles of a level that the values lag behind would dwarf it. The data's panel shows what they do.
+    if has_cycles and curve.names[k] not in {name for name, _ in swings(model)}:
         swing = panel.fill_between(x, trough, crest, color=COLOURS[1], alpha=0.18, linewidth=0)
         entries.append((swing, "trough to crest of its cycles"))
+        extents = [np.fmin(lower, trough), np.fmax(upper, crest)]
+    else:
+        extents = [lower, upper]
     line, band = banded(panel, x, estimate, lower, upper)
     if (lower < upper).any():
-        entries = [(line, "without cycles" if swings else "estimate"), (band, f"{100 * level:g}% band"), *entries]
+        name = "without cycles" if has_cycles else "estimate"
+        entries = [(line, name), (band, f"{100 * level:g}% band"), *entries]
+    lines = estimate[None]
     if trace.truth is not None and not np.isnan(trace.truth[:, k]).all():
         entries.append((panel.plot(x, trace.truth[:, k], "--", color=INK)[0], "truth"))
-        estimate = np.fmax(estimate, trace.truth[:, k])
+        lines = np.stack([estimate, trace.truth[:, k]])
     legend(panel, entries)
     panel.set_title(short(curve.names[k], 40))
-    panel.set_ylabel(label(f"{parameter} {unit_of(model, parameter)}"))
-    if isinstance(curve.constraint, Positive) and crest.max() > 0:
-        # A band that opens wide where there are no data, or at a brief spike, would flatten the curve.
-        ceiling = max(1.5 * estimate.max(), 3 * np.quantile(crest, 0.9))
-        panel.set_ylim(0, 1.05 * min(np.max([estimate, upper, crest]), ceiling))
-    elif isinstance(curve.constraint, Correlation):
-        panel.set_ylim(-1, 1)
+    panel.set_ylabel(side)
+    _frame(panel, lines, *extents, from_zero=isinstance(curve.constraint, Positive))
 
 
-def _components(model: Model, parameter: str, trace: Trace, panel: Any) -> None:
+def _frame(panel: Any, lines: Array, lower: Array, upper: Array, from_zero: bool) -> None:
+    """Limits that hold the `lines` (curves, times) and most of the band around the first.
+
+    A band that opens wide where there are no data, or at a brief spike, would flatten the curve.
+    """
+    low, high = np.nanmin(lines), np.nanmax(lines)
+    below, above = (max(2 * np.quantile(gap, 0.9), (high - low) / 2) for gap in (lines[0] - lower, upper - lines[0]))
+    low, high = max(min(lower.min(), low), low - below), min(max(upper.max(), high), high + above)
+    if np.isfinite(margin := 0.08 * (high - low)) and margin > 1e-12 * abs(high):
+        panel.set_ylim(0 if from_zero and low < high / 3 else low - margin, high + margin)
+
+
+def _components(model: Model, parameter: str, trace: Trace, side: str, panel: Any) -> None:
     """Many components in grey, and those that move most in colour with their bands."""
     curve, x = model.parameter_curves[parameter], place(model, trace.t)
     positive = isinstance(curve.constraint, Positive) and trace.estimate.min() > 0
@@ -186,7 +149,6 @@ def _components(model: Model, parameter: str, trace: Trace, panel: Any) -> None:
         entries.append((line, short(curve.labels[k][1:-1], 18)))
     legend(panel, entries)
     panel.set_title(f"{parameter}: {len(movement)} curves, the most varying in colour")
-    panel.set_ylabel(label(f"{parameter} {unit_of(model, parameter)}"))
-    if positive and trace.estimate.max() > 30 * trace.estimate.min():
-        panel.set_yscale("log")
-        panel.yaxis.set_major_formatter("{x:g}")
+    panel.set_ylabel(side)
+    if positive:
+        logarithmic(panel, trace.estimate)

@@ -9,6 +9,7 @@ from .. import transitions
 from ..data.withheld import Withheld
 from ..forecast.forecasting import forecast
 from ..interface import Model
+from ..parameters import Array
 from ..summary.effects import require_fit
 from .canvas import BLUE, INK, Target, drawing, label, legend, place, short, thinned
 
@@ -43,12 +44,15 @@ def fan_chart(model: Model, table: pd.DataFrame, path: Target, level: float, dat
             past = slice(max(rows.start, rows.stop - max(4 * len(own), 40)), rows.stop)
             spans.append(_fan(panel, model, own, data.t[past], data.x.reshape(len(data), -1)[past, column], level))
             panel.set_ylabel(label(model.columns[column]))
-        canvas.label_time(model, np.min(spans), np.max(spans))
+        times = np.unique(np.concatenate(spans))
+        canvas.label_time(model, times[0], times[-1])
+        if model.axis.hours:
+            canvas.close_gaps(model, times)
     return canvas.figure
 
 
-def _fan(panel: Any, model: Model, table: pd.DataFrame, t: Any, x: Any, level: float) -> tuple[float, float]:
-    """Draws the past and the fan. Returns the first and the last time."""
+def _fan(panel: Any, model: Model, table: pd.DataFrame, t: Any, x: Any, level: float) -> Array:
+    """Draws the past and the fan. Returns the times of both."""
     future = model.axis.numbers(table.index)
     # A process goes on from its last value; a regression does not.
     joined = 1 if model.order or len(future) == 1 else 0
@@ -65,4 +69,4 @@ def _fan(panel: Any, model: Model, table: pd.DataFrame, t: Any, x: Any, level: f
         band = panel.fill_between(across, *map(ahead, bands[share]), color=shade, linewidth=0, zorder=1.9 - share)
         entries.append((band, f"{100 * share:g}%"))
     legend(panel, entries)
-    return t[0], future[-1]
+    return np.append(t, future)

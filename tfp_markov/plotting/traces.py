@@ -1,6 +1,6 @@
 """A model's curves at the resolution of a picture."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import keras
@@ -14,7 +14,7 @@ from ..parameters import Array
 from ..summary.effects import Component, estimates_of
 
 # More turns of a cycle than this, side by side, are a smear.
-_MOST_TURNS = 45
+MOST_TURNS = 45
 
 
 @dataclass
@@ -33,6 +33,11 @@ class Trace:
     crest: Array
     truth: Array | None = None
 
+    def scaled(self, factor: float) -> "Trace":
+        """The same in another unit."""
+        arrays = {name: factor * values for name, values in vars(self).items() if name != "t" and values is not None}
+        return replace(self, **arrays)
+
 
 def times(model: Model, data: Trajectory) -> Array:
     """Even times over the data, and the curves' own knots, which catch jumps and narrow bursts."""
@@ -46,7 +51,7 @@ def times(model: Model, data: Trajectory) -> Array:
 def trace(model: Model, parameter: str, t: Array, level: float) -> Trace:
     curve = model.parameter_curves[parameter]
     parts = [Component(model, curve, position) for position in range(len(estimates_of(curve)))]
-    fast = [[cycle for cycle in part.terms(Cycle) if np.ptp(t) > _MOST_TURNS * cycle.period] for part in parts]
+    fast = [[cycle for cycle in part.terms(Cycle) if np.ptp(t) > MOST_TURNS * cycle.period] for part in parts]
     if not any(fast):
         band = model._band(parameter, t[:1] if curve.is_flat else t, level)
         estimate, lower, upper = (np.broadcast_to(values, (len(t), values.shape[1])) for values in band)

@@ -18,7 +18,7 @@ from ..fitting.keras.state import KerasModel, frozen, install, learned, undone_o
 from ..fitting.report import FitReport
 from ..forecast import forecasting
 from ..parameters import Array
-from ..summary import reversion
+from ..summary import reversion, summary
 
 
 @dataclass(eq=False)
@@ -57,6 +57,7 @@ def without_data(model: KerasModel, for_forecasts: bool) -> Snapshot:
         with suppress(InputError, FitError, NotImplementedError):
             reversion.law(model)
             if for_forecasts:
+                summary.prepare(model)
                 forecasting.prepare(model)
     snapshot = take(model)
     derived = {key: value for key, value in snapshot.derived.items() if for_forecasts or key == reversion.KEY}

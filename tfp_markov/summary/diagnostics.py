@@ -1,6 +1,6 @@
 """Checks of a model against data. If the model is right, its quantile residuals are independent and standard Normal."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,27 +9,29 @@ from scipy import stats
 from scipy.special import chdtrc, ndtri
 
 from .. import transitions
-from ..curves import Learned, Varying
-from ..data import Trajectory
+from ..curves import Varying
 from ..data.steps import Steps, target_rows
 from ..errors import InputError
 from ..forecast import probabilities
 from ..forecast.mixtures import batches
 from ..forecast.observations import given_or_fitted, is_stale, labels
-from ..interface import Model, with_role
-from ..parameters import Array, Role
+from ..interface import Model
+from ..parameters import Array
 from ..tables import check_level, draw_shifts
+from .advice import Adviser, Flaw
 from .display import Printable, Section
 
 _FEWEST = 8
 _LAGS_TESTED, _LAGS_SHOWN, _QQ_POINTS = 10, 30, 500
 # Beyond so many values, the checks take evenly spread runs of steps. They already see every flaw that matters.
 _MOST_TESTED, _RUNS = 1 << 19, 64
+# On a log or logit scale, a Normal posterior is no guide beyond this, as for a move that was never seen.
+_FURTHEST = 2.0
 
 
 @dataclass(repr=False)
 class Diagnosis(Printable):
-    """The `residuals` by time, the `table` of checks, and `advice` for each that failed.
+    """The `residuals` by time, the `table` of checks, and `advice` for each that failed and for coarse steps.
 
     `qq` and `autocorrelation` hold what their plots show. Autocorrelations within ± `bound` are chance.
     """
@@ -40,6 +42,7 @@ class Diagnosis(Printable):
     bound: float
     table: pd.DataFrame
     advice: list[str]
+    flaws: list[Flaw] = field(default_factory=list)
 
     @property
     def passed(self) -> bool:
@@ -55,7 +58,7 @@ class Diagnosis(Printable):
 class _Check(NamedTuple):
     statistic: float
     p_value: float
-    advice: str
+    flaw: Flaw
 
 
 def diagnose(model: Model, data: Any = None, level: float = 0.95) -> Diagnosis:
@@ -77,23 +80,29 @@ def diagnose(model: Model, data: Any = None, level: float = 0.95) -> Diagnosis:
 
     lags = np.arange(1, min(_LAGS_SHOWN, steps.size // 4) + 1)
     signed, squared = (_autocorrelations(values, runs[kept], lags) for values in (drawn, drawn**2))
+    places = np.arange(len(data))[target_rows(data, model.order)][used]
+    worst = data.where(int(places[np.nanargmax(np.abs(plain)) // plain.shape[1]]))
+    adviser, tested = Adviser(model, data, steps, discrete), slice(_LAGS_TESTED)
     checks = {
-        "distribution": _check_distribution(model, drawn, discrete),
-        "autocorrelation": _check_autocorrelation(model, signed[1]),
-        "autocorrelation of squares": _check_squares(model, squared[1]),
+        "distribution": _check_distribution(adviser, drawn, worst),
+        "autocorrelation": _joined(signed[1], adviser.memory(signed[0][tested])),
+        "autocorrelation of squares": _joined(squared[1], adviser.clusters(squared[0][tested])),
     }
     if np.quantile(steps.dt, 0.95) > 1.5 * np.quantile(steps.dt, 0.05):
-        checks["step length"] = _check_step_length(model, drawn, steps, data)
-    table = pd.DataFrame(list(checks.values()), pd.Index(list(checks), name="check"))
+        checks["step length"] = _check_step_length(adviser, drawn, steps)
+    table = pd.DataFrame([check[:2] for check in checks.values()], pd.Index(list(checks), name="check"))
+    table.columns = ["statistic", "p_value"]
     table["passed"] = table["p_value"] >= 1 - level
-    advice = table.pop("advice")[~table["passed"]].tolist()
+    flaws = [check.flaw for check, passed in zip(checks.values(), table["passed"]) if not passed]
+    flaws += filter(None, [adviser.coarse_steps()])
     return Diagnosis(
-        pd.DataFrame(plain, labels(data, target_rows(data, model.order))[used], data.columns),
+        pd.DataFrame(plain, labels(data, places), data.columns),
         _qq(plain, level),
         pd.DataFrame({"residuals": signed[0], "squares": squared[0]}, pd.Index(lags, name="lag")),
         float(ndtri((1 + level) / 2) / np.sqrt(np.isfinite(drawn[0]).sum())),
         table,
-        advice,
+        list(dict.fromkeys(flaw.advice() for flaw in flaws)),
+        flaws,
     )
 
 
@@ -126,6 +135,8 @@ def _residuals_at_draws(model: Model, steps: Steps, discrete: bool) -> list[Arra
     shifts = draw_shifts(model, steps.time(0.5), 1, np.random.default_rng(0)) if model.report is not None else {}
     # Only a curve can follow noise. A constant that the data hardly bound would only add error.
     shifts = {name: shift[0] for name, shift in shifts.items() if isinstance(model.parameter_curves[name], Varying)}
+    for name in [name for name in shifts if model.parameters[name].bounded]:
+        shifts[name] = shifts[name].clip(-_FURTHEST, _FURTHEST)
     pair = [shifts, {name: -shift for name, shift in shifts.items()}] if shifts else []
     return [_residuals(model, steps, discrete, moved) for moved in pair]
 
@@ -147,12 +158,12 @@ def _autocorrelations(values: Array, runs: Array, lags: Array) -> tuple[Array, A
     return sums.sum(axis=1) / counts.sum(axis=1), (sums / np.sqrt(counts))[:_LAGS_TESTED]
 
 
-def _joined(scores: Array, advice: str) -> _Check:
+def _joined(scores: Array, flaw: Flaw) -> _Check:
     """The chi-squared test that z-scores are standard Normal. For autocorrelations it is Ljung and Box's."""
-    return _Check(float(np.sum(scores**2)), float(chdtrc(scores.size, np.sum(scores**2))), advice)
+    return _Check(float(np.sum(scores**2)), float(chdtrc(scores.size, np.sum(scores**2))), flaw)
 
 
-def _check_distribution(model: Model, scores: Array, discrete: bool) -> _Check:
+def _check_distribution(adviser: Adviser, scores: Array, largest: str) -> _Check:
     """D'Agostino's test of skewness and kurtosis, with a tenth of the level spent on the means and covariances.
 
     A fit usually makes those right, so that a test of them alone would have no stated rate of false alarms.
@@ -161,19 +172,7 @@ def _check_distribution(model: Model, scores: Array, discrete: bool) -> _Check:
     skew, tails = (
         np.nan_to_num(test(pooled, axis=1).statistic.mean()) for test in (stats.skewtest, stats.kurtosistest)
     )
-    if tails > abs(skew) / 2:
-        remedy = 'Try noise="student".' if model.noise == "normal" else "Look for jumps or wrong values."
-        shape = f"The residuals have heavier tails than the model allows. {remedy}"
-    elif -tails > abs(skew):
-        shape = (
-            "The residuals have lighter tails than the model expects. Look for rounding, limits or a missing season."
-        )
-    else:
-        shape = (
-            f"The residuals are skewed: the model expects too few large {'rises' if skew > 0 else 'falls'}. "
-            "Try another family of models, or a transformation of the values such as the logarithm."
-        )
-    by_shape = _joined(np.array([skew, tails]), shape)
+    by_shape = _joined(np.array([skew, tails]), adviser.shape(pooled[0], skew, tails, largest))
 
     filled, seen = np.nan_to_num(scores), np.isfinite(scores[0]).astype(float)
     pairs = np.maximum(seen.T @ seen, 1)
@@ -183,13 +182,7 @@ def _check_distribution(model: Model, scores: Array, discrete: bool) -> _Check:
     links = (covariance * np.sqrt(pairs))[np.tril_indices(len(pairs), -1)]
     width = np.sqrt(covariance.diagonal()[np.abs(spreads).argmax()])
     worst = np.argmax([np.abs(part).max(initial=0) for part in (means, spreads, links)])
-    moments = [
-        f"The values lie {'above' if means.sum() > 0 else 'below'} their predictions on average. "
-        "Let the drift or the mean be learned, or fit these data anew.",
-        f"The residuals are {width:.2g} times as wide as the model says. "
-        + ("Try a model with a dispersion of its own." if discrete else "Free any fixed scale, or try other noise."),
-        "The columns move together in a way that the model misses. Let their correlation be learned.",
-    ][worst]
+    moments = adviser.links() if worst == 2 else adviser.width(width) if worst else adviser.mean(means.sum() > 0)
     by_moments = _joined(np.concatenate([means, spreads, links]), moments)
     checks = (
         by_shape._replace(p_value=min(by_shape.p_value / 0.9, 1)),
@@ -198,54 +191,10 @@ def _check_distribution(model: Model, scores: Array, discrete: bool) -> _Check:
     return min(checks, key=lambda check: (check.p_value, -check.statistic))
 
 
-def _check_autocorrelation(model: Model, scores: Array) -> _Check:
-    lag, column = np.unravel_index(np.abs(scores).argmax(), scores.shape)
-    if lag == 0 and scores[lag, column] < 0 and _may_add_noise(model):
-        advice = (
-            "Each move tends to be undone by the next. This is the mark of observation noise (measurement error, "
-            "rounding, bid-ask bounce), which looks like volatility on short steps. "
-            "Try observation_noise=tm.Constant(), or a model that reverts."
-        )
-    elif not model.order:
-        advice = "Neighbouring residuals are related. Try a model in which a value depends on the one before."
-    else:
-        held = _held(model, "level", "drift")
-        remedy = f"{held[0]}=tm.Varying(), which also finds its seasons," if held else "a season (Varying(period=...))"
-        advice = (
-            f"The residuals are related to earlier ones, most at a lag of {lag + 1}, so the model misses something "
-            f"predictable. Try {remedy} or a model of higher order."
-        )
-    return _joined(scores, advice)
-
-
-def _check_squares(model: Model, scores: Array) -> _Check:
-    held = _held(model, "scale")
-    remedy = f"Try {held[0]}=tm.Varying()." if held else "Look for a season or a covariate that drives their size."
-    return _joined(scores, f"Large moves come in clusters that the model does not follow. {remedy}")
-
-
-def _check_step_length(model: Model, scores: Array, steps: Steps, data: Trajectory) -> _Check:
+def _check_step_length(adviser: Adviser, scores: Array, steps: Steps) -> _Check:
     ranks = _standardised(stats.rankdata(steps.dt / np.median(steps.dt) // 1e-6)[None, :, None])[0, :, 0]
     trends = ranks @ _standardised(np.abs(scores)).mean(axis=0) / np.sqrt(np.isfinite(scores[0]).sum(axis=0))
-    if trends.sum() > 0:
-        advice = "Long steps move more than the model expects, and short ones less. Try a varying drift."
-    else:
-        advice = "Short steps move more than the model expects, and long ones less. "
-        if _may_add_noise(model):
-            advice += "Observation noise does that: try observation_noise=tm.Constant(). "
-        if isinstance(data.index, pd.DatetimeIndex) and data.clock == "calendar" and data.index.dayofweek.max() < 5:
-            advice += 'If the long steps are weekends, try clock="trading".'
-    return _joined(trends, advice.strip())
-
-
-def _held(model: Model, *roles: Role) -> list[str]:
-    """The parameters with these roles that are not free to vary."""
-    return [name for name in with_role(model, *roles) if not isinstance(model.parameter_curves[name], Varying)]
-
-
-def _may_add_noise(model: Model) -> bool:
-    learns_it = any(isinstance(model.parameter_curves[name], Learned) for name in with_role(model, "error"))
-    return model._as_sde() is not None and not learns_it
+    return _joined(trends, adviser.step_length(trends.sum() > 0))
 
 
 def _qq(scores: Array, level: float) -> pd.DataFrame:

@@ -26,7 +26,8 @@ def number(value: float, digits: int = 4, beside: float | None = None) -> str:
     if beside is not None and 0 < (gap := abs(value - beside)) < math.inf:
         digits = min(max(digits, math.ceil(math.log10(abs(value) / gap)) + 2), 15)
     if 1e3 <= abs(value) < 1e12:
-        return f"{value:,.{max(digits - 1 - int(math.log10(abs(value))), 0)}f}"
+        # Four digits are read at a glance, and may be a year.
+        return f"{value:{',' if abs(value) >= 1e4 else ''}.{max(digits - 1 - int(math.log10(abs(value))), 0)}f}"
     return f"{value:.{digits}g}"
 
 

@@ -1,13 +1,18 @@
 """Puts what a fit found into sentences, in the user's own times."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
 from ..curves.estimate import Finding
+from ..curves.terms import Cycle
 from ..interface import Model
+from ..parameters import Array
 from .display import number
-from .effects import Component, require_fit
+from .effects import Component
+from .units import Unit, usual_step
 
 # `{way}` is the first word where the parameter goes up, and the second where it goes down.
 _WORDING = {
@@ -30,9 +35,10 @@ class Times:
     """Spells times on a model's axis as precisely as its data call for."""
 
     def __init__(self, model: Model) -> None:
-        self.axis = model.axis
-        steps = np.diff(require_fit(model, "finding").t[:100_000])
-        self.resolution = float(np.median(steps[steps > 0])) if (steps > 0).any() else None
+        self.axis, self.resolution = model.axis, usual_step(model)
+
+    def duration(self, length: float) -> str:
+        return self.axis.duration(length) + ("" if self.axis.unit else " units of time")
 
     def label(self, time: float) -> str:
         return self.axis.label(time, self.resolution)
@@ -52,18 +58,72 @@ class Times:
         return f"{time} (between {first} and {last})"
 
 
-def describe(component: Component, times: Times) -> list[dict[str, Any]]:
-    """A component's findings as plain values and a sentence each, the largest first."""
-    found = sorted(component.estimate.findings, key=lambda finding: -abs(finding.after - finding.before))
+def on_curve(component: Component, t: Array) -> list[Finding]:
+    """A component's findings, with the levels that its curve has at the times `t`, apart from its cycles.
+
+    The estimator takes them from its best model, whereas the curve that is shown is an average of several.
+    """
+    if not component.estimate.findings:
+        return []
+    t = np.unique(t)
+    course = np.asarray(component.without(component.terms(Cycle)).value(tf.constant(t)))
+
+    def between(start: float, end: float) -> Array:
+        """From the last time before `start` to the first after `end`."""
+        return course[max(np.searchsorted(t, start) - 1, 0) : np.searchsorted(t, end, "right") + 1]
+
+    def moved(finding: Finding) -> Finding:
+        kind, time, width, way = finding.kind, finding.time, abs(finding.width), np.sign(finding.after - finding.before)
+        start, end = finding.earliest, finding.latest
+        match kind:
+            case "step" | "ramp":
+                before, after = between(min(start, time - 2 * width), max(end, time + 2 * width))[[0, -1]]
+            case "trend" | "kink":
+                ends = (time, np.inf) if finding.width > 0 else (-np.inf, time)
+                before, after = (course if kind == "trend" else between(*ends))[[0, -1]]
+            case "bump" | "cusp" | "decay":
+                before, after = finding.before, way * np.max(way * between(start - width, end + width))
+            case "rise":
+                before, after = way * np.min(way * between(start - width, end)), finding.after
+            case _:
+                return finding
+        return replace(finding, before=before, after=after) if (after - before) * way > 0 else finding
+
+    return [moved(finding) for finding in component.estimate.findings]
+
+
+def describe(
+    component: Component,
+    times: Times,
+    found: list[Finding] | None = None,
+    limits: tuple[float, float] = (-np.inf, np.inf),
+    factor: float = 1.0,
+) -> list[dict[str, Any]]:
+    """A component's findings as plain values and a sentence each, the largest first.
+
+    Their levels stay within the `limits` of the curve. The sentences give them times `factor`, in the reader's unit.
+    """
+    found = sorted(found or component.estimate.findings, key=lambda finding: -abs(finding.after - finding.before))
     if not found:
         return []
-    levels = component.constrain(np.array([(finding.before, finding.after) for finding in found])).tolist()
-    return [_entry(component.name, finding, before, after, times) for finding, (before, after) in zip(found, levels)]
+    levels = component.constrain(np.array([(finding.before, finding.after) for finding in found])).clip(*limits)
+    return [_entry(component.name, finding, *pair, times, factor) for finding, pair in zip(found, levels.tolist())]
 
 
-def _entry(name: str, finding: Finding, before: float, after: float, times: Times) -> dict[str, Any]:
-    duration, width = times.axis.duration, abs(finding.width)
-    words = {"before": number(before, 3, after), "after": number(after, 3, before)}
+def with_swing(entry: dict[str, Any], name: str, values: Array, times: Times) -> dict[str, Any]:
+    """The entry of a level's cycle, told by the expected `values` over one turn."""
+    low, high, trough, crest = float(values.min()), float(values.max()), entry["trough"], entry["crest"]
+    text = (
+        f"The expected value has a cycle of {times.duration(entry['period'])}, from {number(low, 3, high)} at its "
+        f"trough to {number(high, 3, low)}. To pull the values along, {name} swings from {number(trough, 3, crest)} "
+        f"to {number(crest, 3, trough)}."
+    )
+    return entry | {"expected_trough": low, "expected_crest": high, "text": text}
+
+
+def _entry(name: str, finding: Finding, before: float, after: float, times: Times, factor: float) -> dict[str, Any]:
+    duration, width, first, second = times.duration, abs(finding.width), factor * before, factor * after
+    words = {"before": number(first, 3, second), "after": number(second, 3, first)}
     if finding.kind == "cycle":
         period, shortest, longest = map(duration, (finding.time, finding.earliest, finding.latest))
         doubt = "" if period in (shortest, longest) else f" (between {shortest} and {longest})"
@@ -80,10 +140,11 @@ def _entry(name: str, finding: Finding, before: float, after: float, times: Time
     return {"kind": finding.kind, **place, "width": width, "before": before, "after": after, "text": f"{name} {text}."}
 
 
-def slope(component: Component, value: float, reach: float) -> dict[str, Any]:
-    """The slope of a straight line, with its interval."""
-    lower, upper, unit = value - reach, value + reach, component.model.axis.unit or "unit of time"
-    text = f"{component.name} changes by {number(value)} per {unit} ({number(lower)} to {number(upper)})."
+def slope(component: Component, value: float, reach: float, factor: float) -> dict[str, Any]:
+    """The slope of a straight line, with its interval. The sentence gives the parameter times `factor`."""
+    lower, upper, unit = value - reach, value + reach, Unit.own(component.model.axis).name
+    texts = [number(factor * each) for each in (value, lower, upper)]
+    text = f"{component.name} changes by {texts[0]} per {unit} ({texts[1]} to {texts[2]})."
     return {"kind": "slope", "estimate": value, "lower": lower, "upper": upper, "text": text}
 
 

@@ -1,6 +1,7 @@
 """Lays the content of a summary out as tables and sentences."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from .display import Section, number
@@ -13,24 +14,34 @@ def sections(content: dict[str, Any]) -> list[Section]:
     if not content["fitted"]:
         title = f"{content['model']}, not fitted"
         return [Section(title, rows=[*content["specification"].items(), *_options(content)])]
-    level, curves = f"{100 * content['level']:g}%", content["curves"]
+    level, printed = f"{100 * content['level']:g}%", content["printed"]
+    curves, parameters = (
+        {name: _scaled(entry, printed[name]["factor"]) for name, entry in content[key].items()}
+        for key in ("curves", "parameters")
+    )
     constants = [
-        (name, *_estimate_and_interval(entry), entry["unit"], _unbiased(entry))
-        for name, entry in content["parameters"].items()
+        (name, *_estimate_and_interval(entry), printed[name]["unit"], _unbiased(entry))
+        for name, entry in parameters.items()
     ]
-    constants += [(name, number(value), "fixed", "", "") for name, value in content["fixed"].items()]
+    constants += [
+        (name, number(value * printed[name]["factor"]), "fixed", printed[name]["unit"], "")
+        for name, value in content["fixed"].items()
+    ]
     varying = [
-        (name, _range(entry["minimum"], entry["maximum"]), *_estimate_and_interval(entry["latest"]))
-        + (entry["unit"], _verdict(entry))
+        (name, _extent(entry), *_estimate_and_interval(entry["latest"]), printed[name]["unit"], _verdict(entry))
         for name, entry in curves.items()
     ]
+    held = ["covariates at their means"] * bool(content["effects"]) + ["a typical series"] * bool(
+        content["random_effects"]
+    )
+    notes = [f"These figures are for {' and '.join(held)}."] if held and varying else []
     found = [entry["findings"] for entry in curves.values()]
     # Each curve's largest finding comes before any curve's second.
     ranked = [own[rank] for rank in range(max(map(len, found), default=0)) for own in found if rank < len(own)]
     return [
         Section(f"{content['model']} fitted to {_listed(content['columns'])}", rows=_overview(content)),
         _table("Constant parameters", ("", "estimate", f"{level} interval", "unit", "median-unbiased"), constants),
-        _table("Varying parameters", ("", "range", "latest", f"{level} band", "unit", "does it vary?"), varying),
+        _table("Varying parameters", ("", "range", "latest", f"{level} band", "unit", "does it vary?"), varying, notes),
         Section("Findings", sentences=_texts(ranked)),
         Section("Covariates and series", sentences=_texts(content["effects"]) + _texts(content["random_effects"])),
         Section("What it means", sentences=_texts(content["facts"])),
@@ -38,24 +49,57 @@ def sections(content: dict[str, Any]) -> list[Section]:
     ]
 
 
+def _scaled(entry: dict[str, Any], factor: float) -> dict[str, Any]:
+    """A parameter's entry in the printed unit."""
+    keys = entry.keys() & {"estimate", "lower", "upper", "median_unbiased", "minimum", "maximum"}
+    scaled = entry | {key: factor * entry[key] for key in keys if entry[key] is not None}
+    return scaled | ({"latest": _scaled(entry["latest"], factor)} if "latest" in entry else {})
+
+
+def _setting(value: Any) -> str:
+    return (
+        ", ".join(map(_setting, value))
+        if isinstance(value, list)
+        else f"{value:g}"
+        if isinstance(value, float)
+        else str(value)
+    )
+
+
 def _options(content: dict[str, Any]) -> list[tuple[str, str]]:
-    return [(key.replace("_", " "), str(value)) for key, value in content["options"].items() if value is not None]
+    return [(key.replace("_", " "), _setting(value)) for key, value in content["options"].items() if value is not None]
 
 
 def _overview(content: dict[str, Any]) -> list[tuple[str, str]]:
     count = f"{content['observations']:,}" + (f" in {content['series']:,} series" if content["series"] > 1 else "")
     if dropped := content["dropped"]:
         count += f" ({dropped:,} row{'s' * (dropped > 1)} dropped for a missing value or time)"
-    start, end = content["start"], content["end"]
-    span = f"{start} to {end}".replace("T", " ") if isinstance(start, str) else _range(start, end)
-    time = f"unit {content['unit'] or 'as given'}, {content['clock']} clock"
-    rows = [("observations", count), ("span", span), ("time", time)]
+    span = " to ".join(content["span"])
+    rows = [("observations", count), ("span", span), ("time", _time(content))]
     if options := _options(content):
         rows.append(("settings", ", ".join(map(" ".join, options))))
     names = {"log_likelihood": "log-likelihood", "aic": "AIC", "evidence": "log evidence"}
     if scores := [f"{name} {content[key]:,.1f}" for key, name in names.items() if content[key] is not None]:
         rows += [("fit", ", ".join(scores)), ("effective d.f.", f"{content['effective_weights']:,.1f}")]
     return rows
+
+
+def _time(content: dict[str, Any]) -> str:
+    if not content["unit"]:
+        return f"in the units of {content['time_name']}"
+    text = f"unit {content['unit']}, {content['clock']} clock"
+    if content["printed_unit"] != content["unit"]:
+        text += f"; rates are shown per {content['printed_unit']}, but per {content['unit']} in curves and JSON"
+    return text
+
+
+def _extent(entry: dict[str, Any]) -> str:
+    """A curve's range, with no more digits than its band warrants."""
+    low, high, latest = entry["minimum"], entry["maximum"], entry["latest"]
+    if None in (low, high, latest["lower"], latest["upper"]):
+        return _range(low, high)
+    gap = max(high - low, latest["upper"] - latest["lower"])
+    return " to ".join(dict.fromkeys(number(end, 4, end + gap) for end in (low, high)))
 
 
 def _range(low: float | None, high: float | None) -> str:
@@ -86,11 +130,11 @@ def _more(count: int) -> list[str]:
     return [f"{count:,} more are in to_dict() and summary.json."] if count > 0 else []
 
 
-def _table(title: str, header: tuple[str, ...], rows: list[Any]) -> Section:
+def _table(title: str, header: tuple[str, ...], rows: list[Any], notes: Sequence[str] = ()) -> Section:
     """A table of the first rows, without the columns that are empty."""
     used = [column for column, cells in enumerate(zip(*rows)) if any(cells)]
     kept = [[row[column] for column in used] for row in (header, *rows[:_MOST_ROWS])]
-    return Section(title, kept[0], kept[1:], _more(len(rows) - _MOST_ROWS))
+    return Section(title, kept[0], kept[1:], [*_more(len(rows) - _MOST_ROWS), *notes])
 
 
 def _texts(entries: list[dict[str, Any]]) -> list[str]:

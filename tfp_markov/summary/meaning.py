@@ -1,4 +1,4 @@
-"""What parameters mean in the field's terms: their units, annualised volatility and half-life."""
+"""What parameters mean in the field's terms: annualised volatility and half-life."""
 
 from typing import Any
 
@@ -8,17 +8,45 @@ import tensorflow as tf
 from ..curves import Learned
 from ..curves.terms import all_features
 from ..data.time_axis import SECONDS
-from ..interface import Model
+from ..data.withheld import Withheld
+from ..interface import Model, with_role
 from ..parameters import Array
 from ..tables import widened
 from .display import number
+from .units import Unit, step_unit, typical
+
+# Moves add up over a year only if the pull is slower than this, in time constants a year.
+_FASTEST_PULL = 4.0
+# The median of a random walk's squared move over the sum of its squared steps is that of chi-squared, 0.455.
+_UNDONE = 0.455 / 10
 
 
-def unit_of(model: Model, parameter: str) -> str:
-    """Such as "per year", or nothing where the parameter's unit does not involve time or is not declared."""
-    unit, power = model.axis.unit or "unit of time", model.parameters[parameter].per_time
-    words = {-1.0: unit, 0.0: "", 0.5: f"per root {unit}", 1.0: f"per {unit}", 1.5: f"per {unit} and root {unit}"}
-    return words.get(power, f"per {unit}^{power:g}")
+def moves_add_up(model: Model) -> list[bool]:
+    """For each column, whether relative moves last for long, as a price's do and a river's do not."""
+    data, known = model.fitted, model._derived
+    pulls = [typical(model, model.parameter_curves[name]) for name in with_role(model, "reversion")]
+    if max(pulls, default=0) * model.axis.units_per_year > _FASTEST_PULL:
+        return [False] * len(model.columns)
+    if "adds up" not in known and data is not None and not isinstance(data, Withheld) and not data.skipped:
+        rows = max(data.series_rows(), key=lambda rows: rows.stop - rows.start)
+        t, columns = data.t[rows], data.x.reshape(len(data), -1)[rows].T
+        known["adds up"] = [_lasts(t[x > 0], np.log(x[x > 0]), model.axis.length("year")) for x in columns]
+    return known.get("adds up", [True] * len(model.columns))
+
+
+def _lasts(t: Array, logs: Array, year: float) -> bool:
+    """A variance ratio over a year, or over a fifth of the data, by its median so that no single value decides."""
+    if len(t) < 100 or np.ptp(t) < year:
+        return True
+    lag = max(int(len(t) * min(year / np.ptp(t), 0.2)), 1)
+    squares = np.append(0, np.cumsum(np.diff(logs) ** 2))
+    moves, sums = (logs[lag:] - logs[:-lag]) ** 2, squares[lag:] - squares[:-lag]
+    return bool(np.mean(moves >= _UNDONE * sums) > 0.5)
+
+
+def is_volatility(model: Model, parameter: str) -> bool:
+    declared = model.parameters[parameter]
+    return declared.role == "scale" and declared.relative and declared.per_time == 0.5 and model.axis.unit in SECONDS
 
 
 def _duration(axis: Any, length: float) -> str:
@@ -62,15 +90,19 @@ def interpret(
 ) -> dict[str, Any] | None:
     """The annualised volatility or half-life that one component, with its `latest` value and limits, stands for."""
     declared, label = model.parameters[parameter], name.removeprefix(parameter)
-    is_volatility = declared.role == "scale" and declared.relative and declared.per_time == 0.5
     values = np.array([latest[key] for key in ("estimate", "lower", "upper")])
-    if is_volatility and model.axis.unit in SECONDS:
-        kind, values = "annualised volatility", _annualised(model, parameter, name, values, level)
+    if is_volatility(model, parameter):
+        if moves_add_up(model)[model.parameter_curves[parameter].names.index(name)]:
+            kind, values = "annualised volatility", _annualised(model, parameter, name, values, level)
+        else:
+            unit = Unit.named(model.axis, step_unit(model))
+            kind, values = f"volatility over one {unit.name}", values * np.sqrt(unit.length)
         texts = [f"{number(100 * value, 3)}%" for value in values]
     elif parameter == model._linear_reversion() and declared.shape != "matrix":
         with np.errstate(divide="ignore", over="ignore"):
             kind, values = "half-life", np.log(2) / np.maximum(values[[0, 2, 1]], 0.0)
         texts = [_duration(model.axis, value) for value in values]
+        texts[0] += "" if model.axis.unit or not values[0] < 1e12 else " units of time"
     else:
         return None
     subject = f"{kind} of {label[1:-1]}" if label else kind

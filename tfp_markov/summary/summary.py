@@ -5,6 +5,8 @@ import math
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from scipy.signal import find_peaks
 from scipy.special import ndtr, ndtri
 
 from ..curves import Curve, Fixed, Learned, Linear, Varying
@@ -12,12 +14,13 @@ from ..curves.terms import Line
 from ..interface import Model
 from ..parameters import Array
 from ..tables import check_level
-from . import closures, findings
+from . import closures, expected, findings
 from .display import Printable, Section, number
 from .effects import BAND, Component, components, estimates_of
 from .layout import sections
-from .meaning import interpret, unit_of
+from .meaning import interpret, is_volatility, moves_add_up
 from .reversion import median_unbiased
+from .units import Unit, readers_unit
 
 
 class Summary(Printable):
@@ -54,16 +57,35 @@ def summary(model: Model, level: float = 0.95, print_fn: Any = None) -> Summary:
         "series": len(model.ids or [None]),
         "start": times.value(data.overview.t.min()),
         "end": times.value(data.t.max()),
+        "span": [times.label(data.overview.t.min()), times.label(data.t.max())],
+        "time_name": data.time_name,
     }
     content |= {"unit": model.axis.unit, "clock": model.axis.clock, "level": level}
     content |= dict.fromkeys(("steps", "log_likelihood", "effective_weights", "aic", "evidence"))
     if report := model.report:
         content |= {"steps": report.steps, "log_likelihood": report.log_likelihood, "aic": report.aic}
         content |= {"effective_weights": report.effective_weights, "evidence": report.evidence}
-    content |= _parameters(model, data.overview.t, level, times, {part.name: part for part in learned})
-    content["effects"] = [entry for part in learned for entry in _effects(part, level)]
-    content["random_effects"] = [_random_effect(part, level) for part in learned if len(part.estimate.offsets)]
+    unit = readers_unit(model)
+    content["printed_unit"] = unit.name
+    content["printed"] = {
+        name: {"unit": unit.words(curve.constraint.per_time), "factor": unit.length**curve.constraint.per_time}
+        for curve in model.parameter_curves.values()
+        for name in curve.names
+    }
+    factors = {name: entry["factor"] for name, entry in content["printed"].items()}
+    content |= _parameters(model, data.overview.t, level, times, {part.name: part for part in learned}, factors)
+    content["effects"] = [entry for part in learned for entry in _effects(part, level, factors[part.name])]
+    content["random_effects"] = [
+        _random_effect(part, level, factors[part.name]) for part in learned if len(part.estimate.offsets)
+    ]
     return Summary(content | findings.set_aside(model, times))
+
+
+def prepare(model: Model) -> None:
+    """Works out what a summary needs from the values, so that a model saved without them gives the same one."""
+    expected.swings(model)
+    if any(is_volatility(model, parameter) for parameter in model.parameters):
+        moves_add_up(model)
 
 
 def _specification(curve: Curve) -> str:
@@ -76,7 +98,12 @@ def _specification(curve: Curve) -> str:
 
 
 def _parameters(
-    model: Model, t: Array, level: float, times: findings.Times, learned: dict[str, Component]
+    model: Model,
+    t: Array,
+    level: float,
+    times: findings.Times,
+    learned: dict[str, Component],
+    factors: dict[str, float],
 ) -> dict[str, Any]:
     """The constant, fixed and varying parameters by component, and the facts that follow from them."""
     tables: dict[str, dict[str, Any]] = {"parameters": {}, "fixed": {}, "curves": {}}
@@ -85,14 +112,13 @@ def _parameters(
         if not curve.labels:
             continue
         last = np.stack(model._band(parameter, np.array([t.max()]), level))[:, 0].T.tolist()
-        values = None if curve.is_flat else curve(_telling_times(t, curve, most)).numpy()
+        values = None if curve.is_flat else curve(telling := _telling_times(t, curve, most)).numpy()
         for position, name in enumerate(curve.names):
-            latest, unit = dict(zip(BAND, last[position])), unit_of(model, parameter)
+            latest, unit = dict(zip(BAND, last[position])), Unit.own(model.axis).words(curve.constraint.per_time)
             if values is not None:
-                extremes = {"minimum": values[:, position].min(), "maximum": values[:, position].max()}
-                tables["curves"][name] = (
-                    extremes | {"latest": latest, "unit": unit} | _shape(learned.get(name), times, level)
-                )
+                limits = values[:, position].min(), values[:, position].max()
+                shape = _shape(learned.get(name), times, level, telling, limits, factors[name])
+                tables["curves"][name] = dict(zip(("minimum", "maximum"), limits), latest=latest, unit=unit) | shape
             elif isinstance(curve, Learned):
                 tables["parameters"][name] = latest | {"unit": unit}
             else:
@@ -115,41 +141,63 @@ def _telling_times(t: np.ndarray, curve: Curve, most: int) -> np.ndarray:
     return np.clip(np.concatenate([sample, [-np.inf, np.inf], *peaks]), t.min(), t.max())
 
 
-def _shape(part: Component | None, times: findings.Times, level: float) -> dict[str, Any]:
+def _shape(
+    part: Component | None, times: findings.Times, level: float, t: Array, limits: tuple[float, float], factor: float
+) -> dict[str, Any]:
     if part is None:
         return {"learned": False, "p_constant": None, "effective_weights": 0.0, "findings": []}
-    p_constant, found = part.estimate.p_constant, findings.describe(part, times)
+    p_constant, found = (
+        part.estimate.p_constant,
+        findings.describe(part, times, findings.on_curve(part, t), limits, factor),
+    )
+    for rank, entry in enumerate(found):
+        if (swing := expected.swings(part.model).get((part.name, entry.get("period", 0.0)))) is not None:
+            found[rank] = findings.with_swing(entry, part.name, swing[1], times)
     for line in part.terms(Line) if isinstance(part.curve, Linear) else ():
         (slope,), (sd,) = part.term(line, np.array([[1 / line.scale]]))
         p_constant = 2 * ndtr(-abs(slope) / sd) if sd > 0 else None
-        found += [] if part.curve.constraint.bounded else [findings.slope(part, slope, ndtri((1 + level) / 2) * sd)]
+        if not part.curve.constraint.bounded:
+            found.append(findings.slope(part, slope, ndtri((1 + level) / 2) * sd, factor))
     measures = {"p_constant": p_constant, "effective_weights": part.estimate.effective_weights}
     return {"learned": True, **measures, "findings": found}
 
 
-def _effects(part: Component, level: float) -> list[dict[str, Any]]:
+def _effects(part: Component, level: float, factor: float) -> list[dict[str, Any]]:
     entries = []
     for covariate, table in part.effects(level).items():
-        ends = table.iloc[sorted([table.estimate.argmin(), table.estimate.argmax()])]
-        (first, second), places = ends.estimate, [number(place, 3) for place in ends.index]
-        text = (
-            f"{part.name} goes from {number(first, 3, second)} where {covariate} is {places[0]} "
-            f"to {number(second, 3, first)} where it is {places[1]}"
-        )
-        clear = table.lower.max() > table.upper.min()
-        text += "." if clear else ", but no effect at all fits inside the band."
+        text = f"{part.name} {_course(factor * table, covariate)}."
         columns = table.rename_axis("value").reset_index().to_dict("list")
         entries.append({"parameter": part.name, "covariate": covariate, **columns, "text": text})
     return entries
 
 
-def _random_effect(part: Component, level: float) -> dict[str, Any]:
+def _course(table: pd.DataFrame, covariate: str) -> str:
+    """An effect in words, from each turning point to the next."""
+    values, low, high = table.estimate.to_numpy(), table.lower.min(), table.upper.max()
+    if not table.lower.max() > table.upper.min():
+        return (
+            f"shows no clear effect of {covariate}: it stays between {number(low, 3, high)} and {number(high, 3, low)}"
+        )
+    # A turn counts if it stands out from the band and from the whole effect.
+    least = max(np.ptp(values) / 10, np.median(table.upper - table.lower) / 2)
+    turns = sorted(row for sign in (1, -1) for row in find_peaks(sign * values, prominence=least)[0])
+    rows = [0, *turns, len(values) - 1]
+    beside = np.ptp(table.index) / 2
+    levels = [number(values[row], 3, values[row] + np.ptp(values)) for row in rows]
+    places = [number(table.index[row], 3, table.index[row] + beside) for row in rows]
+    ways = ["rises" if change > 0 else "falls" for change in np.diff(values[rows])]
+    legs = [f"{way} to {value} at {place}" for way, value, place in zip(ways[1:], levels[2:], places[2:])]
+    first = f"{ways[0]} from {levels[0]} where {covariate} is {places[0]} to {levels[1]} where it is {places[1]}"
+    return ", then ".join([first, *legs])
+
+
+def _random_effect(part: Component, level: float, factor: float) -> dict[str, Any]:
     table, spread = part.by_series(level), part.estimate.spread
-    low, high = part.constrain(part.typical() + np.array([-spread, spread]))
+    low, high = factor * part.constrain(part.typical() + np.array([-spread, spread]))
     text = (
         f"{part.name} lies between {number(low, 3, high)} and {number(high, 3, low)} for two series in three. "
-        f"It is lowest for {table.estimate.idxmin()} ({number(table.estimate.min(), 3, high)}) "
-        f"and highest for {table.estimate.idxmax()} ({number(table.estimate.max(), 3, low)})."
+        f"It is lowest for {table.estimate.idxmin()} ({number(factor * table.estimate.min(), 3, high)}) "
+        f"and highest for {table.estimate.idxmax()} ({number(factor * table.estimate.max(), 3, low)})."
     )
     return {"parameter": part.name, "spread": spread, "series": table.to_dict("index"), "text": text}
 

@@ -1,0 +1,292 @@
+"""What a failed check found, and the remedies that the model takes and does not have already."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .. import transitions
+from ..curves import Constant, Fixed, Learned, Varying
+from ..data import Trajectory
+from ..data.steps import Steps
+from ..distributions import tfd
+from ..distributions.information import unwrap
+from ..errors import InputError
+from ..interface import Model, with_role
+from ..parameters import Array, Role
+from .expected import sample, states_of
+
+# Euler's scheme holds drift and diffusion over a step. If they change by this share, rates are off by about a tenth.
+_COARSE = 0.2
+# A residual this far out is rare enough to count, and an autocorrelation below this explains under 1% of the variance.
+_FAR, _SLIGHT = 3.0, 0.1
+_LEVELS: tuple[Role, ...] = ("level", "drift")
+
+
+class Remedy(NamedTuple):
+    """A change of model in the words of the constructor. A model has it if `text` is among its `_features`."""
+
+    text: str
+    why: str = ""
+
+
+class Flaw(NamedTuple):
+    """What is wrong, the `remedies` in order of promise, and what to do `otherwise`."""
+
+    text: str
+    remedies: tuple[Remedy, ...] = ()
+    otherwise: str = ""
+
+    def advice(self, model: Model | None = None, rivals: Iterable[Model] = ()) -> str:
+        """The sentences, in which remedies that the `rivals` of `model` have tried are no longer recommended."""
+        tried = set()
+        for rival in rivals:  # a setting counts only if it was tried in the model's own family
+            tried |= _features(rival) if type(rival) is type(model) else _families(rival)
+        left = [text + why for text, why in self.remedies if text not in tried][:2]
+        failed = [text for text, _ in self.remedies if text in tried]
+        parts = [self.text, f"The comparison found {' and '.join(failed)} no better." if failed else ""]
+        return " ".join(filter(None, [*parts, f"Try {', or '.join(left)}." if left else self.otherwise]))
+
+
+def _features(model: Model) -> set[str]:
+    curves = {f"{name}=tm.{type(curve).__name__}()" for name, curve in model.parameter_curves.items()}
+    return curves | {f'{key}="{value}"' for key, value in model.options.items()} | _families(model)
+
+
+def _families(model: Model) -> set[str]:
+    name = type(model).__name__
+    return {name, *(f"{name} with order={order}" for order in range(2, model.order + 1))}
+
+
+def _size(correlation: float) -> str:
+    return f"(correlation {correlation:.2g}{', too little to matter for most uses' * bool(abs(correlation) < _SLIGHT)})"
+
+
+@dataclass
+class Adviser:
+    """Puts the flaws of a `model` on `data` into words. `steps` are those that were checked."""
+
+    model: Model
+    data: Trajectory
+    steps: Steps
+    discrete: bool
+
+    def __post_init__(self) -> None:
+        model, self.law = self.model, transitions.forward(self.model, sample(self.steps))
+        self.categories = states_of(self.law) is not None
+        self.relative = any(model.parameters[name].relative for name in with_role(model, "scale"))
+        self.reverts = bool(with_role(model, "reversion"))
+        # Whether another model of one continuous column in time could take this one's place.
+        self.is_path = bool(model.order) and not self.discrete and len(model.columns) == 1
+
+    def shape(self, scores: Array, skew: float, tails: float, worst: str) -> Flaw:
+        """For residuals `scores` with these z-scores of skewness and kurtosis, of which the largest is `worst`."""
+        if self.categories:
+            return self._states("The states do not occur as often as the model says.")
+        centred = (scores - scores.mean()) / max(scores.std(), 1e-300)
+        # Heavy tails alone often fail the usual test of skewness, so its error is taken from the data.
+        cubes = centred**3 - 3 * centred
+        is_skewed = abs(cubes.mean()) > max(2.5 * cubes.std() / np.sqrt(len(cubes)), 2 * _SLIGHT)
+        side = "high" if skew > 0 else "low"
+        skewed = f"skewed (skewness {cubes.mean():.2g}): {side} values go further than the model expects"
+        by_skew = self._for_skew(skew > 0)
+        if tails > max(abs(skew) / 2, 1) or tails > 2:
+            far, due = np.sum(np.abs(scores) > _FAR), 0.0027 * len(scores)
+            count = f": {far:,} lie beyond {_FAR:g} standard deviations, where {float(f'{due:.2g}'):g} should"
+            text = f"The residuals have heavier tails than the model allows{count * bool(far > 1.5 * due)}."
+            text += f" They are also {skewed}." * bool(is_skewed)
+            remedies = dict.fromkeys([*(by_skew if is_skewed else ()), *self._student(), *self._dispersion()])
+            return Flaw(text, tuple(remedies), f"Expect more extremes than it forecasts. The largest is {worst}.")
+        if -tails > abs(skew):
+            text = "The residuals have lighter tails than the model expects."
+            return Flaw(text, self._freed(*_LEVELS), "Look for rounding, or for limits to the values.")
+        return Flaw(f"The residuals are {skewed}.", by_skew, f"Forecasts understate the risk of {side} values.")
+
+    def mean(self, above: bool) -> Flaw:
+        if self.categories:
+            return self._states("The states do not occur as often as the model says.")
+        text = f"The values lie {'above' if above else 'below'} their predictions on average."
+        return Flaw(text, self._freed(*_LEVELS), self._refit)
+
+    def width(self, ratio: float) -> Flaw:
+        if self.categories:
+            return self._states("The states do not occur as often as the model says.")
+        size = f"{ratio:.2g} times as wide as" if ratio >= 2 else f"{100 * abs(ratio - 1):.2g}% {{}} than"
+        text = f"The residuals are {size.format('wider' if ratio > 1 else 'narrower')} the model says."
+        remedies = self._dispersion() if ratio > 1 else ()
+        remedies += self._freed("scale") + (self._student() if ratio < 1 else ())
+        return Flaw(text, remedies, self._refit or f"Its intervals are too {'narrow' if ratio > 1 else 'wide'}.")
+
+    def links(self) -> Flaw:
+        pairs = [name for name, declared in self.model.parameters.items() if declared.shape == "pairs"]
+        return Flaw("The columns move together in a way that the model misses.", self._looser(pairs), self._refit)
+
+    def memory(self, correlations: Array) -> Flaw:
+        """For the residuals' autocorrelations from lag 1 on."""
+        model, lag = self.model, 1 + int(np.abs(correlations).argmax())
+        value = correlations[lag - 1]
+        if self.categories:
+            return self._states("The next state depends on more than the present one.")
+        text = f"The residuals are related to earlier ones, most at a lag of {lag} {_size(value)}"
+        if lag == 1 and value < 0 and (noise := self._observation_noise()):
+            text += (
+                ": each move tends to be undone by the next. This is the mark of observation noise (measurement "
+                "error, rounding, bid-ask bounce), which looks like volatility on short steps."
+            )
+            return Flaw(text, noise + self._reverting())
+        if self.discrete:
+            remedies = self._freed(None, *_LEVELS) if value > 0 else ()
+        elif not model.order:
+            remedies = (Remedy("OrnsteinUhlenbeck", " with mu=tm.Varying(), in which a value follows the one before"),)
+            remedies = remedies if value > 0 and self._times_differ() else ()
+        else:
+            # A level that moves shows at many lags, and a missing lag or velocity at the first few.
+            level, lags = self._freed(*_LEVELS), self._longer_memory(lag, value)
+            is_short = np.sum(correlations[:3] ** 2) > 0.7 * np.sum(correlations**2)
+            remedies = (self._reverting() if value < 0 else ()) + (lags + level if is_short else level + lags)
+        return Flaw(f"{text}.", remedies, "Look for a covariate that drives the values." * bool(abs(value) > _SLIGHT))
+
+    def clusters(self, correlations: Array) -> Flaw:
+        """For the autocorrelations of the squared residuals."""
+        value = correlations[np.abs(correlations).argmax()]
+        if self.categories:
+            return self._states("Surprising moves come in clusters.")
+        if value < 0:
+            text = f"Large moves are followed by small ones more than the model expects {_size(value)}."
+            return Flaw(text, self._student())
+        text = f"Large moves come in clusters that the model does not follow {_size(value)}."
+        remedies = self._freed("scale") + self._dispersion()
+        return Flaw(text, remedies, "Expect more risk after a large move than it forecasts." * bool(value > _SLIGHT))
+
+    def step_length(self, long_are_wide: bool) -> Flaw:
+        data, more, less = self.data, *(("Long", "short") if long_are_wide else ("Short", "long"))
+        if self.categories:
+            return Flaw("The moves depend on the length of the step.", (), "Resample the data at even times.")
+        text = f"{more} steps move more than the model expects, and {less} ones less."
+        if long_are_wide:
+            return Flaw(text, self._velocity() + self._freed("drift") + self._dispersion())
+        weekdays = data.axis.dated and data.clock == "calendar" and data.index.dayofweek.max() < 5
+        clock = (Remedy('clock="trading"', " if the long steps are weekends"),) if weekdays else ()
+        return Flaw(text, clock + self._observation_noise() + self._reverting())
+
+    def coarse_steps(self) -> Flaw | None:
+        """A scheme that is too rough for the steps biases the estimates, though the residuals may look right."""
+        if (sde := self.model._as_sde()) is None or sde.density not in ("euler", "milstein"):
+            return None
+        if (change := self._change_within_steps(1.0)) < _COARSE:
+            return None
+        text = (
+            f'The steps are coarse for density="{sde.density}": the drift or the diffusion changes by about '
+            f"{change:.0%} within one, which biases the estimates."
+        )
+        # The schemes of higher order use derivatives, so they cannot see a threshold.
+        better = ["exact", *(["shoji-ozaki", "kessler"] if self._change_within_steps(1e-3) > change / 2 else [])]
+        remedies = [Remedy(f'density="{name}"') for name in better if self._takes(density=name)]
+        return Flaw(text, tuple(remedies[:1]), "Sample more often.")
+
+    def _change_within_steps(self, reach: float) -> float:
+        """How much a step's drift or noise changes with a start that is `reach` noises away, relative to that."""
+
+        def moments(x: Array) -> Array:
+            law = transitions.forward(self.model, few._replace(x=x))
+            return np.array([np.reshape(part, x.shape) for part in (law.mean() - x, law.stddev())])
+
+        few = sample(self.steps)
+        with np.errstate(all="ignore"):
+            here = moments(few.x)
+            change = np.abs(moments(few.x + reach * here[1]) - here) / (reach * here[1])
+            return float(np.nan_to_num(change).clip(max=2).mean(axis=1).max())
+
+    @property
+    def _refit(self) -> str:
+        return "" if self.data is self.model.fitted else "Fit the model to these data."
+
+    def _takes(self, **changes: Any) -> bool:
+        """Whether the model's class can be built with these arguments beside its own, for these columns."""
+        model = self.model
+        errors = {name: Constant() for name in with_role(model, "error")}
+        build: Any = type(model)
+        try:
+            build(**model.options | errors | changes)._bind_columns(model.columns)
+        except (InputError, TypeError):
+            return False
+        return True
+
+    def _looser(self, names: list[str]) -> tuple[Remedy, ...]:
+        """Lets the first of these parameters vary that does not yet."""
+        curves = {name: self.model.parameter_curves[name] for name in names}
+        held = [name for name, curve in curves.items() if curve.labels and not isinstance(curve, Varying)]
+        return tuple(Remedy(f"{name}=tm.Varying()") for name in held[:1])
+
+    def _freed(self, *roles: Role | None) -> tuple[Remedy, ...]:
+        curves = self.model.parameter_curves
+        names = [name for name, declared in self.model.parameters.items() if declared.role in roles]
+        # Of parameters without a role, only a rate is known to move the mean, and one that is off may be turned on.
+        plain = [name for name in names if self.model.parameters[name].role is None]
+        off = [name for name in plain if isinstance(curve := curves[name], Fixed) and not np.any(curve.fixed)]
+        names = [name for name in names if name not in plain or self.model.parameters[name].per_time == 1]
+        return self._looser(names) + tuple(Remedy(f"{name}=tm.Constant()") for name in off[:1])
+
+    def _states(self, text: str) -> Flaw:
+        curves = self.model.parameter_curves
+        pooled = [name for name, curve in curves.items() if isinstance(curve, Learned) and not curve.random_effect]
+        remedies = self._looser(list(curves))
+        if len(self.data.ids or ()) > 1 and pooled:
+            remedies += (Remedy(f"{pooled[0]}=tm.Constant(random_effect=True)", " if the series differ"),)
+        return Flaw(text, remedies, self._refit or "Make each pair of successive states a state of its own.")
+
+    def _student(self) -> tuple[Remedy, ...]:
+        return (Remedy('noise="student"'),) if self.model.noise == "normal" and self._takes(noise="student") else ()
+
+    def _observation_noise(self) -> tuple[Remedy, ...]:
+        model = self.model
+        if errors := with_role(model, "error"):
+            given = [name for name in errors if not isinstance(model.parameter_curves[name], Learned)]
+            return tuple(Remedy(f"{name}=tm.Constant()") for name in given)
+        for others in ({}, {"noise": "normal"}, {"noise": "normal", "density": "exact"}):
+            if self._takes(observation_noise=Constant(), **others):
+                changed = [f'{key}="{value}"' for key, value in others.items() if model.options.get(key) != value]
+                return (Remedy("observation_noise=tm.Constant()", f" with {' and '.join(changed)}" * bool(changed)),)
+        return ()
+
+    def _for_skew(self, upward: bool) -> tuple[Remedy, ...]:
+        lowest, remedies = np.nanmin(self.data.x), self._dispersion() if upward else ()
+        if upward and lowest >= 0 and not (self.relative or self.discrete):
+            if lowest > 0 and self.is_path:
+                family = "ExponentialOrnsteinUhlenbeck" if self.reverts else "BlackScholes"
+                remedies += (Remedy(family, ", which models the logarithm"),)
+            else:
+                remedies += (Remedy(f"fitting the {'logarithm' if lowest > 0 else 'square root'} of the values"),)
+        return remedies + self._jumps()
+
+    def _jumps(self) -> tuple[Remedy, ...]:
+        if not self.is_path or with_role(self.model, "jump") or self.relative == self.reverts:
+            return ()
+        return (Remedy("MertonJumpDiffusion" if self.relative else "OrnsteinUhlenbeckJumps", ", which has jumps"),)
+
+    def _dispersion(self) -> tuple[Remedy, ...]:
+        is_poisson = isinstance(unwrap(self.law)[0], tfd.Poisson)
+        return (Remedy("NegativeBinomialProcess", ", which has a dispersion of its own"),) if is_poisson else ()
+
+    def _reverting(self) -> tuple[Remedy, ...]:
+        if self.reverts or self.model._as_sde() is None or self.relative and not self.is_path:
+            return ()
+        return (Remedy(f"{'Exponential' * self.relative}OrnsteinUhlenbeck", ", which reverts"),)
+
+    def _velocity(self) -> tuple[Remedy, ...]:
+        model = self.model
+        if model._as_sde() is None or self.relative or self.reverts or model._hidden_state() is not None:
+            return ()
+        return (Remedy("IntegratedOrnsteinUhlenbeck", ", whose moves persist"),)
+
+    def _longer_memory(self, lag: int, value: float) -> tuple[Remedy, ...]:
+        remedies = self._velocity() if lag == 1 and value > _SLIGHT else ()
+        # An autoregression counts steps, so they must be alike, and its noise does not grow with the value.
+        if self.is_path and not self.relative and np.mean(self.steps.dt > 1.5 * np.median(self.steps.dt)) < 0.01:
+            order = max(self.model.order + 1, lag + (self.model.order == 1))
+            remedies += (Remedy(f"Autoregression with order={order}"),)
+        return remedies
+
+    def _times_differ(self) -> bool:
+        return all(np.diff(self.data.t[rows]).all() for rows in self.data.series_rows())
