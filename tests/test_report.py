@@ -1,3 +1,4 @@
+import re
 from html.parser import HTMLParser
 
 import numpy as np
@@ -51,3 +52,24 @@ def test_a_slow_forecast_is_left_out(tmp_path, monkeypatch):
     model, t = tm.BrownianMotion(0.0), np.linspace(0, 2, 300)
     model.fit(t, np.cumsum(np.exp(t) * np.random.default_rng(0).normal(size=300)))
     assert "run `forecast` by itself" in Page(tm.report(model, tmp_path / "report.html")).text
+
+
+@pytest.mark.filterwarnings("error::tfp_markov.FitWarning")
+def test_a_panel_is_forecast_from_the_series_that_end_last(tmp_path):
+    ids = np.arange(200) // 10
+    model = tm.BrownianMotion(0.0, tm.Constant())
+    model.fit(tm.Trajectory(np.arange(200) % 10 + ids / 100, np.random.default_rng(0).normal(size=200).cumsum(), ids))
+    text = Page(tm.report(model, tmp_path / "report.html")).text
+    assert "6 of the 20 series that end last" in text and "inside the fitted period" not in text
+
+
+def test_a_chain_is_reported_by_its_states(tmp_path):
+    truth = tm.MarkovChain([[0.8, 0.15, 0.05], [0.2, 0.6, 0.2], [0, 0, 1]], states=3)
+    states = truth.simulate([0, 1, 2], 1.0, paths=400, seed=0)
+    model = tm.MarkovChain(states=3)
+    model.fit(tm.Trajectory(np.tile([0, 1, 2], 400), states.ravel(), np.arange(1200) // 3))
+    text = Page(tm.report(model, tmp_path / "report.html")).text
+    assert "probability of each next state" in text and "value at risk" not in text
+    assert "pass every" in text and not re.search(r"\d{8}", text)
+    shares = [line.get_ydata() for line in model.plot().axes[0].lines[::2]]
+    np.testing.assert_allclose(shares, [(states == state).mean(axis=0) for state in range(3)])

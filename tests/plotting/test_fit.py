@@ -105,3 +105,33 @@ def test_a_long_series_keeps_its_extremes(reduce):
     t, kept = reduce(np.arange(len(x), dtype=float), x)
     assert len(kept) < 25_000 and (np.nanmax(kept), np.nanmin(kept)) == (9.0, -7.0)
     assert t[np.nanargmax(kept)] == pytest.approx(123_457, abs=2000)
+
+
+def test_prediction_intervals_follow_each_rows_covariates():
+    random = np.random.default_rng(0)
+    t, wind = np.arange(400.0), random.uniform(0, 10, 400)
+    y = 3 * wind + random.normal(size=400)
+    model = tm.Regression(mean=tm.Varying(inputs="wind"), scale=tm.Constant())
+    model.fit(tm.Trajectory(t, y, covariates={"wind": wind}))
+    for band, level in zip(model.plot().axes[0].collections, (0.68, 0.95), strict=True):
+        assert band.get_paths()[0].contains_points(np.c_[t, y]).mean() == pytest.approx(level, abs=0.05)
+
+
+def test_axes_show_a_curve_that_moves_little():
+    random, t = np.random.default_rng(0), np.linspace(0, 1, 3000)
+    first, other, rho = *random.normal(size=(2, 3000)), 0.85 + 0.1 * t
+    model = tm.Regression(0.0, tm.Linear(), tm.Linear())
+    model.fit(t, (100 + 20 * t[:, None]) * np.c_[first, rho * first + np.sqrt(1 - rho**2) * other])
+    for panel in model.plot().axes[2:]:
+        (low, high), curve = panel.get_ylim(), panel.lines[0].get_ydata()
+        assert low < curve.min() and curve.max() < high and np.ptp(curve) > (high - low) / 3
+
+
+def test_closed_hours_take_no_room():
+    minutes = pd.date_range("2024-01-08", periods=12 * 24 * 6, freq="10min")
+    times = minutes[(minutes.dayofweek < 5) & (minutes.hour >= 10) & (minutes.hour < 16)]
+    model = tm.BrownianMotion(0.0, tm.Constant())
+    model.fit(times, np.random.default_rng(0).normal(size=len(times)).cumsum())
+    for panel in (model.plot().axes[0], model.plot_forecast(10, paths=100).axes[0]):
+        gaps = np.diff(panel.transData.transform(panel.lines[0].get_xydata())[:, 0])
+        np.testing.assert_allclose(gaps, gaps[0], rtol=1e-3)

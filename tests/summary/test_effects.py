@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -26,3 +28,18 @@ def test_effects_need_a_fit_with_covariates():
     model.fit(np.arange(4), [1.0, 2.0, 4.0, 3.0])
     with pytest.raises(tm.InputError, match="No parameter depends on a covariate"):
         model.effects()
+
+
+def test_an_effect_is_told_from_turn_to_turn():
+    random = np.random.default_rng(0)
+    covariates = {"heat": random.uniform(-5, 35, 1500), "year": random.uniform(1950, 2020, 1500)}
+    y = 2 + (covariates["heat"] - 15) ** 2 / 100 + 0.2 * random.normal(size=1500)
+    model = tm.Regression(mean=tm.Varying(inputs=["heat", "year"]), scale=tm.Constant())
+    model.fit(tm.Trajectory(np.arange(1500), y, covariates=covariates))
+    heat, year = (entry["text"] for entry in model.summary().to_dict()["effects"])
+    told = re.fullmatch(
+        r"mean falls from (\S+) where heat is (\S+) to (\S+) where it is (\S+), then rises to (\S+) at (\S+)\.", heat
+    )
+    assert np.array(told.groups(), float)[::2] == pytest.approx([6, 2, 6], abs=0.2)
+    assert np.array(told.groups(), float)[1::2] == pytest.approx([-5, 15, 35], abs=1.5)
+    assert "no clear effect of year" in year and "covariates at their means" in str(model.summary())

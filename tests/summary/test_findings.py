@@ -44,3 +44,15 @@ def test_times_are_as_precise_as_the_data():
     hours = pd.date_range("2020-01-01", periods=50, freq="h")
     assert "at 2020-01-01 10:00 (between 09:00 and 12:00)" in sentence(step, hours, "hour")
     assert "at 10 (between 9 and 12)" in sentence(step, np.arange(50.0), None)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_findings_have_the_levels_of_the_curve_that_is_shown(seed):
+    t = np.arange(400.0)
+    truth = 3 * np.exp(-np.abs(t - 100) / 8) + 2 * (t > 280)
+    model = tm.Regression(scale=tm.Constant())
+    model.fit(t, truth + 0.6 * np.random.default_rng(seed).normal(size=400))
+    entry, curve = model.summary().to_dict()["curves"]["mean"], model.curves()["mean", "estimate"]
+    levels = [finding[key] for finding in entry["findings"] for key in ("before", "after")]
+    assert entry["minimum"] <= min(levels) and max(levels) <= entry["maximum"]
+    assert np.isclose(levels, curve[:200].max()).any()

@@ -14,6 +14,7 @@ from ..interface import Model
 from ..parameters import Correlation
 from ..summary.effects import Component, require_fit
 from ..summary.expected import calendar_days, folded, swings, turn_start
+from ..summary.meaning import unit_words
 from ..summary.units import Unit
 from .canvas import BLUE, INK, ORANGE, banded, label, legend, short
 
@@ -29,7 +30,7 @@ _MARKS = {
 def panels(part: Component, level: float, unit: Unit, data: Trajectory) -> list[Callable[[Any], None]]:
     """A function for each panel that this component needs."""
     power = part.curve.constraint.per_time
-    factor, side = unit.length**power, f"{part.name} {unit.words(power)}"
+    factor, side = unit.length**power, f"{part.name} {unit_words(part.model, part.curve.parameter, unit)}"
     draws: list[Any] = [partial(_cycle, part, cycle, level, factor, side, data) for cycle in part.terms(Cycle)]
     draws += [partial(_effect, side, name, factor * table) for name, table in part.effects(level).items()]
     return draws + ([partial(_series, side, factor * part.by_series(level))] if len(part.estimate.offsets) else [])

@@ -15,6 +15,7 @@ from ..interface import Model
 from ..parameters import Array, Correlation, Positive
 from ..summary.effects import components, require_fit
 from ..summary.expected import expected, sample, states_of, swings
+from ..summary.meaning import unit_words
 from ..summary.units import readers_unit
 from ..tables import check_level
 from . import details, observed, traces
@@ -52,7 +53,10 @@ def plot(
     wide, unit = [] if isinstance(data, Withheld) else _data_panels(model, data, traced), readers_unit(model)
     for parameter, positions in chosen.items():
         power = model.parameters[parameter].per_time
-        trace, side = traced[parameter].scaled(unit.length**power), label(f"{parameter} {unit.words(power)}")
+        trace, side = (
+            traced[parameter].scaled(unit.length**power),
+            label(f"{parameter} {unit_words(model, parameter, unit)}"),
+        )
         if len(positions) > _MOST_APART and parameters is None or len(positions) > 12:
             wide.append(partial(_components, model, parameter, trace, side))
         else:
@@ -108,9 +112,8 @@ def _curve(model: Model, parameter: str, k: int, trace: Trace, side: str, level:
     if has_cycles and curve.names[k] not in {name for name, _ in swings(model)}:
         swing = panel.fill_between(x, trough, crest, color=COLOURS[1], alpha=0.18, linewidth=0)
         entries.append((swing, "trough to crest of its cycles"))
-        extents = [np.fmin(lower, trough), np.fmax(upper, crest)]
     else:
-        extents = [lower, upper]
+        trough, crest = lower, upper
     line, band = banded(panel, x, estimate, lower, upper)
     if (lower < upper).any():
         name = "without cycles" if has_cycles else "estimate"
@@ -122,7 +125,7 @@ def _curve(model: Model, parameter: str, k: int, trace: Trace, side: str, level:
     legend(panel, entries)
     panel.set_title(short(curve.names[k], 40))
     panel.set_ylabel(side)
-    _frame(panel, lines, *extents, from_zero=isinstance(curve.constraint, Positive))
+    _frame(panel, lines, np.fmin(lower, trough), np.fmax(upper, crest), isinstance(curve.constraint, Positive))
 
 
 def _frame(panel: Any, lines: Array, lower: Array, upper: Array, from_zero: bool) -> None:

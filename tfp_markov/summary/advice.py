@@ -25,10 +25,11 @@ _LEVELS: tuple[Role, ...] = ("level", "drift")
 
 
 class Remedy(NamedTuple):
-    """A change of model in the words of the constructor. A model has it if `text` is among its `_features`."""
+    """A change in the words of the constructor, and the `name` under which a comparison lists it as tried."""
 
     text: str
     why: str = ""
+    name: str = ""
 
 
 class Flaw(NamedTuple):
@@ -38,14 +39,15 @@ class Flaw(NamedTuple):
     remedies: tuple[Remedy, ...] = ()
     otherwise: str = ""
 
-    def advice(self, model: Model | None = None, rivals: Iterable[Model] = ()) -> str:
-        """The sentences, in which remedies that the `rivals` of `model` have tried are no longer recommended."""
-        tried = set()
+    def advice(self, model: Model | None = None, rivals: Iterable[Model] = (), tried: Iterable[str] = ()) -> str:
+        """The sentences, without the remedies that `rivals` of the `model` have, or whose names have been `tried`."""
+        known = set(tried)
         for rival in rivals:  # a setting counts only if it was tried in the model's own family
-            tried |= _features(rival) if type(rival) is type(model) else _families(rival)
-        left = [text + why for text, why in self.remedies if text not in tried][:2]
-        failed = [text for text, _ in self.remedies if text in tried]
-        parts = [self.text, f"The comparison found {' and '.join(failed)} no better." if failed else ""]
+            known |= _features(rival) if type(rival) is type(model) else _families(rival)
+        failed = [remedy for remedy in self.remedies if known & {remedy.text, remedy.name}]
+        left = [remedy.text + remedy.why for remedy in self.remedies if remedy not in failed][:2]
+        names = " or ".join(dict.fromkeys(remedy.name or remedy.text for remedy in failed))
+        parts = [self.text, f"The comparison found no gain from {names}." if failed else ""]
         return " ".join(filter(None, [*parts, f"Try {', or '.join(left)}." if left else self.otherwise]))
 
 
@@ -138,7 +140,11 @@ class Adviser:
         if self.discrete:
             remedies = self._freed(None, *_LEVELS) if value > 0 else ()
         elif not model.order:
-            remedies = (Remedy("OrnsteinUhlenbeck", " with mu=tm.Varying(), in which a value follows the one before"),)
+            remedies = (
+                Remedy(
+                    "OrnsteinUhlenbeck", " with mu=tm.Varying(), in which a value follows the one before", "reversion"
+                ),
+            )
             remedies = remedies if value > 0 and self._times_differ() else ()
         else:
             # A level that moves shows at many lags, and a missing lag or velocity at the first few.
@@ -217,7 +223,8 @@ class Adviser:
         """Lets the first of these parameters vary that does not yet."""
         curves = {name: self.model.parameter_curves[name] for name in names}
         held = [name for name, curve in curves.items() if curve.labels and not isinstance(curve, Varying)]
-        return tuple(Remedy(f"{name}=tm.Varying()") for name in held[:1])
+        roles = {name: self.model.parameters[name].role for name in held[:1]}
+        return tuple(Remedy(f"{name}=tm.Varying()", name=f"a varying {role or name}") for name, role in roles.items())
 
     def _freed(self, *roles: Role | None) -> tuple[Remedy, ...]:
         curves = self.model.parameter_curves
@@ -237,7 +244,11 @@ class Adviser:
         return Flaw(text, remedies, self._refit or "Make each pair of successive states a state of its own.")
 
     def _student(self) -> tuple[Remedy, ...]:
-        return (Remedy('noise="student"'),) if self.model.noise == "normal" and self._takes(noise="student") else ()
+        return (
+            (Remedy('noise="student"', name="Student-t noise"),)
+            if self.model.noise == "normal" and self._takes(noise="student")
+            else ()
+        )
 
     def _observation_noise(self) -> tuple[Remedy, ...]:
         model = self.model
@@ -247,15 +258,18 @@ class Adviser:
         for others in ({}, {"noise": "normal"}, {"noise": "normal", "density": "exact"}):
             if self._takes(observation_noise=Constant(), **others):
                 changed = [f'{key}="{value}"' for key, value in others.items() if model.options.get(key) != value]
-                return (Remedy("observation_noise=tm.Constant()", f" with {' and '.join(changed)}" * bool(changed)),)
+                needs = f" with {' and '.join(changed)}" * bool(changed)
+                return (Remedy("observation_noise=tm.Constant()", needs, "observation noise"),)
         return ()
 
     def _for_skew(self, upward: bool) -> tuple[Remedy, ...]:
         lowest, remedies = np.nanmin(self.data.x), self._dispersion() if upward else ()
         if upward and lowest >= 0 and not (self.relative or self.discrete):
-            if lowest > 0 and self.is_path:
+            if lowest > 0 and self._takes(logarithmic=True):
+                remedies += (Remedy("logarithmic=True", name="logarithms"),)
+            elif lowest > 0 and self.is_path:
                 family = "ExponentialOrnsteinUhlenbeck" if self.reverts else "BlackScholes"
-                remedies += (Remedy(family, ", which models the logarithm"),)
+                remedies += (Remedy(family, ", which models the logarithm", "logarithms"),)
             else:
                 remedies += (Remedy(f"fitting the {'logarithm' if lowest > 0 else 'square root'} of the values"),)
         return remedies + self._jumps()
@@ -263,7 +277,9 @@ class Adviser:
     def _jumps(self) -> tuple[Remedy, ...]:
         if not self.is_path or with_role(self.model, "jump") or self.relative == self.reverts:
             return ()
-        return (Remedy("MertonJumpDiffusion" if self.relative else "OrnsteinUhlenbeckJumps", ", which has jumps"),)
+        return (
+            Remedy("MertonJumpDiffusion" if self.relative else "OrnsteinUhlenbeckJumps", ", which has jumps", "jumps"),
+        )
 
     def _dispersion(self) -> tuple[Remedy, ...]:
         is_poisson = isinstance(unwrap(self.law)[0], tfd.Poisson)
@@ -272,20 +288,21 @@ class Adviser:
     def _reverting(self) -> tuple[Remedy, ...]:
         if self.reverts or self.model._as_sde() is None or self.relative and not self.is_path:
             return ()
-        return (Remedy(f"{'Exponential' * self.relative}OrnsteinUhlenbeck", ", which reverts"),)
+        return (Remedy(f"{'Exponential' * self.relative}OrnsteinUhlenbeck", ", which reverts", "reversion"),)
 
     def _velocity(self) -> tuple[Remedy, ...]:
         model = self.model
         if model._as_sde() is None or self.relative or self.reverts or model._hidden_state() is not None:
             return ()
-        return (Remedy("IntegratedOrnsteinUhlenbeck", ", whose moves persist"),)
+        return (Remedy("IntegratedOrnsteinUhlenbeck", ", whose moves persist", "a higher order"),)
 
     def _longer_memory(self, lag: int, value: float) -> tuple[Remedy, ...]:
         remedies = self._velocity() if lag == 1 and value > _SLIGHT else ()
         # An autoregression counts steps, so they must be alike, and its noise does not grow with the value.
-        if self.is_path and not self.relative and np.mean(self.steps.dt > 1.5 * np.median(self.steps.dt)) < 0.01:
+        suits = not self.relative or self._takes(order=self.model.order + 1)
+        if self.is_path and suits and np.mean(self.steps.dt > 1.5 * np.median(self.steps.dt)) < 0.01:
             order = max(self.model.order + 1, lag + (self.model.order == 1))
-            remedies += (Remedy(f"Autoregression with order={order}"),)
+            remedies += (Remedy(f"Autoregression with order={order}", name="a higher order"),)
         return remedies
 
     def _times_differ(self) -> bool:

@@ -115,6 +115,16 @@ def _carried(gaps: Array, rows: Array, slopes: Array) -> Array:
     return np.column_stack([solve_banded((len(slopes), 0), band, gap, check_finite=False) for band, gap in columns])
 
 
+def in_logarithms(model: Model) -> bool:
+    """Whether the model's law is the exponential of another, so that a level which may be negative is a logarithm."""
+    data, known = model.fitted, model._derived
+    if "logarithms" not in known and data is not None and not isinstance(data, Withheld):
+        rows = max(data.series_rows(), key=lambda rows: rows.stop - rows.start)
+        law = transitions.forward(model, alone(model.steps(data[rows][: model.order + 2])), pieces=1)
+        known["logarithms"] = unwrap(law)[0] is not law
+    return known.get("logarithms", False)
+
+
 def calendar_days(model: Model, cycle: Cycle) -> float | None:
     """The key in `CALENDAR` of a cycle that follows it."""
     lengths = {days: model.axis.length(f"{days} days") for days in CALENDAR} if model.axis.dated else {}
@@ -147,7 +157,8 @@ def swings(model: Model) -> dict[tuple[str, float], Array]:
     data, known = model.fitted, model._derived
     if "swings" not in known and data is not None and not isinstance(data, Withheld):
         levels = [part for part in components(model) if part.curve.constraint.role == "level" and part.terms(Cycle)]
-        levels = [part for part in levels if model.order and len(part.curve.labels) == data.dimension]
+        levels = [part for part in levels if len(part.curve.labels) == data.dimension]
+        levels = levels if levels and (model.order or in_logarithms(model)) else []
         path = expected(model, data) if levels and not data.skipped else None
         known["swings"] = {key: swing for part in levels if path for key, swing in _swings(part, data, path).items()}
     return known.get("swings", {})

@@ -107,16 +107,17 @@ def describe(
     if not found:
         return []
     levels = component.constrain(np.array([(finding.before, finding.after) for finding in found])).clip(*limits)
-    return [_entry(component.name, finding, *pair, times, factor) for finding, pair in zip(found, levels.tolist())]
+    pairs = zip(found, levels.tolist())
+    return [_entry(component.name, finding, before, after, times, factor) for finding, (before, after) in pairs]
 
 
-def with_swing(entry: dict[str, Any], name: str, values: Array, times: Times) -> dict[str, Any]:
+def with_swing(entry: dict[str, Any], name: str, values: Array, times: Times, is_log: bool) -> dict[str, Any]:
     """The entry of a level's cycle, told by the expected `values` over one turn."""
     low, high, trough, crest = float(values.min()), float(values.max()), entry["trough"], entry["crest"]
+    subject, level = ("median", f"{name}, a logarithm,") if is_log else ("expected value", f"To pull it along, {name}")
     text = (
-        f"The expected value has a cycle of {times.duration(entry['period'])}, from {number(low, 3, high)} at its "
-        f"trough to {number(high, 3, low)}. To pull the values along, {name} swings from {number(trough, 3, crest)} "
-        f"to {number(crest, 3, trough)}."
+        f"The {subject} has a cycle of {times.duration(entry['period'])}, from {number(low, 3, high)} at its trough "
+        f"to {number(high, 3, low)}. {level} swings from {number(trough, 3, crest)} to {number(crest, 3, trough)}."
     )
     return entry | {"expected_trough": low, "expected_crest": high, "text": text}
 

@@ -13,6 +13,7 @@ from ..interface import Model, with_role
 from ..parameters import Array
 from ..tables import widened
 from .display import number
+from .expected import in_logarithms
 from .units import Unit, step_unit, typical
 
 # Moves add up over a year only if the pull is slower than this, in time constants a year.
@@ -42,6 +43,17 @@ def _lasts(t: Array, logs: Array, year: float) -> bool:
     squares = np.append(0, np.cumsum(np.diff(logs) ** 2))
     moves, sums = (logs[lag:] - logs[:-lag]) ** 2, squares[lag:] - squares[:-lag]
     return bool(np.mean(moves >= _UNDONE * sums) > 0.5)
+
+
+def is_logarithm(model: Model, parameter: str) -> bool:
+    declared = model.parameters[parameter]
+    relative = any(model.parameters[name].relative for name in with_role(model, "scale"))
+    return declared.role == "level" and not declared.bounded and relative and in_logarithms(model)
+
+
+def unit_words(model: Model, parameter: str, unit: Unit) -> str:
+    """Such as "per day", or nothing for a pure number and for what has the unit of the values."""
+    return "in logs" if is_logarithm(model, parameter) else unit.words(model.parameters[parameter].per_time)
 
 
 def is_volatility(model: Model, parameter: str) -> bool:
@@ -88,7 +100,7 @@ def _annualised(model: Model, parameter: str, name: str, values: Array, level: f
 def interpret(
     model: Model, parameter: str, name: str, latest: dict[str, float], when: str, level: float
 ) -> dict[str, Any] | None:
-    """The annualised volatility or half-life that one component, with its `latest` value and limits, stands for."""
+    """The annualised volatility, half-life or level that one component, with its `latest` value and limits, stands for."""
     declared, label = model.parameters[parameter], name.removeprefix(parameter)
     values = np.array([latest[key] for key in ("estimate", "lower", "upper")])
     if is_volatility(model, parameter):
@@ -98,6 +110,10 @@ def interpret(
             unit = Unit.named(model.axis, step_unit(model))
             kind, values = f"volatility over one {unit.name}", values * np.sqrt(unit.length)
         texts = [f"{number(100 * value, 3)}%" for value in values]
+    elif is_logarithm(model, parameter):
+        with np.errstate(over="ignore"):
+            kind, values = f"level exp({parameter})", np.exp(values)
+        texts = [number(value, 3) for value in values]
     elif parameter == model._linear_reversion() and declared.shape != "matrix":
         with np.errstate(divide="ignore", over="ignore"):
             kind, values = "half-life", np.log(2) / np.maximum(values[[0, 2, 1]], 0.0)

@@ -18,7 +18,7 @@ from . import closures, expected, findings
 from .display import Printable, Section, number
 from .effects import BAND, Component, components, estimates_of
 from .layout import sections
-from .meaning import interpret, is_volatility, moves_add_up
+from .meaning import interpret, is_logarithm, is_volatility, moves_add_up, unit_words
 from .reversion import median_unbiased
 from .units import Unit, readers_unit
 
@@ -68,7 +68,7 @@ def summary(model: Model, level: float = 0.95, print_fn: Any = None) -> Summary:
     unit = readers_unit(model)
     content["printed_unit"] = unit.name
     content["printed"] = {
-        name: {"unit": unit.words(curve.constraint.per_time), "factor": unit.length**curve.constraint.per_time}
+        name: {"unit": unit_words(model, curve.parameter, unit), "factor": unit.length**curve.constraint.per_time}
         for curve in model.parameter_curves.values()
         for name in curve.names
     }
@@ -84,8 +84,10 @@ def summary(model: Model, level: float = 0.95, print_fn: Any = None) -> Summary:
 def prepare(model: Model) -> None:
     """Works out what a summary needs from the values, so that a model saved without them gives the same one."""
     expected.swings(model)
-    if any(is_volatility(model, parameter) for parameter in model.parameters):
-        moves_add_up(model)
+    for parameter in model.parameters:
+        is_logarithm(model, parameter)
+        if is_volatility(model, parameter):
+            moves_add_up(model)
 
 
 def _specification(curve: Curve) -> str:
@@ -152,7 +154,9 @@ def _shape(
     )
     for rank, entry in enumerate(found):
         if (swing := expected.swings(part.model).get((part.name, entry.get("period", 0.0)))) is not None:
-            found[rank] = findings.with_swing(entry, part.name, swing[1], times)
+            found[rank] = findings.with_swing(
+                entry, part.name, swing[1], times, is_logarithm(part.model, part.curve.parameter)
+            )
     for line in part.terms(Line) if isinstance(part.curve, Linear) else ():
         (slope,), (sd,) = part.term(line, np.array([[1 / line.scale]]))
         p_constant = 2 * ndtr(-abs(slope) / sd) if sd > 0 else None
