@@ -129,7 +129,7 @@ def test_axes_show_a_curve_that_moves_little():
 
 def test_closed_hours_take_no_room():
     minutes = pd.date_range("2024-01-08", periods=12 * 24 * 6, freq="10min")
-    times = minutes[(minutes.dayofweek < 5) & (minutes.hour >= 10) & (minutes.hour < 16)]
+    times = minutes[(minutes.day_of_week < 5) & (minutes.hour >= 10) & (minutes.hour < 16)]
     model = tm.BrownianMotion(0.0, tm.Constant())
     model.fit(times, np.random.default_rng(0).normal(size=len(times)).cumsum())
     for panel in (model.plot().axes[0], model.plot_forecast(10, paths=100).axes[0]):

@@ -81,7 +81,7 @@ def test_a_class_is_not_told_to_take_what_it_refuses():
 def test_a_fitted_season_is_not_advised_again():
     x = 3 * np.sin(2 * np.pi * T / 24) + lfilter([1], [1, -1.0, 0.4], NOISE[0])
     text = advice(tm.OrnsteinUhlenbeck(mu=tm.Varying(period=24), sigma=C()), x)
-    assert "related to earlier ones" in text and "season" not in text and "Varying" not in text
+    assert "related to earlier ones" in text and "season" not in text and "mu=" not in text
 
 
 def test_a_slight_excess_of_width_is_given_in_percent():

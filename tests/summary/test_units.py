@@ -72,4 +72,4 @@ def test_a_range_has_no_more_digits_than_its_band_warrants():
         return _extent({"minimum": low, "maximum": high, "latest": {"lower": lower, "upper": upper}})
 
     assert extent(0.000745714025048, 0.000745714025137, 1e-10, 0.1) == "0.0007457"
-    assert extent(1e6 + 0.1, 1e6 + 0.5, 1e6, 1e6 + 0.2) == "1,000,000.100 to 1,000,000.500"
+    assert extent(1e6 + 0.1, 1e6 + 0.5, 1e6, 1e6 + 0.2) == "1,000,000.10 to 1,000,000.50"

@@ -129,8 +129,11 @@ class MarkovChain(DiscreteTime, built_in=True):
         value, chance = curve.value(tf.constant(t)).numpy(), expit(curve.unconstrained(tf.constant(t)).numpy())
         reach = np.stack([estimate.reach(t, level, simultaneous) for estimate in curve.estimates], axis=-1)
         spread = np.sqrt(((1 - chance) * reach) ** 2 + (chance * reach[::-1]) ** 2 @ self._moves.earlier)
-        below, above = spread / np.maximum(1 - value, 1e-15)
-        return value, expit(logit(value) - below), expit(logit(value) + above)
+        # Wilson's limits for the count of trials that has this error. The logit's own reach 1 for a move never seen.
+        pull = spread**2 * value / np.maximum(1 - value, 1e-15)
+        reach = np.sqrt(pull * value * (1 - value) + pull**2 / 4) * np.array([-1, 1])[:, None, None]
+        lower, upper = ((value + pull / 2 + reach) / (1 + pull)).clip(0, 1)
+        return value, lower, upper
 
 
 @coordinates.register

@@ -172,7 +172,7 @@ class Adviser:
         text = f"{more} steps move more than the model expects, and {less} ones less."
         if long_are_wide:
             return Flaw(text, self._velocity() + self._freed("drift") + self._dispersion())
-        weekdays = data.axis.dated and data.clock == "calendar" and data.index.dayofweek.max() < 5
+        weekdays = data.axis.dated and data.clock == "calendar" and data.index.day_of_week.max() < 5
         clock = (Remedy('clock="trading"', " if the long steps are weekends"),) if weekdays else ()
         return Flaw(text, clock + self._observation_noise() + self._reverting())
 

@@ -18,8 +18,8 @@ from .units import Unit, step_unit, typical
 
 # Moves add up over a year only if the pull is slower than this, in time constants a year.
 _FASTEST_PULL = 4.0
-# The median of a random walk's squared move over the sum of its squared steps is that of chi-squared, 0.455.
-_UNDONE = 0.455 / 10
+# A random walk's squared move exceeds this share of the sum of its squared steps five times in six (chi-squared).
+_UNDONE = 0.045
 
 
 def moves_add_up(model: Model) -> list[bool]:
@@ -36,13 +36,13 @@ def moves_add_up(model: Model) -> list[bool]:
 
 
 def _lasts(t: Array, logs: Array, year: float) -> bool:
-    """A variance ratio over a year, or over a fifth of the data, by its median so that no single value decides."""
+    """A variance ratio over a year, or over a fifth of the data, by a count so that no single value decides."""
     if len(t) < 100 or np.ptp(t) < year:
         return True
     lag = max(int(len(t) * min(year / np.ptp(t), 0.2)), 1)
     squares = np.append(0, np.cumsum(np.diff(logs) ** 2))
     moves, sums = (logs[lag:] - logs[:-lag]) ** 2, squares[lag:] - squares[:-lag]
-    return bool(np.mean(moves >= _UNDONE * sums) > 0.5)
+    return bool(np.mean(moves >= _UNDONE * sums) > 1 / 3)
 
 
 def is_logarithm(model: Model, parameter: str) -> bool:
@@ -100,7 +100,7 @@ def _annualised(model: Model, parameter: str, name: str, values: Array, level: f
 def interpret(
     model: Model, parameter: str, name: str, latest: dict[str, float], when: str, level: float
 ) -> dict[str, Any] | None:
-    """The annualised volatility, half-life or level that one component, with its `latest` value and limits, stands for."""
+    """The volatility, half-life or level that one component, with its `latest` value and limits, stands for."""
     declared, label = model.parameters[parameter], name.removeprefix(parameter)
     values = np.array([latest[key] for key in ("estimate", "lower", "upper")])
     if is_volatility(model, parameter):
