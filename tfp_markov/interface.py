@@ -37,6 +37,7 @@ class Prediction(NamedTuple):
     mean: str
     sd: str
     df: str | None
+    logarithmic: bool = False
 
 
 class Equations(Protocol):

@@ -59,7 +59,7 @@ class Report:
 
     def _checks(self) -> tuple[bytes, Section]:
         self.diagnosis = self.model.diagnose()
-        rivals = self.comparison.models.values() if self.comparison else ()
+        rivals = [*self.comparison.models.values(), *self.comparison.ruled_out] if self.comparison else []
         others = [rival for rival in rivals if rival is not self.model]
         advice = dict.fromkeys(flaw.advice(self.model, others) for flaw in self.diagnosis.flaws)
         self.advice = [self.reword(sentence) for sentence in advice]

@@ -114,7 +114,9 @@ def test_what_a_comparison_has_tried_is_not_advised():
     assert flaw.advice(model, [tm.BlackScholes(noise="student")]) == (
         "Tails. The comparison found no gain from Student-t noise. Try MertonJumpDiffusion."
     )
-    assert flaw.advice(model, [tm.MertonJumpDiffusion()], ["Student-t noise"]).endswith("or jumps. Beware.")
+    assert flaw.advice(model, [tm.MertonJumpDiffusion(), tm.BlackScholes(noise="student")]).endswith(
+        "or jumps. Beware."
+    )
 
 
 @pytest.mark.parametrize(

@@ -36,6 +36,7 @@ _REWORDINGS = {
     r"`?\b(tm\.)?Varying\(period=[^)]*\)`?": "--period",
     r"`?\b(tm\.)?Varying\(inputs=[^)]*\)`?": "--covariates",
     r"\b(\w+)=tm\.Constant\(random_effect=True\)": r"--constant \1 --random-effect \1",
+    r"\blogarithmic=True": "--option logarithmic=1",
     r"\bwith (order=\d+)": r"--option \1",
     r"`?\b(\w+)=(tm\.)?Constant\(\)`?": r"--constant \1",
     r"`?\b(\w+)=(tm\.)?Varying\(\)`?": r"--vary \1",

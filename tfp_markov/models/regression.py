@@ -72,8 +72,8 @@ class Regression(MaybeLogarithmic, built_in=True):
         table = pd.concat({name: pd.DataFrame(part, index, self.columns) for name, part in parts.items()}, axis=1)
         return table if len(self.columns) > 1 else table.droplevel(1, axis=1)
 
-    def _prediction(self) -> Prediction | None:
-        return None if self.logarithmic else Prediction("mean", "scale", "df" if self.noise == "student" else None)
+    def _prediction(self) -> Prediction:
+        return Prediction("mean", "scale", "df" if self.noise == "student" else None, self.logarithmic)
 
     def _steps_of(self, given: Any, values: Any) -> Steps:
         """One for each of some times, or for each row of data, in the order given."""

@@ -87,7 +87,7 @@ def _prediction(
     model: Model, data: Trajectory, names: Prediction, k: int, traced: dict[str, Trace], panel: Any
 ) -> Entries:
     """A regression's mean, and the intervals that hold 68% and 95% of the observations."""
-    curves = [model.parameter_curves[name] for name in names if name]
+    curves = [model.parameter_curves[name] for name in (names.mean, names.sd, names.df) if name]
     if by_row := any(isinstance(curve, Learned) and (curve.inputs or curve.random_effect) for curve in curves):
         # Each row has its own covariates and series, and so its own interval.
         steps = model.steps(data)
@@ -101,7 +101,7 @@ def _prediction(
 
     def drawn(values: Array, statistic: int) -> tuple[Array, Array]:
         bins = binned(t, values, np.ptp(t) / 600) if by_row else (t, values, values, values)
-        return place(model, bins[0]), bins[statistic]
+        return place(model, bins[0]), np.exp(bins[statistic]) if names.logarithmic else bins[statistic]
 
     entries = []
     for level, opacity in ((0.68, 0.3), (0.95, 0.16)):
@@ -111,7 +111,7 @@ def _prediction(
         band = panel.fill_between(x, lower, upper, color=BLUE, alpha=opacity, linewidth=0, zorder=1.9)
         entries.append((band, f"{level:.0%} prediction interval"))
     (line,) = panel.plot(*drawn(mean[:, k], 1), color=BLUE, linewidth=0.5 if by_row else 1.2, zorder=3)
-    return [(line, "mean"), *entries]
+    return [(line, "median" if names.logarithmic else "mean"), *entries]
 
 
 def shares(model: Model, data: Trajectory, states: Array, panel: Any) -> None:

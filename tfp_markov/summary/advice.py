@@ -25,7 +25,7 @@ _LEVELS: tuple[Role, ...] = ("level", "drift")
 
 
 class Remedy(NamedTuple):
-    """A change in the words of the constructor, and the `name` under which a comparison lists it as tried."""
+    """A change in the words of the constructor, `why` it may help, and its `name` in plain words."""
 
     text: str
     why: str = ""
@@ -39,12 +39,12 @@ class Flaw(NamedTuple):
     remedies: tuple[Remedy, ...] = ()
     otherwise: str = ""
 
-    def advice(self, model: Model | None = None, rivals: Iterable[Model] = (), tried: Iterable[str] = ()) -> str:
-        """The sentences, without the remedies that `rivals` of the `model` have, or whose names have been `tried`."""
-        known = set(tried)
+    def advice(self, model: Model | None = None, rivals: Iterable[Model] = ()) -> str:
+        """The sentences, without the remedies that `rivals` of the `model` have tried."""
+        known: set[str] = set()
         for rival in rivals:  # a setting counts only if it was tried in the model's own family
             known |= _features(rival) if type(rival) is type(model) else _families(rival)
-        failed = [remedy for remedy in self.remedies if known & {remedy.text, remedy.name}]
+        failed = [remedy for remedy in self.remedies if remedy.text in known]
         left = [remedy.text + remedy.why for remedy in self.remedies if remedy not in failed][:2]
         names = " or ".join(dict.fromkeys(remedy.name or remedy.text for remedy in failed))
         parts = [self.text, f"The comparison found no gain from {names}." if failed else ""]
@@ -53,7 +53,7 @@ class Flaw(NamedTuple):
 
 def _features(model: Model) -> set[str]:
     curves = {f"{name}=tm.{type(curve).__name__}()" for name, curve in model.parameter_curves.items()}
-    return curves | {f'{key}="{value}"' for key, value in model.options.items()} | _families(model)
+    return curves | {f"{key}={value!r}".replace("'", '"') for key, value in model.options.items()} | _families(model)
 
 
 def _families(model: Model) -> set[str]:
