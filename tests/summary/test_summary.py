@@ -88,3 +88,14 @@ def test_a_line_has_the_slope_and_test_of_least_squares():
     line = model.summary().to_dict()["curves"]["mean"]
     assert line["findings"][0]["estimate"] == pytest.approx(reference.slope, rel=1e-3)
     assert line["p_constant"] == pytest.approx(reference.pvalue, rel=0.3)
+
+
+def test_a_compared_model_has_one_evidence(tmp_path):
+    x = lfilter([1], [1, -0.7], np.random.default_rng(0).normal(size=300))
+    result = tm.compare((np.arange(300), x), [tm.OrnsteinUhlenbeck(sigma=tm.Constant()), tm.Regression(0.0)])
+    for label, model in result.models.items():
+        model.save(tmp_path / "model.keras")
+        content = tm.load(tmp_path / "model.keras").summary().to_dict()
+        assert all(content[key] == result.table.loc[label, key] for key in ("evidence", "log_likelihood", "aic"))
+    model.fit(np.arange(300), x)
+    assert model.summary().to_dict()["evidence"] == model.report.evidence

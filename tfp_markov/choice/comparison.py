@@ -68,11 +68,14 @@ class Contest:
         self.models: dict[str, MarkovModel] = {}
         self.priors: dict[str, float] = {}
         self.errors: dict[str, Exception] = {}
+        # The models that had no fit of their own before.
+        self.fresh: set[str] = set()
         # The warnings of each model that was entered, of which only the winner's are passed on.
         self.entered: dict[str, list[warnings.WarningMessage]] = {}
 
     def enter(self, label: str, model: MarkovModel) -> None:
         self.models[label] = model
+        self.fresh |= {label} if model.fitted is None else set()
         with warnings.catch_warnings(record=True) as self.entered[label]:
             warnings.simplefilter("always")
             try:
@@ -102,6 +105,8 @@ class Contest:
         for warning in self.entered[table.index[0]]:
             warnings.warn_explicit(warning.message, warning.category, warning.filename, warning.lineno)
         fitted = {label: self.models[label] for label in table.index}
+        for label in self.fresh & fitted.keys():  # their summaries give the figures of this table, not a second set
+            fitted[label]._derived["scores"] = table.loc[label, ["log_likelihood", "aic", "evidence"]].to_dict()
         failed = {label: reason for label, reason in failed.items() if label not in fitted}
         ruled_out = [*skipped.values(), *(self.models[label] for label in failed)]
         return Comparison(fitted, table, _reasons(table, fitted), failed, list(skipped), ruled_out)

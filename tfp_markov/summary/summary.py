@@ -65,6 +65,7 @@ def summary(model: Model, level: float = 0.95, print_fn: Any = None) -> Summary:
     if report := model.report:
         content |= {"steps": report.steps, "log_likelihood": report.log_likelihood, "aic": report.aic}
         content |= {"effective_weights": report.effective_weights, "evidence": report.evidence}
+        content |= model._derived.get("scores", {})  # as the comparison that fitted the model gave them
     unit = readers_unit(model)
     content["printed_unit"] = unit.name
     content["printed"] = {
