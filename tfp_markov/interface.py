@@ -39,6 +39,10 @@ class Prediction(NamedTuple):
     df: str | None
     logarithmic: bool = False
 
+    @property
+    def parameters(self) -> list[str]:
+        return [name for name in (self.mean, self.sd, self.df) if name]
+
 
 class Equations(Protocol):
     """What a model declares. `models.declarations` has the defaults, and says what each member means."""

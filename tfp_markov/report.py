@@ -132,7 +132,8 @@ def _excerpt(table: pd.DataFrame) -> pd.DataFrame:
         table = table.stack(level=1)
     keys = [table.index.get_level_values(level) for level in range(table.index.nlevels)]
     texts = [key.map("{:.10g}".format) if key.dtype.kind == "f" else key.astype(str) for key in keys]
-    return table.drop(columns=[f"q{q:g}" for q in FAN]).set_axis([", ".join(key) for key in zip(*texts)]).head(40)
+    index = pd.Index([", ".join(key) for key in zip(*texts)], name=", ".join(map(str, filter(None, table.index.names))))
+    return table.drop(columns=[f"q{q:g}" for q in FAN]).set_axis(index).head(40)
 
 
 def report(

@@ -132,6 +132,15 @@ def test_closed_hours_take_no_room():
     times = minutes[(minutes.day_of_week < 5) & (minutes.hour >= 10) & (minutes.hour < 16)]
     model = tm.BrownianMotion(0.0, tm.Constant())
     model.fit(times, np.random.default_rng(0).normal(size=len(times)).cumsum())
-    for panel in (model.plot().axes[0], model.plot_forecast(10, paths=100).axes[0]):
+    for panel in (model.plot().axes[0], model.plot_forecast(15, paths=100).axes[0]):
         gaps = np.diff(panel.transData.transform(panel.lines[0].get_xydata())[:, 0])
         np.testing.assert_allclose(gaps, gaps[0], rtol=1e-3)
+
+
+def test_a_regression_in_logarithms_is_drawn_in_the_units_of_the_data():
+    model = tm.Regression(tm.Constant(), 0.5, logarithmic=True)
+    model.fit(np.arange(50), np.exp(logs := np.random.default_rng(0).normal(1, 0.5, 50)))
+    heights = model.plot().axes[0].collections[1].get_paths()[0].vertices[:, 1]
+    assert (heights.min(), heights.max()) == pytest.approx(
+        stats.lognorm(0.5, 0, np.exp(logs.mean())).interval(0.95), rel=1e-4
+    )

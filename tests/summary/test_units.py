@@ -44,6 +44,8 @@ def test_years_have_no_comma_and_lengths_have_a_unit():
     model.fit(np.arange(1958, 2058), lfilter([1], [1, -0.6], np.random.default_rng(0).normal(size=100)))
     assert row(model, "span")[1] == "1958 to 2057"
     assert "units of time" in model.summary().to_dict()["facts"][0]["text"]
+    model.fit(pd.Series(model.data.x, pd.Index(model.data.t, name="Year")))
+    assert row(model, "kappa")[3] == "per year" and "units of time" not in str(model.summary())
 
 
 @pytest.mark.parametrize("family", [tm.ExponentialOrnsteinUhlenbeck, tm.BlackScholes])

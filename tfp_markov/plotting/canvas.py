@@ -99,8 +99,9 @@ class Canvas:
         """Narrows closed hours; or else stretches without data that take over a third of the axis, and hatches them."""
         t = t if (t[1:] >= t[:-1]).all() else np.sort(t)
         rows = 10 + np.flatnonzero(np.diff(t[10:-10]) > np.ptp(t) / 3)
-        if model.axis.hours is not None and model.axis.hours.absent and not len(rows):
+        if model.axis.hours and model.axis.hours.absent and (t[rows + 1] - t[rows] < model.axis.length("week")).all():
             self._skip_closures(model, np.unique(t))
+            return
         if not len(rows):
             return
         edges = np.sort(np.concatenate([t[[0, -1]], t[rows], t[rows + 1]]))
@@ -134,8 +135,10 @@ class Canvas:
         steps[rows] = usual
         knots = np.unique([0, *rows, *rows + 1, len(steps)])
         self._stretch(place(model, t[knots]), np.append(0, steps.cumsum())[knots])
-        openings = t[np.append(0, rows + 1)][:: 1 + len(rows) // 7]
-        resolution = usual if np.diff(openings).min(initial=np.inf) < 0.9 * (day := model.axis.length("day")) else day
+        first = [0] if rows[0] > len(t) / 7 else []  # a short first session has no room for a mark
+        openings = t[[*first, *rows + 1]][:: 1 + len(rows) // 7]
+        day = model.axis.length("day")
+        resolution = day if len(rows) > 3 and np.diff(openings).min() > 0.9 * day else usual
         self.wide[-1].set_xticks(place(model, openings), [model.axis.label(time, resolution)[:16] for time in openings])
 
     def _stretch(self, true: Array, shown: Array) -> None:

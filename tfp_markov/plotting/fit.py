@@ -45,7 +45,7 @@ def plot(
     fitted, prediction = require_fit(model, "picture").overview, model._prediction()
     chosen, t = _chosen(model, parameters), traces.times(model, fitted)
     data = fitted if data is None else transitions.align(model, data)
-    needed = [*chosen, *filter(None, prediction or ())]
+    needed = [*chosen, *(prediction.parameters if prediction else ())]
     traced = {parameter: traces.trace(model, parameter, t, level) for parameter in dict.fromkeys(needed)}
     for parameter in chosen if truth is not None else ():
         traced[parameter].truth = traces.true_values(truth, model, parameter, t)

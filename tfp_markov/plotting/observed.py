@@ -87,7 +87,7 @@ def _prediction(
     model: Model, data: Trajectory, names: Prediction, k: int, traced: dict[str, Trace], panel: Any
 ) -> Entries:
     """A regression's mean, and the intervals that hold 68% and 95% of the observations."""
-    curves = [model.parameter_curves[name] for name in (names.mean, names.sd, names.df) if name]
+    curves = [model.parameter_curves[name] for name in names.parameters]
     if by_row := any(isinstance(curve, Learned) and (curve.inputs or curve.random_effect) for curve in curves):
         # Each row has its own covariates and series, and so its own interval.
         steps = model.steps(data)

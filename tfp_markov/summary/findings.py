@@ -12,7 +12,7 @@ from ..interface import Model
 from ..parameters import Array
 from .display import number
 from .effects import Component
-from .units import Unit, usual_step
+from .units import Unit, named_axis, usual_step
 
 # `{way}` is the first word where the parameter goes up, and the second where it goes down.
 _WORDING = {
@@ -35,7 +35,7 @@ class Times:
     """Spells times on a model's axis as precisely as its data call for."""
 
     def __init__(self, model: Model) -> None:
-        self.axis, self.resolution = model.axis, usual_step(model)
+        self.axis, self.resolution = named_axis(model), usual_step(model)
 
     def duration(self, length: float) -> str:
         return self.axis.duration(length) + ("" if self.axis.unit else " units of time")
@@ -143,7 +143,7 @@ def _entry(name: str, finding: Finding, before: float, after: float, times: Time
 
 def slope(component: Component, value: float, reach: float, factor: float) -> dict[str, Any]:
     """The slope of a straight line, with its interval. The sentence gives the parameter times `factor`."""
-    lower, upper, unit = value - reach, value + reach, Unit.own(component.model.axis).name
+    lower, upper, unit = value - reach, value + reach, Unit.own(named_axis(component.model)).name
     texts = [number(factor * each) for each in (value, lower, upper)]
     text = f"{component.name} changes by {texts[0]} per {unit} ({texts[1]} to {texts[2]})."
     return {"kind": "slope", "estimate": value, "lower": lower, "upper": upper, "text": text}

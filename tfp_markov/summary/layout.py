@@ -34,6 +34,7 @@ def sections(content: dict[str, Any]) -> list[Section]:
     held = ["covariates at their means"] * bool(content["effects"]) + ["a typical series"] * bool(
         content["random_effects"]
     )
+    question = "does it vary in time?" if held else "does it vary?"
     notes = [f"These figures are for {' and '.join(held)}."] if held and varying else []
     found = [entry["findings"] for entry in curves.values()]
     # Each curve's largest finding comes before any curve's second.
@@ -41,7 +42,7 @@ def sections(content: dict[str, Any]) -> list[Section]:
     return [
         Section(f"{content['model']} fitted to {_listed(content['columns'])}", rows=_overview(content)),
         _table("Constant parameters", ("", "estimate", f"{level} interval", "unit", "median-unbiased"), constants),
-        _table("Varying parameters", ("", "range", "latest", f"{level} band", "unit", "does it vary?"), varying, notes),
+        _table("Varying parameters", ("", "range", "latest", f"{level} band", "unit", question), varying, notes),
         Section("Findings", sentences=_texts(ranked)),
         Section("Covariates and series", sentences=_texts(content["effects"]) + _texts(content["random_effects"])),
         Section("What it means", sentences=_texts(content["facts"])),

@@ -14,7 +14,7 @@ from ..parameters import Array
 from ..tables import widened
 from .display import number
 from .expected import in_logarithms
-from .units import Unit, step_unit, typical
+from .units import Unit, named_axis, step_unit, typical
 
 # Moves add up over a year only if the pull is slower than this, in time constants a year.
 _FASTEST_PULL = 4.0
@@ -117,8 +117,8 @@ def interpret(
     elif parameter == model._linear_reversion() and declared.shape != "matrix":
         with np.errstate(divide="ignore", over="ignore"):
             kind, values = "half-life", np.log(2) / np.maximum(values[[0, 2, 1]], 0.0)
-        texts = [_duration(model.axis, value) for value in values]
-        texts[0] += "" if model.axis.unit or not values[0] < 1e12 else " units of time"
+        texts = [_duration(named_axis(model), value) for value in values]
+        texts[0] += "" if named_axis(model).unit or not values[0] < 1e12 else " units of time"
     else:
         return None
     subject = f"{kind} of {label[1:-1]}" if label else kind

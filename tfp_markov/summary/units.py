@@ -38,6 +38,12 @@ class Unit(NamedTuple):
         return words.get(power, f"per {unit}^{power:g}")
 
 
+def named_axis(model: Model) -> TimeAxis:
+    """The model's axis. Plain numbers in a column such as "years" get that as their unit, for sentences alone."""
+    name = require_fit(model, "unit").time_name.lower().removesuffix("s")
+    return replace(model.axis, unit=name) if model.axis.unit is None and name in SECONDS else model.axis
+
+
 def usual_step(model: Model) -> float | None:
     """The median calendar time from one row to the next."""
     steps = np.diff(require_fit(model, "usual step").t[:100_000])
@@ -59,7 +65,7 @@ def typical(model: Model, curve: Curve) -> float:
 def readers_unit(model: Model) -> Unit:
     """The model's own unit, unless that was not asked for and is far too long for its rates of events or reversion."""
     axis, data = model.axis, require_fit(model, "unit")
-    unit = Unit.own(axis)
+    unit = Unit.own(named_axis(model))
     if axis.unit not in SECONDS or axis.unit != TimeAxis.infer(data.index, None, "calendar", data.series).unit:
         return unit
     rates = [
