@@ -146,7 +146,7 @@ class Clues:
         gaps = signal.lfilter([1], [1, -np.exp(-self.pull) * own], self._scores[:, 0])
         most = own + int(np.clip(count // 10, 1, MOST_LAGS))
         past = linalg.hankel(gaps[: count - most], gaps[count - most - 1 :])[:, ::-1]
-        factor = np.linalg.qr(np.roll(past, -1, axis=1), "r")
+        factor = linalg.qr(np.roll(past, -1, axis=1), mode="r")[0][: most + 1]
         left = np.cumsum(factor[::-1, -1] ** 2)[::-1] + 1e-300
         gains = len(past) / 2 * np.log(left[own] / left[own + 1 :]) - np.arange(len(left) - own - 1) * np.log(count) / 2
         return int(gains.argmax()) + 1, float(gains.max())

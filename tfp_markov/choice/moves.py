@@ -89,7 +89,9 @@ def moves(design: Design, clues: Clues, seasonal: bool) -> Iterator[Move]:
     if process != "walk" or not design.logarithms:
         noise: Noise = "student" if design.noise == "jumps" else design.noise
         lagged, (more, gain) = Design("autoregression", design.logarithms, noise, level), clues.lags
-        yield Move("a higher order", replace(lagged, order=clues.order + more), gain > worthwhile)
+        # A velocity is a second lag under another name, and its residuals do not count the lags beyond it.
+        order = 2 if process == "velocity" else clues.order + more
+        yield Move("a higher order", replace(lagged, order=order), gain > worthwhile)
         # The criterion has weighed every order up to this one.
         yield Move("a higher order", replace(lagged, order=clues.order + MOST_LAGS), False)
     if design.order > 2:

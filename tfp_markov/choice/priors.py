@@ -6,8 +6,11 @@ any dependence of the noise on the value. Such rivals forecast alike, and their 
 
 import numpy as np
 
+from .. import transitions
 from ..curves import Learned
 from ..data import Trajectory
+from ..data.steps import Steps
+from ..distributions import tfd
 from ..interface import Model, with_role
 from ..parameters import Role
 from .clues import pull
@@ -15,30 +18,42 @@ from .designs import Design, takes_logarithms
 
 # For each effective weight of a level or a drift.
 _PER_WEIGHT = 0.3
-# Odds of 20 to 1 against a drift that varies, against lags in place of rates, and against logarithms of what reverts.
+# A level that may vary ties with a constant one if it does not, and then the plainer model should win.
+_VARYING = 2.0
+# Odds of 20 to 1 against a drift that varies, against lags in place of rates, and against other units for what reverts.
 _UNUSUAL = 3.0
-# Positive values that wander are mostly prices, which move in percent. A rival's lead must be more than decisive, by
-# 1 for each weight of its scale, up to a gain per step that narrows forecasts by 2%. On 29 stretches of oil prices and
-# share indices, Brownian motion led by 0.013 per step at most.
-_PERCENT, _CLEARLY_BETTER = 6.0, 0.02
+# Positive values that wander are mostly prices, which move in percent, so a rival's lead must be more than decisive.
+_PERCENT = 6.0
+# The gain per step that narrows forecasts by 2%. On 29 stretches of oil prices and share indices, Brownian motion led
+# Black-Scholes by 0.013 per step at most.
+_CLEARLY_BETTER = 0.02
 # The rate of reversion times the span that a random walk exceeds about once in 100.
 _LEAST_REVERSION = 20.7
 
 
 def shape_cost(design: Design, model: Model) -> float:
-    """How far a fitted model must lead to be preferred to a diffusion whose level is constant or seasonal."""
-    unusual = design.process == "autoregression" or design.level and design.process in ("walk", "velocity")
-    return _UNUSUAL * unusual + _PER_WEIGHT * _weights(model, "level", "drift")
+    """How far a fitted model must lead to be preferred to a diffusion with a constant level."""
+    varies = (_UNUSUAL if design.process in ("walk", "velocity") else _VARYING) * design.level
+    return varies + _UNUSUAL * (design.process == "autoregression") + _PER_WEIGHT * _weights(model, "level", "drift")
 
 
 def scale_cost(design: Design, model: Model, data: Trajectory) -> float:
-    """How far a model must lead to be preferred to one on the usual scale."""
+    """How far a fitted model must lead to be preferred to one on the scale that is usual for such values."""
     if not takes_logarithms(data):
         return 0.0
     lengths = np.concatenate([np.diff(data.t[rows]) for rows in data.series_rows()])
-    if not model.order or pull(model, lengths.mean()) * len(lengths) > _LEAST_REVERSION:
-        return _UNUSUAL * design.logarithms
-    return 0.0 if design.logarithms else _PERCENT + min(_weights(model, "scale"), _CLEARLY_BETTER * data.x.size)
+    imitation = min(_weights(model, "scale", "level"), _CLEARLY_BETTER * data.x.size)
+    if model.order and pull(model, lengths.mean()) * len(lengths) < _LEAST_REVERSION:
+        return 0.0 if design.logarithms else _PERCENT + imitation
+    return _UNUSUAL + imitation if design.logarithms or design.process == "square-root" else 0.0
+
+
+def count_cost(model: Model, steps: Steps) -> float:
+    """Whole numbers that scatter far more than counts of independent events are more likely rounded measurements."""
+    law = transitions.forward(model, steps.take(slice(None, None, 1 + steps.size // 100)), pieces=1)
+    if not isinstance(law, tfd.NegativeBinomial):
+        return 0.0
+    return float(np.log(np.sum(law.variance()) / np.sum(law.mean())))
 
 
 def _weights(model: Model, *roles: Role) -> float:

@@ -16,7 +16,7 @@ from .clues import Clues
 from .comparison import FAR_BEHIND, Comparison, Contest, label_of, ranked
 from .designs import Design, Noise, discrete_models, takes_logarithms
 from .moves import HOPELESS, moves
-from .priors import scale_cost, shape_cost
+from .priors import count_cost, scale_cost, shape_cost
 
 # Gives a model the user's own settings, or None if it cannot take them.
 Adapter = Callable[[MarkovModel], MarkovModel | None]
@@ -58,7 +58,7 @@ def search(data: Any, adapt: Adapter = lambda model: model, screen: bool = True,
     with progress("Choosing a model", None, verbose, unit=" models") as bar:
         trials = _Trials(data, adapt, bar.update)
         for model in filter(None, map(adapt, others)):
-            trials.enter(label_of(model), model)
+            trials.add_discrete(model)
         for design in designs:
             trials.start(design)
         if designs and trials.leader() is None:
@@ -128,9 +128,9 @@ class _Trials:
         self.skipped: dict[str, MarkovModel] = {}
         self.tried: list[str] = []
 
-    def enter(self, label: str, model: MarkovModel) -> None:
-        self.contest.enter(label, model)
-        self.count()
+    def add_discrete(self, model: MarkovModel) -> None:
+        if self._enter(label := label_of(model), model):
+            self.contest.priors[label] = -count_cost(model, self.contest.scores[label].steps)
 
     def leader(self) -> str | None:
         """The best design, which may be behind a model of whole numbers."""
@@ -189,10 +189,15 @@ class _Trials:
         key = type(model), frozenset(model.options.items()), kinds
         return self.labels.setdefault(key, label_of(model, design.details)), model
 
-    def _fit(self, design: Design, label: str, model: MarkovModel) -> None:
+    def _enter(self, label: str, model: MarkovModel) -> bool:
+        """Whether the model is new, and could be fitted."""
         if label in self.contest.entered:
-            return
-        self.enter(label, model)
-        if label in self.contest.scores:
+            return False
+        self.contest.enter(label, model)
+        self.count()
+        return label in self.contest.scores
+
+    def _fit(self, design: Design, label: str, model: MarkovModel) -> None:
+        if self._enter(label, model):
             self.designs[label], self.scale_costs[label] = design, scale_cost(design, model, self.data)
             self.contest.priors[label] = -self.scale_costs[label] - shape_cost(design, model)
