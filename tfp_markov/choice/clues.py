@@ -31,13 +31,12 @@ _EM_ROUNDS = 15
 class Clues:
     """`residuals` (steps, columns) have a constant scale, and `dt` holds the lengths of their steps.
 
-    They come from a model with this `pull` over the usual step, which looks at `order` earlier values.
+    They come from a model that keeps the shares `memory` of its last gaps from its level.
     """
 
     residuals: Array
     dt: Array
-    pull: float = 0.0
-    order: int = 1
+    memory: tuple[float, ...] = ()
 
     @classmethod
     def of_fit(cls, model: Model, steps: Steps) -> "Clues":
@@ -45,12 +44,12 @@ class Clues:
         located = probabilities.locate(transitions.forward(model, steps, pieces=1), steps.y, False, random)[1]
         residuals = probabilities.normal_scores(located)
         if model.noise == "student":
-            freedom = np.median(fitted_values(model, *with_role(model, "shape"))[0])
+            freedom = np.median(fitted_values(model, "df"))
             residuals = special.stdtrit(freedom, special.ndtr(residuals))
         if steps.observed is not None:
             residuals = np.where(steps.observed, residuals, np.nan)
         moved = _moved(steps)
-        return cls(residuals[moved], steps.dt[moved], pull(model, float(np.median(steps.dt))), model.order)
+        return cls(residuals[moved], steps.dt[moved], memory_of(model, float(np.median(steps.dt))))
 
     @classmethod
     def of_pilot(cls, data: Trajectory, logarithms: bool) -> tuple["Clues", float]:
@@ -141,10 +140,13 @@ class Clues:
     @cached_property
     def lags(self) -> tuple[int, float]:
         """How many more lags Schwarz's criterion asks for, at least 1, and their gain if the first is free."""
-        # The residuals of a reverting process add up to its gap from its level, of which it already has one lag.
-        own, count = int(self.order == 1 and self.pull > 0), len(self.dt)
-        gaps = signal.lfilter([1], [1, -np.exp(-self.pull) * own], self._scores[:, 0])
+        # The residuals of a stationary model add up to its gaps from its level, of which it has some lags already.
+        recursion = np.append(1.0, np.negative(self.memory))
+        recursion = recursion if np.all(np.abs(np.roots(recursion)) < 1) else recursion[:1]
+        own, count, gaps = len(recursion) - 1, len(self.dt), signal.lfilter([1], recursion, self._scores[:, 0])
         most = own + int(np.clip(count // 10, 1, MOST_LAGS))
+        if count < 2 * most + 2:
+            return 1, 0.0
         past = linalg.hankel(gaps[: count - most], gaps[count - most - 1 :])[:, ::-1]
         factor = linalg.qr(np.roll(past, -1, axis=1), mode="r")[0][: most + 1]
         left = np.cumsum(factor[::-1, -1] ** 2)[::-1] + 1e-300
@@ -152,15 +154,14 @@ class Clues:
         return int(gains.argmax()) + 1, float(gains.max())
 
 
-def pull(model: Model, step: float) -> float:
-    """A fitted design's rate of reversion times a `step`: 0 for a random walk, and infinite for independent values."""
+def memory_of(model: Model, step: float) -> tuple[float, ...]:
+    """A fitted design's coefficients as an autoregression at this `step`: none, or 1 for a random walk."""
     if not model.order or not with_role(model, "level"):
-        return 0.0 if model.order else np.inf
+        return (1.0,) * model.order
     if rates := with_role(model, "reversion"):
-        return float(np.median(fitted_values(model, *rates))) * step
-    # An autoregression's coefficients have no role. What they leave of 1 is its pull in the long run.
-    coefficients = fitted_values(model, *(name for name, kind in model.parameters.items() if kind.role is None))
-    return max(1 - float(np.median(np.sum(coefficients, axis=0))), 0.0)
+        return (float(np.exp(-np.median(fitted_values(model, *rates)) * step)),)
+    names = [name for name, declared in model.parameters.items() if declared.role is None]
+    return tuple(float(np.median(values)) for values in fitted_values(model, *names))
 
 
 def _excerpt(steps: Steps) -> Steps:

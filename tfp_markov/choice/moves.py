@@ -53,7 +53,7 @@ def moves(design: Design, clues: Clues, seasonal: bool) -> Iterator[Move]:
         yield Move(name, replace(design, level=True), has_level or clues.level > worthwhile)
 
     # The likelihood ratios of an autoregression against a random walk, and against independent values.
-    kept = np.exp(-clues.pull)
+    kept = np.clip(sum(clues.memory), 0, 1)
     against_walk, against_none = -steps / 2 * np.log([(1 + kept) / 2, max(1 - kept**2, 1e-12)])
     if process in ("reverting", "square-root", "threshold"):
         yield Move("no reversion", replace(design, process="walk"), against_walk < HOPELESS)
@@ -90,9 +90,9 @@ def moves(design: Design, clues: Clues, seasonal: bool) -> Iterator[Move]:
         noise: Noise = "student" if design.noise == "jumps" else design.noise
         lagged, (more, gain) = Design("autoregression", design.logarithms, noise, level), clues.lags
         # A velocity is a second lag under another name, and its residuals do not count the lags beyond it.
-        order = 2 if process == "velocity" else clues.order + more
+        order = 2 if process == "velocity" else len(clues.memory) + more
         yield Move("a higher order", replace(lagged, order=order), gain > worthwhile)
         # The criterion has weighed every order up to this one.
-        yield Move("a higher order", replace(lagged, order=clues.order + MOST_LAGS), False)
+        yield Move("a higher order", replace(lagged, order=len(clues.memory) + MOST_LAGS), False)
     if design.order > 2:
         yield Move("a lower order", replace(design, order=design.order - 1))

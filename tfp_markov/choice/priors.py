@@ -13,7 +13,7 @@ from ..data.steps import Steps
 from ..distributions import tfd
 from ..interface import Model, with_role
 from ..parameters import Role
-from .clues import pull
+from .clues import memory_of
 from .designs import Design, takes_logarithms
 
 # For each effective weight of a level or a drift.
@@ -43,7 +43,7 @@ def scale_cost(design: Design, model: Model, data: Trajectory) -> float:
         return 0.0
     lengths = np.concatenate([np.diff(data.t[rows]) for rows in data.series_rows()])
     imitation = min(_weights(model, "scale", "level"), _CLEARLY_BETTER * data.x.size)
-    if model.order and pull(model, lengths.mean()) * len(lengths) < _LEAST_REVERSION:
+    if model.order and (1 - sum(memory_of(model, lengths.mean()))) * len(lengths) < _LEAST_REVERSION:
         return 0.0 if design.logarithms else _PERCENT + imitation
     return _UNUSUAL + imitation if design.logarithms or design.process == "square-root" else 0.0
 
