@@ -56,6 +56,16 @@ def test_the_noise_of_a_named_model_is_chosen_unless_it_is_given(run):
     assert {entry["options"]["noise"] for entry in summary()["series"].values()} == {"student"}
 
 
+def test_a_positive_cycle_is_reported_and_forecast_in_logarithms(run):
+    hours = pd.date_range("2024-06-03", periods=240, freq="h")
+    logs = 2 + 2 * np.sin(2 * np.pi * hours.hour / 24) + 0.25 * np.random.default_rng(0).standard_normal(240)
+    pd.DataFrame({"time": hours, "load": np.exp(logs)}).to_csv("load.csv", index=False)
+    code, output, errors = run("fit", "load.csv")
+    assert (code, errors) == (0, "") and summary()["options"]["logarithmic"] and "Try " not in output
+    assert run("forecast", "results", "--steps", 19, "--out", "next.csv")[0] == 0
+    assert pd.read_csv("next.csv")[["lower", "upper"]].iloc[-1].tolist() == pytest.approx([0.61, 1.63], rel=0.2)
+
+
 def test_flags_reach_every_model_of_the_search(prices):
     arguments = parse(["fit", str(prices), "--constant", "--fix", "mu=0", "--noise", "student"])
     data = tm.read_csv(prices)
