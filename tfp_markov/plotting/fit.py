@@ -123,7 +123,8 @@ def _curve(model: Model, parameter: str, k: int, trace: Trace, side: str, level:
         entries.append((panel.plot(x, trace.truth[:, k], "--", color=INK)[0], "truth"))
         lines = np.stack([estimate, trace.truth[:, k]])
     legend(panel, entries)
-    panel.set_title(short(curve.names[k], 40))
+    held = ", covariates at their means" if isinstance(curve, Learned) and curve.inputs else ""
+    panel.set_title(short(curve.names[k], 40 - len(held) // 2) + held)
     panel.set_ylabel(side)
     _frame(panel, lines, np.fmin(lower, trough), np.fmax(upper, crest), isinstance(curve.constraint, Positive))
 

@@ -64,7 +64,7 @@ def _values(model: Model, data: Trajectory, x: Array, panel: Any) -> Entries:
 
 def _expected(model: Model, data: Trajectory, expected: Expected, k: int, panel: Any) -> Entries:
     """A line for each series; or where those would be a smear, their mean and range over whole cycles."""
-    t, values, name = data.t[expected.rows], expected.values[:, k], "median" if expected.is_median else "value"
+    t, values, name = data.t[expected.rows], expected.values[:, k], "median" if expected.is_median else "expected value"
     series = np.split(np.arange(len(t)), 1 + np.flatnonzero(np.diff(expected.rows) > 1))
     periods = [cycle.period for part in components(model) for cycle in part.terms(Cycle)]
     periods += [model.axis.length("week")] if model.axis.hours else []
@@ -74,13 +74,13 @@ def _expected(model: Model, data: Trajectory, expected: Expected, k: int, panel:
         for rows in series:
             times, line = thinned(t[rows], values[rows])
             (drawn,) = panel.plot(place(model, times), line, color=INK if len(series) > 1 else ORANGE, linewidth=1.4)
-        return [(drawn, f"expected {name}")]
+        return [(drawn, name)]
     turn = max((period for period in periods if 8 * period < np.ptp(t)), default=np.ptp(t) / 100)
     width = turn * np.ceil(np.ptp(t) / 101 / turn)
     times, mean, low, high = binned(t, values, width)
     x = place(model, times)
     swing = panel.fill_between(x, low, high, color=ORANGE, alpha=0.3, linewidth=0, zorder=2.2)
-    return [(panel.plot(x, mean, color=ORANGE, linewidth=1.6)[0], f"expected {name}, averaged"), (swing, "its range")]
+    return [(panel.plot(x, mean, color=ORANGE, linewidth=1.6)[0], f"{name}, averaged"), (swing, "its range")]
 
 
 def _prediction(

@@ -6,6 +6,7 @@ A level that the values are pulled towards is not their expected value: they fol
 from typing import Any, NamedTuple
 
 import numpy as np
+import tensorflow as tf
 from scipy.linalg import solve_banded
 
 from .. import transitions
@@ -15,6 +16,7 @@ from ..data.steps import Steps, target_rows
 from ..data.withheld import Withheld
 from ..distributions import tfd
 from ..distributions.information import unwrap
+from ..errors import InputError
 from ..interface import Model
 from ..parameters import Array
 from .effects import Component, components
@@ -100,7 +102,8 @@ def expected(model: Model, data: Trajectory) -> Expected | None:
             if (np.abs(gaps) < _TOLERANCE * spread).all():
                 return Expected(rows, inverse(mean), is_log)
             path += _carried(gaps, rows, slopes(steps, past, mean))
-    except NotImplementedError:  # the distribution does not know its mean
+    except (NotImplementedError, InputError, tf.errors.InvalidArgumentError):
+        # The distribution does not know its mean, or the model refuses a state between those that can occur.
         pass
     return None
 
