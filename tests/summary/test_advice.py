@@ -129,3 +129,11 @@ def test_what_a_comparison_has_tried_is_not_advised():
 )
 def test_the_command_advises_its_own_flags(text, flags):
     assert in_flags(text) == flags
+
+
+def test_remedies_must_match_the_pattern_of_the_residuals():
+    # A memory of one step is no moving level, and moves that persist are no observation noise.
+    x, t = lfilter([1, 0.4], [1], NOISE[0]).cumsum(), np.cumsum(np.where(NOISE[1] > 0, 1, 3))
+    text = advice(tm.BrownianMotion(sigma=C()), x, t)
+    assert "lag of 1" in text and "Short steps move more" in text
+    assert "mu=" not in text and "observation_noise" not in text

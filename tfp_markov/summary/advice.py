@@ -150,7 +150,7 @@ class Adviser:
             # A level that moves shows at many lags, and a missing lag or velocity at the first few.
             level, lags = self._freed(*_LEVELS), self._longer_memory(lag, value)
             is_short = np.sum(correlations[:3] ** 2) > 0.7 * np.sum(correlations**2)
-            remedies = (self._reverting() if value < 0 else ()) + (lags + level if is_short else level + lags)
+            remedies = (self._reverting() if value < 0 else ()) + (lags if is_short else level + lags)
         return Flaw(f"{text}.", remedies, "Look for a covariate that drives the values." * bool(abs(value) > _SLIGHT))
 
     def clusters(self, correlations: Array) -> Flaw:
@@ -165,7 +165,8 @@ class Adviser:
         remedies = self._freed("scale") + self._dispersion()
         return Flaw(text, remedies, "Expect more risk after a large move than it forecasts." * bool(value > _SLIGHT))
 
-    def step_length(self, long_are_wide: bool) -> Flaw:
+    def step_length(self, long_are_wide: bool, reverses: bool) -> Flaw:
+        """For residuals whose size goes with the step's length. Noise or reversion would also make moves reverse."""
         data, more, less = self.data, *(("Long", "short") if long_are_wide else ("Short", "long"))
         if self.categories:
             return Flaw("The moves depend on the length of the step.", (), "Resample the data at even times.")
@@ -174,7 +175,8 @@ class Adviser:
             return Flaw(text, self._velocity() + self._freed("drift") + self._dispersion())
         weekdays = data.axis.dated and data.clock == "calendar" and data.index.day_of_week.max() < 5
         clock = (Remedy('clock="trading"', " if the long steps are weekends"),) if weekdays else ()
-        return Flaw(text, clock + self._observation_noise() + self._reverting())
+        remedies = clock + (self._observation_noise() + self._reverting() if reverses else ())
+        return Flaw(text, remedies, "Check whether rows are recorded more often while much is happening.")
 
     def coarse_steps(self) -> Flaw | None:
         """A scheme that is too rough for the steps biases the estimates, though the residuals may look right."""

@@ -89,7 +89,7 @@ def diagnose(model: Model, data: Any = None, level: float = 0.95) -> Diagnosis:
         "autocorrelation of squares": _joined(squared[1], adviser.clusters(squared[0][tested])),
     }
     if np.quantile(steps.dt, 0.95) > 1.5 * np.quantile(steps.dt, 0.05):
-        checks["step length"] = _check_step_length(adviser, drawn, steps)
+        checks["step length"] = _check_step_length(adviser, drawn, steps, signed[0][0] < 0)
     table = pd.DataFrame([check[:2] for check in checks.values()], pd.Index(list(checks), name="check"))
     table.columns = ["statistic", "p_value"]
     table["passed"] = table["p_value"] >= 1 - level
@@ -191,10 +191,10 @@ def _check_distribution(adviser: Adviser, scores: Array, largest: str) -> _Check
     return min(checks, key=lambda check: (check.p_value, -check.statistic))
 
 
-def _check_step_length(adviser: Adviser, scores: Array, steps: Steps) -> _Check:
+def _check_step_length(adviser: Adviser, scores: Array, steps: Steps, reverses: bool) -> _Check:
     ranks = _standardised(stats.rankdata(steps.dt / np.median(steps.dt) // 1e-6)[None, :, None])[0, :, 0]
     trends = ranks @ _standardised(np.abs(scores)).mean(axis=0) / np.sqrt(np.isfinite(scores[0]).sum(axis=0))
-    return _joined(trends, adviser.step_length(trends.sum() > 0))
+    return _joined(trends, adviser.step_length(trends.sum() > 0, reverses))
 
 
 def _qq(scores: Array, level: float) -> pd.DataFrame:
