@@ -14,8 +14,8 @@ from ..curves import Learned
 from ..data import Trajectory
 from ..data.steps import Steps, target_rows
 from ..errors import FitError, FitWarning, InputError
+from ..fitting.likelihood.source import moves_of
 from ..forecast import probabilities
-from ..forecast.observations import is_stale
 from ..interface import with_role
 from ..many import unfitted
 from ..models import MarkovModel
@@ -163,10 +163,10 @@ class _Score:
         reverts = not self.discrete and learns_reversion(model, self.steps)
         self.cost = (model.report.complexity if model.report else 0.0) + _REVERSION_COST * reverts
         self.scored, self.log_probs = np.zeros((2, len(data)))
-        self.scored[self.rows] = data.dimension if self.steps.observed is None else self.steps.observed.sum(axis=1)
-        self.log_probs[self.rows] = transitions.log_probs(model, self.steps, coarse=True)
-        self.stale = np.zeros(len(data), bool)
-        self.stale[self.rows] = is_stale(self.steps)
+        moves = moves_of(model, self.steps)
+        rows, observed = np.arange(len(data))[self.rows][moves.rows], moves.steps.observed
+        self.scored[rows] = data.dimension if observed is None else observed.sum(axis=1)
+        self.log_probs[rows] = transitions.log_probs(model, moves.steps, coarse=True) + moves.log_jacobian
         if np.isnan(self.log_probs).any():
             raise FitError(f"It gives no likelihood to the value {data.where(int(np.isnan(self.log_probs).argmax()))}.")
 
@@ -183,7 +183,8 @@ class _Score:
         with np.errstate(all="ignore"):
             found = transitions.over_chunks(self.model, self.steps, masses, coarse=True)
             # Far in a tail the difference of two probabilities is lost to rounding, and the density stands in.
-            result[self.rows] = np.where(found > 1e-12, np.log(found), result[self.rows])
+            densities = transitions.log_probs(self.model, self.steps, coarse=True)
+            result[self.rows] = np.where(found > 1e-12, np.log(found), densities)
         return result
 
 
@@ -191,8 +192,9 @@ def _ranking(scores: dict[str, _Score], priors: dict[str, float]) -> pd.DataFram
     """Every model answers for the same values, outliers included, even where its own fit set one aside."""
     scored = np.array([score.scored for score in scores.values()])
     shared = (scored == scored[0]).all(axis=0)
-    if not (counts := any(score.discrete for score in scores.values())):
-        shared &= ~np.any([score.stale for score in scores.values()], axis=0)
+    if counts := any(score.discrete for score in scores.values()):  # a repeat has a probability like any other count
+        rows = np.arange(scored.shape[1])
+        shared = np.all([np.isin(rows, rows[score.rows]) for score in scores.values()], axis=0)
     fit = np.array([(score.log_masses() if counts else score.log_probs)[shared].sum() for score in scores.values()])
     prior, weights = np.array([(priors.get(label, 0.0), score.weights) for label, score in scores.items()]).T
     evidence = fit + prior - [score.cost for score in scores.values()]

@@ -7,11 +7,11 @@ from ..curves.estimate import Estimate
 
 @dataclass
 class FitReport:
-    """`log_likelihood` is that of the `steps` used, in the data's own units. `complexity` is what their fit cost in
+    """`log_likelihood` is that of all `steps`, in the data's own units. `complexity` is what their fit cost in
     log evidence: the Laplace approximation for curves, and half the log of the number of steps for each level.
 
-    `stale` lists stretches that were left out as (first time, last time, steps). `outliers` lists single steps that
-    were left out as (time, size in standard deviations).
+    `held` more steps only repeat a value, and `stale` lists the exceptional holds as (first time, last time, steps).
+    `outliers` lists the steps of bad ticks as (time, size in standard deviations). They are scored, but not fitted.
     """
 
     steps: int
@@ -20,6 +20,7 @@ class FitReport:
     complexity: float
     stale: list[tuple[float, float, int]] = field(default_factory=list)
     outliers: list[tuple[float, float]] = field(default_factory=list)
+    held: int = 0
 
     @property
     def evidence(self) -> float:

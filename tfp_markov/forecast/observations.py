@@ -7,10 +7,8 @@ import pandas as pd
 
 from .. import transitions
 from ..data import Trajectory
-from ..data.steps import Steps
 from ..data.withheld import Withheld
 from ..errors import InputError
-from ..fitting.likelihood.source import repeats, stale_runs
 from ..interface import Model
 from ..parameters import Array
 
@@ -74,11 +72,3 @@ def with_history(model: Model, data: Trajectory) -> Trajectory:
         data.unit,
         data.clock,
     ).on(data.axis)
-
-
-def is_stale(steps: Steps) -> Array:
-    """The steps in stretches where a value stands still, which a fit of continuous values leaves out."""
-    stale = np.zeros(steps.size, bool)
-    for start, end in stale_runs(repeats(steps)) if steps.x is not None else []:
-        stale[start:end] = True
-    return stale

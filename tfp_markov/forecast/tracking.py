@@ -18,6 +18,7 @@ from ..data import Trajectory
 from ..data.steps import Steps, target_rows
 from ..data.withheld import Withheld
 from ..distributions.information import unwrap
+from ..fitting.likelihood.source import moves_of
 from ..interface import Model
 from ..limits import require_memory
 from ..parameters import Array
@@ -152,7 +153,8 @@ class Tracker:
     def read(self, data: Trajectory, window: int | None = None) -> "Tracker":
         """Takes the steps after the fitted period, and the last `window` of those within it."""
         model, tracks = self.model, self.tracks
-        ends = data.t[target_rows(data, model.order)]
+        moves = moves_of(model, model.steps(data), fitted_end(model))
+        ends = data.t[target_rows(data, model.order)][moves.rows]
         order = np.argsort(ends, kind="stable")
         order = order[max(np.count_nonzero(ends <= fitted_end(model)) - (WINDOW if window is None else window), 0) :]
         require_memory(
@@ -160,7 +162,7 @@ class Tracker:
         )
         # The steps stay series by series, as a model with memory needs them. `order` sorts them by time.
         rows = np.sort(order)
-        self.steps, self.order, self.times = model.steps(data).take(rows), np.searchsorted(rows, order), ends[order]
+        self.steps, self.order, self.times = moves.steps.take(rows), np.searchsorted(rows, order), ends[order]
         return self
 
     def follow(self, drifts: Array | None = None, earlier: "Tracker | None" = None) -> "Tracker":
@@ -253,6 +255,6 @@ def track(model: Model, data: Trajectory) -> Tracker:
     earlier = Tracker(model, tracks_of(model))
     earlier.times, beliefs = model._derived["beliefs"]
     earlier.beliefs = {number: Belief(*belief) for number, belief in enumerate(beliefs)}
-    if data.t.max() <= end:
+    if data.t.max() <= end or not (later := Tracker(model, earlier.tracks).read(data, window=0)).steps.size:
         return earlier
-    return Tracker(model, earlier.tracks).read(data, window=0).follow(earlier=earlier)
+    return later.follow(earlier=earlier)

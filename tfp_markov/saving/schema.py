@@ -40,7 +40,7 @@ RECORDS = {
     "Cycle": _record(Cycle, "variances period centre reach found harmonics shape timetable"),
     "Effect": _record(Effect, "variances column mean knots table"),
     "Table": _record(Table, "parameter knots values"),
-    "FitReport": _record(FitReport, "steps log_likelihood effective_weights complexity stale outliers"),
+    "FitReport": _record(FitReport, "steps log_likelihood effective_weights complexity stale outliers held"),
     # From format 2 on.
     "ComponentFit": _record(ComponentFit, "form weights posterior steps variances"),
     "Form": _record(Form, "knots base places points cosines terms series units output"),

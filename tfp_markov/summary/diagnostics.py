@@ -12,9 +12,10 @@ from .. import transitions
 from ..curves import Varying
 from ..data.steps import Steps, target_rows
 from ..errors import InputError
+from ..fitting.likelihood.source import moves_of
 from ..forecast import probabilities
 from ..forecast.mixtures import batches
-from ..forecast.observations import given_or_fitted, is_stale, labels
+from ..forecast.observations import given_or_fitted, labels
 from ..interface import Model
 from ..parameters import Array
 from ..tables import check_level, draw_shifts
@@ -65,22 +66,20 @@ def diagnose(model: Model, data: Any = None, level: float = 0.95) -> Diagnosis:
     """Tests the model on `data`, by default its own. A check fails by chance with probability 1 - `level`."""
     check_level(level)
     data = given_or_fitted(model, data, "A check")
-    steps = model.steps(data)
+    steps, moved, *_ = moves_of(model, model.steps(data))
     discrete = probabilities.is_discrete(transitions.forward(model, steps.take(slice(50))), steps.y)
-    used = np.ones(steps.size, bool) if discrete else ~is_stale(steps)
     plain = _residuals(model, steps, discrete)
-    if (fewest := np.isfinite(plain[used]).sum(axis=0).min()) < _FEWEST:
+    if (fewest := np.isfinite(plain).sum(axis=0).min()) < _FEWEST:
         raise InputError(f"The checks need at least {_FEWEST} steps, but there are {fewest}. Supply more data.")
-    rows = _tested_rows(model, steps, used)
-    steps, kept = steps.take(rows), used[rows]
-    drawn = np.array(_residuals_at_draws(model, steps, discrete) or [plain[rows]])[:, kept]
+    rows = _tested_rows(model, steps)
+    steps = steps.take(rows)
+    drawn = np.array(_residuals_at_draws(model, steps, discrete) or [plain[rows]])
     # A lag stays within one series and one run.
     runs = np.cumsum(np.diff(rows, prepend=-1) > 1) + (0 if steps.series is None else steps.series * _RUNS)
-    steps, plain = steps.take(kept), plain[used]
 
     lags = np.arange(1, min(_LAGS_SHOWN, steps.size // 4) + 1)
-    signed, squared = (_autocorrelations(values, runs[kept], lags) for values in (drawn, drawn**2))
-    places = np.arange(len(data))[target_rows(data, model.order)][used]
+    signed, squared = (_autocorrelations(values, runs, lags) for values in (drawn, drawn**2))
+    places = np.arange(len(data))[target_rows(data, model.order)][moved]
     worst = data.where(int(places[np.nanargmax(np.abs(plain)) // plain.shape[1]]))
     adviser, tested = Adviser(model, data, steps, discrete), slice(_LAGS_TESTED)
     checks = {
@@ -106,12 +105,12 @@ def diagnose(model: Model, data: Any = None, level: float = 0.95) -> Diagnosis:
     )
 
 
-def _tested_rows(model: Model, steps: Steps, used: Array) -> Array:
+def _tested_rows(model: Model, steps: Steps) -> Array:
     length = max(_MOST_TESTED // _RUNS // len(model.columns), 4 * _LAGS_SHOWN)
-    if used.sum() <= _RUNS * length or transitions.remembers(model, steps):
+    if steps.size <= _RUNS * length or transitions.remembers(model, steps):
         return np.arange(steps.size)
-    starts = np.linspace(0, used.sum() - length, _RUNS).astype(int)
-    return np.flatnonzero(used)[(starts[:, None] + np.arange(length)).ravel()]
+    starts = np.linspace(0, steps.size - length, _RUNS).astype(int)
+    return (starts[:, None] + np.arange(length)).ravel()
 
 
 def _residuals(model: Model, steps: Steps, discrete: bool, shifts: dict[str, Array] | None = None) -> Array:

@@ -12,7 +12,6 @@ import numpy as np
 import tensorflow as tf
 from scipy.interpolate import make_interp_spline
 
-from ... import transitions
 from ...curves import Learned, Varying
 from ...curves.component import ComponentFit
 from ...curves.estimate import Estimate
@@ -25,7 +24,7 @@ from ...limits import require_memory
 from ...parameters import Array
 from ..likelihood.data_pass import DataPass
 from ..likelihood.point import Attached, Point, Sums
-from ..likelihood.source import Source
+from ..likelihood.source import Source, log_likelihood
 from ..report import FitReport
 from ..smoothing.algebra import inverse_root
 from ..smoothing.constancy import smooth_test
@@ -60,12 +59,10 @@ def refresh(model: KerasModel) -> None:
         state.laplace = Laplace(model, source_of(model), tuned)
     if tuned:
         edf, occam = state.laplace.write_posterior()
-        report = FitReport(0, np.nan, edf, occam, stale=state.laplace.data.stale)
-    steps = state.laplace.steps
-    log_likelihood = np.sum(transitions.log_probs(model, steps) * (1 if steps.weight is None else steps.weight))
-    if not np.isfinite(log_likelihood):
+        report = FitReport(0, np.nan, edf, occam, **state.laplace.data.source.holds)
+    if not np.isfinite(total := log_likelihood(model, source := state.laplace.data.source)):
         raise FitError(_DIVERGED)
-    describe(model, replace(report, steps=steps.size, log_likelihood=float(log_likelihood)))
+    describe(model, replace(report, steps=source.size, log_likelihood=total))
 
 
 @dataclass

@@ -90,7 +90,7 @@ def holding(model: Model, curves: Mapping[str, Learned]) -> Model:
 def source_of(model: KerasModel) -> Source:
     """The steps of the model's data, with the weights that its last fit gave them."""
     steps, weights = model.steps(model.fitted), model._state.step_weights
-    return Source(steps if weights is None else weighted(steps, weights, model.has_memory), model.has_memory)
+    return Source.of(model, steps if weights is None else weighted(steps, weights, model.has_memory))
 
 
 def users_weights(model: KerasModel) -> list[keras.Variable]:

@@ -26,8 +26,6 @@ class Chunk:
     steps: Steps
     times: Array
     samples: dict[str, Tensor]
-    # The first time, last time and number of steps of each stale stretch that was left out.
-    stale: list[tuple[float, float, int]] = field(default_factory=list)
     _tensors: dict[str, Tensor] = field(default_factory=dict)
     _grid: Grid | None = None
     _features: dict[Any, Tensor] = field(default_factory=dict)

@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from ... import transitions
-from ...curves import Fixed, Known, Learned, Varying
+from ...curves import Fixed, Known, Learned
 from ...curves.terms import Line
 from ...data.steps import Steps
 from ...errors import InputError
@@ -19,7 +19,7 @@ from . import kernel, replicas
 from .calibration import calibrate
 from .chunk import Chunk, Rows
 from .point import Point, Slot, Sums
-from .source import Source, blur_repeats, repeats, stale_runs
+from .source import Source, is_continuous
 
 NO_CLIP = 1e300
 # The finite difference for a model with memory, in standard errors of one step or on a bounded parameter's scale.
@@ -39,11 +39,8 @@ class DataPass:
     source: Source
     plan: kernel.Plan
     slots: list[Slot]
-    # Whether values repeat only by rounding, unlike counts and categories.
     continuous: bool
     grid: Grid = None  # type: ignore[assignment]
-    # The first time, last time and number of steps of each stale stretch that is left out.
-    stale: list[tuple[float, float, int]] = field(default_factory=list)
     # See `robust_normal`. The floor applies only where the scale can cross zero.
     clip: float = NO_CLIP
     floor: float = 0.0
@@ -59,8 +56,7 @@ class DataPass:
         """The pass over one cell that holds all steps."""
         plan, curves = kernel.plan_for(model, source), model.parameter_curves.values()
         slots = [Slot(curve, k) for curve in curves if isinstance(curve, Learned) for k in range(len(curve.labels))]
-        continuous = bool(plan.traits.has_scale or (source.sample(256).y % 1 > 0).any())
-        return cls(model, source, plan, slots, continuous).regridded(np.zeros(0))
+        return cls(model, source, plan, slots, is_continuous(plan.traits, source.sample(256))).regridded(np.zeros(0))
 
     @property
     def bounded(self) -> Array:
@@ -73,12 +69,9 @@ class DataPass:
 
     def regridded(self, cuts: Array) -> "DataPass":
         """The pass with time divided at `cuts`. Cells with no step in them are merged into the next."""
-        cuts, stale = np.unique(cuts), []
+        cuts = np.unique(cuts)
         sums, low, high, origin = np.zeros((3, len(cuts) + 1)), np.inf, -np.inf, np.nan
-        for chunk in self._loaded():
-            stale += chunk.stale
-            if not chunk.steps.size:
-                continue
+        for chunk in self.chunks():
             order = np.argsort(chunk.times) if self.source.whole else slice(None)
             times, weight = chunk.times[order], chunk.steps.weight
             origin, counts = times[0] if np.isnan(origin) else origin, cell_counts(times, cuts)
@@ -92,7 +85,7 @@ class DataPass:
         apart = np.diff(sums[2, used] / sums[0, used]) > rounding
         counts, masses, times = np.add.reduceat(sums[:, used], np.flatnonzero(np.append(True, apart)), axis=1)
         edges = np.concatenate([[low], cuts[used[:-1][apart]], [high]])
-        return replace(self, grid=Grid(edges, origin + times / counts, counts.astype(int), masses), stale=sorted(stale))
+        return replace(self, grid=Grid(edges, origin + times / counts, counts.astype(int), masses))
 
     def without(self, rows: Iterable[tuple[Chunk, Array]]) -> "DataPass":
         """The pass without these rows of some chunks. Regrid it before use."""
@@ -103,6 +96,11 @@ class DataPass:
             excluded[chunk.number] = np.union1d(before, present[own])
             chunks.pop(chunk.number, None)
         return replace(self, excluded=excluded, _chunks=chunks)
+
+    def score(self, point: Point, sums: Sums) -> float:
+        """The log-likelihood of all steps at `point`, given the `sums` of those that are not left out."""
+        whole = replace(self, excluded={}, _chunks={}).run(point) if self.excluded else sums
+        return whole.log_prob + self.source.log_jacobian
 
     def on_sample(self, count: int) -> "DataPass":
         """The pass over about `count` of the steps, in one cell. It is this one if there are not many more."""
@@ -163,19 +161,16 @@ class DataPass:
             chunk.trim(point)
 
     def chunks(self) -> Iterator[Chunk]:
-        return (chunk for chunk in self._loaded() if chunk.steps.size)
-
-    def _loaded(self) -> Iterator[Chunk]:
         for number, steps in enumerate(self.source):
             chunk = self._chunks.get(number) or self._load(number, steps)
             if self.source.resident:
                 self._chunks[number] = chunk
-            yield chunk
+            if chunk.steps.size:
+                yield chunk
 
     def _load(self, number: int, steps: Steps) -> Chunk:
         if self.plan.traits.counts and (broken := np.nonzero(steps.y % 1 > 0)[0]).size:
             raise InputError(transitions.explain_impossible(self.model, steps.take(broken[:1])))
-        steps, stale = self._without_repeats(steps)
         if steps.series is not None and not self.source.whole:
             steps = steps.take(np.argsort(steps.time(self.anchor), kind="stable"))
         if number in self.excluded:
@@ -186,24 +181,7 @@ class DataPass:
             for name, curve in self.model.parameter_curves.items()
             if isinstance(curve, Known)
         }
-        return Chunk(number, steps, steps.time(self.anchor), samples, stale)
-
-    def _without_repeats(self, steps: Steps) -> tuple[Steps, list[tuple[float, float, int]]]:
-        """The steps with stale stretches left out and other repeats blurred, and those stretches."""
-        if not self.continuous or not (repeated := repeats(steps)).any():
-            return steps, []
-        runs = stale_runs(repeated) if steps.x is not None and not self.source.whole else []
-        stale = [(float(steps.t[a]), float(steps.take(slice(b - 1, b)).time(1.0)[0]), b - a) for a, b in runs]
-        # Constants keep their exact maximum likelihood wherever that exists.
-        varies = any(isinstance(slot.curve, Varying) for slot in self.slots)
-        if varies or not self.plan.traits.normal and repeated.mean() > 0.5:
-            steps = blur_repeats(steps)
-        kept = np.ones(steps.size, bool)
-        for start, end in runs:
-            kept[start:end] = False
-        if not runs or kept.sum() < 3 and self.source.size == steps.size:
-            return steps, []
-        return steps.take(kept), stale
+        return Chunk(number, steps, steps.time(self.anchor), samples)
 
     def _slots_of(self, name: str) -> list[int]:
         return [number for number, slot in enumerate(self.slots) if slot.curve.parameter == name]

@@ -1,14 +1,20 @@
-"""The steps of a fit in chunks, with repeated values made harmless."""
+"""The steps that a model answers for, and those of a fit in chunks."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
+from ... import transitions
+from ...curves import Varying
+from ...data import held
+from ...data.held import Moves
 from ...data.steps import Steps
-from ...parameters import Array
+from ...errors import InputError
+from ...interface import Model
+from .traits import Traits, inspect, reads_length
 
 CHUNK = 1 << 15
-_SHORTEST_STALE_RUN = 8
 
 
 class Source:
@@ -16,11 +22,33 @@ class Source:
 
     # Whether what is derived from a chunk may be kept between passes.
     resident = True
+    # What became of held values: their number of steps, and the sum of `Moves.log_jacobian`.
+    held, log_jacobian = 0, 0.0
+    stale: tuple[tuple[float, float, int], ...] = ()
 
     def __init__(self, steps: Steps, whole: bool = False) -> None:
         self.size, self.whole, self._steps = steps.size, whole, steps
         # The number of steps, or the sum of their weights.
         self.weight: float = steps.size if steps.weight is None else float(steps.weight.sum())
+
+    @classmethod
+    def of(cls, model: Model, steps: Steps) -> "Source":
+        """The steps that `model` answers for."""
+        source = cls((moves := moves_of(model, steps)).steps, model.has_memory)
+        source._record(model, moves, steps.size)
+        return source
+
+    def _record(self, model: Model, moves: Moves, size: int) -> None:
+        """Takes note of what became of `size` steps, and refuses a model that would collapse on them."""
+        self.held, self.stale = self.held + size - moves.steps.size, self.stale + moves.stale
+        self.log_jacobian += float(np.sum(moves.log_jacobian * (1 if (w := moves.steps.weight) is None else w)))
+        if moves.rests and (free := _may_collapse(model, inspect(model, moves.steps))):
+            raise InputError(moves.rests[0].refusal(model.columns, type(model).__name__, free))
+
+    @property
+    def holds(self) -> dict[str, Any]:
+        """The fields of a `FitReport` that tell of held values."""
+        return {"held": self.held, "stale": list(self.stale)}
 
     def __iter__(self) -> Iterator[Steps]:
         return self._steps.chunks(self.size if self.whole else CHUNK)
@@ -32,56 +60,29 @@ class Source:
         return self._steps.take(np.linspace(0, self.size - 1, count).astype(int))
 
 
-def repeats(steps: Steps) -> Array:
-    """Where a value equals the one before it, in the shape of the states."""
-    if steps.x is not None:
-        return steps.y == steps.x
-    repeated = np.zeros(steps.y.shape, bool)
-    repeated[1:] = steps.y[1:] == steps.y[:-1]
-    return repeated
+def is_continuous(traits: Traits, steps: Steps) -> bool:
+    """Whether the model gives the values a density, unlike counts and categories."""
+    return bool(traits.has_scale or (steps.y % 1 > 0).any())
 
 
-def stale_runs(repeated: Array) -> list[tuple[int, int]]:
-    """Row ranges in which a value stands still for far longer than the repeats around them make plausible.
-
-    A range includes the step that ends it, since that may catch up on all that was missed.
-    """
-    if repeated.ndim > 1:
-        return sorted({run for column in repeated.T for run in stale_runs(column)})
-    if np.count_nonzero(repeated) < _SHORTEST_STALE_RUN:
-        return []
-    starts, ends = np.flatnonzero(np.diff(repeated, prepend=False, append=False)).reshape(-1, 2).T
-    long = ends - starts >= _SHORTEST_STALE_RUN
-    starts, ends = starts[long], ends[long]
-    total, size = np.append(0, np.cumsum(repeated)), len(repeated)
-    before, after = np.maximum(starts - 40, 0), np.minimum(ends + 40, size)
-    around = total[starts] - total[before] + total[after] - total[ends]
-    rate = (around + 1) / (starts - before + after - ends + 2)
-    # The square root allows for the rate being higher inside the run than it is measured around it.
-    stale = 0.5 * (ends - starts) * np.log(rate) + np.log(size) < 0
-    return [(int(start), int(min(end + 1, size))) for start, end in zip(starts[stale], ends[stale])]
+def moves_of(model: Model, steps: Steps, until: float = np.inf) -> Moves:
+    """The steps that fits, scores, checks and the forecast's filter count. See `held.moves`."""
+    if not held.has_repeats(steps) or not is_continuous(traits := inspect(model, steps), steps):
+        return Moves(steps)
+    # Constants keep their exact maximum likelihood wherever that exists.
+    varies = any(isinstance(curve, Varying) for curve in model.parameter_curves.values())
+    jitter = varies or not traits.normal and np.mean(held.changes(steps) == 0) > 0.5
+    return held.moves(steps, reads_length(model, steps), bool(jitter), until)
 
 
-def blur_repeats(steps: Steps) -> Steps:
-    """Moves repeated values by the standard deviation of their rounding, up or down in a fixed random order.
+def log_likelihood(model: Model, source: Source) -> float:
+    """Of all the steps of `source`, under the model's own curves."""
+    parts = (transitions.log_probs(model, steps) * (1 if steps.weight is None else steps.weight) for steps in source)
+    return float(sum(part.sum() for part in parts)) + source.log_jacobian
 
-    An exact repeat would let a varying scale shrink to zero and the likelihood grow without bound.
-    """
-    outcomes = steps.y.reshape(steps.size, -1)
-    changes = outcomes if steps.x is None else outcomes - steps.x.reshape(steps.size, -1)
-    blurred = outcomes.copy()
-    for outcome, change, result in zip(outcomes.T, changes.T, blurred.T):
-        if steps.x is None:
-            distinct, which, counts = np.unique(change, return_inverse=True, return_counts=True)
-            gaps = np.diff(distinct, prepend=-np.inf, append=np.inf)
-            rows = np.flatnonzero(counts[which] > 1)
-            rounding = np.fmin(gaps[1:], gaps[:-1])[which[rows]]
-        else:
-            rows = np.flatnonzero(change == 0)
-            rounding = np.min(np.abs(change), initial=np.inf, where=np.abs(change) > 0)
-            # In a very short step a repeat is to be expected, and a full blur would look like a burst.
-            rounding = rounding * np.sqrt(np.minimum(steps.dt[rows] / steps.dt.mean(), 1.0))
-        blur = np.nan_to_num(rounding / np.sqrt(12), posinf=0.0) * np.random.default_rng(0).choice([-1, 1], len(rows))
-        # Data that are never negative may have to stay so.
-        result[rows] += np.where(blur < -outcome[rows] / 2, -blur, blur) if np.nanmin(outcome) >= 0 else blur
-    return steps._replace(y=blurred.reshape(steps.y.shape))
+
+def _may_collapse(model: Model, traits: Traits) -> list[str]:
+    """The arguments that would keep the model's density from collapsing onto one value."""
+    varying = [name for name in traits.moves_scale if isinstance(model.parameter_curves[name], Varying)]
+    scales = [f"{name}=tm.Constant()" for name in varying if model.parameters[name].role == "scale"]
+    return scales + ['noise="normal"'] * (model.noise not in (None, "normal"))

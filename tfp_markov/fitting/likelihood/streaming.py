@@ -7,7 +7,7 @@ import numpy as np
 from ...data.steps import Steps, target_rows
 from ...data.stream import Stream, Survey
 from ...interface import Model
-from .source import CHUNK, Source
+from .source import CHUNK, Source, moves_of
 
 _SAMPLE = 1 << 14
 
@@ -19,18 +19,27 @@ class StreamSource(Source):
 
     def __init__(self, model: Model, survey: Survey) -> None:
         self.model, self.survey, self.whole = model, survey, False
-        self.weight = self.size = int(np.maximum(survey.counts - model.order, 0).sum())
-        wanted, start, parts = np.linspace(0, self.size - 1, min(self.size, _SAMPLE)).astype(int), 0, []
-        for steps in self:
+        size = int(np.maximum(survey.counts - model.order, 0).sum())
+        wanted, start, parts = np.linspace(0, size - 1, min(size, _SAMPLE)).astype(int), 0, []
+        # The fields that some batch has. All chunks must have them.
+        self._masked, self._spanned = survey.has_gaps, False
+        for given in read_steps(model, survey.stream, survey.checksums):
+            self._record(model, moves := moves_of(model, given), given.size)
+            steps = moves.steps
+            self._masked |= steps.observed is not None
+            self._spanned |= steps.span is not None
             parts.append(steps.take(wanted[(wanted >= start) & (wanted < start + steps.size)] - start))
             start += steps.size
-        self._sample = Source(Steps.joined(parts))
+        self.weight = self.size = start
+        self._sample = Source(Steps.joined(map(self._completed, parts)))
 
     def __iter__(self) -> Iterator[Steps]:
         for steps in read_steps(self.model, self.survey.stream, self.survey.checksums):
-            if self.survey.has_gaps:  # all chunks must have the same fields
-                steps = steps._replace(observed=~np.isnan(steps.y))
-            yield from steps.chunks(CHUNK)
+            yield from self._completed(moves_of(self.model, steps).steps).chunks(CHUNK)
+
+    def _completed(self, steps: Steps) -> Steps:
+        observed = ~np.isnan(steps.y) if self._masked and steps.observed is None else steps.observed
+        return steps._replace(observed=observed, span=steps.dt if self._spanned and steps.span is None else steps.span)
 
     def sample(self, count: int) -> Steps:
         return self._sample.sample(count)

@@ -66,6 +66,13 @@ def inspect(model: Model, steps: Steps) -> Traits:
     return replace(traits, crosses_zero=traits.normal and any(map(probe.reaches_zero, unbounded)))
 
 
+def reads_length(model: Model, steps: Steps) -> bool:
+    """Whether a longer step has another law, as it has in continuous time."""
+    few = steps.take(slice(0, 5)).map(np.array)
+    probes = _Probe(model, few), _Probe(model, few._replace(dt=2 * few.dt))
+    return not np.array_equal(*(transitions.log_prob(p.call(p.start)[0], tf.constant(few.y)) for p in probes))
+
+
 class _Probe:
     """Eager calls of a transition, with each learned parameter at some unconstrained values (steps, components)."""
 

@@ -128,7 +128,7 @@ def _fitted_model(model: Model, data: Trajectory, constant: bool) -> Callable[[S
             curves[name] = as_curve(Constant(curve.random_effect), name, curve.constraint)
             curves[name].bind(model.columns)
     bound = view(model, axis=data.axis, fitted=data, parameter_curves=dict(curves))
-    for name, estimates in estimate(bound, Source(_steps(model, data), model.has_memory)).estimates.items():
+    for name, estimates in estimate(bound, Source.of(bound, _steps(model, data))).estimates.items():
         curves[name] = cast(Learned, curves[name]).at_estimates(estimates)
     fitted = view(bound, parameter_curves=curves)
     # In one piece, a step reads its curves where the fit did.

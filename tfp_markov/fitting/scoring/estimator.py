@@ -6,13 +6,12 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
-from ... import transitions
 from ...curves import Curve, Held, Learned, Varying, as_curve
 from ...curves.base import view
 from ...interface import Model
 from ...parameters import Correlation
 from ..likelihood.data_pass import DataPass
-from ..likelihood.source import Source
+from ..likelihood.source import Source, log_likelihood
 from ..report import Posterior
 from ..smoothing.algebra import small_algebra
 from . import stages
@@ -90,7 +89,6 @@ def _margins_first(model: Model, source: Source, correlation: Curve) -> Iterator
         for loss, second in _jointly(held, source):
             yield Round(loss, partial(joined, second) if second else None)
     else:
-        parts = ((transitions.log_probs(held, steps), steps.weight) for steps in source)
-        total = float(sum(values.sum() if weight is None else values @ weight for values, weight in parts))
+        total = log_likelihood(held, source)
         report = replace(margins.report, steps=source.size, log_likelihood=total)
         yield Round(-total / source.size, lambda: replace(margins, report=report))

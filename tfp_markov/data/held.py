@@ -1,0 +1,225 @@
+"""Values that repeat. Most are held: they bring no news, and the time that they last belongs to the moves around them.
+
+A density can grow without bound on exact repeats, so a varying scale or heavy tails would collapse onto them.
+A repeat is a value in its own right only where rounding explains it, or where the data rest, as rain does at zero.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.ndimage import gaussian_filter1d
+from scipy.signal import correlate
+
+from .steps import Steps
+
+Array = np.ndarray
+
+# So many repeats in a row are held even where rounding explains single ones. Fewer cannot make a scale collapse.
+_RUN = 4
+# A value at which the data rest has this share of the steps, and this number and share of the runs of repeats.
+_REST_STEPS, _REST_RUNS, _REST_SHARE = 0.1, 5, 0.6
+# Rests at a bound are spread over this share of the values' standard deviation. A scale cannot fall far below that.
+_REST_WIDTH = 0.05
+# Rests keep to a rhythm if their autocorrelation comes back to this.
+_RHYTHM = 0.7
+# In moves: the standard deviation of the window over which held time is shared, and of that for the local volatility.
+_WINDOW, _VOLATILITY_WINDOW = 10, 50
+# The shares of a hold that its own move may make up for, and their log prior odds: a few holds are taken for halts.
+_CATCH_UPS, _LOG_ODDS = (1.0, 0.5, 0.2, 0.05, 0.0), (2.0, 0.0, 0.0, 0.0, 1.0)
+# A hold is reported if it has so many steps, and less than this chance among the others.
+_STALE, _STALE_CHANCE = 8, 0.01
+
+
+class Rest(NamedTuple):
+    """The bound at which a column rests at irregular times, and the share of its values that lie there."""
+
+    column: int
+    value: float
+    share: float
+
+    def refusal(self, columns: list[str], model: str, remedies: list[str]) -> str:
+        return (
+            f"{columns[self.column]} is exactly {self.value:g} in {self.share:.0%} of the rows, in spells that keep no "
+            f"rhythm. {model} would shrink its noise to nothing there, and misjudge the other rows.\n"
+            f"For the mean and the variance, use {' and '.join(remedies)}. The whole distribution takes two parts: a "
+            f"MarkovChain for whether the value is {self.value:g}, and a Regression on the logarithm of its distance "
+            "from there when it is not. For counts, use NegativeBinomialProcess."
+        )
+
+
+class Moves(NamedTuple):
+    """The `steps` that bring news, and which `rows` of the original steps they are.
+
+    `log_jacobian` turns the log density of each into that of the values as they were. `stale` has the first time,
+    last time and number of steps of each exceptionally long hold, up to the move that ends it.
+    """
+
+    steps: Steps
+    rows: Array | slice = slice(None)
+    log_jacobian: Array | float = 0.0
+    stale: tuple[tuple[float, float, int], ...] = ()
+    rests: tuple[Rest, ...] = ()
+
+
+def changes(steps: Steps) -> Array:
+    """Each value less the one before it in its series, as (steps, columns). It is NaN where there is none."""
+    values = steps.y.reshape(steps.size, -1)
+    if steps.x is not None:
+        return values - steps.x.reshape(values.shape)
+    result = np.diff(values, axis=0, prepend=np.nan)
+    result[_starts(steps)] = np.nan
+    return result
+
+
+def has_repeats(steps: Steps) -> bool:
+    return bool((steps.y[1:] == steps.y[:-1] if steps.x is None else steps.y == steps.x).any())
+
+
+def moves(steps: Steps, timed: bool, jitter: bool, until: float = np.inf) -> Moves:
+    """The steps without held values, column by column. The time that those took lengthens the moves that remain.
+
+    A step has one length. Where columns need several, or the model is not `timed`, the move is scaled down instead.
+    With `jitter`, repeats that stay are spread over their resolution. No step after the time `until` bears on those
+    before it, as a backtest requires.
+    """
+    change, ends, series = changes(steps), steps.time(1.0), np.cumsum(_starts(steps))
+    values = steps.y.reshape(change.shape).copy()
+    seen = ~np.isnan(values) if steps.observed is None else steps.observed.reshape(change.shape)
+    held, lengths, stale, rests = np.zeros(change.shape, bool), np.full(change.shape, np.inf), set(), []
+    for column in range(change.shape[1]):
+        rows = np.flatnonzero(seen[:, column])
+        own, value, past = change[rows, column], values[rows, column], ends[rows] <= until
+        rest = _resting_value(value[past], own[past] == 0)
+        held[rows, column] = is_held = _is_held(own, past, steps.x is None) & (value != rest)
+        if jitter and (own == 0).any():
+            values[rows, column] = _jittered(value, (value == rest) | (steps.x is None), rest)
+        if _is_irregular_bound(value, rest):
+            rests.append(Rest(column, rest, float(np.mean(value == rest))))
+        for start, end in _exceptional(is_held):
+            first, last = rows[start], rows[min(end, len(rows) - 1)]
+            stale.add((float(steps.t[first]), float(ends[last]), int(last - first + 1)))
+        if steps.x is not None:
+            lengths[rows[~is_held], column] = _lengths(own, steps.dt[rows], is_held, series[rows], past)
+    if not held.any():
+        return Moves(steps._replace(y=values.reshape(steps.y.shape)), rests=tuple(rests))
+
+    kept, log_jacobian = np.flatnonzero((seen & ~held).any(axis=1)), np.zeros(steps.size)
+    if steps.x is not None:
+        if timed:
+            steps = steps._replace(dt=lengths.min(axis=1), span=steps.dt if steps.span is None else steps.span)
+        factors = np.sqrt(np.divide(steps.dt[:, None], lengths, np.ones_like(lengths), where=np.isfinite(lengths)))
+        values += np.nan_to_num(change) * (factors - 1)
+        log_jacobian = np.log(factors).sum(axis=1)
+    observed = seen & ~held if steps.y.ndim > 1 else None
+    steps = steps._replace(y=values.reshape(steps.y.shape), observed=observed).take(kept)
+    if steps.first is not None:
+        steps = steps._replace(first=np.diff(series[kept], prepend=-1) > 0)
+    return Moves(steps, kept, log_jacobian[kept], tuple(sorted(stale)), tuple(rests))
+
+
+def _starts(steps: Steps) -> Array:
+    """Where a series starts."""
+    if steps.first is not None:
+        return steps.first
+    return np.zeros(steps.size, bool) if steps.series is None else np.diff(steps.series, prepend=-2) != 0
+
+
+def _runs(mask: Array) -> Array:
+    """The starts and ends (2, runs) of the runs of True."""
+    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2).T
+
+
+def _is_held(change: Array, past: Array, independent: bool) -> Array:
+    """All repeats if the `past` has more than rounding explains, and otherwise those in runs.
+
+    Rounding makes a change of zero about as common as one of the smallest size in either direction.
+    """
+    repeated, sizes = change == 0, np.abs(change[past & (np.abs(change) > 0)])
+    if len(sizes) < 3 and past.any():
+        return np.zeros_like(repeated)
+    tick = sizes.min(initial=np.inf)
+    carried = np.count_nonzero(repeated & past) > 1.5 * np.count_nonzero(sizes < 1.5 * tick) + 2
+    # Independent values that hardly exceed their rounding repeat often, and each repeat tells of their mean.
+    if independent and len(sizes) and np.median(sizes) < 2.5 * tick:
+        return np.zeros_like(repeated)
+    if carried:
+        return repeated
+    (starts, ends), rows = _runs(repeated), np.flatnonzero(repeated)
+    starts, ends = starts.repeat(ends - starts), ends.repeat(ends - starts)
+    counted = np.append(0, np.cumsum(past))
+    repeated[rows] = np.where(past[rows], counted[ends] - counted[starts], rows + 1 - starts) >= _RUN
+    return repeated
+
+
+def _resting_value(values: Array, repeated: Array) -> float:
+    """The one value to which the data keep returning and at which they stay, or else NaN."""
+    distinct, counts = np.unique(values[_runs(repeated)[0]], return_counts=True)
+    if counts.max(initial=0) < max(_REST_RUNS, _REST_SHARE * counts.sum()):
+        return np.nan
+    rest = float(distinct[counts.argmax()])
+    return rest if np.mean(repeated & (values == rest)) >= _REST_STEPS else np.nan
+
+
+def _is_irregular_bound(values: Array, rest: float) -> bool:
+    """Whether the data rest at a bound, far more often than rounding would have it, and in no rhythm."""
+    if np.isnan(rest) or values.min() < rest < values.max():
+        return False
+    resting = values == rest
+    if resting.sum() < 5 * np.unique(values[~resting], return_counts=True)[1].max(initial=0):
+        return False
+    centred = resting - resting.mean()
+    sums = correlate(centred, centred)[len(values) - 1 :][: len(values) // 2]
+    related = sums / (len(values) - np.arange(len(sums))) / max(centred.var(), 1e-300)
+    return bool(related[np.minimum.accumulate(related) < 0].max(initial=0) < _RHYTHM)
+
+
+def _jittered(values: Array, tied: Array, rest: float) -> Array:
+    """The `tied` values moved by the standard deviation of their rounding, in a fixed random order."""
+    distinct, which, counts = np.unique(values, return_inverse=True, return_counts=True)
+    gaps, rows = np.diff(distinct, prepend=-np.inf, append=np.inf), np.flatnonzero(tied & (counts[which] > 1))
+    rounding, random = np.nan_to_num(np.fmin(gaps[1:], gaps[:-1])[which[rows]], posinf=0.0), np.random.default_rng(0)
+    shifts = rounding / np.sqrt(12) * random.choice([-1, 1], len(rows))
+    if distinct[0] >= 0:  # data that are never negative may have to stay so
+        shifts = np.where(shifts < -values[rows] / 2, -shifts, shifts)
+    if inwards := int(rest == distinct[0]) - int(rest == distinct[-1]):
+        spread = inwards * np.maximum(rounding / 2, _REST_WIDTH * values.std()) * random.random(len(rows))
+        shifts = np.where(values[rows] == rest, spread, shifts)
+    return values + np.bincount(rows, shifts, len(values))
+
+
+def _lengths(change: Array, dt: Array, held: Array, series: Array, past: Array) -> Array:
+    """The length of each step that is not `held`. Together they take up the held time, and so keep the variance.
+
+    A price that was not quoted makes up for its hold in the next move, whereas a rate that is set moves as far after
+    a week as after a year. So a share of each hold goes to its own move, and the rest to all the moves around it.
+    That share is the one that predicts the sizes of the `past` moves best, under Laplace noise.
+    """
+    rows = np.flatnonzero(~held)
+    if len(rows) in (0, len(held)):
+        return dt[rows]
+    following = np.minimum(np.cumsum(~held), len(rows) - 1)
+    # A hold at the end of a series has no move of its own.
+    ended = (rows[following] > np.arange(len(held))) & (series[rows[following]] == series)
+    own = np.bincount(following, dt * (held & ended), len(rows))
+    last = np.maximum(np.cumsum(~held) - 1, 0)
+    pool = own + np.bincount(last, dt * (held & ~ended & past), len(rows))
+    known, sizes = past[rows], np.abs(change[rows])
+    shared = pd.Series(pool).ewm(span=3.5 * _WINDOW).mean().to_numpy(copy=True)
+    shared[known] = gaussian_filter1d(pool[known], _WINDOW)
+    candidates = [dt[rows] + share * own + (1 - share) * shared for share in _CATCH_UPS]
+
+    def log_likelihood(lengths: Array) -> float:
+        scale = gaussian_filter1d(sizes[known] / (roots := np.sqrt(lengths[known])), _VOLATILITY_WINDOW)
+        return -np.log(roots * scale + 1e-300).sum()
+
+    return candidates[int(np.argmax([log_likelihood(one) + odds for one, odds in zip(candidates, _LOG_ODDS)]))]
+
+
+def _exceptional(held: Array) -> Array:
+    """The starts and ends (runs, 2) of the holds that are too long for the rate of holding around them."""
+    starts, ends = _runs(held)
+    total, steps = np.append(0, np.cumsum(held)), ends - starts
+    before, after = np.maximum(starts - 5 * steps, 0), np.minimum(ends + 5 * steps, len(held))
+    rate = (total[after] - total[before] - steps + 1) / (after - before - steps + 2)
+    return np.column_stack([starts, ends])[(steps >= _STALE) & (rate**steps * len(starts) < _STALE_CHANCE)]
