@@ -4,6 +4,7 @@ A density can grow without bound on exact repeats, so a varying scale or heavy t
 A repeat is a value in its own right only where rounding explains it, or where the data rest, as rain does at zero.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,12 @@ import pandas as pd
 from scipy.ndimage import gaussian_filter1d
 from scipy.signal import correlate
 
-from .steps import Steps
+from .hours import SHUT
+from .recurrence import Sessions
+from .steps import Steps, target_rows
+from .time_axis import TimeAxis
+from .times import DAY, tick_seconds, usual_step
+from .trajectory import Trajectory
 
 Array = np.ndarray
 
@@ -20,7 +26,7 @@ _RUN = 4
 # A value at which the data rest has this share of the steps, and this number and share of the runs of repeats.
 _REST_STEPS, _REST_RUNS, _REST_SHARE = 0.1, 5, 0.6
 # Rests at a bound are spread over this share of the values' standard deviation. A scale cannot fall far below that.
-_REST_WIDTH = 0.05
+_REST_WIDTH = 0.02
 # Rests keep to a rhythm if their autocorrelation comes back to this.
 _RHYTHM = 0.7
 # In moves: the standard deviation of the window over which held time is shared, and of that for the local volatility.
@@ -118,6 +124,23 @@ def moves(steps: Steps, timed: bool, jitter: bool, until: float = np.inf) -> Mov
     return Moves(steps, kept, log_jacobian[kept], tuple(sorted(stale)), tuple(rests))
 
 
+def shut_if_filled(data: Trajectory, found: Moves) -> TimeAxis | None:
+    """For data on the calendar, the axis on which no time passes in the hours of the week that are always held."""
+    if found.steps.span is None:  # no held time was given to other steps
+        return None
+    step, busy = usual_step(data.index, data.series) * tick_seconds(data.index), np.zeros(len(data), bool)
+    busy[np.arange(len(data))[target_rows(data, 1)][found.rows]] = True
+    if step > DAY or len(moving := data[busy]) < 2:
+        return None
+    axis = TimeAxis(data.axis.origin, data.unit).with_closures(Sessions.of(moving.index, moving.series))
+    if not (hours := axis.hours and axis.hours.around_zeros(None, step)):
+        return None
+    # Filled holidays keep to no timetable, and stay ordinary holds.
+    hours = replace(hours, closures=tuple(replace(c, rate=SHUT) for c in hours.weekly), holidays=(), holiday_share=0.0)
+    lengths = (axis := axis.with_hours(hours)).lengths(data.index)[busy[1:]]
+    return axis if lengths.min() > np.median(lengths) / 100 else None
+
+
 def _starts(steps: Steps) -> Array:
     """Where a series starts."""
     if steps.first is not None:
@@ -183,7 +206,7 @@ def _jittered(values: Array, tied: Array, rest: float) -> Array:
     if distinct[0] >= 0:  # data that are never negative may have to stay so
         shifts = np.where(shifts < -values[rows] / 2, -shifts, shifts)
     if inwards := int(rest == distinct[0]) - int(rest == distinct[-1]):
-        spread = inwards * np.maximum(rounding / 2, _REST_WIDTH * values.std()) * random.random(len(rows))
+        spread = inwards * max(np.median(gaps[1:-1]) / 2, _REST_WIDTH * values.std()) * random.random(len(rows))
         shifts = np.where(values[rows] == rest, spread, shifts)
     return values + np.bincount(rows, shifts, len(values))
 

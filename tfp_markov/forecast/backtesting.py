@@ -10,6 +10,7 @@ from scipy.special import chdtr, chdtrc, logsumexp, xlogy
 from .. import transitions
 from ..data.steps import target_rows
 from ..errors import InputError
+from ..fitting.likelihood.source import moves_of
 from ..interface import Model
 from ..parameters import Array
 from ..tables import check_level
@@ -24,6 +25,7 @@ def backtest(model: Model, data: Any, level: float = 0.95) -> pd.DataFrame:
     `log_prob` is its log density at the outcome, in the data's own units, and `pit` its probability of a smaller
     outcome. One column of values adds `observed`, `lower` and `upper`. Several add a `pit[column]` for each, given
     the columns before it; `pit` is then the probability of a smaller error in all of them together.
+    Held values get no row, and a move after them is forecast given that the value moves.
     """
     check_level(level)
     data = with_history(model, given_or_fitted(model, data, "A backtest"))
@@ -33,9 +35,12 @@ def backtest(model: Model, data: Any, level: float = 0.95) -> pd.DataFrame:
             "Fit an earlier part, as in model.fit(data[:1000]), and pass all the data here."
         )
     tracker = tracking.track(model, data)
-    targets = np.arange(len(data))[target_rows(data, model.order)]
+    given = model.steps(data)
+    steps, moved, log_jacobian, *_ = moves_of(model, given, fitted_end(model), jitter=False)
+    targets = np.arange(len(data))[target_rows(data, model.order)][moved]
     later = data.t[targets] > fitted_end(model)
-    scored, steps = later, model.steps(data)
+    if not (scored := later).any():
+        raise InputError("All values after the fitted period repeat the last one, so there is nothing to test.")
     if transitions.remembers(model, steps):
         # It reads the steps before, so those are dropped only afterwards.
         counts, history = np.append(0, np.cumsum(later)), tracker.history(len(later))
@@ -49,6 +54,11 @@ def backtest(model: Model, data: Any, level: float = 0.95) -> pd.DataFrame:
         drifts = tracker.drifts(origins[rows], ends[rows], points)
         parts.append(_score(Mixture(tracker.model, tracker.tracks, steps.take(rows), drifts), weights, level, random))
     table = pd.concat(parts)[later[scored]].set_axis(labels(data, targets[later]))
+    if np.any(log_jacobian):  # some moves were scaled down
+        log_factors = np.asarray(log_jacobian)[later]
+        table["log_prob"] += log_factors
+        for name in table.columns.intersection(["observed", "lower", "upper"]):
+            table[name] = (start := given.x[moved][later]) + (table[name] - start) * np.exp(-log_factors)
     return table.rename(columns={number: f"pit[{name}]" for number, name in enumerate(data.columns)})
 
 

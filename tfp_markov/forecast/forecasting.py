@@ -242,7 +242,7 @@ class _Future:
         states = mean + for_state.T * np.sqrt(np.maximum(variances, 0)) @ directions.T
         shifts = {track.name: np.zeros((_DRAWS, len(model.parameter_curves[track.name].labels))) for track in tracks}
         for track, drift in zip(tracks, self.tracker.drifts(self.origin, self.ends[:1], for_tracks)):
-            shifts[track.name][:, track.component] = drift[:, 0]
+            shifts[track.name][:, track.component] += drift[:, 0]
         step = self.steps.take(np.zeros(_DRAWS, int))._replace(x=states)
         source, pieces = (
             transitions.from_curves(model.parameter_curves, step, shifts),

@@ -22,7 +22,7 @@ from ..fitting.likelihood.source import moves_of
 from ..interface import Model
 from ..limits import require_memory
 from ..parameters import Array
-from . import filtering
+from . import filtering, shocks
 from .filtering import GRID, Belief
 from .mixtures import ROWS, WARM_UP, Mixture, batches
 from .observations import fitted_end, lacks_data
@@ -41,6 +41,7 @@ class Track:
     """One component of a parameter that drifts: on its unconstrained scale it is `level` + `unit` * the number.
 
     A `linear` component moves the mean in proportion and nothing else. The filter is tuned on sums of `stride` steps.
+    A track of `size` 0 is not filtered: it lifts a scale to its floor (see `shocks`).
     """
 
     name: str
@@ -128,7 +129,7 @@ def _track(model: Model, steps: Steps, rows: int, name: str, component: int, est
 def nodes(tracks: list[Track]) -> tuple[Array, Array]:
     """Points (tracks, nodes) and weights that integrate over one standard Normal number for each track."""
     # A mean may be less certain than the noise around it, and then takes more points.
-    rules = [np.polynomial.hermite_e.hermegauss(24 if track.linear else 5) for track in tracks]
+    rules = [np.polynomial.hermite_e.hermegauss(24 if track.linear else 5 if track.size else 1) for track in tracks]
     if np.prod([len(points) for points, _ in rules], dtype=float) <= _MOST_NODES:
         weights = np.prod(list(product(*[weights for _, weights in rules])), axis=1)
         return np.array(list(product(*[points for points, _ in rules]))).T, weights / weights.sum()
@@ -144,6 +145,8 @@ class Tracker:
     def __init__(self, model: Model, tracks: list[Track]) -> None:
         self.model, self.tracks = _levelled(model, tracks), list(tracks)
         self.beliefs: dict[int, Belief] = {}
+        # For a track that lifts a scale: some times, and the floor under the scale's table from each on.
+        self.floors: dict[int, tuple[Array, Array]] = {}
 
     def history(self, steps: int) -> int:
         """How far back a model with memory starts, when there are so many `steps`."""
@@ -156,6 +159,9 @@ class Tracker:
         moves = moves_of(model, model.steps(data), fitted_end(model))
         ends = data.t[target_rows(data, model.order)][moves.rows]
         order = np.argsort(ends, kind="stable")
+        # A bad tick tells nothing of the parameters.
+        if data.series is None and model.report and model.report.outliers:
+            order = order[~np.isin(moves.steps.time(1.0)[order], [time for time, _ in model.report.outliers])]
         order = order[max(np.count_nonzero(ends <= fitted_end(model)) - (WINDOW if window is None else window), 0) :]
         require_memory(
             len(order) * (len(GRID) + 30 * len(tracks)), f"Filtering {len(order):,} steps", "Pass less data at a time."
@@ -195,9 +201,24 @@ class Tracker:
 
     def known(self, number: int, origins: Array, targets: Array) -> Belief:
         """A track's state at the times `targets`, given the steps that had ended at `origins`."""
+        if number in self.floors:
+            (times, floors), track = self.floors[number], self.tracks[number]
+            last = np.searchsorted(times, origins, side="right") - 1
+            floor = np.where(last < 0, -np.inf, floors[last] - (origins - times[last]) / track.prior[1])
+            lift = np.maximum(floor - self.table(track.name, track.component, origins, targets), 0.0)
+            return Belief(np.outer([1, 0, 0], lift), np.zeros((3, 3, len(lift))))
         seen = np.searchsorted(self.times, origins, side="right")
         gaps = np.where(seen > 0, targets - self.times[seen - 1], 0.0)
         return self.beliefs[number].take(seen).after(gaps, self.tracks[number].prior)
+
+    def table(self, name: str, component: int, origins: Array, targets: Array) -> Array:
+        """What was expected of a curve at the `targets`, without its seasons, its covariates and its floor."""
+        estimate = self.model.parameter_curves[name].estimates[component]
+        values = np.interp(targets, estimate.knots, estimate.values)
+        for number, track in enumerate(self.tracks):
+            if (track.name, track.component) == (name, component) and track.size:
+                values += track.unit * np.asarray(self.known(number, origins, targets).value)
+        return values
 
     def drifts(self, origins: Array, targets: Array, points: Array) -> Array:
         """The drifts (tracks, nodes, targets) at the standard Normal `points` of what is `known`."""
@@ -234,7 +255,54 @@ class Tracker:
 
 
 def track(model: Model, data: Trajectory) -> Tracker:
-    """The tracker of `data`. For the fitted data, or what follows them, it starts from the state at their end."""
+    """The tracker of `data`, with one more track for each scale that a shock lifts above what the filter expects."""
+    tracker, end = _filtered(model, data), fitted_end(model)
+    if not (scales := shocks.scales(model)):
+        return tracker
+    # A saved model keeps the floors at the end of its data, and how long they last.
+    saved = model._derived.get("floors") if data.t.max() >= end else None
+    times, peaks = np.array([end]), np.full((1, len(scales)), -np.inf) if saved is None else saved[0][None]
+    if not isinstance(data, Withheld) and len(data) > model.order * len(data.series_rows()):
+        own_times, own_peaks = _peaks(model, tracker, data, scales)
+        order = np.argsort(times := np.append(times, own_times), kind="stable")
+        times, peaks = times[order], np.vstack([peaks, own_peaks])[order]
+    memory = saved[1] if saved else shocks.MEMORY * _usual_gap(model.fitted or data)
+    floors = np.column_stack([shocks.floors(times, column, memory) for column in peaks.T])
+    if data is model.fitted:
+        model._derived["floors"] = floors[-1], memory
+    later = times >= min(end, data.t.max())
+    for (name, component), floor in zip(scales, floors.T):
+        if (floor[later] > tracker.table(name, component, times[later], times[later])).any():
+            tracker.floors[len(tracker.tracks)] = times, floor
+            tracker.tracks.append(Track(name, component, 0.0, 0.0, 1, prior=np.array([0.0, memory, 0.0, memory])))
+    return tracker
+
+
+def _usual_gap(data: Trajectory) -> float:
+    gaps = np.diff(data.t[-WINDOW:])
+    return float(gaps[gaps > 0].mean())
+
+
+def _peaks(model: Model, tracker: Tracker, data: Trajectory, scales: list[tuple[str, int]]) -> tuple[Array, Array]:
+    """When the recent steps end, and the floors (steps, scales) that they set."""
+    series = len(data.series_rows())
+    recent = Tracker(model, []).read(data, min(10 * shocks.MEMORY * series, WINDOW))
+    ends = recent.times[np.argsort(recent.order)]
+    parts = [np.zeros((0, len(scales)))]
+    # Within the fitted period the curves stand in for the filter, whose beliefs there a model does not keep.
+    fitted = ends <= fitted_end(model)
+    for own, chosen in ((recent, fitted), (tracker, ~fitted)):
+        steps, targets = recent.steps.take(chosen), ends[chosen]
+        for rows in batches(model, steps, 1) if steps.size else ():
+            some, centre = steps.take(rows), np.zeros((len(own.tracks), 1))
+            mixture = Mixture(own.model, own.tracks, some, own.drifts(some.t, targets[rows], centre))
+            heights = shocks.heights(mixture, series)
+            parts.append(np.column_stack([heights[:, k] + own.table(n, k, some.t, targets[rows]) for n, k in scales]))
+    return np.append(ends[fitted], ends[~fitted]), np.vstack(parts)
+
+
+def _filtered(model: Model, data: Trajectory) -> Tracker:
+    """The filter of `data`. For the fitted data, or what follows them, it starts from the state at their end."""
     fitted, end = model.fitted, fitted_end(model)
     if fitted is None or not drifting_parts(model):
         return Tracker(model, [])

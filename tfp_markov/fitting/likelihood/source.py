@@ -65,14 +65,14 @@ def is_continuous(traits: Traits, steps: Steps) -> bool:
     return bool(traits.has_scale or (steps.y % 1 > 0).any())
 
 
-def moves_of(model: Model, steps: Steps, until: float = np.inf) -> Moves:
+def moves_of(model: Model, steps: Steps, until: float = np.inf, jitter: bool = True) -> Moves:
     """The steps that fits, scores, checks and the forecast's filter count. See `held.moves`."""
     if not held.has_repeats(steps) or not is_continuous(traits := inspect(model, steps), steps):
         return Moves(steps)
     # Constants keep their exact maximum likelihood wherever that exists.
     varies = any(isinstance(curve, Varying) for curve in model.parameter_curves.values())
-    jitter = varies or not traits.normal and np.mean(held.changes(steps) == 0) > 0.5
-    return held.moves(steps, reads_length(model, steps), bool(jitter), until)
+    jitter = jitter and bool(varies or not traits.normal and np.mean(held.changes(steps) == 0) > 0.5)
+    return held.moves(steps, reads_length(model, steps), jitter, until)
 
 
 def log_likelihood(model: Model, source: Source) -> float:

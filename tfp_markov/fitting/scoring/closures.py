@@ -19,6 +19,7 @@ from ... import transitions
 from ...curves import Constant, Learned, as_curve
 from ...curves.base import view
 from ...data import TimeAxis, Trajectory
+from ...data.held import shut_if_filled
 from ...data.hours import HOLIDAY, SHUT, Hours
 from ...data.recurrence import Sessions
 from ...data.steps import Steps, make_steps, target_rows
@@ -26,7 +27,7 @@ from ...data.times import DAY, SHORTEST_DAY, STEP_SAMPLE, tick_seconds, usual_st
 from ...data.zones import best_zone, daily_pattern
 from ...interface import Model
 from ...parameters import Array
-from ..likelihood.source import Source
+from ..likelihood.source import Source, moves_of
 from ..likelihood.traits import inspect
 from .estimator import estimate
 
@@ -56,6 +57,12 @@ def learn(model: Model, data: Trajectory, constant: bool) -> Trajectory:
     if not isinstance(data.index, pd.DatetimeIndex) or data.given_clock == "calendar" or data.clock == "trading":
         return data
     counts = bool(model.order) and _may_be_shut(data) and inspect(model, _steps(model, data)).counts
+    if (
+        model.order == 1
+        and not data.axis.hours
+        and (shut := shut_if_filled(data, moves_of(model, _steps(model, data))))
+    ):
+        return data.on(shut)
     axis = _around_zeros(data) if counts else data.axis
     if axis.hours is None:
         return data.on(_on_local_time(data))

@@ -10,6 +10,7 @@ from ...parameters import Array
 from ..smoothing.features import SHARP, Feature
 from ..smoothing.grid import Grid
 from .state import State
+from .step import TRUSTED
 
 # The steps around a jump reach as far as gives this squared z-score between its sides, and at least so many.
 _DECISIVE, _FEWEST_STEPS = 50, 60
@@ -79,6 +80,8 @@ def _windows(state: State, slot: int) -> tuple[dict[Feature, slice], Array]:
         solution, cell = curve.typical(curve.best).solution, grid.cell(feature.position)
         weight = solution.weights[1 + curve.best.features.index(feature)]
         both = curve.best.link.values(solution.curve + weight * (np.stack(feature.sides(grid)) - feature.column(grid)))
+        if state.data.bounded[slot]:  # a jump within a sliver of the last cell may have any size
+            both = both.clip(state.point.values[slot].min() - TRUSTED, state.point.values[slot].max() + TRUSTED)
         needed = _DECISIVE / max((both[1, cell] - both[0, cell]) ** 2, 1e-300)
         start, stop = np.searchsorted(strength, [strength[cell] - needed, strength[cell + 1] + needed])
         counts = _FEWEST_STEPS, max(_FEWEST_STEPS, rows[-1] / 12)

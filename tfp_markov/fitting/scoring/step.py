@@ -22,7 +22,7 @@ _COUPLED, _MOST_SWEEPS, _SWEEP_GAIN = 0.5, 8, 0.02
 # From this many curves on, each is averaged over few priors, to save time.
 _MANY_CURVES = 20
 # The longest move of a bounded level, and of a log scale whose likelihood is known exactly.
-_TRUSTED, _TRUSTED_EXACT = 1.5, 4.0
+TRUSTED, _TRUSTED_EXACT = 1.5, 4.0
 _STEP_LENGTHS = (1.0, 0.5, 0.25, 0.1, 0.03)
 
 
@@ -102,7 +102,7 @@ def _with_random_effects(state: State, point: Point) -> tuple[Point, dict[int, t
 
 def _trusted(state: State, target: Point, exact: Array) -> Point:
     """The target with bounded parameters kept to moves for which the working model can be trusted."""
-    start, limits = state.point, np.where(exact, _TRUSTED_EXACT, np.where(state.data.bounded, _TRUSTED, np.inf))
+    start, limits = state.point, np.where(exact, _TRUSTED_EXACT, np.where(state.data.bounded, TRUSTED, np.inf))
     # Levels may trade off against each other, so they are cut back together.
     target = start.towards(target, 1 / np.max(np.abs((target.values - start.values).mean(axis=1)) / limits, initial=1))
     change = np.clip(target.values - start.values, -1.5 * limits[:, None], 1.5 * limits[:, None])
