@@ -87,7 +87,7 @@ def test_missing_coordinates_series_and_stale_stretches():
     expected = np.where(np.isnan(x[:, 0]), x[:, 1], (x[:, 1] - 0.8 * x[:, 0]) / 0.6)
     np.testing.assert_allclose(residuals, np.c_[x[:, 0], expected], atol=1e-8)
     stale = np.cumsum(x[:, 1] * ((T < 500) | (T >= 600)))
-    assert len(tm.BrownianMotion(0.0, 1.0).diagnose((T, stale)).residuals) == 1499 - 101
+    assert len(tm.BrownianMotion(0.0, 1.0).diagnose((T, stale)).residuals) == 1499 - 100
 
 
 def test_too_few_steps():

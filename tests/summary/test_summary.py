@@ -37,7 +37,7 @@ def test_a_jump_is_told_in_the_users_dates():
 
 def test_a_constant_curve_shows_no_sign_of_varying_and_bad_stretches_are_named():
     steps = np.random.default_rng(0).normal(size=1000)
-    steps[300:350], steps[700] = 0.0, 60.0
+    steps[300:350], steps[700:702] = 0.0, (60.0, -59.0)
     model = tm.BrownianMotion(mu=0.0)
     model.fit(np.arange(1001.0), np.append(0, steps.cumsum()))
     content = model.summary().to_dict()

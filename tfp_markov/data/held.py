@@ -26,7 +26,7 @@ _RUN = 4
 # A value at which the data rest has this share of the steps, and this number and share of the runs of repeats.
 _REST_STEPS, _REST_RUNS, _REST_SHARE = 0.1, 5, 0.6
 # Rests at a bound are spread over this share of the values' standard deviation. A scale cannot fall far below that.
-_REST_WIDTH = 0.02
+_REST_WIDTH = 0.05
 # Rests keep to a rhythm if their autocorrelation comes back to this.
 _RHYTHM = 0.7
 # In moves: the standard deviation of the window over which held time is shared, and of that for the local volatility.
@@ -97,7 +97,7 @@ def moves(steps: Steps, timed: bool, jitter: bool, until: float = np.inf) -> Mov
         rows = np.flatnonzero(seen[:, column])
         own, value, past = change[rows, column], values[rows, column], ends[rows] <= until
         rest = _resting_value(value[past], own[past] == 0)
-        held[rows, column] = is_held = _is_held(own, past, steps.x is None) & (value != rest)
+        held[rows, column] = is_held = _is_held(np.where(value == rest, np.nan, own), past, steps.x is None)
         if jitter and (own == 0).any():
             values[rows, column] = _jittered(value, (value == rest) | (steps.x is None), rest)
         if _is_irregular_bound(value, rest):
@@ -126,7 +126,7 @@ def moves(steps: Steps, timed: bool, jitter: bool, until: float = np.inf) -> Mov
 
 def shut_if_filled(data: Trajectory, found: Moves) -> TimeAxis | None:
     """For data on the calendar, the axis on which no time passes in the hours of the week that are always held."""
-    if found.steps.span is None:  # no held time was given to other steps
+    if found.steps.span is None or found.steps.history is not None:  # no held time was given to other steps
         return None
     step, busy = usual_step(data.index, data.series) * tick_seconds(data.index), np.zeros(len(data), bool)
     busy[np.arange(len(data))[target_rows(data, 1)][found.rows]] = True

@@ -57,11 +57,7 @@ def learn(model: Model, data: Trajectory, constant: bool) -> Trajectory:
     if not isinstance(data.index, pd.DatetimeIndex) or data.given_clock == "calendar" or data.clock == "trading":
         return data
     counts = bool(model.order) and _may_be_shut(data) and inspect(model, _steps(model, data)).counts
-    if (
-        model.order == 1
-        and not data.axis.hours
-        and (shut := shut_if_filled(data, moves_of(model, _steps(model, data))))
-    ):
+    if model.order and not data.axis.hours and (shut := shut_if_filled(data, moves_of(model, _steps(model, data)))):
         return data.on(shut)
     axis = _around_zeros(data) if counts else data.axis
     if axis.hours is None:

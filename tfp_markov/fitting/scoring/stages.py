@@ -31,6 +31,8 @@ _NEAR, _CONVERGED, _FAR = 3.0, 0.3, 2.0
 # Where the scale can cross zero, the floor under the variance as a share of the residuals' own: on the way to
 # constants, while features are chosen, and for the final curves.
 _CONSTANT_FLOORS, _SELECTION_FLOOR, _FINAL_FLOOR = (1.0, 0.1, 0.01, 1e-4), 0.1, 0.0032
+# The dispersion of a scale at which its pilot is tried again. Student-t noise with 6 degrees of freedom stays below.
+_OVERDISPERSED = 2.0
 
 
 def fit_constants(data: DataPass) -> State:
@@ -78,6 +80,15 @@ def pilot(state: State) -> State:
         if len(state.data.grid) <= cells and (length < _NEAR or exact or number > 3 and gain < _NEAR):
             break
     return state
+
+
+def first_pilot(state: State) -> State:
+    """A few crashes raise the dispersion, which may then hide all change in a scale. So another pilot ignores it."""
+    usual, scales = pilot(state), state.roles.positive & state.roles.varying & state.data.plan.traits.normal
+    if state.scales_penalised or usual.sums.dispersion[scales].max(initial=0) < _OVERDISPERSED:
+        return usual
+    bold = pilot(pilot(replace(state, sums=replace(state.sums, squares=0 * state.sums.squares))))
+    return max(usual, bold, key=lambda one: one.sums.log_prob - one.edf)
 
 
 def release_scales(state: State) -> State:
@@ -175,7 +186,7 @@ def fit_levels(state: State) -> State:
 # After `fit_constants`, the first list finds what the curves are made of. Each state from its last on is a usable fit.
 SELECTION: list[Stage] = [
     start_curves,
-    pilot,
+    first_pilot,
     lower_floor(_SELECTION_FLOOR, TUNE),
     seasons.with_given,
     release_scales,

@@ -1,0 +1,224 @@
+"""What happened stays in: held values, rests and lasting moves."""
+
+from pathlib import Path
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+from scipy import stats
+
+import tfp_markov as tm
+from tfp_markov.data import held, stream
+from tfp_markov.data.steps import make_steps
+
+
+def daily(values):
+    return pd.Series(values, pd.bdate_range("2015", periods=len(values)))
+
+
+def prices(returns):
+    return daily(100 * np.exp(np.cumsum(returns)))
+
+
+def normals(size, seed=0):
+    return np.random.default_rng(seed).standard_normal(size)
+
+
+def thinly_traded(seed, size=750):
+    traded = np.random.default_rng(100 + seed).random(size) < 0.3
+    return prices(0.02 * normals(size, seed)).where(traded).ffill().dropna()
+
+
+def policy_rate(seed):
+    random = np.random.default_rng(seed)
+    return daily(5 + np.cumsum(random.choice([-0.5, -0.25, 0.25, 0.5], 2520) * (random.random(2520) < 3 / 252)))
+
+
+def fitted(model, *data, **settings):
+    model.fit(*data, verbose=0, **settings)
+    return model
+
+
+def sigma(model):
+    return model.curves()["sigma", "estimate"].to_numpy()
+
+
+def realised(values, per_year=252):
+    return np.sqrt(np.mean(np.diff(values) ** 2) * per_year)
+
+
+def relative_risk(model, last, steps=1, **settings):
+    return model.forecast(steps, **settings)["value_at_risk"].iloc[-1] / last
+
+
+@pytest.mark.parametrize("noise", ["normal", "student"])
+def test_filled_weekends_are_closed(noise):
+    open_days = prices(0.2 / np.sqrt(261) * normals(500))
+    filled = open_days.asfreq("D").ffill()[:"2016-11-25"]  # a Friday
+    model = fitted(tm.BlackScholes(noise=noise), filled)
+    assert sigma(model) == pytest.approx(realised(np.log(filled), 365.25), rel=0.06)
+    saturday, sunday, monday = model.forecast(3)["value_at_risk"] / filled.iloc[-1]
+    assert max(saturday, sunday) < 1e-5
+    assert monday == pytest.approx(1.645 * np.log(open_days).diff().std(), rel=0.12)
+
+
+def test_the_risk_of_a_thinly_traded_share():
+    risks = []
+    for seed in range(3):
+        price = thinly_traded(seed)
+        comparison = tm.compare(price, [tm.BlackScholes(0.0), tm.BlackScholes(0.0, noise="student")])
+        for label, model in comparison.models.items():
+            assert np.sqrt(np.mean(sigma(model) ** 2)) == pytest.approx(realised(np.log(price)), rel=0.08)
+            assert comparison.table["aic"][label] == pytest.approx(model.report.aic, abs=0.5)
+            assert (model.report.steps, model.report.held) == (
+                (moved := np.count_nonzero(np.diff(price))),
+                len(price) - 1 - moved,
+            )
+        risks.append(relative_risk(comparison.best, price.iloc[-1], 20))
+    assert np.mean(risks) == pytest.approx(0.137, rel=0.1)
+
+
+def test_the_moves_of_a_thinly_traded_share_are_calibrated():
+    price = thinly_traded(0, 4000)
+    model = fitted(tm.BlackScholes(), price[:2000])
+    table = model.backtest(price)
+    assert table.index.equals(price.index[2000:][price.diff()[2000:] != 0])
+    assert stats.kstest(table["pit"], "uniform").pvalue > 0.01
+    assert model.diagnose().table["p_value"].min() > 0.005
+    pd.testing.assert_frame_equal(model.backtest(price[:2500]), table[: price.index[2499]])
+
+
+@pytest.mark.parametrize("noise", ["normal", "student"])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_policy_rate_keeps_its_realised_variance(seed, noise):
+    rate = policy_rate(seed)
+    assert sigma(fitted(tm.BrownianMotion(noise=noise), rate)) == pytest.approx(realised(rate), rel=0.15)
+
+
+def test_holds_under_an_optimizer_and_in_discrete_time():
+    rate, model = policy_rate(0), tm.BrownianMotion()
+    model.compile(keras.optimizers.Adam(0.01))
+    assert sigma(fitted(model, rate, epochs=3)) == pytest.approx(realised(rate), rel=0.15)
+    assert model.report.steps == np.count_nonzero(np.diff(rate))
+    price = thinly_traded(0, 2000)
+    model = fitted(tm.Autoregression(mu=0.0, noise="student"), price[:1000])
+    forecast, table = model.forecast(1), model.backtest(price)
+    width = (forecast["upper"] - forecast["lower"]).iloc[0] / price.iloc[999]
+    assert width == pytest.approx(2 * 1.96 * 0.02, rel=0.25)
+    assert table["observed"].to_numpy() == pytest.approx(price[table.index].to_numpy())
+    assert table["observed"].between(table["lower"], table["upper"]).mean() == pytest.approx(0.95, abs=0.04)
+
+
+def test_a_stream_with_holds_fits_as_its_rows_do(monkeypatch):
+    for name, value in {"MOST_COLLECTED": 1000, "BATCH": 700, "TAIL": 400, "OUTLINE": 100}.items():
+        monkeypatch.setattr(stream, name, value)
+    price = np.append(prices(0.02 * normals(800, 1))[::-1], thinly_traded(0, 2200))
+    price[:800] *= price[800] / price[799] * 1.01
+    rows = np.arange(len(price), dtype=float), price
+    whole, streamed = (fitted(tm.BlackScholes(), data) for data in (rows, tf.data.Dataset.from_tensor_slices(rows)))
+    assert streamed.data.skipped and streamed.report.steps == pytest.approx(whole.report.steps, rel=0.01)
+    assert sigma(streamed).mean() == pytest.approx(sigma(whole).mean(), rel=0.05)
+
+
+@pytest.mark.parametrize("catches_up", [False, True])
+def test_a_halt_concerns_its_own_column(catches_up):
+    moves = normals((600, 2))
+    moves[300:360] *= [catches_up, 5]
+    values = moves.cumsum(axis=0)
+    values[300:360, 0] = values[299, 0]
+    model = fitted(tm.BrownianMotion(0.0, correlation=tm.Constant()), np.arange(600), values)
+    halted, other = (model.curves()[f"sigma[{k}]", "estimate"].to_numpy() for k in range(2))
+    assert halted == pytest.approx(1, rel=0.12)
+    assert np.sqrt(np.mean(other[300:360] ** 2)) == pytest.approx(5, rel=0.2)
+    assert (model.report.steps, model.report.stale) == (599, [(299, 360, 61)])
+
+
+def test_dry_spells_are_data():
+    path = Path(__file__).parents[2] / "examples" / "data" / "seattle.csv"
+    rain = pd.read_csv(path, index_col="date", parse_dates=True)["precipitation"]
+    model = fitted(tm.OrnsteinUhlenbeck(sigma=tm.Constant()), rain)
+    assert model.report.steps == len(rain) - 1
+    assert model.curves()["mu", "estimate"].iloc[0] == pytest.approx(rain.mean(), rel=0.01)
+    for model in (tm.OrnsteinUhlenbeck(), tm.Regression(scale=tm.Constant(), noise="student")):
+        with pytest.raises(tm.InputError, match=r"(?s)precipitation is exactly 0 in 57% .*For the mean.*MarkovChain"):
+            model.fit(rain)
+
+
+def test_zeros_at_night():
+    hours = pd.date_range("2024-03-01", periods=1440, freq="h")
+    sun = 70 * np.maximum(np.sin((hours.hour.to_numpy() - 6) / 12 * np.pi), 0).round(9)
+    model = fitted(tm.Regression(), hours, sun * (1 + 0.2 * normals(1440)))
+    forecast, sun = model.forecast(24), sun[:24]
+    assert model.report.steps == 1440
+    assert forecast["mean"].to_numpy() == pytest.approx(sun, abs=3)
+    assert ((forecast["upper"] - forecast["lower"]) / 3.92).to_numpy() == pytest.approx(0.2 * sun, rel=0.2, abs=1)
+
+
+@pytest.mark.parametrize("tick", [0.05, 0.5, 2.0, 6.0])
+def test_rounded_values_keep_their_realised_variance(tick):
+    values = tick * np.round(normals(3000).cumsum() / tick)
+    model = fitted(tm.BrownianMotion(0.0), np.arange(3000), values)
+    assert np.sqrt(np.mean(sigma(model) ** 2)) == pytest.approx(realised(values, 1), rel=0.08)
+    assert sigma(model).min() > 0.4
+    assert (model.report.held == 0) == (tick == 0.05)
+
+
+def test_held_time_stays_in_its_series():
+    values = np.array([0, 1, 1, 1, 1, 1, 3, 4, 4, 9, 9, 9, 9, 9, 8, 6.0])
+    data = tm.Trajectory(np.r_[:9, :7], values, np.repeat(["a", "b"], [9, 7]))
+    moves = held.moves(make_steps(data), timed=True, jitter=False)
+    assert moves.steps.y.tolist() == [1, 3, 4, 8, 6]
+    assert moves.steps.first.tolist() == [True, False, False, True, False]
+    assert moves.steps.dt.tolist() == [1, 5, 1, 5, 1]
+
+
+@pytest.mark.parametrize("noise", ["normal", "student"])
+def test_a_peg_that_breaks_on_its_last_day(noise, tmp_path):
+    price = prices(np.append(0.001 * normals(999), np.log(0.82)))
+    model, calm = (fitted(tm.BlackScholes(noise=noise), part) for part in (price, price[:-1]))
+    assert (model.report.steps, model.report.outliers) == (999, [])
+    assert relative_risk(calm, price.iloc[-2], level=0.99) < 0.003
+    assert 0.05 < relative_risk(calm, price.iloc[-1], level=0.99, data=price) < 0.2
+    assert 0.05 < (risk := relative_risk(model, price.iloc[-1], level=0.99)) < 0.2
+    model.save(tmp_path / "peg.keras")
+    assert relative_risk(tm.load(tmp_path / "peg.keras"), price.iloc[-1], level=0.99) == pytest.approx(risk)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_calm_market_that_ends_in_two_falls(seed):
+    returns = np.geomspace(0.006, 0.0035, 424) * normals(424, seed)
+    returns[[17, 18, 19, 70, -2, -1]] = -0.037, -0.018, 0.018, -0.025, -0.021, -0.042
+    price = prices(returns)
+    model = fitted(tm.BlackScholes(), price)
+    assert (model.report.steps, model.report.outliers) == (423, [])
+    assert 0.13 < relative_risk(model, price.iloc[-1]) / 1.645 * np.sqrt(252) < 0.5
+    assert 0.13 < sigma(model)[-1] < 1
+    assert sigma(fitted(tm.BlackScholes(noise="student"), price)).max() < 1
+
+
+def test_every_score_counts_lasting_falls_and_bad_ticks():
+    returns = 0.01 * normals(1000)
+    returns[[200, 500, 800]] = np.log(0.8)
+    price = prices(returns)
+    price.iloc[650] *= 1.5
+    trained = tm.BlackScholes()
+    trained.compile(keras.optimizers.Adam(0.01))
+    models = {"varying": tm.BlackScholes(), "constant": tm.BlackScholes(sigma=tm.Constant())}
+    comparison = tm.compare(price, models | {"student": tm.BlackScholes(noise="student")})
+    for label, model in comparison.models.items():
+        assert comparison.table["log_likelihood"][label] == pytest.approx(model.report.log_likelihood, rel=2e-3)
+    for model in (*comparison.models.values(), fitted(trained, price, epochs=1)):
+        assert model.report.steps == 999
+        assert model.report.log_likelihood == pytest.approx(-999 * model.evaluate(price), rel=2e-3)
+    model = comparison.models["varying"]
+    assert [time for time, _ in model.report.outliers] == pytest.approx(model.data.t[[650, 651]])
+    assert np.sqrt(np.mean(sigma(model) ** 2)) == pytest.approx(realised(returns.cumsum()), rel=0.05)
+
+
+@pytest.mark.parametrize("later", [1, 30])
+def test_a_move_that_is_undone_only_later_stays_in(later):
+    values = normals(1000).cumsum()
+    values[500 : 501 + later] = values[500] + 40
+    assert not fitted(tm.BrownianMotion(0.0), np.arange(1000), values).report.outliers
