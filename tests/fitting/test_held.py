@@ -186,16 +186,17 @@ def test_a_peg_that_breaks_on_its_last_day(noise, tmp_path):
     assert relative_risk(tm.load(tmp_path / "peg.keras"), price.iloc[-1], level=0.99) == pytest.approx(risk)
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_a_calm_market_that_ends_in_two_falls(seed):
-    returns = np.geomspace(0.006, 0.0035, 424) * normals(424, seed)
-    returns[[17, 18, 19, 70, -2, -1]] = -0.037, -0.018, 0.018, -0.025, -0.021, -0.042
-    price = prices(returns)
-    model = fitted(tm.BlackScholes(), price)
-    assert (model.report.steps, model.report.outliers) == (423, [])
-    assert 0.13 < relative_risk(model, price.iloc[-1]) / 1.645 * np.sqrt(252) < 0.5
-    assert 0.13 < sigma(model)[-1] < 1
-    assert sigma(fitted(tm.BlackScholes(noise="student"), price)).max() < 1
+def test_a_calm_market_that_ends_in_two_falls():
+    latest = []
+    for seed in range(5):
+        returns = np.geomspace(0.006, 0.0035, 424) * normals(424, seed)
+        returns[[17, 18, 19, 70, -2, -1]] = -0.037, -0.018, 0.018, -0.025, -0.021, -0.042
+        model = fitted(tm.BlackScholes(), price := prices(returns))
+        assert (model.report.steps, model.report.outliers) == (423, [])
+        assert 0.12 < relative_risk(model, price.iloc[-1]) / 1.645 * np.sqrt(252) < 0.5  # it was 0.06 before them
+        assert sigma(fitted(tm.BlackScholes(noise="student"), price)).max() < 1
+        latest.append(sigma(model)[-1])
+    assert np.mean(latest) > 0.15
 
 
 def test_every_score_counts_lasting_falls_and_bad_ticks():

@@ -57,10 +57,11 @@ def refresh(model: KerasModel) -> None:
     tuned = {name: curve for name, curve in curves.items() if curve.trainable and curve.fits[0].variances is not None}
     if state.laplace is None or tuned and list(tuned) != list(state.laplace.curves):
         state.laplace = Laplace(model, source_of(model), tuned)
+    source = state.laplace.data.source
     if tuned:
         edf, occam = state.laplace.write_posterior()
-        report = FitReport(0, np.nan, edf, occam, **state.laplace.data.source.holds)
-    if not np.isfinite(total := log_likelihood(model, source := state.laplace.data.source)):
+        report = FitReport(0, np.nan, edf, occam, [*source.stale], held=source.held)
+    if not np.isfinite(total := log_likelihood(model, source)):
         raise FitError(_DIVERGED)
     describe(model, replace(report, steps=source.size, log_likelihood=total))
 

@@ -1,7 +1,6 @@
 """The steps that a model answers for, and those of a fit in chunks."""
 
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
@@ -44,11 +43,6 @@ class Source:
         self.log_jacobian += float(np.sum(moves.log_jacobian * (1 if (w := moves.steps.weight) is None else w)))
         if moves.rests and (free := _may_collapse(model, inspect(model, moves.steps))):
             raise InputError(moves.rests[0].refusal(model.columns, type(model).__name__, free))
-
-    @property
-    def holds(self) -> dict[str, Any]:
-        """The fields of a `FitReport` that tell of held values."""
-        return {"held": self.held, "stale": list(self.stale)}
 
     def __iter__(self) -> Iterator[Steps]:
         return self._steps.chunks(self.size if self.whole else CHUNK)

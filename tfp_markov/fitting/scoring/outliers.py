@@ -2,16 +2,12 @@
 
 import numpy as np
 
-from ...data.steps import Steps
-from ...parameters import Array
+from ...data.ticks import undone, usual
 from ..likelihood.data_pass import DataPass
 from .state import State
 
 # In standard deviations: an independent value, and the step into a bad value or out of it.
 _ALONE, _PAIRED = 8.0, 5.0
-# What is left of a bad tick after the next value is at most so many standard deviations of the steps around it.
-_LEFT = 5.0
-_NEIGHBOURS = np.stack([np.arange(-25, -1), np.arange(2, 26)])
 
 
 def set_aside(state: State, curves_fitted: bool) -> tuple[DataPass, tuple[tuple[float, float], ...]]:
@@ -30,30 +26,16 @@ def set_aside(state: State, curves_fitted: bool) -> tuple[DataPass, tuple[tuple[
         order = np.arange(chunk.steps.size) if series is None else np.argsort(series, kind="stable")
         squared = rows.squared_residuals.numpy()[order]
         suspects = np.flatnonzero(squared > _PAIRED**2)
-        sizes = np.sqrt(squared[suspects] / (1 if curves_fitted else _usual(squared, suspects)))
+        sizes = np.sqrt(squared[suspects] / (1 if curves_fitted else usual(squared, suspects)))
         steps, margin = chunk.steps.take(order), 1.0 if curves_fitted else 1.5
         large = suspects[sizes > _PAIRED * margin]
         if steps.x is None:
             alone = ~np.isin(suspects - 1, large) & ~np.isin(suspects + 1, [*large, steps.size])
             far = alone & (sizes > _ALONE * margin * min(dispersion, 2.5))
         else:
-            into = _undone(steps, large[np.isin(large + 1, large)])
+            into = undone(steps, large[np.isin(large + 1, large)])
             far = np.isin(suspects, [into, into + 1])
         if far.any() and far.sum() < max(3, len(squared) / 20):
             found.append((chunk, order[suspects[far]]))
             outliers += list(zip(chunk.steps.take(found[-1][1]).time(1.0).tolist(), sizes[far].tolist()))
     return data.without(found), tuple(outliers)
-
-
-def _usual(squares: Array, rows: Array) -> Array:
-    """The mean of `squares` on the wilder side of each row. The upper quartile of squared standard Normals is 1.32."""
-    around = np.take(squares, rows[:, None, None] + _NEIGHBOURS, mode="wrap")
-    return np.quantile(around, 0.75, axis=2).max(axis=1, initial=1e-300) / 1.32
-
-
-def _undone(steps: Steps, rows: Array) -> Array:
-    """Those `rows` whose move the very next step takes back."""
-    change, after = steps.y - steps.x, rows + 1
-    adjoins = np.abs(steps.t[after] - steps.take(rows).time(1.0)) < (steps.t[after] - steps.t[rows]) / 100
-    left = np.abs(change[rows] + change[after])
-    return rows[adjoins & (left < np.minimum(_LEFT * np.sqrt(_usual(change**2, rows)), np.abs(change[rows]) / 2))]

@@ -58,8 +58,8 @@ def posterior(state: State) -> Posterior:
         estimates = [replace(e, degrees_of_freedom=max(steps - edf / len(data.model.columns), 1.0)) for e in estimates]
     names = [name for name, curve in data.model.parameter_curves.items() if isinstance(curve, Learned)]
     by_name = {name: tuple(e for e, slot in zip(estimates, slots) if slot.curve.parameter == name) for name in names}
-    report = FitReport(data.source.size, data.score(point, state.sums), edf, float(complexity))
-    return Posterior(by_name, replace(report, outliers=sorted(state.outliers), **data.source.holds))
+    report = FitReport(data.source.size, data.score(point, state.sums), edf, float(complexity), [*data.source.stale])
+    return Posterior(by_name, replace(report, outliers=sorted(state.outliers), held=data.source.held))
 
 
 def _nuisance(working: WorkingModel, slot: int | None, unknowns: Array) -> Nuisance:
