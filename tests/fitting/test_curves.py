@@ -96,7 +96,8 @@ def test_a_stale_stretch_is_reported_and_spoils_nothing():
     moving = 100 + path(1.0, np.arange(200.0))
     model = fitted(np.arange(250), np.insert(moving, 100, np.full(50, moving[99])))
     assert model.report.stale == [(99, 150, 51)]
-    assert error(model, np.diff(moving).std()) < 0.0042
+    lengths = np.where(np.arange(199) == 99, 51, 1)  # the move that ends the stretch counts
+    assert error(model, np.sqrt(np.mean(np.diff(moving) ** 2 / lengths))) < 0.0042
 
 
 @pytest.mark.parametrize("inside", [0.01, 30.0])

@@ -102,10 +102,10 @@ def test_holds_under_an_optimizer_and_in_discrete_time():
     model.compile(keras.optimizers.Adam(0.01))
     assert sigma(fitted(model, rate, epochs=3)) == pytest.approx(realised(rate), rel=0.15)
     assert model.report.steps == np.count_nonzero(np.diff(rate))
-    price = thinly_traded(0, 2000)
+    price = np.log(thinly_traded(0, 2000))
     model = fitted(tm.Autoregression(mu=0.0, noise="student"), price[:1000])
     forecast, table = model.forecast(1), model.backtest(price)
-    width = (forecast["upper"] - forecast["lower"]).iloc[0] / price.iloc[999]
+    width = (forecast["upper"] - forecast["lower"]).iloc[0]
     assert width == pytest.approx(2 * 1.96 * 0.02, rel=0.25)
     assert table["observed"].to_numpy() == pytest.approx(price[table.index].to_numpy())
     assert table["observed"].between(table["lower"], table["upper"]).mean() == pytest.approx(0.95, abs=0.04)
@@ -135,6 +135,15 @@ def test_a_halt_concerns_its_own_column(catches_up):
     assert (model.report.steps, model.report.stale) == (599, [(299, 360, 61)])
 
 
+def test_a_column_that_seldom_moves_keeps_its_drift_and_variance():
+    table = pd.DataFrame({"rate": policy_rate(0) - 5, "index": normals(2520).cumsum()})
+    model = fitted(tm.BrownianMotion(sigma=tm.Constant(), correlation=0.0), table)
+    found, rate = model.curves().xs("estimate", axis=1, level=1).iloc[0], table["rate"]
+    assert found["mu[rate]"] == pytest.approx((rate.iloc[-1] - rate.iloc[0]) / 10, abs=0.03)
+    assert found["sigma[rate]"] == pytest.approx(realised(rate), rel=0.1)
+    assert found["sigma[index]"] == pytest.approx(realised(table["index"]), rel=0.01)
+
+
 def test_dry_spells_are_data():
     path = Path(__file__).parents[2] / "examples" / "data" / "seattle.csv"
     rain = pd.read_csv(path, index_col="date", parse_dates=True)["precipitation"]
@@ -144,6 +153,7 @@ def test_dry_spells_are_data():
     for model in (tm.OrnsteinUhlenbeck(), tm.Regression(scale=tm.Constant(), noise="student")):
         with pytest.raises(tm.InputError, match=r"(?s)precipitation is exactly 0 in 57% .*For the mean.*MarkovChain"):
             model.fit(rain)
+    assert tm.compare(rain).best.predict(rain).mean() == pytest.approx(rain.mean(), rel=0.03)
 
 
 def test_zeros_at_night():

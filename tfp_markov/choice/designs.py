@@ -9,6 +9,7 @@ import numpy as np
 from .. import models as built_in
 from ..curves import Constant, Varying
 from ..data import Trajectory
+from ..data.held import has_irregular_rests
 from ..models import MarkovModel
 from ..models.chain import MOST_STATES
 
@@ -73,6 +74,10 @@ class Design:
         if self.process == "threshold" and (data.dimension > 1 or not 0.05 < np.mean(data.x < 0) < 0.95):
             return None
         settings: dict[str, Any] = {} if self.noise == "jumps" else {"noise": self.noise}
+        if has_irregular_rests(data):  # anything more flexible would collapse onto them
+            if self.noise != "normal":
+                return None
+            settings["scale" if self.process == "independent" else "sigma"] = Constant()
         if self.level and self.process != "independent":
             settings["mu"] = Varying()
         if self.error:

@@ -23,6 +23,8 @@ Array = np.ndarray
 
 # So many repeats in a row are held even where rounding explains single ones. Fewer cannot make a scale collapse.
 _RUN = 4
+# Nor can single repeats that are rarer than this, whatever their cause.
+_RARE = 0.02
 # A value at which the data rest has this share of the steps, and this number and share of the runs of repeats.
 _REST_STEPS, _REST_RUNS, _REST_SHARE = 0.1, 5, 0.6
 # Rests at a bound are spread over this share of the values' standard deviation. A scale cannot fall far below that.
@@ -33,6 +35,8 @@ _RHYTHM = 0.7
 _WINDOW, _VOLATILITY_WINDOW = 10, 50
 # The shares of a hold that its own move may make up for, and their log prior odds: a few holds are taken for halts.
 _CATCH_UPS, _LOG_ODDS = (1.0, 0.5, 0.2, 0.05, 0.0), (2.0, 0.0, 0.0, 0.0, 1.0)
+# One tick counts for at most so many standard deviations of a short step.
+_TICK_SIZE = 2.0
 # A hold is reported if it has so many steps, and less than this chance among the others.
 _STALE, _STALE_CHANCE = 8, 0.01
 
@@ -106,8 +110,9 @@ def moves(steps: Steps, timed: bool, jitter: bool, until: float = np.inf) -> Mov
             first, last = rows[start], rows[min(end, len(rows) - 1)]
             stale.add((float(steps.t[first]), float(ends[last]), int(last - first + 1)))
         if steps.x is not None:
-            lengths[rows[~is_held], column] = _lengths(own, steps.dt[rows], is_held, series[rows], past)
-    if not held.any():
+            dt = _resolved(own, steps.dt[rows], past) if timed else steps.dt[rows]
+            lengths[rows[~is_held], column] = _lengths(own, dt, is_held, series[rows], past)
+    if not held.any() and (steps.x is None or (lengths == steps.dt[:, None])[seen].all()):
         return Moves(steps._replace(y=values.reshape(steps.y.shape)), rests=tuple(rests))
 
     kept, log_jacobian = np.flatnonzero((seen & ~held).any(axis=1)), np.zeros(steps.size)
@@ -115,13 +120,26 @@ def moves(steps: Steps, timed: bool, jitter: bool, until: float = np.inf) -> Mov
         if timed:
             steps = steps._replace(dt=lengths.min(axis=1), span=steps.dt if steps.span is None else steps.span)
         factors = np.sqrt(np.divide(steps.dt[:, None], lengths, np.ones_like(lengths), where=np.isfinite(lengths)))
-        values += np.nan_to_num(change) * (factors - 1)
-        log_jacobian = np.log(factors).sum(axis=1)
+        log_jacobian, starts = np.log(factors).sum(axis=1), steps.x.reshape(values.shape)
+        for column in np.flatnonzero((factors != 1).any(axis=0)):
+            rows = np.flatnonzero(np.isfinite(lengths[:, column]))
+            before, after, factor = starts[rows, column], values[rows, column], factors[rows, column]
+            if steps.y.ndim == 1:
+                values[rows, column] = before + (after - before) * factor
+                continue
+            values[rows, column], slopes = _scaled(before, after, factor, lengths[rows, column], ends[rows] <= until)
+            log_jacobian[rows] += slopes
     observed = seen & ~held if steps.y.ndim > 1 else None
     steps = steps._replace(y=values.reshape(steps.y.shape), observed=observed).take(kept)
     if steps.first is not None:
         steps = steps._replace(first=np.diff(series[kept], prepend=-1) > 0)
     return Moves(steps, kept, log_jacobian[kept], tuple(sorted(stale)), tuple(rests))
+
+
+def has_irregular_rests(data: Trajectory) -> bool:
+    """Whether some column has a `Rest`."""
+    columns = (column[~np.isnan(column)] for column in data.x.reshape(len(data), -1).T)
+    return any(_is_irregular_bound(one, _resting_value(one, np.diff(one, prepend=np.nan) == 0)) for one in columns)
 
 
 def shut_if_filled(data: Trajectory, found: Moves) -> TimeAxis | None:
@@ -162,7 +180,8 @@ def _is_held(change: Array, past: Array, independent: bool) -> Array:
     if len(sizes) < 3 and past.any():
         return np.zeros_like(repeated)
     tick = sizes.min(initial=np.inf)
-    carried = np.count_nonzero(repeated & past) > 1.5 * np.count_nonzero(sizes < 1.5 * tick) + 2
+    chance = 1.5 * np.count_nonzero(sizes < 1.5 * tick) + 2
+    carried = np.count_nonzero(repeated & past) > max(chance, _RARE * len(sizes))
     # Independent values that hardly exceed their rounding repeat often, and each repeat tells of their mean.
     if independent and len(sizes) and np.median(sizes) < 2.5 * tick:
         return np.zeros_like(repeated)
@@ -209,6 +228,28 @@ def _jittered(values: Array, tied: Array, rest: float) -> Array:
         spread = inwards * max(np.median(gaps[1:-1]) / 2, _REST_WIDTH * values.std()) * random.random(len(rows))
         shifts = np.where(values[rows] == rest, spread, shifts)
     return values + np.bincount(rows, shifts, len(values))
+
+
+def _scaled(before: Array, after: Array, factor: Array, lengths: Array, past: Array) -> tuple[Array, Array]:
+    """The values after steps whose `lengths` shrink by the square of `factor`, and what that adds to the log Jacobian.
+
+    The noise shrinks by the factor, but the drift of the `past` by its square. Positive values shrink in logarithms.
+    """
+    positive = min(before.min(), after.min()) > 0
+    change = np.log(after / before) if positive else after - before
+    drift = lengths * (change @ (factor * past)) / max(lengths @ (factor * past), 1e-300)
+    shift = drift * factor**2 + (change - drift) * factor - change
+    return (after * np.exp(shift), shift) if positive else (after + shift, np.zeros(len(after)))
+
+
+def _resolved(change: Array, dt: Array, past: Array) -> Array:
+    """The lengths `dt`, with one tick of rounded values no surprise in a short step: it may have long been due."""
+    sizes = np.abs(change)
+    if not (sizes[past] == 0).any() or not (moved := past & (sizes > 0)).any():
+        return dt
+    tick, variance = sizes[moved].min(), np.square(sizes[moved]).sum() / dt[past].sum()
+    least = min(tick**2 / variance / _TICK_SIZE**2, np.median(dt[past]) / 2)
+    return np.where(sizes > 0, np.maximum(dt, least), dt)
 
 
 def _lengths(change: Array, dt: Array, held: Array, series: Array, past: Array) -> Array:

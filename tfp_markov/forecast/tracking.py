@@ -131,7 +131,7 @@ def nodes(tracks: list[Track]) -> tuple[Array, Array]:
     # A mean may be less certain than the noise around it, and then takes more points.
     rules = [np.polynomial.hermite_e.hermegauss(24 if track.linear else 5 if track.size else 1) for track in tracks]
     if np.prod([len(points) for points, _ in rules], dtype=float) <= _MOST_NODES:
-        weights = np.prod(list(product(*[weights for _, weights in rules])), axis=1)
+        weights = np.prod(list(product(*[weights / weights.sum() for _, weights in rules])), axis=1)
         return np.array(list(product(*[points for points, _ in rules]))).T, weights / weights.sum()
     return even_normals(len(tracks), _MOST_NODES), np.full(_MOST_NODES, 1 / _MOST_NODES)
 
