@@ -173,10 +173,11 @@ def test_truth_wins(truth, start):
 def test_all_models_answer_for_the_same_values():
     x = np.random.default_rng(0).standard_normal(300)
     x[100:130], x[200] = x[99], 40.0
-    kept = np.r_[1:100, 131:300]
+    kept = np.r_[1:100, 130:300]
+    sd = 2 * np.sqrt(np.where(kept == 130, 31, 1))  # the move that ends the hold has all its time
     models = {"level": tm.Regression(0.0, 1.0, 0.0), "walk": tm.BrownianMotion(0.0, 2.0), "price": tm.BlackScholes}
     result = tm.compare((np.arange(300), x), models)
-    expected = {"level": stats.norm.logpdf(x[kept]).sum(), "walk": stats.norm.logpdf(x[kept], x[kept - 1], 2).sum()}
+    expected = {"level": stats.norm.logpdf(x[kept]).sum(), "walk": stats.norm.logpdf(x[kept], x[kept - 1], sd).sum()}
     assert result.table["evidence"].to_dict() == pytest.approx(expected)
     assert "needs positive values" in result.failed["price"]
 

@@ -43,6 +43,7 @@ def test_a_constant_curve_shows_no_sign_of_varying_and_bad_stretches_are_named()
     content = model.summary().to_dict()
     assert content["curves"]["sigma"]["p_constant"] > 0.01
     assert content["stale"][0]["start"] == pytest.approx(300, abs=2)
+    assert content["held"][0]["steps"] == 50 and "50 steps (5%) only repeat" in str(model.summary())
     assert content["outliers"][0]["time"] == 701
     assert "stale from" in str(model.summary()) and "outlier at 701" in str(model.summary())
 

@@ -90,8 +90,8 @@ def moves(steps: Steps, timed: bool, jitter: bool, until: float = np.inf) -> Mov
     """The steps without held values, column by column. The time that those took lengthens the moves that remain.
 
     A step has one length. Where columns need several, or the model is not `timed`, the move is scaled down instead.
-    With `jitter`, repeats that stay are spread over their resolution. No step after the time `until` bears on those
-    before it, as a backtest requires.
+    With `jitter`, repeats that stay are spread over their resolution, but for those of a `Rest`. No step after the
+    time `until` bears on those before it, as a backtest requires.
     """
     change, ends, series = changes(steps), steps.time(1.0), np.cumsum(_starts(steps))
     values = steps.y.reshape(change.shape).copy()
@@ -102,10 +102,10 @@ def moves(steps: Steps, timed: bool, jitter: bool, until: float = np.inf) -> Mov
         own, value, past = change[rows, column], values[rows, column], ends[rows] <= until
         rest = _resting_value(value[past], own[past] == 0)
         held[rows, column] = is_held = _is_held(np.where(value == rest, np.nan, own), past, steps.x is None)
-        if jitter and (own == 0).any():
-            values[rows, column] = _jittered(value, (value == rest) | (steps.x is None), rest)
         if _is_irregular_bound(value, rest):
             rests.append(Rest(column, rest, float(np.mean(value == rest))))
+        elif jitter and (own == 0).any():
+            values[rows, column] = _jittered(value, (value == rest) | (steps.x is None), rest)
         for start, end in _exceptional(is_held):
             first, last = rows[start], rows[min(end, len(rows) - 1)]
             stale.add((float(steps.t[first]), float(ends[last]), int(last - first + 1)))

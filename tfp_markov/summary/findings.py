@@ -150,7 +150,7 @@ def slope(component: Component, value: float, reach: float, factor: float) -> di
 
 
 def set_aside(model: Model, times: Times) -> dict[str, list[dict[str, Any]]]:
-    """The stale stretches and the outliers that the fit left out, the largest first."""
+    """The held values, and the stale stretches and the bad ticks with the largest first."""
     stale = [
         {
             "start": times.value(start),
@@ -168,4 +168,11 @@ def set_aside(model: Model, times: Times) -> dict[str, list[dict[str, Any]]]:
         }
         for time, size in sorted(model.report.outliers if model.report else (), key=lambda outlier: -outlier[1])
     ]
-    return {"stale": stale, "outliers": outliers}
+    held, count = [], model.report.held if model.report else 0
+    if count:
+        share = count / (count + model.report.steps)
+        text = f"{count:,} steps ({share:.0%}) only repeat the value before. The moves account for their time."
+        if share > 0.5:
+            text += " For the chance of a move, or for moves in whole ticks, use a MarkovChain."
+        held.append({"steps": int(count), "text": text})
+    return {"held": held, "stale": stale, "outliers": outliers}

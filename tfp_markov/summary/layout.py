@@ -46,7 +46,7 @@ def sections(content: dict[str, Any]) -> list[Section]:
         Section("Findings", sentences=_texts(ranked)),
         Section("Covariates and series", sentences=_texts(content["effects"]) + _texts(content["random_effects"])),
         Section("What it means", sentences=_texts(content["facts"])),
-        Section("Left out of the fit", sentences=_texts(content["stale"]) + _texts(content["outliers"])),
+        Section("Left out of the fit", sentences=_texts([*content["held"], *content["stale"], *content["outliers"]])),
     ]
 
 
