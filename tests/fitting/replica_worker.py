@@ -11,6 +11,7 @@ import tensorflow as tf
 def results():
     import tfp_markov as tm
 
+    keras.utils.set_random_seed(0)  # the order of batches depends on it
     random, found = np.random.default_rng(0), []
     # Fewer chunks than replicas, with a known function; more chunks, with a cycle and a bad tick; one whole chunk.
     for n, model in (

@@ -68,7 +68,7 @@ def test_a_fresh_process_that_imports_keras_first_loads_the_same_numbers(fitted,
 def test_files_of_earlier_versions_load(path, tmp_path):
     expected = json.loads(path.with_suffix(".json").read_text())
     first = keras.saving.load_model(path)
-    first.save(tmp_path / "again.keras", include_data=True)
+    first.save(tmp_path / "again.keras", include_data=first.data is not None)
     for model in (first, tm.load(tmp_path / "again.keras")):
         np.testing.assert_allclose(model.curves().to_numpy()[::40], expected["curves"], rtol=1e-6)
         if "loss" in expected:
@@ -118,8 +118,8 @@ def test_missing_and_damaged_files_are_named(saved):
 
 
 def test_an_unknown_class_must_be_imported(saved):
-    edit_config(saved, lambda config: config.update(class_name="Mine", registered_name="Custom>Mine"))
-    with pytest.raises(tm.InputError, match="Mine.*Import or define it"):
+    edit_config(saved, lambda config: config.update(class_name="Absent", registered_name="Custom>Absent"))
+    with pytest.raises(tm.InputError, match="Absent.*Import or define it"):
         tm.load(saved)
 
 

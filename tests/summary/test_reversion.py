@@ -38,7 +38,7 @@ def test_interval_covers_slow_reversion_and_the_median_is_unbiased():
 )
 def test_law_at_zero_is_dickey_and_fullers(mu, critical):
     x = path(1.0, np.random.default_rng(0))
-    law = reversion._law(fitted(x - x[0], mu=mu))
+    law = reversion.law(fitted(x - x[0], mu=mu))
     np.testing.assert_allclose(law.quantile(0.0, stats.norm.ppf([0.99, 0.95])), critical, atol=0.1)
 
 

@@ -77,7 +77,7 @@ class Learned(Curve, built_in=True):
             variable.regularizer = partial(self._penalty, number)
         # A prior that is tuned during training must reach steps that have been traced already.
         precision, tuned = None, self._precision
-        if fits and fits[0].variances is not None:
+        if self.own_weights and fits and fits[0].variances is not None:
             precision = np.concatenate([fit.prior[1] for fit in fits])
             is_kept = tuned is not None and tuned.shape == precision.shape
             tuned = tuned if is_kept else tf.Variable(precision, trainable=False)

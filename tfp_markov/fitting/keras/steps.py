@@ -42,9 +42,11 @@ def _score(model: KerasModel, x: Any, y: Tensor, weights: Tensor, training: bool
     loss = model.compute_loss(x, y, distribution, weights, training=training)
     tracker = next(metric for metric in model.metrics if metric.name == "loss")
     tracker.update_state(loss - objective.penalties(model, training), sample_weight=tf.shape(y)[0])
-    if not objective.has_metrics(model):
-        return loss, {"loss": tracker.result()}
-    return loss, objective.update_metrics(model, x, y, distribution, weights)
+    has_metrics = objective.has_metrics(model)
+    logs = objective.update_metrics(model, x, y, distribution, weights) if has_metrics else {"loss": tracker.result()}
+    if isinstance(model.distribute_strategy, tf.distribute.MultiWorkerMirroredStrategy):
+        logs = {name: value[None] for name, value in logs.items()}  # Keras averages them along a first axis
+    return loss, logs
 
 
 def train_on_batch(model: KerasModel, x: Any, y: Any, sample_weight: Any, return_dict: bool) -> Any:
