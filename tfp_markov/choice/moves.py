@@ -64,8 +64,7 @@ def moves(design: Design, clues: Clues, seasonal: bool) -> Iterator[Move]:
         yield Move("reversion", replace(design, process="reverting", level=level, order=1))
     elif not design.error:
         yield Move("a square-root diffusion", replace(design, process="square-root", logarithms=False))
-        if not design.level:
-            yield Move("a pull of constant strength", replace(design, process="threshold"))
+        yield Move("a pull of constant strength", replace(design, process="threshold", level=False), not seasonal)
 
     if design.noise != "jumps":
         # A price jumps in logarithms, and anything else by spikes that fade.

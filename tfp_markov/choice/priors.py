@@ -5,6 +5,7 @@ any dependence of the noise on the value. Such rivals forecast alike, and their 
 """
 
 import numpy as np
+from scipy import stats
 
 from .. import transitions
 from ..curves import Learned
@@ -18,9 +19,9 @@ from .designs import Design, takes_logarithms
 
 # For each effective weight of a level or a drift.
 _PER_WEIGHT = 0.3
-# A level that may vary ties with a constant one if it does not, and then the plainer model should win.
-_VARYING = 2.0
-# Odds of 20 to 1 against a drift that varies, against lags in place of rates, and against other units for what reverts.
+# A level that may vary and an error that may be zero cost almost nothing when idle, and the plainer model should win.
+_IDLE = 2.0
+# Odds of 20 to 1 against a drift that varies, lags in place of rates, a price that reverts, and unusual units.
 _UNUSUAL = 3.0
 # Positive values that wander are mostly prices, which move in percent, so a rival's lead must be more than decisive.
 _PERCENT = 6.0
@@ -33,7 +34,7 @@ _LEAST_REVERSION = 20.7
 
 def shape_cost(design: Design, model: Model) -> float:
     """How far a fitted model must lead to be preferred to a diffusion with a constant level."""
-    varies = (_UNUSUAL if design.process in ("walk", "velocity") else _VARYING) * design.level
+    varies = (_UNUSUAL if design.process in ("walk", "velocity") else _IDLE) * design.level + _IDLE * design.error
     return varies + _UNUSUAL * (design.process == "autoregression") + _PER_WEIGHT * _weights(model, "level", "drift")
 
 
@@ -43,8 +44,9 @@ def scale_cost(design: Design, model: Model, data: Trajectory) -> float:
         return 0.0
     lengths = np.concatenate([np.diff(data.t[rows]) for rows in data.series_rows()])
     imitation = min(_weights(model, "scale", "level"), _CLEARLY_BETTER * data.x.size)
-    if model.order and (1 - sum(memory_of(model, lengths.mean()))) * len(lengths) < _LEAST_REVERSION:
-        return 0.0 if design.logarithms else _PERCENT + imitation
+    pull = 1 - sum(memory_of(model, lengths.mean()))
+    if model.order and pull * len(lengths) < _LEAST_REVERSION and not _plainly_reverts(data):
+        return _UNUSUAL * (pull > 0) if design.logarithms else _PERCENT + imitation
     return _UNUSUAL + imitation if design.logarithms or design.process == "square-root" else 0.0
 
 
@@ -54,6 +56,14 @@ def count_cost(model: Model, steps: Steps) -> float:
     if not isinstance(law, tfd.NegativeBinomial):
         return 0.0
     return float(np.log(np.sum(law.variance()) / np.sum(law.mean())))
+
+
+def _plainly_reverts(data: Trajectory) -> bool:
+    """Whether the ranks of the values, which bad ticks do not sway, revert twice as fast as any walk's would."""
+    values = data.x.reshape(len(data), -1)[:, 0]
+    ranks = stats.rankdata(values, nan_policy="omit")
+    squares = sum(np.nansum(np.diff(ranks[rows]) ** 2) for rows in data.series_rows())
+    return bool(squares / (2 * np.nanvar(ranks)) > 2 * _LEAST_REVERSION * len(data.series_rows()))
 
 
 def _weights(model: Model, *roles: Role) -> float:
