@@ -47,8 +47,10 @@ def test_the_search_starts_from_models_that_suit_the_data():
     assert families(T, walk > 0) == {"MarkovChain"}
     assert {"PoissonProcess", "Regression"} < families(T, random.poisson(30, 1500))
     assert "IntegratedOrnsteinUhlenbeck" in families(T, np.cumsum(walk))
-    seasonal = choice.candidates((T, walk + 8 * np.sin(2 * np.pi * np.arange(1500) / 24)))
-    assert {type(model.parameter_curves["mu"]) for model in seasonal} == {tm.Varying}
+    # A cycle whose size changes from day to day, as that of power prices does, has a broad peak.
+    for size in (8, 4 * np.exp(0.7 * random.standard_normal(63)).repeat(24)[:1500]):
+        seasonal = choice.candidates((T, walk + size * np.sin(2 * np.pi * np.arange(1500) / 24)))
+        assert {type(model.parameter_curves["mu"]) for model in seasonal} == {tm.Varying}
 
 
 def test_clues_are_the_gains_of_the_fits_that_they_stand_for():

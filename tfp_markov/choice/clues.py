@@ -23,6 +23,8 @@ MOST_LAGS = 10
 _MOST_COSINES = 64
 # So many neighbours give the local size of a pilot's moves, and the background of a spectrum.
 _NEIGHBOURS = 51
+# By chance, about one frequency in 10,000 has this many times the power of its background.
+_PEAK = 12.0
 _FREEDOMS = np.array([2.5, 3.5, 5, 8, 15, 40])
 _EM_ROUNDS = 15
 
@@ -127,9 +129,9 @@ class Clues:
 
     @property
     def season(self) -> float:
-        """What the best cycle gains beside the frequencies around it, in which a smooth track is just as strong."""
+        """What the best cycle gains. It must stand out from the frequencies around it, as no smooth track does."""
         around = ndimage.median_filter(self._power, (_NEIGHBOURS, 1)) / np.log(2)
-        return float((self._power / np.maximum(around, 1.0))[_NEIGHBOURS // 2 :].max(initial=0))
+        return float((self._power * (self._power > _PEAK * around))[_NEIGHBOURS // 2 :].max(initial=0))
 
     @property
     def level(self) -> float:
