@@ -121,7 +121,7 @@ def moves(steps: Steps, timed: bool, jitter: bool, until: float = np.inf) -> Mov
             steps = steps._replace(dt=lengths.min(axis=1), span=steps.dt if steps.span is None else steps.span)
         factors = np.sqrt(np.divide(steps.dt[:, None], lengths, np.ones_like(lengths), where=np.isfinite(lengths)))
         log_jacobian, starts = np.log(factors).sum(axis=1), steps.x.reshape(values.shape)
-        for column in np.flatnonzero((factors != 1).any(axis=0)):
+        for column in np.flatnonzero((factors != 1).any(axis=0)).tolist():
             rows = np.flatnonzero(np.isfinite(lengths[:, column]))
             before, after, factor = starts[rows, column], values[rows, column], factors[rows, column]
             if steps.y.ndim == 1:
