@@ -262,14 +262,16 @@ def track(model: Model, data: Trajectory) -> Tracker:
     # A saved model keeps the floors at the end of its data, and how long they last.
     saved = model._derived.get("floors") if data.t.max() >= end else None
     times, peaks = np.array([end]), np.full((1, len(scales)), -np.inf) if saved is None else saved[0][None]
-    if not isinstance(data, Withheld) and len(data) > model.order * len(data.series_rows()):
+    is_known = isinstance(data, Withheld) or data is model.fitted and saved is not None
+    if not is_known and len(data) > model.order * len(data.series_rows()):
         own_times, own_peaks = _peaks(model, tracker, data, scales)
         order = np.argsort(times := np.append(times, own_times), kind="stable")
         times, peaks = times[order], np.vstack([peaks, own_peaks])[order]
     memory = saved[1] if saved else shocks.MEMORY * _usual_gap(model.fitted or data)
     floors = np.column_stack([shocks.floors(times, column, memory) for column in peaks.T])
     if data is model.fitted:
-        model._derived["floors"] = floors[-1], memory
+        times, floors = times[-1:], floors[-1:]
+        model._derived["floors"] = floors[0], memory
     later = times >= min(end, data.t.max())
     for (name, component), floor in zip(scales, floors.T):
         if (floor[later] > tracker.table(name, component, times[later], times[later])).any():
@@ -295,7 +297,8 @@ def _peaks(model: Model, tracker: Tracker, data: Trajectory, scales: list[tuple[
         steps, targets = recent.steps.take(chosen), ends[chosen]
         for rows in batches(model, steps, 1) if steps.size else ():
             some, centre = steps.take(rows), np.zeros((len(own.tracks), 1))
-            mixture = Mixture(own.model, own.tracks, some, own.drifts(some.t, targets[rows], centre))
+            pieces = transitions.pieces_for(own.model, some, ROWS, coarse=True)
+            mixture = Mixture(own.model, own.tracks, some, own.drifts(some.t, targets[rows], centre), pieces=pieces)
             heights = shocks.heights(mixture, series)
             parts.append(np.column_stack([heights[:, k] + own.table(n, k, some.t, targets[rows]) for n, k in scales]))
     return np.append(ends[fitted], ends[~fitted]), np.vstack(parts)
