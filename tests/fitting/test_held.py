@@ -153,7 +153,10 @@ def test_dry_spells_are_data():
     for model in (tm.OrnsteinUhlenbeck(), tm.Regression(scale=tm.Constant(), noise="student")):
         with pytest.raises(tm.InputError, match=r"(?s)precipitation is exactly 0 in 57% .*For the mean.*MarkovChain"):
             model.fit(rain)
-    assert tm.compare(rain).best.predict(rain).mean() == pytest.approx(rain.mean(), rel=0.03)
+    best = tm.compare(rain).best
+    assert best.predict(rain).mean() == pytest.approx(rain.mean(), rel=0.03)
+    advice = " ".join(str(best.diagnose()).split())
+    assert "MarkovChain" in advice and "Varying" not in advice and "student" not in advice
 
 
 def test_zeros_at_night():
@@ -219,7 +222,8 @@ def test_every_score_counts_lasting_falls_and_bad_ticks():
     models = {"varying": tm.BlackScholes(), "constant": tm.BlackScholes(sigma=tm.Constant())}
     comparison = tm.compare(price, models | {"student": tm.BlackScholes(noise="student")})
     for label, model in comparison.models.items():
-        assert comparison.table["log_likelihood"][label] == pytest.approx(model.report.log_likelihood, rel=2e-3)
+        but_the_tick = np.delete(model(price).log_prob(price.to_numpy()[1:]), [649, 650]).sum()
+        assert comparison.table["log_likelihood"][label] == pytest.approx(but_the_tick, rel=2e-3)
     for model in (*comparison.models.values(), fitted(trained, price, epochs=1)):
         assert model.report.steps == 999
         assert model.report.log_likelihood == pytest.approx(-999 * model.evaluate(price), rel=2e-3)
@@ -233,3 +237,24 @@ def test_a_move_that_is_undone_only_later_stays_in(later):
     values = normals(1000).cumsum()
     values[500 : 501 + later] = values[500] + 40
     assert not fitted(tm.BrownianMotion(0.0), np.arange(1000), values).report.outliers
+
+
+@pytest.mark.parametrize("rows", [500, 999, slice(500, None)])
+def test_one_tick_or_crash_makes_no_jump_model(rows):
+    price = prices(0.0125 * normals(1000))
+    price.iloc[rows] *= 0.78
+    best = tm.compare(price).best
+    assert type(best) is tm.BlackScholes
+    if rows == 500:
+        assert best.noise == "normal" and len(best.report.outliers) == 2
+    if rows != 999:
+        assert relative_risk(best, price.iloc[-1]) == pytest.approx(1.645 * 0.0125, rel=0.2)
+
+
+@pytest.mark.parametrize("factor", [1.0, 0.78])
+def test_too_few_jumps_leave_a_forecast_of_the_usual_size(factor):
+    price, model = prices(0.0125 * normals(1000)), tm.MertonJumpDiffusion()
+    price.iloc[500:] *= factor
+    with pytest.warns(tm.FitWarning, match="too few clear jumps"):
+        model.fit(price)
+    assert relative_risk(model, price.iloc[-1]) == pytest.approx(1.645 * 0.0125, rel=0.2)

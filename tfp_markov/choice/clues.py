@@ -12,6 +12,7 @@ from scipy import fft, linalg, ndimage, signal, special, stats
 from .. import transitions
 from ..data import Trajectory
 from ..data.steps import Steps, make_steps
+from ..data.ticks import lone_ticks
 from ..forecast import probabilities
 from ..interface import Model, with_role
 from ..models.facts import fitted_values
@@ -171,6 +172,6 @@ def _excerpt(steps: Steps) -> Steps:
 
 
 def _moved(steps: Steps) -> Array:
-    """A held value tells nothing about the noise."""
+    """A held value tells nothing about the noise, and nor does a bad tick."""
     moved = np.ones(steps.size, bool) if steps.x is None else (steps.y != steps.x).reshape(steps.size, -1).any(axis=1)
-    return moved | (moved.sum() < 4)
+    return moved & ~lone_ticks(steps) | (moved.sum() < 4)

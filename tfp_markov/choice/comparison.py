@@ -13,6 +13,7 @@ from .. import transitions
 from ..curves import Learned
 from ..data import Trajectory
 from ..data.steps import Steps, target_rows
+from ..data.ticks import lone_ticks
 from ..errors import FitError, FitWarning, InputError
 from ..fitting.likelihood.source import moves_of
 from ..forecast import probabilities
@@ -30,6 +31,8 @@ from .mimicry import learns_reversion
 _REVERSION_COST = 2.6
 # No change of one parameter, such as from Student-t to Normal noise, makes up for so much.
 FAR_BEHIND = 15.0
+# Leads in log evidence, on the scale of Kass and Raftery (1995).
+_MODERATE, _STRONG, _DECISIVE = 1, 3, 5
 
 
 @dataclass(repr=False)
@@ -166,6 +169,7 @@ class _Score:
         moves = moves_of(model, self.steps)
         rows, observed = np.arange(len(data))[self.rows][moves.rows], moves.steps.observed
         self.scored[rows] = data.dimension if observed is None else observed.sum(axis=1)
+        self.ticks = np.arange(len(data))[self.rows][lone_ticks(self.steps) & (not self.discrete)]
         self.log_probs[rows] = transitions.log_probs(model, moves.steps, coarse=True) + moves.log_jacobian
         if np.isnan(self.log_probs).any():
             raise FitError(f"It gives no likelihood to the value {data.where(int(np.isnan(self.log_probs).argmax()))}.")
@@ -189,9 +193,10 @@ class _Score:
 
 
 def _ranking(scores: dict[str, _Score], priors: dict[str, float]) -> pd.DataFrame:
-    """Every model answers for the same values, outliers included, even where its own fit set one aside."""
+    """Every model answers for the same values. A lone bad tick counts for none, or it would decide the choice."""
     scored = np.array([score.scored for score in scores.values()])
     shared = (scored == scored[0]).all(axis=0)
+    shared[np.concatenate([score.ticks for score in scores.values()])] = False
     if counts := any(score.discrete for score in scores.values()):  # a repeat has a probability like any other count
         rows = np.arange(scored.shape[1])
         shared = np.all([np.isin(rows, rows[score.rows]) for score in scores.values()], axis=0)
@@ -240,7 +245,7 @@ def _reasons(table: pd.DataFrame, models: dict[str, MarkovModel]) -> list[str]:
     winner, *others = table.index
     best, lead = models[winner], -table["difference"]
     if not others:
-        return [f"{winner} is the only model that could be fitted."]
+        return [f"{winner} is the best model. All others were left out."]
     rival = next((label for label in others if type(models[label]) is not type(best)), others[0])
     gain = table["log_likelihood"][winner] - table["log_likelihood"][rival]
     saving = lead[rival] - gain
@@ -250,17 +255,16 @@ def _reasons(table: pd.DataFrame, models: dict[str, MarkovModel]) -> list[str]:
         why = f"It is simpler or more usual, which saves {saving:,.1f}, and loses only {-gain:,.1f} in log-likelihood."
     else:
         why = f"It fits better, by {gain:,.1f} in log-likelihood, and is simpler too."
-    # The scale of Kass and Raftery (1995).
-    verdict = ["too little to tell them apart", "moderate", "strong", "decisive"][
-        np.searchsorted([1, 3, 5], lead[rival])
-    ]
-    reasons = [f"The best model is {winner}. It leads {rival} by {lead[rival]:,.1f} in log evidence: {verdict}. {why}"]
+    verdicts = ["too little to tell them apart", "moderate", "strong", "decisive"]
+    verdict = verdicts[np.searchsorted([_MODERATE, _STRONG, _DECISIVE], lead[rival])]
+    named = rival if rival == others[0] else f"the best of another family, {rival},"
+    reasons = [f"The best model is {winner}. It leads {named} by {lead[rival]:,.1f} in log evidence: {verdict}. {why}"]
     noise = best.noise
     twins = [label for label in others if _apart_from_noise(models[label]) == _apart_from_noise(best)]
     for twin in [label for label in twins if models[label].noise != noise][:1]:
-        reasons.append(
-            f"Large moves are more common than Normal noise allows: Student-t noise gains {lead[twin]:,.1f}."
-            if noise == "student"
-            else f"Normal noise is enough: Student-t noise loses {lead[twin]:,.1f}."
-        )
+        if noise != "student":
+            reasons.append(f"Normal noise is enough: Student-t noise loses {lead[twin]:,.1f}.")
+        elif lead[twin] > _STRONG:
+            gains = f"Student-t noise gains {lead[twin]:,.1f}"
+            reasons.append(f"Large moves are more common than Normal noise allows: {gains}.")
     return reasons

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from ..curves import Varying
 from ..data import Trajectory, as_trajectory
 from ..data.steps import make_steps
-from ..errors import InputError
+from ..errors import FitError, InputError
+from ..interface import with_role
 from ..models import MarkovModel
 from ..models.chain import MOST_STATES
 from ..progress import progress
@@ -27,6 +29,8 @@ _NOISES: tuple[Noise, ...] = ("normal", "student")
 _SHORT, _FEW_COLUMNS = 1000, 3
 # Ties in a smaller share of the steps are accidents, and no sign of repeated measurements.
 _RARE_TIES = 0.1
+# Above this p-value the summary says that a curve shows no sign of varying.
+_NO_SIGN = 0.05
 
 
 def compare(data: Any, models: Any = None, *, screen: bool | None = None, verbose: Any = "auto") -> Comparison:
@@ -164,12 +168,23 @@ class _Trials:
         return False
 
     def result(self) -> Comparison:
+        if (leader := self.leader()) and self._is_idle(leader):
+            self.contest.errors[leader] = FitError("Its level or drift shows no sign of varying.")
         comparison = self.contest.result(self.skipped)
         if (winner := comparison.table.index[0]) in self.designs:
             comparison.reasons += self._overruled(winner, comparison)
             if changes := ", ".join(dict.fromkeys(self.tried)):
                 comparison.reasons.append(f"None of these changes does better: {changes}.")
         return comparison
+
+    def _is_idle(self, label: str) -> bool:
+        """Whether a varying level leads its constant twin without varying, as by a better optimum of other curves."""
+        model, twin = self.contest.models[label], self._built(replace(self.designs[label], level=False))
+        if twin is None or twin[0] == label or twin[0] not in self.contest.order():
+            return False
+        curves = (model.parameter_curves[name] for name in with_role(model, "level", "drift"))
+        tests = [one.p_constant for curve in curves if isinstance(curve, Varying) for one in curve.estimates]
+        return bool(tests) and all((p or 0.0) > _NO_SIGN for p in tests)
 
     def _overruled(self, winner: str, comparison: Comparison) -> list[str]:
         """Says so if only the preference for a scale put the winner ahead."""

@@ -48,13 +48,22 @@ class Rest(NamedTuple):
     value: float
     share: float
 
+    def described(self, columns: list[str]) -> str:
+        name, value = columns[self.column], self.value
+        return f"{name} is exactly {value:g} in {self.share:.0%} of the rows, in spells that keep no rhythm."
+
+    @property
+    def two_parts(self) -> str:
+        return (
+            f"The whole distribution takes two parts: a MarkovChain for whether the value is {self.value:g}, and a "
+            "Regression on the logarithm of its distance from there when it is not."
+        )
+
     def refusal(self, columns: list[str], model: str, remedies: list[str]) -> str:
         return (
-            f"{columns[self.column]} is exactly {self.value:g} in {self.share:.0%} of the rows, in spells that keep no "
-            f"rhythm. {model} would shrink its noise to nothing there, and misjudge the other rows.\n"
-            f"For the mean and the variance, use {' and '.join(remedies)}. The whole distribution takes two parts: a "
-            f"MarkovChain for whether the value is {self.value:g}, and a Regression on the logarithm of its distance "
-            "from there when it is not. For counts, use NegativeBinomialProcess."
+            f"{self.described(columns)} {model} would shrink its noise to nothing there, and misjudge the other rows.\n"
+            f"For the mean and the variance, use {' and '.join(remedies)}. {self.two_parts} For counts, use "
+            "NegativeBinomialProcess."
         )
 
 

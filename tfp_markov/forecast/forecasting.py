@@ -16,7 +16,7 @@ from ..data import Trajectory
 from ..data.steps import Steps
 from ..data.withheld import Withheld
 from ..errors import FitWarning, InputError
-from ..interface import HiddenState, Model
+from ..interface import HiddenState, Model, with_role
 from ..limits import check_count, require_memory
 from ..parameters import Array
 from ..progress import progress
@@ -31,6 +31,8 @@ _DRAWS = 512
 # A parameter that the data hardly bound has a huge standard error on its log scale, where a Normal posterior is
 # no guide. Its draws stay within a factor of exp(2) of the estimate.
 _FURTHEST = 2.0
+# The standard error of a log rate that three clear jumps would give.
+_FEW_JUMPS = 0.58
 
 
 def forecast(
@@ -106,6 +108,13 @@ def _hidden_state(model: Model, past: Trajectory, is_own: bool) -> tuple[Array, 
             raise lacks_data(model, "A forecast")
         known[code] = tuple(part[-1] for part in hidden.last_state(past))
     return known[code]
+
+
+def has_few_jumps(model: Model) -> bool:
+    """Whether the rate of jumps is so uncertain that the errors of their parameters are nowhere near Normal."""
+    rates = (model.parameter_curves[name] for name in with_role(model, "jump") if model.parameters[name].per_time == 1)
+    estimates = [estimate for curve in rates if isinstance(curve, Learned) for estimate in curve.estimates]
+    return any(np.median(estimate.sd(estimate.knots)) > _FEW_JUMPS for estimate in estimates)
 
 
 def limited(draws: Array, limits: Array) -> Array:
@@ -215,8 +224,9 @@ class _Future:
                 if name in shifts and declared.bounded:
                     shifts[name] = shifts[name] + declared.per_time * longer
         widths = [shift.shape[-1] for shift in shifts.values()]
-        bounded = np.repeat([self.model.parameters[name].bounded for name in shifts], widths)
-        joint = limited(np.concatenate(list(shifts.values()), -1), np.where(bounded, _FURTHEST, np.inf))
+        limits = {name: _FURTHEST if self.model.parameters[name].bounded else np.inf for name in shifts}
+        limits |= dict.fromkeys(with_role(self.model, "jump") if has_few_jumps(self.model) else (), 1e-12)
+        joint = limited(np.concatenate(list(shifts.values()), -1), np.repeat([limits[n] for n in shifts], widths))
         return dict(zip(shifts, np.split(np.concatenate([joint, -joint]), np.cumsum(widths)[:-1], -1)))
 
     def _paths(self, shifts: dict[str, Array], paths: int, random: np.random.Generator) -> Array:

@@ -1,5 +1,6 @@
 """Diffusions with jumps, which arrive at `jump_rate` and are Normal with `jump_mean` and `jump_sd`."""
 
+import warnings
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from ..curves import Constant
 from ..data import Trajectory
 from ..data.steps import Steps
 from ..distributions.jumps import LogNormalWithJumps, NormalWithJumps
+from ..errors import FitWarning
+from ..forecast.forecasting import has_few_jumps
 from ..parameters import Array, Positive, Real, Tensor, Values
 from ..summary import reversion
 from .base import MarkovModel
@@ -55,6 +58,15 @@ def _like(jumps: Array, dt: Array) -> dict[str, Any]:
     return {"jump_rate": len(jumps) / dt.sum(), "jump_mean": jumps.mean() / 2, "jump_sd": np.sqrt(np.mean(jumps**2))}
 
 
+def _warn_of_few_jumps(model: MarkovModel) -> None:
+    if has_few_jumps(model):
+        message = (
+            "The data show too few clear jumps to determine their rate and size, and forecasts take those as known. "
+            'Use a model without jumps and noise="student".'
+        )
+        warnings.warn(message, FitWarning, stacklevel=4)
+
+
 def _describe_jumps(model: MarkovModel) -> dict[str, str]:
     sigma, rate, mean, sd = fitted_values(model, "sigma", *_JUMPS)
     share = 1 - sigma**2 / (sigma**2 + rate * (mean**2 + sd**2))
@@ -86,6 +98,9 @@ class MertonJumpDiffusion(MarkovModel, built_in=True):
     def _guess_beside_curves(self, steps: Steps) -> dict[str, Any]:
         return _guess_plain_jumps(np.log(steps.y / steps.x), steps.dt)
 
+    def _validate_fit(self, steps: Steps) -> None:
+        _warn_of_few_jumps(self)
+
 
 class OrnsteinUhlenbeckJumps(Pulled, built_in=True):
     """dX = kappa (mu - X) dt + sigma dW + dJ: spikes that fade. J is the jumps less their mean.
@@ -112,6 +127,10 @@ class OrnsteinUhlenbeckJumps(Pulled, built_in=True):
 
     def _guess_beside_curves(self, steps: Steps) -> dict[str, Any]:
         return super()._guess_beside_curves(steps) | _guess_plain_jumps(steps.y - steps.x, steps.dt)
+
+    def _validate_fit(self, steps: Steps) -> None:
+        super()._validate_fit(steps)
+        _warn_of_few_jumps(self)
 
     def _band(self, name: str, t: Array, level: float, simultaneous: bool = False) -> tuple[Array, Array, Array]:
         return reversion.corrected(self, name, level, super()._band(name, t, level, simultaneous))

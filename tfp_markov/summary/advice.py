@@ -13,6 +13,7 @@ from ..data.steps import Steps
 from ..distributions import tfd
 from ..distributions.information import unwrap
 from ..errors import InputError
+from ..fitting.likelihood.source import moves_of
 from ..interface import Model, with_role
 from ..parameters import Array, Role
 from .expected import sample, states_of
@@ -76,6 +77,7 @@ class Adviser:
 
     def __post_init__(self) -> None:
         model, self.law = self.model, transitions.forward(self.model, sample(self.steps))
+        self.rests = moves_of(model, self.steps, jitter=False).rests
         self.categories = states_of(self.law) is not None
         self.relative = any(model.parameters[name].relative for name in with_role(model, "scale"))
         self.reverts = bool(with_role(model, "reversion"))
@@ -86,6 +88,9 @@ class Adviser:
         """For residuals `scores` with these z-scores of skewness and kurtosis, of which the largest is `worst`."""
         if self.categories:
             return self._states("The states do not occur as often as the model says.")
+        if self.rests:
+            text = f"{self.rests[0].described(self.model.columns)} Trust the mean, but not a forecast's interval."
+            return Flaw(text, (), self.rests[0].two_parts)
         centred = (scores - scores.mean()) / max(scores.std(), 1e-300)
         # Heavy tails alone often fail the usual test of skewness, so its error is taken from the data.
         cubes = centred**3 - 3 * centred
@@ -224,7 +229,8 @@ class Adviser:
     def _looser(self, names: list[str]) -> tuple[Remedy, ...]:
         """Lets the first of these parameters vary that does not yet."""
         curves = {name: self.model.parameter_curves[name] for name in names}
-        held = [name for name, curve in curves.items() if curve.labels and not isinstance(curve, Varying)]
+        barred = with_role(self.model, "scale") if self.rests else []  # the fit would refuse them
+        held = [n for n, curve in curves.items() if curve.labels and not isinstance(curve, Varying) and n not in barred]
         roles = {name: self.model.parameters[name].role for name in held[:1]}
         return tuple(Remedy(f"{name}=tm.Varying()", name=f"a varying {role or name}") for name, role in roles.items())
 
@@ -248,7 +254,7 @@ class Adviser:
     def _student(self) -> tuple[Remedy, ...]:
         return (
             (Remedy('noise="student"', name="Student-t noise"),)
-            if self.model.noise == "normal" and self._takes(noise="student")
+            if self.model.noise == "normal" and not self.rests and self._takes(noise="student")
             else ()
         )
 
