@@ -271,7 +271,8 @@ def test_other_names_and_a_subclass_change_no_number(case, renamed):
     def meanings(model):
         content = model.summary().to_dict()
         entries = [*content["parameters"].values(), *content["curves"].values()]
-        return [(entry["unit"], list(entry)) for entry in entries], [fact["text"] for fact in content["facts"]]
+        facts = [re.sub(r"exp\(\w+\)", "exp()", fact["text"]) for fact in content["facts"]]  # that holds a name
+        return [(entry["unit"], list(entry)) for entry in entries], facts
 
     assert meanings(twin) == meanings(model)
 

@@ -43,6 +43,7 @@ class Traits:
 
 
 _shared: dict[tuple[Any, ...], Traits] = {}
+_timed: dict[tuple[Any, ...], bool] = {}
 
 
 def signature(model: Model, steps: Steps) -> tuple[Any, ...]:
@@ -68,9 +69,13 @@ def inspect(model: Model, steps: Steps) -> Traits:
 
 def reads_length(model: Model, steps: Steps) -> bool:
     """Whether a longer step has another law, as it has in continuous time."""
-    few = steps.take(slice(0, 5)).map(np.array)
-    probes = _Probe(model, few), _Probe(model, few._replace(dt=2 * few.dt))
-    return not np.array_equal(*(transitions.log_prob(p.call(p.start)[0], tf.constant(few.y)) for p in probes))
+    key, known = signature(model, steps), _timed if model.built_in else {}
+    if key not in known:
+        few = steps.take(slice(0, 5)).map(np.array)
+        probes = _Probe(model, few), _Probe(model, few._replace(dt=2 * few.dt))
+        found = (transitions.log_prob(probe.call(probe.start)[0], tf.constant(few.y)) for probe in probes)
+        known[key] = not np.array_equal(*found)
+    return known[key]
 
 
 class _Probe:
