@@ -208,3 +208,10 @@ def test_refusals():
         tm.compare((T, T), ["garch"])
     with pytest.raises(tm.InputError, match="at least one model"):
         tm.compare((T, T), [])
+
+
+def test_one_negative_price_is_named_as_the_bar_to_percent():
+    price = 50 * np.exp(0.01 * np.random.default_rng(0).standard_normal(800).cumsum())
+    price[600] = -5
+    reasons = " ".join(tm.compare((np.arange(800), price)).reasons)
+    assert "600" in reasons and "is not positive" in reasons

@@ -31,6 +31,8 @@ _SHORT, _FEW_COLUMNS = 1000, 3
 _RARE_TIES = 0.1
 # Above this p-value the summary says that a curve shows no sign of varying.
 _NO_SIGN = 0.05
+# Values that are not positive in a smaller share of the rows are exceptions.
+_RARE_SIGN = 0.002
 
 
 def compare(data: Any, models: Any = None, *, screen: bool | None = None, verbose: Any = "auto") -> Comparison:
@@ -172,7 +174,7 @@ class _Trials:
             self.contest.errors[leader] = FitError("Its level or drift shows no sign of varying.")
         comparison = self.contest.result(self.skipped)
         if (winner := comparison.table.index[0]) in self.designs:
-            comparison.reasons += self._overruled(winner, comparison)
+            comparison.reasons += self._overruled(winner, comparison) + self._barred_from_percent(winner)
             if changes := ", ".join(dict.fromkeys(self.tried)):
                 comparison.reasons.append(f"None of these changes does better: {changes}.")
         return comparison
@@ -185,6 +187,14 @@ class _Trials:
         curves = (model.parameter_curves[name] for name in with_role(model, "level", "drift"))
         tests = [one.p_constant for curve in curves if isinstance(curve, Varying) for one in curve.estimates]
         return bool(tests) and all((p or 0.0) > _NO_SIGN for p in tests)
+
+    def _barred_from_percent(self, winner: str) -> list[str]:
+        """Says so if a price is modelled in its own units only because of a rare value that is not positive."""
+        rows = np.flatnonzero((self.data.x <= 0).reshape(len(self.data), -1).any(axis=1))
+        if self.designs[winner].process != "walk" or not 0 < len(rows) < _RARE_SIGN * len(self.data):
+            return []
+        where = self.data.where(int(rows[0]))
+        return [f"The value {where} is not positive. For a volatility in percent, fit a period without such values."]
 
     def _overruled(self, winner: str, comparison: Comparison) -> list[str]:
         """Says so if only the preference for a scale put the winner ahead."""
