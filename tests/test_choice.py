@@ -175,7 +175,7 @@ def test_truth_wins(truth, start):
 def test_all_models_answer_for_the_same_values():
     x = np.random.default_rng(0).standard_normal(300)
     x[100:130], x[200] = x[99], 40.0
-    kept = np.r_[1:100, 130:300]
+    kept = np.r_[1:100, 130:200, 202:300]  # without the hold, and the steps into and out of the bad tick
     sd = 2 * np.sqrt(np.where(kept == 130, 31, 1))  # the move that ends the hold has all its time
     models = {"level": tm.Regression(0.0, 1.0, 0.0), "walk": tm.BrownianMotion(0.0, 2.0), "price": tm.BlackScholes}
     result = tm.compare((np.arange(300), x), models)
