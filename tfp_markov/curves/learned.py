@@ -30,6 +30,7 @@ class Learned(Curve, built_in=True):
 
     network: keras.Layer | None = None
     inputs: tuple[str, ...] = ()
+    feedback: bool | None = False
     # The axis, covariates and series of the data that it was fitted to.
     fitted_on: Any = None
     _fits: tuple[ComponentFit, ...] = ()
@@ -201,6 +202,7 @@ class Varying(Learned, built_in=True):
     `period` adds one or several seasons of known length: numbers in the data's unit of time, or text such as "7D".
     `inputs` names covariates, each of which adds a smooth effect.
     `network` replaces the default curve by a Keras network from standardised time to unconstrained values.
+    `feedback` lets a scale respond to the sign of past shocks (leverage). With None the evidence decides.
     """
 
     def __init__(
@@ -209,8 +211,12 @@ class Varying(Learned, built_in=True):
         inputs: Any = (),
         network: keras.Layer | None = None,
         random_effect: bool = False,
+        feedback: bool | None = None,
     ) -> None:
         super().__init__(random_effect)
+        if not (feedback is None or isinstance(feedback, bool | np.bool_)):
+            raise InputError(f"feedback must be True, False or None, not {feedback!r}. With None the evidence decides.")
+        self.feedback = None if feedback is None else bool(feedback)
         periods = [] if period is None else list(period) if np.ndim(period) else [period]
         self.periods = tuple(dict.fromkeys(float(p) if np.asarray(p).dtype.kind in "iuf" else str(p) for p in periods))
         if any(isinstance(p, float) and not 0 < p < np.inf for p in self.periods):
@@ -233,7 +239,7 @@ class Varying(Learned, built_in=True):
 
     def get_config(self) -> dict[str, Any]:
         settings = {"period": list(self.periods), "inputs": list(self.inputs), "network": self.network}
-        return super().get_config() | settings
+        return super().get_config() | settings | {"feedback": self.feedback}
 
 
 def used_covariates(curves: Iterable[Curve]) -> set[str]:
