@@ -12,9 +12,9 @@ from ...parameters import Array
 from ..report import FitReport, Posterior
 from ..smoothing import cycles
 from ..smoothing.algebra import inverse_root, small_algebra
-from ..smoothing.constancy import smooth_test
 from ..smoothing.posterior import estimate_curve
-from ..smoothing.working import Nuisance, WorkingCurve
+from ..smoothing.working import Nuisance
+from . import constancy, random_effects
 from .state import State
 from .working import WorkingModel
 
@@ -23,8 +23,6 @@ _LEAST_INFORMATION = 0.01
 # Curves that overlap this much widen each other's bands, through so many cosines in all. A prior holds each of those
 # by about this share of its information. Tuned on the coverage of the benchmark curves.
 _OVERLAP, _MOST_COSINES, _PRIOR_SHARE = 0.15, 120, 0.3
-# The share of the level of `p_constant` that goes to a Bayes factor, whose reciprocal bounds a p-value.
-_BAYES_SHARE = 0.1
 
 
 @small_algebra()
@@ -46,7 +44,7 @@ def posterior(state: State) -> Posterior:
             estimate, occam = Estimate.constant(float(point.values[slot, 0]), own[-1]), 0.0
             estimate = replace(estimate, shared=shared, weight_factor=own[:-1])
         estimate, terms_occam = _with_terms(estimate, state, slot)
-        estimate, effects_occam = _with_random_effect(estimate, state, slot)
+        estimate, effects_occam = random_effects.with_offsets(estimate, state, slot)
         diverged = curve.constraint.bounded and np.abs(estimate.values).max() > np.log(1e304)
         if diverged or not np.isfinite(estimate.values.sum() + estimate.factor.sum() + estimate.weights.sum()):
             name = slots[slot].name
@@ -93,28 +91,10 @@ def _varying(working: WorkingModel, slot: int, constants: Array) -> tuple[Estima
 
     curve = working.curve(slot, working.nuisance(slot, unknowns))
     model = best.linear(curve, curve.competing)
-    log_odds, flat = best.log_prior + model.assess(best.features).evidence, model.assess((), rough_only=True)
-    gain = log_odds - flat.evidence - np.log(flat.probabilities[0] + 1e-300) if best.has_local_features else 0.0
-    p_constant = min(_smooth_p_value(curve), _bayes_p_value(gain))
-    if p_constant > 1e-3 and state.data.bounded[slot] and np.ptp(curve.values) > 1.5:
-        # From so far away the working model cannot tell what a constant would score, so a data pass does.
-        values = state.point.values.copy()
-        values[slot] = np.average(values[slot], weights=state.sums.information[slot])
-        level = WorkingModel.at(replace(state, reml=0 * state.reml).at(replace(state.point, values=values)))
-        p_constant = _smooth_p_value(level.curve(slot, curve.nuisance))
-    by_cycles = _bayes_p_value(sum(odds for owner, _, odds in state.cycles_tried if owner == slot and odds > 0))
+    log_odds = best.log_prior + model.assess(best.features).evidence
     estimate = replace(estimate, weight_factor=factor[len(factor) - len(unknowns) :][is_own])
     occam = max(-log_odds - np.log(curve.information.sum()) / 2, 0.0) * curve.dispersion
-    return replace(estimate, p_constant=min(p_constant, by_cycles)), occam
-
-
-def _smooth_p_value(curve: WorkingCurve) -> float:
-    p_value = smooth_test(curve.values, curve.score, curve.information, curve.dispersion, curve.grid.masses.sum())
-    return min(p_value / (1 - _BAYES_SHARE), 1.0)
-
-
-def _bayes_p_value(log_bayes_factor: float) -> float:
-    return float(min(np.exp(-log_bayes_factor) / _BAYES_SHARE, 1.0))
+    return replace(estimate, p_constant=constancy.p_value(state, slot, model, log_odds)), occam
 
 
 def _with_terms(estimate: Estimate, state: State, slot: int) -> tuple[Estimate, float]:
@@ -137,15 +117,7 @@ def _with_terms(estimate: Estimate, state: State, slot: int) -> tuple[Estimate, 
             findings.append(Finding("cycle", term.period, term.period - error, term.period + error, 0.0, low, high))
             if not term.found and p_constant is not None:
                 squared_z = np.square(weights[waves] @ inverse_root(factor[waves] @ factor[waves].T)).sum()
-                p_constant = min(p_constant, _bayes_p_value((squared_z + np.log(left[waves]).sum()) / 2))
+                p_constant = min(p_constant, constancy.bayes_p_value((squared_z + np.log(left[waves]).sum()) / 2))
         terms.append(term)
     estimate = replace(estimate, terms=terms, weights=weights, findings=findings, p_constant=p_constant)
     return replace(estimate, effective_weights=estimate.effective_weights + float((1 - left).sum())), float(occam)
-
-
-def _with_random_effect(estimate: Estimate, state: State, slot: int) -> tuple[Estimate, float]:
-    """The estimate with the offset of each series, and minus their log Occam factor."""
-    if slot not in state.random_effects:
-        return estimate, 0.0
-    offsets, (sd, spread) = state.point.offsets[slot], state.random_effects[slot]
-    return estimate.with_offsets(offsets, sd, spread), float(np.sum((offsets / spread) ** 2 / 2 - np.log(sd / spread)))

@@ -14,6 +14,7 @@ from ..smoothing import cycles, shrinkage
 from ..smoothing.algebra import invert
 from ..smoothing.curve import PILOT, SELECT, Average, Search
 from ..smoothing.working import WorkingCurve
+from . import random_effects, restricted
 from .state import Move, State
 from .working import WorkingModel
 
@@ -31,7 +32,7 @@ def step(state: State, search: Search) -> State:
     origin = WorkingModel.at(state)
     working, curves, exact = _backfit(origin, search)
     slope, length = origin.predicted(working)
-    target, effects, effects_length = _with_random_effects(state, working.point)
+    target, effects, effects_length = random_effects.stepped(state, working.point)
     target = _trusted(state, target, exact)
     if not (found := _line_search(state, target, slope, length, bool(exact.any()))):
         return replace(state, curves=curves, move=Move())
@@ -42,7 +43,9 @@ def step(state: State, search: Search) -> State:
     alone = (target.values - state.point.values)[:, 0] ** 2 * np.minimum(np.diag(state.sums.total), 100) / 3
     length = alone[~state.roles.varying & state.data.bounded].max(initial=length)
     is_exact = share == 1 and all(exact[state.roles.varying]) and not len(point.weights)
-    return replace(new, reml=_reml(new), move=Move(length, sums.log_prob - state.sums.log_prob, is_exact))
+    return replace(
+        new, reml=restricted.correction(new), move=Move(length, sums.log_prob - state.sums.log_prob, is_exact)
+    )
 
 
 def _backfit(origin: WorkingModel, search: Search) -> tuple[WorkingModel, dict[int, Average], Array]:
@@ -85,21 +88,6 @@ def _with_tuned_terms(point: Point, slot: int, unknowns: Array, average: Average
     return point
 
 
-def _with_random_effects(state: State, point: Point) -> tuple[Point, dict[int, tuple[Array, float]], float]:
-    """The point after a step in the series' offsets, their errors and spread by slot, and the step's squared length."""
-    values, offsets, effects, length = point.values.copy(), point.offsets.copy(), {}, 0.0
-    for slot in (number for number, one in enumerate(state.data.slots) if one.curve.random_effect):
-        score, information = state.sums.by_series[:, slot] / state.sums.dispersion[slot]
-        score = score - information * score.sum() / information.sum()
-        best, sd, spread = shrinkage.random_effects(offsets[slot], score, information)
-        change = np.clip(best - offsets[slot], -1, 1) if state.data.bounded[slot] else best - offsets[slot]
-        # The level has had its own step, so together they leave the weighted mean where that put it.
-        mean = information @ change / information.sum()
-        offsets[slot], values[slot], effects[slot] = offsets[slot] + change, values[slot] - mean, (sd, spread)
-        length += information @ (change - mean) ** 2
-    return replace(point, values=values, offsets=offsets), effects, length
-
-
 def _trusted(state: State, target: Point, exact: Array) -> Point:
     """The target with bounded parameters kept to moves for which the working model can be trusted."""
     start, limits = state.point, np.where(exact, _TRUSTED_EXACT, np.where(state.data.bounded, TRUSTED, np.inf))
@@ -134,25 +122,3 @@ def _retimed(point: Point) -> Point:
             term, weights = cycles.retimed(term, point.weights[columns])
             point = point.with_term(number, Attached(slot, term), weights)
     return point
-
-
-def _reml(state: State) -> Array:
-    """The derivative (slots, cells) of the means' Laplace volume, which restricted likelihood adds to the scores.
-
-    A fitted mean absorbs some noise, which biases whatever sets its information: a scale, a rate of reversion.
-    """
-    data, sums, roles, result = state.data, state.sums, state.roles, np.zeros_like(state.sums.score)
-    if not roles.mean.any():
-        return result
-    # The derivative of each slot's log information (columns) in each level (rows): known for one scale, else measured.
-    components = np.array([slot.component for slot in data.slots])
-    elasticity = -2.0 * roles.scale[:, None] * (components[:, None] == components)
-    if sums.pairs is not None and roles.positive.sum() > len(set(components[roles.scale])):
-        for slot in np.flatnonzero(roles.positive).tolist():
-            ratio = np.diag(data.run(state.point.moved(slot, 0.01)).total) / np.diag(sums.total)
-            measured = np.nan_to_num(np.log(ratio) / 0.01, posinf=0, neginf=0)
-            elasticity[slot] = measured if data.plan.traits.has_information else 0.0
-    for slot in np.flatnonzero(roles.mean).tolist():
-        leverage = max(state.curves[slot].candidates, key=lambda candidate: candidate.share).solution.leverage()
-        result -= elasticity[:, slot, None] * np.minimum(leverage, 0.9 * data.grid.masses) / 2
-    return result
