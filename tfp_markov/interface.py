@@ -32,16 +32,17 @@ class HiddenState(Protocol):
 
 
 class Prediction(NamedTuple):
-    """The parameters that are a regression's mean, its standard deviation, and its Student-t degrees of freedom."""
+    """The parameters that are a regression's mean, its standard deviation, and the `shape` of Student-t noise."""
 
     mean: str
     sd: str
-    df: str | None
+    # Empty for Normal noise, else the degrees of freedom and any skewness.
+    shape: tuple[str, ...]
     logarithmic: bool = False
 
     @property
     def parameters(self) -> list[str]:
-        return [name for name in (self.mean, self.sd, self.df) if name]
+        return [self.mean, self.sd, *self.shape]
 
 
 class Equations(Protocol):

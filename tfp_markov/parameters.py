@@ -172,6 +172,19 @@ class DegreesOfFreedom(Constraint):
         return np.isfinite(value) & (value > 2)
 
 
+class Skewness(Interval):
+    """The skewness of Student-t noise, between -1 and 1. It is negative where falls have the longer tail."""
+
+    # Few values may all lie on one side of a mode, and then the likelihood rises to the edge.
+    prior = (0.0, 1.0)
+
+    def __init__(self, default: Any = None) -> None:
+        super().__init__(-1, 1, default, "vector", role="shape")
+
+    def allows(self, value: Array) -> Array:
+        return np.abs(value) < 1
+
+
 class Correlation(Constraint):
     """The correlation of each pair of coordinates, in the order (0,1), (0,2), (1,2), (0,3) and so on.
 

@@ -46,7 +46,7 @@ class Clues:
         steps, random = _excerpt(steps), np.random.default_rng(0)
         located = probabilities.locate(transitions.forward(model, steps, pieces=1), steps.y, False, random)[1]
         residuals = probabilities.normal_scores(located)
-        if model.noise == "student":
+        if model.noise not in (None, "normal"):
             freedom = np.median(fitted_values(model, "df"))
             residuals = special.stdtrit(freedom, special.ndtr(residuals))
         if steps.observed is not None:

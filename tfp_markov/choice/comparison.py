@@ -148,7 +148,7 @@ def label_of(model: MarkovModel, details: Sequence[str] = ()) -> str:
         if model.recipe.named.get(name) is not None:
             given.setdefault(type(curve).__name__.lower(), []).append(name)
     parts = [command_name(type(model)), *details, *(" ".join([kind, *names]) for kind, names in given.items())]
-    return ", ".join(parts + ["Student-t"] * (model.noise == "student"))
+    return ", ".join(parts + {"student": ["Student-t"], "skew-student": ["skewed Student-t"]}.get(str(model.noise), []))
 
 
 class _Score:
@@ -262,7 +262,7 @@ def _reasons(table: pd.DataFrame, models: dict[str, MarkovModel]) -> list[str]:
     noise = best.noise
     twins = [label for label in others if _apart_from_noise(models[label]) == _apart_from_noise(best)]
     for twin in [label for label in twins if models[label].noise != noise][:1]:
-        if noise != "student":
+        if noise == "normal":
             reasons.append(f"Normal noise is enough: Student-t noise loses {lead[twin]:,.1f}.")
         elif lead[twin] > _STRONG:
             gains = f"Student-t noise gains {lead[twin]:,.1f}"

@@ -96,7 +96,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _add_model(add: Any) -> None:
     add("--model", type=_model, metavar="NAME", help=f"one of {', '.join(MODELS)} (default: the best by evidence)")
-    add("--noise", choices=("normal", "student"), help="student has heavy tails (default: the best by evidence)")
+    add("--noise", choices=("normal", "student", "skew-student"), help="its tails (default: the best by evidence)")
     add(
         "--density",
         choices=("exact", "euler", "milstein", "kessler", "shoji-ozaki", "matched"),

@@ -12,7 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..parameters import Tensor
-from . import tfb, tfd
+from . import skewed, tfb, tfd
 from .multivariate import Elliptical, NormalVector, StudentVector, marginal, solve_lower, whiten
 
 # Each coordinate costs a backward pass. A vector's mean gets at most so many, and its covariance as many again.
@@ -82,17 +82,41 @@ def _(distribution: tfd.Normal) -> list[Coordinate]:
 
 @coordinates.register
 def _(distribution: tfd.StudentT) -> list[Coordinate]:
-    # Lange, Little and Taylor (1989), appendix B, with the scale made orthogonal to the degrees of freedom.
     df, scale = tf.convert_to_tensor(distribution.df), distribution.scale
+    location = Coordinate(distribution.loc, (df + 1) / ((df + 3) * tf.square(scale)))
+    return _independent(distribution, location, *_scale_and_tails(scale, df))
+
+
+@coordinates.register
+def _(distribution: skewed.SkewStudent) -> list[Coordinate]:
+    # The mode and the skewness are orthogonal to the scale and `df` of the two halves, whose information is Student's.
+    df, skewness = distribution.df, distribution.skewness
+    shift, spread = skewed.moments(df, skewness)
+    sd, weight = distribution.scale / spread, (df + 1) / ((df + 3) * (1 - tf.square(skewness)))
+    scale, coupling = sd * tf.sqrt(1 - 2 / df), _coupling(df)
+    location = distribution.loc - shift * sd + tf.stop_gradient(coupling * scale) * skewness
+    return _independent(
+        distribution,
+        Coordinate(location, weight / tf.square(scale)),
+        Coordinate(skewness, weight * (3 - tf.square(coupling))),
+        *_scale_and_tails(scale, df),
+    )
+
+
+def _coupling(df: Tensor) -> Tensor:
+    """The move of a skewed Student-t's mode, in units of its scale, that is most like one of 1 in its skewness."""
+    return 4 * skewed.peak(df) * tf.sqrt(1 - 2 / df)
+
+
+def _scale_and_tails(scale: Tensor, df: Tensor) -> list[Coordinate]:
+    # Lange, Little and Taylor (1989), appendix B, with the scale made orthogonal to the degrees of freedom.
     on_log_scale, cross = 2 * df / (df + 3), -2 / ((df + 1) * (df + 3))
     # A rational fit to the trigamma expression that is left for df, within 4% for df above 2.
     on_df = 1.5 / tf.square(df * (df + 1.06))
-    return _independent(
-        distribution,
-        Coordinate(distribution.loc, (df + 1) / ((df + 3) * tf.square(scale))),
+    return [
         Coordinate(tf.math.log(scale) + tf.stop_gradient(cross / on_log_scale) * df, on_log_scale),
         Coordinate(df, on_df),
-    )
+    ]
 
 
 @coordinates.register
@@ -109,7 +133,14 @@ def _(distribution: tfd.MultivariateNormalLinearOperator) -> list[Coordinate] | 
 @coordinates.register(NormalVector)
 @coordinates.register(StudentVector)
 def _(distribution: Elliptical) -> list[Coordinate]:
-    factor, count = distribution.observed_part()
+    (factor, count), loc, skews = distribution.observed_part(), distribution.loc, None
+    if isinstance(distribution, skewed.SkewStudentVector):
+        # As for one number, which is nearly right: the Student-t around the mode, and what is left of the skewness.
+        skews, tails = distribution.skewness + tf.zeros_like(loc), distribution.df[..., None]
+        shift, widening = skewed.moments(tails, skews)
+        factor, coupling = factor / widening[..., None, :], _coupling(tails)
+        loc -= tf.linalg.matvec(factor, distribution.masked(shift / tf.sqrt(1 - 2 / tails)))
+        loc += tf.linalg.matvec(tf.stop_gradient(factor), distribution.masked(tf.stop_gradient(coupling) * skews))
     size, pivots = factor.shape[-1], tf.abs(tf.linalg.diag_part(factor))
     seen, log_pivots = distribution.masked(tf.ones_like(pivots)), tf.math.log(pivots)
     weight, shared = seen, []
@@ -125,15 +156,17 @@ def _(distribution: Elliptical) -> list[Coordinate]:
             Coordinate(overall + tf.math.log1p(some / df) / some, 2 * count * df / (df + count + 2)),
             Coordinate(df, on_df),
         ]
+    if skews is not None:
+        shared += _columns(Coordinate(skews, weight * (3 - tf.square(coupling)) / (1 - tf.square(skews))))
     spread = Coordinate(log_pivots, 2 * weight)
     if distribution.outcome is not None:
         # Finite differences see through stop_gradient. They get each coordinate's mean given those before it.
-        standard = whiten(factor, distribution.masked(distribution.outcome - distribution.loc))
+        standard = whiten(factor, distribution.masked(distribution.outcome - loc))
         if shared:
             weight *= ((df + count) / (df + tf.reduce_sum(tf.square(standard), -1)))[..., None]
         return _columns(Coordinate(pivots * standard, weight / tf.square(pivots)), spread, most=np.inf) + shared
     inverse = tf.stop_gradient(solve_lower(factor, np.eye(size)))
     rows, columns = np.tril_indices(size, -1)
     below = tf.gather(tf.reshape(tf.matmul(inverse, factor), [-1, size * size]), rows * size + columns, axis=-1)
-    location = Coordinate(tf.linalg.matvec(inverse, distribution.masked(distribution.loc)), weight)
+    location = Coordinate(tf.linalg.matvec(inverse, distribution.masked(loc)), weight)
     return _columns(location) + _columns(spread, Coordinate(below, tf.gather(weight, rows, axis=-1))) + shared

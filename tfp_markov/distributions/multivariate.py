@@ -73,11 +73,16 @@ class Elliptical:
     def masked(self, values: Tensor) -> Tensor:
         return values if self.observed is None else tf.where(self.observed, values, np.float64(0))
 
+    def _whitened(self, factor: Tensor, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The point that the spherical density is taken at, and the log of any factor that goes with it."""
+        return whiten(factor, self.masked(x - self.loc)), 0.0
+
     def _distance(self, x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The squared Mahalanobis distance, the factor's log determinant, and the dimension."""
         factor, count = self.observed_part()
-        squared = tf.reduce_sum(tf.square(whiten(factor, self.masked(x - self.loc))), -1)
-        return squared, tf.reduce_sum(tf.math.log(tf.abs(tf.linalg.diag_part(factor))), -1), count
+        white, log_factor = self._whitened(factor, x)
+        volume = tf.reduce_sum(tf.math.log(tf.abs(tf.linalg.diag_part(factor))), -1) - log_factor
+        return tf.reduce_sum(tf.square(white), -1), volume, count
 
 
 class NormalVector(Elliptical, tfd.MultivariateNormalTriL):

@@ -9,7 +9,7 @@ from scipy.optimize.elementwise import find_root
 from scipy.special import ndtr, ndtri, stdtr
 from scipy.stats import qmc
 
-from ..distributions import tfd
+from ..distributions import skewed, tfd
 from ..distributions.information import unwrap
 from ..parameters import Array
 
@@ -36,7 +36,8 @@ def is_discrete(distribution: Any, outcomes: Array) -> bool:
 
 def has_mean(distribution: Any) -> bool:
     inner = unwrap(distribution)[0]
-    return inner is distribution or not isinstance(inner, tfd.StudentT | tfd.MultivariateStudentTLinearOperator)
+    heavy = tfd.StudentT | skewed.SkewStudent | tfd.MultivariateStudentTLinearOperator
+    return inner is distribution or not isinstance(inner, heavy)
 
 
 def even_normals(dimension: int, count: int) -> Array:
@@ -174,8 +175,10 @@ def _locate_vectors(distribution: Any, outcomes: Array) -> Array:
         return ndtr(white)
     # Each coordinate that is known adds a degree of freedom and tells of the common scale (Ding, 2016).
     df, seen = np.asarray(distribution.df)[..., None], ~np.isnan(outcomes)
+    skewness = np.asarray(distribution.skewness) if isinstance(distribution, skewed.SkewStudentVector) else 0.0
+    white = seen * skewed.unskewed(white, df, skewness)[0]
     known, squares = np.cumsum(seen, axis=1) - seen, np.cumsum(white**2, axis=1) - white**2
-    return stdtr(df + known, white * np.sqrt((df + known) / (df - 2 + squares)))
+    return skewed.reweighted(stdtr(df + known, white * np.sqrt((df + known) / (df - 2 + squares))), skewness)
 
 
 def _whiten(errors: Array, covariance: Array) -> Array:

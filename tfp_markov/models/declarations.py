@@ -35,7 +35,7 @@ class Declarations:
     takes_substeps = False
     # Whether the drift is rate * (level - X), in the parameters with the roles "reversion" and "level".
     reverts_linearly = False
-    # "normal" or "student", for a model that offers the choice.
+    # "normal", "student" or "skew-student", for a model that offers the choice.
     noise: str | None = None
     # Set by `class Name(Base, built_in=True)`, and not inherited. The equations of such a class read no attribute
     # beyond its `options`, so its instances can share their traces. It changes no result.

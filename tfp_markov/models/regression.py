@@ -13,6 +13,7 @@ from ..data import Trajectory
 from ..data.datasets import as_data
 from ..data.steps import Steps
 from ..data.stream import Stream
+from ..distributions.noise import quantile
 from ..fitting.keras.laplace import refresh
 from ..interface import Prediction
 from ..parameters import Array, Constraint, Correlation, Positive, Real, Values
@@ -61,19 +62,22 @@ class Regression(MaybeLogarithmic, built_in=True):
         index, times = tables.times(self, t)
         mean, low, high = self._band("mean", times, _ONE_SD)
         scale, smallest, largest = self._band("scale", times, _ONE_SD)
-        df = self._band("df", times, _ONE_SD)[0] if self.noise == "student" else np.inf
+        shape = [self._band(name, times, _ONE_SD)[0] for name in self._noise_parameters()]
+        df = shape[0] if shape else np.inf
         # A scale whose logarithm is uncertain by s is like one estimated with 1 / (2 s²) degrees of freedom.
         with np.errstate(divide="ignore", invalid="ignore"):
             freedom = 1 / (1 / df + np.nan_to_num(np.log(largest / smallest)) ** 2 / 2)
         sd = np.sqrt(scale**2 * (1 - 2 / df) + (high - low) ** 2 / 4)
-        reach = stats.t.ppf((1 + level) / 2, freedom) * sd
-        parts = {"mean": mean, "lower": mean - reach, "upper": mean + reach}
+        parts = {"mean": mean}
+        for name, share in (("lower", (1 - level) / 2), ("upper", (1 + level) / 2)):
+            lean = quantile(share, *shape) - quantile(share, *shape[:1])
+            parts[name] = mean + stats.t.ppf(share, freedom) * sd + lean * scale
         parts = {name: np.exp(part) for name, part in parts.items()} if self.logarithmic else parts
         table = pd.concat({name: pd.DataFrame(part, index, self.columns) for name, part in parts.items()}, axis=1)
         return table if len(self.columns) > 1 else table.droplevel(1, axis=1)
 
     def _prediction(self) -> Prediction:
-        return Prediction("mean", "scale", "df" if self.noise == "student" else None, self.logarithmic)
+        return Prediction("mean", "scale", self._noise_parameters(), self.logarithmic)
 
     def _steps_of(self, given: Any, values: Any) -> Steps:
         """One for each of some times, or for each row of data, in the order given."""

@@ -11,12 +11,12 @@ from ..data import Trajectory
 from ..data.steps import Steps
 from ..distributions import kalman
 from ..distributions.multivariate import root
-from ..distributions.noise import exponential, multivariate, univariate
+from ..distributions.noise import KINDS, exponential, multivariate, univariate
 from ..errors import InputError
 from ..interface import Diffusion
 from ..limits import require_memory
 from ..mistakes import SHAPES
-from ..parameters import Array, Constraint, DegreesOfFreedom, Normals, Tensor, Values
+from ..parameters import Array, Constraint, DegreesOfFreedom, Normals, Skewness, Tensor, Values
 from ..summary import reversion
 from .base import MarkovModel
 from .declarations import still_holds
@@ -30,26 +30,30 @@ def choose(option: str, value: Any, choices: Any) -> Any:
 
 
 class NoisyModel(MarkovModel, built_in=True):
-    """A model whose noise is "normal" or "student". The latter adds the parameter `df`, constant by default."""
+    """A model whose noise is "normal", "student" with the constant `df`, or "skew-student" with `skewness` too."""
 
     def __init__(self, *curves: Any, noise: str = "normal", **named: Any) -> None:
-        self.noise = choose("noise", noise, ("normal", "student"))
+        self.noise = choose("noise", noise, KINDS)
         super().__init__(*curves, **named)
 
     def declare(self) -> dict[str, Constraint]:
-        return super().declare() | ({"df": DegreesOfFreedom(Constant, role="shape")} if self.noise == "student" else {})
+        shapes = {"df": DegreesOfFreedom(Constant, role="shape"), "skewness": Skewness(Constant)}
+        return super().declare() | {name: shapes[name] for name in self._noise_parameters()}
+
+    def _noise_parameters(self) -> tuple[str, ...]:
+        return ("df", "skewness")[: KINDS.index(self.noise)]
 
     @property
     def options(self) -> dict[str, Any]:
         return super().options | {"noise": self.noise}
 
     def noisy(self, mean: Tensor, sd: Tensor, p: Values) -> Any:
-        """The model's noise around `mean`, with standard deviation `sd` under either kind.
+        """The model's noise around `mean`, with standard deviation `sd` under any kind.
 
         For vectors, `sd` is the Cholesky factor (steps, d, d) of the covariance.
         """
         family = multivariate if len(self.columns) > 1 else univariate
-        return family(mean, sd, p.df if self.noise == "student" else None)
+        return family(mean, sd, *(p[name] for name in self._noise_parameters()))
 
 
 class MaybeLogarithmic(NoisyModel, built_in=True):

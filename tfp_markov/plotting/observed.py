@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from scipy.special import ndtri, stdtrit
 
 from .. import transitions
 from ..curves import Learned
 from ..curves.terms import Cycle
 from ..data import Trajectory
 from ..data.steps import target_rows
+from ..distributions.noise import quantile
 from ..interface import Model, Prediction, with_role
 from ..parameters import Array
 from ..summary.effects import components
@@ -93,10 +93,10 @@ def _prediction(
         steps = model.steps(data)
         steps = steps.take(slice(None, None, 1 + steps.size // 100_000))
         t, inputs = steps.t, steps.map(tf.constant)
-        mean, scale, *df = (curve.value(inputs.t, inputs.covariates, inputs.series).numpy() for curve in curves)
+        mean, scale, *shape = (curve.value(inputs.t, inputs.covariates, inputs.series).numpy() for curve in curves)
         trough = crest = mean
     else:
-        own, scale, df = traced[names.mean], traced[names.sd].crest, [traced[names.df].estimate] if names.df else []
+        own, scale, shape = traced[names.mean], traced[names.sd].crest, [traced[n].estimate for n in names.shape]
         t, mean, trough, crest = own.t, own.estimate, own.trough, own.crest
 
     def drawn(values: Array, statistic: int) -> tuple[Array, Array]:
@@ -105,9 +105,8 @@ def _prediction(
 
     entries = []
     for level, opacity in ((0.68, 0.3), (0.95, 0.16)):
-        share = (1 + level) / 2
-        reach = scale[:, k] * (stdtrit(df[0][:, 0], share) * np.sqrt(1 - 2 / df[0][:, 0]) if df else ndtri(share))
-        (x, lower), (_, upper) = drawn(trough[:, k] - reach, 2), drawn(crest[:, k] + reach, 3)
+        below, above = ((scale * quantile((1 + side * level) / 2, *shape))[:, k] for side in (-1, 1))
+        (x, lower), (_, upper) = drawn(trough[:, k] + below, 2), drawn(crest[:, k] + above, 3)
         band = panel.fill_between(x, lower, upper, color=BLUE, alpha=opacity, linewidth=0, zorder=1.9)
         entries.append((band, f"{level:.0%} prediction interval"))
     (line,) = panel.plot(*drawn(mean[:, k], 1), color=BLUE, linewidth=0.5 if by_row else 1.2, zorder=3)

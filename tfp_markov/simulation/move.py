@@ -6,7 +6,7 @@ import tensorflow as tf
 
 from .. import transitions
 from ..data.steps import Steps
-from ..distributions import tfd
+from ..distributions import skewed, tfd
 from ..distributions.multivariate import LogVector, StudentVector
 from ..interface import Model
 from ..mistakes import explained
@@ -42,7 +42,7 @@ def move(model: Model, step: Steps, source: Source, pieces: Count, normals: Norm
 
 def _draw(distribution: Any, step: Steps, model: Model, normals: Normals, seed: Tensor) -> Tensor:
     kind = type(distribution)
-    if kind in (tfd.TransformedDistribution, tfd.LogNormal, LogVector, tfd.Independent):
+    if kind in (tfd.TransformedDistribution, tfd.LogNormal, LogVector, skewed.LogSkewStudent, tfd.Independent):
         inner = _draw(distribution.distribution, step, model, normals, seed)
         return inner if kind is tfd.Independent else distribution.bijector.forward(inner)
     if kind is tfd.Normal:
@@ -50,6 +50,15 @@ def _draw(distribution: Any, step: Steps, model: Model, normals: Normals, seed: 
     if kind is tfd.StudentT:
         z = _like_states(normals, model)
         return distribution.loc + distribution.scale * z * _stretch(distribution.df + tf.zeros_like(z), seed)
+    if kind is skewed.SkewStudent:
+        z = _like_states(normals, model)
+        shock = _skewed(z, distribution.df + tf.zeros_like(z), distribution.skewness, seed)
+        return distribution.loc + distribution.scale * shock
+    if kind is skewed.SkewStudentVector:
+        z = normals(len(model.columns))
+        df = distribution.df[..., None] + tf.zeros_like(z[:, :1])
+        shock = _skewed(z, df, distribution.skewness, seed) * tf.sqrt(df / (df - 2))
+        return distribution.loc + _mixed(distribution.scale_tril, lambda _: shock)
     if isinstance(distribution, tfd.MultivariateNormalTriL | StudentVector):
         shock = _mixed(distribution.scale_tril, normals)
         if isinstance(distribution, StudentVector):
@@ -73,6 +82,15 @@ def _stretch(df: Tensor, seed: Tensor) -> Tensor:
     if seed is None:
         return df
     return tf.sqrt(df / 2 / tf.random.stateless_gamma(tf.shape(df), seed, df / 2, dtype=tf.float64))
+
+
+def _skewed(z: Tensor, df: Tensor, skewness: Tensor, seed: Tensor) -> Tensor:
+    """Skewed Student-t noise with variance 1, from Normal noise `z`."""
+    if seed is None:
+        return z
+    seeds = tf.random.split(seed, 2)
+    uniform = tf.random.stateless_uniform(tf.shape(z), seeds[0], dtype=tf.float64)
+    return skewed.skewed(z * _stretch(df, seeds[1]) * tf.sqrt(1 - 2 / df), uniform, df, skewness)
 
 
 def _like_states(normals: Normals, model: Model) -> Tensor:

@@ -13,7 +13,7 @@ import tensorflow as tf
 from scipy.linalg.blas import daxpy
 from scipy.linalg.lapack import dtbtrs
 
-from ..distributions import tfd
+from ..distributions import skewed, tfd
 from ..distributions.gamma import InverseNoncentralGamma, NoncentralGamma
 from ..distributions.information import unwrap
 from ..distributions.jumps import NormalWithJumps
@@ -55,12 +55,13 @@ def recognise(distribution: Any, x: Tensor) -> tuple[Recursion, dict[str, Tensor
         free = {} if kind is tfd.Poisson else {"dispersion": tf.exp(base.logits_parameter())}
         if holds(degrees_in(x), moving, *free.values()):
             return Recursion(_counts, 0.0), free | line(moving)
-    elif kind in (tfd.Normal, tfd.StudentT, NormalWithJumps):
+    elif kind in (tfd.Normal, tfd.StudentT, skewed.SkewStudent, NormalWithJumps):
         if kind is NormalWithJumps:
             moving = base.centre
             free = {"scale": tf.sqrt(base.noise), "count": base.count, "size": base.size, "spread": base.spread}
         else:
-            moving, free = base.loc, {"scale": base.scale} | ({"df": base.df} if kind is tfd.StudentT else {})
+            moving, free = base.loc, {"scale": base.scale} | ({} if kind is tfd.Normal else {"df": base.df})
+            free |= {"skewness": base.skewness} if kind is skewed.SkewStudent else {}
         if holds(degrees_in(x, through=None if plain else _is_logarithm), moving, *free.values()):
             return Recursion(_affine, 0.0) if plain else Recursion(_affine_logarithm, 1.0), free | line(moving)
     return None
@@ -104,12 +105,21 @@ def degrees_in(x: Tensor, through: Callable[[Any, Tensor], bool] | None = None, 
 
 
 def _affine(
-    start: Array, noise: Noise, slope: Array, offset: Array, scale: Array, df: Array | None = None, **jumps: Array
+    start: Array,
+    noise: Noise,
+    slope: Array,
+    offset: Array,
+    scale: Array,
+    df: Array | None = None,
+    skewness: Array | None = None,
+    **jumps: Array,
 ) -> Array:
     """slope * x + offset + scale * noise, where the noise is Normal or Student-t, plus any jumps."""
     out = noise.take(len(slope), len(start), 1)[..., 0].astype(float, order="C")
     if df is not None:
         out *= np.sqrt(df / 2 / noise.gamma(df / 2, out.shape))
+        if skewness is not None:
+            out = skewed.skewed(out * np.sqrt(1 - 2 / df), noise.random.random(out.shape), df, skewness)
     out *= scale
     out += offset
     if jumps:
