@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy import stats
 
 import tfp_markov as tm
 
@@ -75,3 +76,60 @@ def test_missing_ids_and_covariates_are_named():
         tm.BrownianMotion(0.0, tm.Constant(random_effect=True)).fit([0, 1, 2], [0, 2, 1])
     with pytest.raises(tm.InputError, match="wind"):
         tm.BrownianMotion(0.0, tm.Varying(inputs=["wind"])).fit([0, 1, 2], [0, 2, 1])
+
+
+def panel(values, **covariates):
+    """The rows of `values` as series on the same times, with covariates that have one value for each."""
+    series, count = values.shape
+    covariates = {name: np.repeat(own, count) for name, own in covariates.items()}
+    t, ids = np.tile(np.arange(float(count)), series), np.repeat(range(series), count)
+    return tm.Trajectory(t, values.ravel(), id=ids, covariates=covariates or None)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_effect_of_a_group_has_the_interval_of_a_t_test_on_the_means_of_its_series(seed):
+    random, group = np.random.default_rng(seed), np.repeat([0.0, 1.0], 6)
+    values = random.normal(size=(12, 1)) + random.normal(size=(12, 50))
+    model = tm.Regression(tm.Varying(inputs=["group"], random_effect=True), tm.Constant())
+    model.fit(panel(values, group=group))
+    effect, means = model.effects(), values.mean(axis=1)
+    low, high = stats.ttest_ind(means[6:], means[:6]).confidence_interval()
+    assert np.diff(effect["estimate"]).item() == pytest.approx((low + high) / 2, abs=0.01)
+    assert (effect["upper"] - effect["lower"]).sum() == pytest.approx(high - low, rel=0.05)
+
+
+def test_short_series_with_random_levels_get_the_variances_of_restricted_likelihood():
+    random = np.random.default_rng(0)
+    values = random.normal(size=(60, 1)) + random.normal(size=(60, 3))
+    model = tm.Regression(tm.Constant(random_effect=True), tm.Constant())
+    model.fit(panel(values))
+    # In a balanced design they are those of the analysis of variance.
+    within, scale = values.var(axis=1, ddof=1).mean(), model.curves()["scale"].iloc[0]
+    (effect,) = model.summary().to_dict()["random_effects"]
+    assert scale["estimate"] ** 2 == pytest.approx(within, rel=0.003)
+    assert effect["spread"] ** 2 == pytest.approx(values.mean(axis=1).var(ddof=1) - within / 3, rel=0.005)
+    ratio = np.divide(*stats.chi2.ppf([0.975, 0.025], 120))
+    assert 2 * np.log(scale["upper"] / scale["lower"]) == pytest.approx(np.log(ratio), rel=0.03)
+
+
+def test_series_that_follow_each_other_do_not_pass_their_offsets_to_the_curve():
+    random, t = np.random.default_rng(0), np.arange(1200.0)
+    levels = np.repeat(random.normal(size=20), 60)
+    model = tm.Regression(tm.Varying(random_effect=True), tm.Constant())
+    model.fit(tm.Trajectory(t, levels + 0.3 * random.normal(size=1200), id=t // 60))
+    band = model.curves()["mean"]
+    assert np.ptp(band["estimate"]) < 0.3 and (band["lower"] < 0).all() and (band["upper"] > 0).all()
+    assert not model.parameter_curves["mean"].estimates[0].findings
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_a_cycle_is_favoured_on_series_that_lie_a_year_apart(seed):
+    random, hours = np.random.default_rng(seed), np.arange(600) / 2
+    t, cycle = np.append(hours, hours + 365 * 24), np.tile(0.5 * np.sin(2 * np.pi * hours / 24), 2)
+    data = tm.Trajectory(t, np.cumsum(np.exp(cycle) * random.normal(size=1200)), id=t > 1000)
+    model = tm.BrownianMotion(0.0, tm.Varying(period=24))
+    model.fit(data)
+    sigma = np.log(model.curves(t)["sigma", "estimate"].to_numpy() / np.sqrt(2))
+    assert np.sqrt(np.mean((sigma - np.roll(cycle, -1)) ** 2)) < 0.09
+    (found,) = model.parameter_curves["sigma"].estimates[0].findings
+    assert found.after - found.before == pytest.approx(1, abs=0.22) and model.report.complexity < 20

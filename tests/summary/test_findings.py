@@ -56,3 +56,13 @@ def test_findings_have_the_levels_of_the_curve_that_is_shown(seed):
     levels = [finding[key] for finding in entry["findings"] for key in ("before", "after")]
     assert entry["minimum"] <= min(levels) and max(levels) <= entry["maximum"]
     assert np.isclose(levels, curve[:200].max()).any()
+
+
+@pytest.mark.parametrize("real", [None, 24, 100])
+def test_findings_name_only_the_given_cycles_that_the_test_of_constancy_bears_out(real):
+    t = np.arange(1000.0)
+    model = tm.Regression(tm.Varying(period=[24, 100]), tm.Constant())
+    model.fit(t, np.random.default_rng(1).normal(size=1000) + (0.25 * np.sin(2 * np.pi * t / real) if real else 0))
+    (estimate,) = model.parameter_curves["mean"].estimates
+    assert [finding.time for finding in estimate.findings] == [real] * bool(real)
+    assert (estimate.p_constant < 0.05) == bool(real)

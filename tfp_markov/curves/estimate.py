@@ -119,9 +119,12 @@ class Estimate:
         factor = np.zeros(0) if factor is None else factor
         return cls(np.array([0.0, 1.0]), np.full(2, value), np.stack([factor, factor]), shared=len(factor))
 
-    def with_offsets(self, offsets: Array, sd: Array, spread: float) -> "Estimate":
-        """The estimate with a random effect. The curve is the mean of a population, which the series sample."""
-        factor = np.column_stack([self.factor, np.full(len(self.knots), spread / np.sqrt(len(offsets)))])
+    def with_offsets(self, offsets: Array, sd: Array, spread: float, widened: float = 0.0) -> "Estimate":
+        """The estimate with a random effect. The curve is the mean of a population, which the series sample.
+
+        Its band takes the spread as `widened` for its own uncertainty, if that is more.
+        """
+        factor = np.column_stack([self.factor, np.full(len(self.knots), max(spread, widened) / np.sqrt(len(offsets)))])
         errors: dict[str, Any] = {"factor": factor, "weight_factor": np.pad(self.weight_factor, [(0, 0), (0, 1)])}
         edf = self.effective_weights + float(np.sum(1 - (sd / spread) ** 2))
         return replace(self, offsets=offsets.copy(), offset_sd=sd, spread=spread, effective_weights=edf, **errors)

@@ -117,8 +117,9 @@ class Cycle(Term):
     """A cosine and a sine for each of some harmonics of a period, followed by `EXTRAS` features of the whole cycle.
 
     Those take the cycle to have the weights `shape`. The first three let its size change slowly, as Legendre
-    polynomials over the data, which `reach` this far from `centre`. The last is the derivative with respect to the
-    period, if that was `found` and not given. A `timetable` keeps it to local time and to open hours.
+    polynomials over the data, which `reach` this far from `centre`, less their `swell_means` over the steps. The last
+    is the derivative with respect to the period, if that was `found` and not given. A `timetable` keeps it to local
+    time and to open hours.
     """
 
     EXTRAS: ClassVar[int] = 4
@@ -130,6 +131,7 @@ class Cycle(Term):
     harmonics: Array
     shape: Array
     timetable: Timetable | None = None
+    swell_means: tuple[float, ...] = (0.0, 0.0, 0.0)
 
     def on(self, axis: TimeAxis, averaged: bool) -> "Cycle":
         """The cycle with the local time and the open hours of `axis`. See `Timetable`."""
@@ -145,8 +147,8 @@ class Cycle(Term):
         derivative = 2 * np.pi * np.tile(self.harmonics, 2) * np.concatenate([sine_weights, -cosine_weights])
         season, slope = tf.unstack(tf.matmul(np.stack([self.shape, derivative * self.found / self.period]), waves))
         u = tf.clip_by_value(centred / self.reach, -1.0, 1.0)
-        linear, squared = season * u, u * u
-        extras = [linear, season * (1.5 * squared - 0.5), linear * (2.5 * squared - 1.5), slope * centred]
+        swells = zip((u, 1.5 * u * u - 0.5, u * (2.5 * u * u - 1.5)), self.swell_means)
+        extras = [*(season * (swell - mean) for swell, mean in swells), slope * centred]
         return tf.transpose(tf.concat([waves, tf.stack(extras)], axis=0))
 
     def _waves(self, centred: Tensor, span: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from ...curves.terms import Cycle
 from ...data.steps import Steps
 from ...parameters import Array, Tensor
 from ..smoothing.grid import Grid, cell_counts
-from .point import Point
+from .point import Contrasts, Point
 
 # From this chunk on (two million steps), memory matters more than the cost of copying.
 _LEAN_FROM = 64
@@ -49,7 +49,9 @@ class Chunk:
         """Each term's features (steps, weights), averaged over each step if the model `integrates` across it."""
         kept, identities = {}, [term.identity for _, term in point.terms]
         for identity, (_, term) in zip(identities, point.terms):
-            if identity not in self._features:
+            if identity not in self._features and isinstance(term, Contrasts):
+                self._features[identity] = tf.gather(term.table, self.steps.series)
+            elif identity not in self._features:
                 span = self._tensors.get("span", self._tensors["dt"]) if integrates else None
                 if span is not None and (longest := tf.reduce_max(span)) < 1.001 * tf.reduce_min(span):
                     span = longest

@@ -22,6 +22,13 @@ class Slot(NamedTuple):
         return self.curve.names[self.component]
 
 
+@dataclass(frozen=True, eq=False)
+class Contrasts(Term):
+    """Patterns of offsets, a `table` (series, weights), that a fit solves along with other terms."""
+
+    table: Array
+
+
 class Attached(NamedTuple):
     """A term of the curve in `slot`."""
 

@@ -27,7 +27,7 @@ _OVERLAP, _MOST_COSINES, _PRIOR_SHARE = 0.15, 120, 0.3
 
 @small_algebra()
 def posterior(state: State) -> Posterior:
-    working, data, point = WorkingModel.at(state.shaped or state), state.data, state.point
+    working, data, point = WorkingModel.at(random_effects.widened(state.shaped or state)), state.data, state.point
     slots, steps, shared = data.slots, data.grid.masses.sum(), int((~state.roles.varying).sum())
     # Constants and lines get their error from the joint information, with each curve's level left free.
     unknowns, owners = working.beside(None), np.append(np.arange(len(slots)), point.owners)
@@ -43,13 +43,13 @@ def posterior(state: State) -> Posterior:
             own = root[owners[unknowns] == slot][:, : None if slot in point.owners else shared]
             estimate, occam = Estimate.constant(float(point.values[slot, 0]), own[-1]), 0.0
             estimate = replace(estimate, shared=shared, weight_factor=own[:-1])
-        estimate, terms_occam = _with_terms(estimate, state, slot)
         estimate, effects_occam = random_effects.with_offsets(estimate, state, slot)
+        estimate, terms_occam = _with_terms(estimate, state, slot)
         diverged = curve.constraint.bounded and np.abs(estimate.values).max() > np.log(1e304)
         if diverged or not np.isfinite(estimate.values.sum() + estimate.factor.sum() + estimate.weights.sum()):
             name = slots[slot].name
             raise FitError(f"The data do not determine {name}. Give it a fixed value, or try a simpler model.")
-        estimates.append(estimate)
+        estimates.append(constancy.tested(estimate, working, slot))
         complexity += occam + terms_occam + effects_occam
     edf = float(sum(estimate.effective_weights for estimate in estimates))
     if any(slot.curve.parameter in data.plan.traits.scale for slot in slots):
@@ -99,13 +99,13 @@ def _varying(working: WorkingModel, slot: int, constants: Array) -> tuple[Estima
 
 def _with_terms(estimate: Estimate, state: State, slot: int) -> tuple[Estimate, float]:
     """The estimate with its terms and what they show, and minus their log Occam factor."""
-    point, own = state.point, state.point.owners == slot
-    weights, variances = point.weights[own], point.variances[own]
+    point = random_effects.without_contrasts(state.point)
+    weights, variances = point.weights[point.owners == slot], point.variances[point.owners == slot]
     # The share of each weight's prior variance that the data leave. A weight with no prior costs as a level does.
     free, steps = variances > 1e20, state.data.grid.masses.sum()
     left = np.where(free, 1e-300, np.clip(np.square(estimate.weight_factor).sum(axis=1) / variances, 1e-300, 1.0))
     occam = np.where(free, np.log(steps), weights**2 / variances - np.log(left)).sum() / 2
-    terms, findings, p_constant, end = [], list(estimate.findings), estimate.p_constant, 0
+    terms, findings, end = [], list(estimate.findings), 0
     for term in (term for owner, term in point.terms if owner == slot):
         start, end = end, end + len(term.variances)
         if isinstance(term, Cycle):
@@ -115,9 +115,6 @@ def _with_terms(estimate: Estimate, state: State, slot: int) -> tuple[Estimate, 
             low, high = (np.median(point.values[slot]) + np.array([season.min(), season.max()])).tolist()
             error = float(2 * term.found * np.linalg.norm(factor[end - 1]) * term.period)
             findings.append(Finding("cycle", term.period, term.period - error, term.period + error, 0.0, low, high))
-            if not term.found and p_constant is not None:
-                squared_z = np.square(weights[waves] @ inverse_root(factor[waves] @ factor[waves].T)).sum()
-                p_constant = min(p_constant, constancy.bayes_p_value((squared_z + np.log(left[waves]).sum()) / 2))
         terms.append(term)
-    estimate = replace(estimate, terms=terms, weights=weights, findings=findings, p_constant=p_constant)
+    estimate = replace(estimate, terms=terms, weights=weights, findings=findings)
     return replace(estimate, effective_weights=estimate.effective_weights + float((1 - left).sum())), float(occam)

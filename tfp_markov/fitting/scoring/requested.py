@@ -17,6 +17,8 @@ from ..smoothing.grid import Grid
 # An effect has at most so many cosines, under a prior that is as good as flat until it is tuned.
 _EFFECT_WEIGHTS = 20
 _WIDE = 1e30
+# With fewer series for each weight, an effect would pass through their offsets. A mean has as many steps.
+_SERIES_PER_WEIGHT = 4
 
 
 def requested_terms(curve: Any, model: Model, sample: Steps, grid: Grid) -> list[Term]:
@@ -33,7 +35,13 @@ def requested_terms(curve: Any, model: Model, sample: Steps, grid: Grid) -> list
                 "Pass it as covariates= when you build or read the data."
             )
         column = model.covariate_names.index(name)
-        terms.append(_effect(name, column, sample.covariates[:, column]))
+        values, most = sample.covariates[:, column], _EFFECT_WEIGHTS
+        if curve.random_effect and sample.series is not None:
+            series = len(np.unique(sample.series))
+            # A covariate that is constant within each series has only those to go by, however long they are.
+            if len(np.unique(np.column_stack([sample.series, values]), axis=0)) == series:
+                most = min(most, series // _SERIES_PER_WEIGHT)
+        terms.append(_effect(name, column, values, most))
     return terms
 
 
@@ -67,7 +75,7 @@ def given_cycles(curve: Varying, data: DataPass, most_harmonics: int, variance: 
     return result
 
 
-def _effect(name: str, column: int, values: Array) -> Effect:
+def _effect(name: str, column: int, values: Array, most: int) -> Effect:
     """Cosines of a blend of the covariate and its rank, so that a skewed covariate is resolved where its data are."""
     distinct = np.unique(values)
     if len(distinct) < 2:
@@ -80,7 +88,7 @@ def _effect(name: str, column: int, values: Array) -> Effect:
     scaled = (knots - knots[0]) / (knots[-1] - knots[0])
     coarse = np.interp(scaled, np.interp(shares[::16], ranks, scaled), shares[::16])
     position = 0.1 + 0.8 * (0.7 * scaled + 0.3 * coarse)
-    table = np.cos(np.pi * np.outer(position, np.arange(2, min(_EFFECT_WEIGHTS, 2 * len(distinct) - 2) + 1)))
+    table = np.cos(np.pi * np.outer(position, np.arange(2, min(most, 2 * len(distinct) - 2) + 1)))
     mean = float(values.mean())
     table -= np.array([np.interp(mean, knots, part) for part in table.T])
     return Effect(column, mean, knots, table, variances=np.full(table.shape[1] + 1, _WIDE))

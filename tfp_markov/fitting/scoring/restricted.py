@@ -3,7 +3,11 @@
 import numpy as np
 
 from ...parameters import Array
+from ..likelihood.point import Point
 from .state import State
+
+# Finite differences: in a positive parameter's logarithm, and in standard errors of one step for a curvature.
+_DIFFERENCE, _CURVATURE_DIFFERENCE = 0.01, 0.01
 
 
 def correction(state: State) -> Array:
@@ -11,18 +15,39 @@ def correction(state: State) -> Array:
 
     A fitted mean absorbs some noise, which biases whatever sets its information: a scale, a rate of reversion.
     """
-    data, sums, roles, result = state.data, state.sums, state.roles, np.zeros_like(state.sums.score)
-    if not roles.mean.any():
-        return result
-    # The derivative of each slot's log information (columns) in each level (rows): known for one scale, else measured.
-    components = np.array([slot.component for slot in data.slots])
-    elasticity = -2.0 * roles.scale[:, None] * (components[:, None] == components)
-    if sums.pairs is not None and roles.positive.sum() > len(set(components[roles.scale])):
+    means = [slot for slot in {*state.curves, *state.random_effects} if state.roles.location[slot]]
+    if not means:
+        return np.zeros_like(state.sums.score)
+    leverages = np.minimum([_leverage(state, slot) for slot in means], 0.9 * state.data.grid.masses)
+    return -_elasticities(state, means) @ leverages / 2
+
+
+def _leverage(state: State, slot: int) -> Array:
+    """Each cell's share of the effective degrees of freedom of a slot's curve and offsets."""
+    shares = state.sums.information[slot] / max(state.sums.information[slot].sum(), 1e-300)
+    by_offsets = state.random_effects[slot].edf * shares if slot in state.random_effects else 0.0
+    if slot not in state.curves:
+        return shares + by_offsets
+    return max(state.curves[slot].candidates, key=lambda one: one.share).solution.leverage() + by_offsets
+
+
+def _elasticities(state: State, means: list[int]) -> Array:
+    """The derivative (slots, means) of each mean's log information in each level: known for a scale, else measured."""
+    roles, components = state.roles, np.array([slot.component for slot in state.data.slots])
+    result = -2.0 * roles.scale[:, None] * (components[:, None] == components[means])
+    if state.sums.pairs is not None and roles.positive.sum() > len(set(components[roles.scale])):
+        before = _information(state, state.point, means)
         for slot in np.flatnonzero(roles.positive).tolist():
-            ratio = np.diag(data.run(state.point.moved(slot, 0.01)).total) / np.diag(sums.total)
-            measured = np.nan_to_num(np.log(ratio) / 0.01, posinf=0, neginf=0)
-            elasticity[slot] = measured if data.plan.traits.has_information else 0.0
-    for slot in np.flatnonzero(roles.mean).tolist():
-        leverage = max(state.curves[slot].candidates, key=lambda candidate: candidate.share).solution.leverage()
-        result -= elasticity[:, slot, None] * np.minimum(leverage, 0.9 * data.grid.masses) / 2
+            ratio = _information(state, state.point.moved(slot, _DIFFERENCE), means) / before
+            result[slot] = np.nan_to_num(np.log(ratio) / _DIFFERENCE, posinf=0, neginf=0)
     return result
+
+
+def _information(state: State, point: Point, means: list[int]) -> Array:
+    """That of the levels of `means`. Without a rule it is their curvature: squared scores follow another law."""
+    data, sums = state.data, state.sums if point is state.point else state.data.run(point)
+    if data.plan.traits.has_information:
+        return np.diag(sums.total)[means]
+    sizes = _CURVATURE_DIFFERENCE * np.sqrt(data.source.weight / np.diag(state.sums.total))
+    sizes = np.where(data.bounded, np.minimum(sizes, _DIFFERENCE), sizes)
+    return np.array([np.sum(sums.score[m] - data.run(point.moved(m, sizes[m])).score[m]) / sizes[m] for m in means])

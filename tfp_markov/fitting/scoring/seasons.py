@@ -31,7 +31,7 @@ def with_given(state: State) -> State:
     point = state.point
     for slot, (curve, _) in enumerate(state.data.slots):
         if isinstance(curve, Varying):
-            for cycle in given_cycles(curve, state.data, _FIRST_HARMONICS, _wide_variance(state, slot)):
+            for cycle in given_cycles(curve, state.data, _FIRST_HARMONICS, wide_variance(state, slot)):
                 point = point.with_term(len(point.terms), Attached(slot, cycle))
     return state if point is state.point else step(state.at(point), PILOT)
 
@@ -49,7 +49,7 @@ def with_found(state: State, slow: bool, coarse: bool = False) -> State:
     band = _FEWEST_TURNS if slow else _SLOW, min(fastest, 2 * _SLOW if coarse else np.inf)
     point, trials, widened = state.point, [], False
     for slot in (slot for slot in state.curves if not state.is_penalised(slot)):
-        periodogram, variance = _periodogram(state, slot, spacing, coarse), _wide_variance(state, slot)
+        periodogram, variance = _periodogram(state, slot, spacing, coarse), wide_variance(state, slot)
         for number, term in (own := _cycles(point, slot)).items():
             others = _frequencies(point.with_term(number, None), slot, grid.length)
             harmonics = periodogram.harmonics(grid.length / term.period, term.harmonics, others, 0)
@@ -84,7 +84,7 @@ def _frequencies(point: Point, slot: int, span: float) -> Array:
     return np.array([k * span / cycle.period for cycle in _cycles(point, slot).values() for k in cycle.harmonics])
 
 
-def _wide_variance(state: State, slot: int) -> float:
+def wide_variance(state: State, slot: int) -> float:
     """A prior variance for new weights that is wide but proper, until it is tuned."""
     per_step = state.sums.total[slot, slot] / state.data.grid.masses.sum()
     return float(state.sums.dispersion[slot] / max(per_step, 1e-290) + state.point.values[slot].var())

@@ -18,6 +18,7 @@ from ..smoothing.curve import EXPLORE, HOLD, PILOT, REVISE, SELECT, TUNE, Search
 from ..smoothing.grid import BASE_CELLS
 from ..smoothing.working import CLIP
 from . import checks, levels, outliers, refinement, seasons
+from .random_effects import with_contrasts
 from .refinement import SAMPLE
 from .requested import requested_terms
 from .state import State
@@ -186,6 +187,7 @@ def fit_levels(state: State) -> State:
 # After `fit_constants`, the first list finds what the curves are made of. Each state from its last on is a usable fit.
 SELECTION: list[Stage] = [
     start_curves,
+    with_contrasts,
     first_pilot,
     lower_floor(_SELECTION_FLOOR, TUNE),
     seasons.with_given,
@@ -194,7 +196,7 @@ SELECTION: list[Stage] = [
     find_features,
 ]
 FINISH: list[Stage] = [drop_outliers, lower_floor(_FINAL_FLOOR, REVISE), explore, converge, fit_levels]
-RANDOM_EFFECTS_ONLY: list[Stage] = [lambda state: state.at(state.point), converge, fit_levels]
+RANDOM_EFFECTS_ONLY: list[Stage] = [lambda state: state.at(state.point), with_contrasts, converge, fit_levels]
 
 
 def _requested(data: DataPass) -> list[Attached]:

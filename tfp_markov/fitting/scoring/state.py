@@ -17,11 +17,12 @@ _RESOLUTION = 3e6
 
 
 class Roles(NamedTuple):
-    """What each slot is, as (slots,). A `scale` moves only the noise, and a `mean` varies the location only."""
+    """What each slot is, as (slots,). A `scale` moves only the noise. A `mean` is a `location` that varies."""
 
     varying: Array
     positive: Array
     scale: Array
+    location: Array
     mean: Array
     # The lowest unconstrained value that it may take.
     lowest: Array
@@ -33,6 +34,20 @@ class Move(NamedTuple):
     length: float = 0.0
     gain: float = 0.0
     exact: bool = False
+
+
+class RandomEffect(NamedTuple):
+    """The standard error of each series' offset, their `spread`, and that spread `widened` for its uncertainty."""
+
+    sd: Array
+    spread: float
+    widened: float
+
+    @property
+    def edf(self) -> float:
+        """The effective degrees of freedom, beside that of the level."""
+        kept = np.maximum(1 - (self.sd / self.spread) ** 2, 1e-300)
+        return float(kept.sum() - kept @ kept / kept.sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,8 +66,7 @@ class State:
     move: Move = Move()
     # The time and size of each step that was left out.
     outliers: tuple[tuple[float, float], ...] = ()
-    # For a slot with a random effect: the standard error of each series' offset, and their standard deviation.
-    random_effects: Mapping[int, tuple[Array, float]] = field(default_factory=dict)
+    random_effects: Mapping[int, RandomEffect] = field(default_factory=dict)
     # The slot, frequency and log posterior odds of each cycle that was tried.
     cycles_tried: tuple[tuple[int, float, float], ...] = ()
     # The state in which the curves took their final shapes, once their levels have moved on.
@@ -65,9 +79,12 @@ class State:
         varying = np.array([isinstance(curve, Varying) for curve in curves])
         positive = np.array([isinstance(curve.constraint, Positive) for curve in curves])
         scale = positive & [curve.parameter in traits.scale for curve in curves]
-        mean = varying & [curve.parameter in traits.location for curve in curves]
+        # A level may move the variance too, or set a law that has no location of its own.
+        declared = np.array([data.continuous and curve.constraint.role in ("level", "drift") for curve in curves])
+        location = declared | [curve.parameter in traits.location for curve in curves]
+        mean = varying & location
         least = point.values[:, 0] - np.log(_RESOLUTION / np.sqrt(data.source.size))
-        roles = Roles(varying, positive, scale, mean, np.where(scale & mean.any(), least, -np.inf))
+        roles = Roles(varying, positive, scale, location, mean, np.where(scale & mean.any(), least, -np.inf))
         averages = {slot: Average(positive[slot]) for slot in np.flatnonzero(varying).tolist()}
         return cls(data, point, sums, roles, averages, mean.any() and any(scale & varying), np.zeros((len(curves), 1)))
 

@@ -32,13 +32,15 @@ def step(state: State, search: Search) -> State:
     origin = WorkingModel.at(state)
     working, curves, exact = _backfit(origin, search)
     slope, length = origin.predicted(working)
-    target, effects, effects_length = random_effects.stepped(state, working.point)
+    target, effects, effects_length = random_effects.stepped(working, curves)
     target = _trusted(state, target, exact)
     if not (found := _line_search(state, target, slope, length, bool(exact.any()))):
         return replace(state, curves=curves, move=Move())
     share, point, sums = found
     new = replace(state, point=point, sums=state.data.measure(point, sums), curves=curves, random_effects=effects)
-    length = (length / new.sums.dispersion.mean() + effects_length) / new.edf
+    # A shortened step may leave weights far out under the priors that were tuned for its whole length.
+    short = np.sum((target.weights - state.point.weights) ** 2 / target.variances) * (1 - share) ** 2
+    length = (length / new.sums.dispersion.mean() + effects_length + short) / new.edf
     # The move of one bounded constant would go unseen among hundreds of degrees of freedom.
     alone = (target.values - state.point.values)[:, 0] ** 2 * np.minimum(np.diag(state.sums.total), 100) / 3
     length = alone[~state.roles.varying & state.data.bounded].max(initial=length)

@@ -130,7 +130,10 @@ def new_cycle(period: float, grid: Grid, found: bool, harmonics: Array, variance
     """A cycle whose harmonics have this prior variance. Its period may be out by half a turn over the data, or 3%."""
     shape, error = np.zeros(2 * len(harmonics)), min(RESOLUTION * period / grid.length, _PERIOD_ERROR)
     variances = np.append(shape + variance, [_DRIFT_VARIANCE] * 3 + [error**2])
-    return Cycle(period, float(grid.time(0.5)), grid.length / 2, found, harmonics, shape, variances=variances)
+    # Where the data lie in clusters, a change of size that is not centred on them could stand in for the size itself.
+    means = tuple(np.average(np.polynomial.legendre.legvander(2 * grid.u - 1, 3), 0, grid.masses)[1:].tolist())
+    centre, reach = float(grid.time(0.5)), grid.length / 2
+    return Cycle(period, centre, reach, found, harmonics, shape, swell_means=means, variances=variances)
 
 
 def with_harmonics(cycle: Cycle, weights: Array, harmonics: Array, variance: float) -> tuple[Cycle, Array]:

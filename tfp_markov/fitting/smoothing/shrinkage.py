@@ -3,10 +3,13 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.linalg import orth
+from scipy.optimize import minimize_scalar
 
 from ...curves.terms import Term
 from ...parameters import Array
-from .algebra import invert
+from .algebra import inverse_root, invert
+from .mixtures import covering_variance
 
 # Prior variances fall with one of these powers of the order: from nearly white to smoother than a cubic spline's 4.
 _POWERS = (1.0, 2.0, 3.0, 4.0, 7.0)
@@ -14,6 +17,8 @@ _POWERS = (1.0, 2.0, 3.0, 4.0, 7.0)
 _SIGNALS = np.logspace(-1.3, 11, 64)
 # When an order departs from the power law, the law counts as this many observed weights. Tuned on seasonal curves.
 _LAW_COUNTS = 2
+# The variance of offsets is sought on a ladder of so many rungs, up to this multiple of the variance of the responses.
+_RUNGS, _WIDEST = 80, 30
 
 
 def best_variances(information: Array, score: Array, orders: Array) -> Array:
@@ -44,7 +49,7 @@ def tune(term: Term, weights: Array, covariance: Array) -> Term:
     Each order may depart from the best power law as far as its own weights say.
     """
     variances = term.variances.copy()
-    for orders in term.orders:
+    for orders in filter(np.any, term.orders):
         group = orders > 0
         precision = invert(covariance[np.ix_(group, group)])
         score, information = precision @ weights[group], precision - np.diag(1 / variances[group])
@@ -61,16 +66,29 @@ def tune(term: Term, weights: Array, covariance: Array) -> Term:
     return replace(term, variances=np.minimum(variances, term.largest_variances))
 
 
-def random_effects(offsets: Array, score: Array, information: Array) -> tuple[Array, Array, float]:
-    """Each series' offset and its standard deviation, and their spread, by restricted maximum likelihood."""
-    seen = information > 0
-    response, noise = offsets[seen] + score[seen] / information[seen], 1 / information[seen]
-    spreads = np.geomspace(1e-3 * noise.min(), 10 * max(response.var(), noise.min()), 200)[:, None]
-    precision = 1 / (spreads + noise)
-    means = precision @ response / precision.sum(axis=1)
-    deviance = (precision * (response - means[:, None]) ** 2 - np.log(precision)).sum(axis=1)
-    best = int(np.argmin(deviance + np.log(precision.sum(axis=1))))
-    spread, shrink = float(spreads[best, 0]), spreads[best] * precision[best]
-    estimates, sd = np.zeros(len(offsets)), np.full(len(offsets), np.sqrt(spread))
-    estimates[seen], sd[seen] = shrink * (response - means[best]), np.sqrt(shrink * noise)
-    return estimates, sd, float(np.sqrt(spread))
+def spread(response: Array, noise: Array, contrasts: Array, information: Array, score: Array) -> tuple[float, float]:
+    """The standard deviation of offsets by restricted likelihood, and the one that gives a Student-t's 95% interval.
+
+    Each series has a `response` with the variance `noise`. What those say along the `contrasts` (series, k) is
+    replaced by the `information` (k, k) and the `score` at zero that remain beside the other unknowns.
+    """
+    typical, (values, vectors) = float(np.median(noise)), np.linalg.eigh(information)
+    values, squares = np.maximum(values, 0.0), (score @ vectors) ** 2
+    fixed, response = orth(np.column_stack([np.ones(len(noise)), contrasts])), response - response.mean()
+
+    def deviance(log_variance: float) -> float:
+        precision, variance = 1 / (np.exp(log_variance) + noise), np.exp(log_variance)
+        root = inverse_root(fixed.T * precision @ fixed)
+        left = precision @ response**2 - np.square(precision * response @ fixed @ root).sum()
+        along = np.log1p(variance * values) - variance * squares / (1 + variance * values)
+        return float(left - np.log(precision).sum() - 2 * np.log(np.diag(root)).sum() + along.sum())
+
+    ladder = np.log(np.geomspace(1e-3 * noise.min(), _WIDEST * max(response.var(), typical), _RUNGS))
+    deviances = np.array([deviance(rung) for rung in ladder])
+    around = ladder[np.clip(deviances.argmin() + np.array([-1, 1]), 0, _RUNGS - 1)]
+    best = float(np.exp(minimize_scalar(deviance, bounds=around, options={"xatol": 1e-3}).x))
+    # A prior that is uniform in the log of the total variance gives the t distribution, where series are alike.
+    totals = np.exp(ladder) + typical
+    masses = np.exp((deviances.min() - deviances) / 2) * np.exp(ladder) / totals
+    total = covering_variance(masses / masses.sum(), np.zeros(_RUNGS), totals)
+    return float(np.sqrt(best)), float(np.sqrt(np.maximum(total - typical, best)))
