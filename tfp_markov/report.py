@@ -70,9 +70,8 @@ class Report:
         model, data, notes = self.model, self.data, []
         if model.data is not None and model.order == 1 and (moves := _next_states(model)) is not None:
             return None, Section.from_frame("", moves, ["The probability of each next state, at the last time."], 3)
-        curves = len(tracking.drifting_parts(model))
         if not tracking.is_quick(model, len(data)):
-            raise InputError(f"Following {curves} varying curves takes long, so run `forecast` by itself.")
+            raise InputError("Following its varying curves takes long, so run `forecast` by itself.")
         if data.series is not None and len(series := data.series_rows()) > _MOST_SERIES:
             last = sorted((rows.stop - 1 for rows in series), key=lambda row: -data.t[row])[:_MOST_SERIES]
             data = data[np.isin(data.series, data.series[last])]

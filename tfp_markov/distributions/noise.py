@@ -2,12 +2,15 @@
 
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from scipy.special import ndtri
 
 from ..parameters import Array, Tensor
 from . import skewed, tfb, tfd
-from .multivariate import Elliptical, LogVector, NormalVector, StudentVector
+from .base import broadcast
+from .information import unwrap
+from .multivariate import Elliptical, LogVector, NormalVector, StudentVector, marginal
 from .skewed import SkewStudent, SkewStudentVector
 
 KINDS = ("normal", "student", "skew-student")
@@ -46,3 +49,40 @@ def exponential(noise: tfd.Distribution) -> tfd.Distribution:
     if isinstance(noise, tfd.Normal):
         return tfd.LogNormal(noise.loc, noise.scale)
     return tfd.TransformedDistribution(noise, tfb.Exp())
+
+
+def is_noise(distribution: tfd.Distribution) -> bool:
+    """Whether it is what `univariate` or `multivariate` give, or its `exponential`."""
+    base = unwrap(distribution)[0]
+    scalar = type(base) in (tfd.Normal, tfd.StudentT, SkewStudent) and base.batch_shape.rank == 1
+    return scalar or isinstance(base, Elliptical)
+
+
+def moments(distribution: tfd.Distribution) -> tuple[Tensor, Tensor]:
+    """The mean, and the standard deviation or Cholesky factor, that such noise was given. Each has the whole batch."""
+    base = unwrap(distribution)[0]
+    if not isinstance(base, Elliptical):
+        widening = tf.sqrt(base.df / (base.df - 2)) if type(base) is tfd.StudentT else 1.0
+        return tuple(broadcast(base.loc, base.scale * widening))
+    widening = tf.sqrt(base.df / (base.df - 2))[..., None, None] if isinstance(base, StudentVector) else 1.0
+    return base.loc, base.scale_tril * widening + tf.zeros_like(base.loc)[..., None]
+
+
+def replaced(distribution: tfd.Distribution, *arguments: Tensor) -> tfd.Distribution:
+    """Such noise with other `arguments`. It keeps any exponential, and the coordinates that it scores."""
+    base = unwrap(distribution)[0]
+    if isinstance(base, Elliptical):
+        noise = marginal(multivariate(*arguments), base.observed)
+    else:
+        noise = univariate(*arguments)
+    return noise if base is distribution else exponential(noise)
+
+
+def tails(distribution: tfd.Distribution) -> tuple[float, Array] | None:
+    """The degrees of freedom, and each column's skewness, at the last step of such noise. None if it is Normal."""
+    base = unwrap(distribution)[0]
+    if isinstance(base, tfd.Normal | NormalVector):
+        return None
+    width = base.event_shape.num_elements()
+    skewness = np.ravel(base.skewness)[-width:] if isinstance(base, SkewStudent | SkewStudentVector) else 0.0
+    return float(np.ravel(base.df)[-1]), skewness + np.zeros(width)

@@ -51,8 +51,8 @@ def backtest(model: Model, data: Any, level: float = 0.95) -> pd.DataFrame:
     points, weights = tracking.nodes(tracker.tracks)
     random, parts = np.random.default_rng(0), []
     for rows in batches(model, steps, len(weights)):
-        drifts = tracker.drifts(origins[rows], ends[rows], points)
-        parts.append(_score(Mixture(tracker.model, tracker.tracks, steps.take(rows), drifts), weights, level, random))
+        mixture = tracker.mixture(steps.take(rows), origins[rows], ends[rows], points)
+        parts.append(_score(mixture, weights, level, random))
     table = pd.concat(parts)[later[scored]].set_axis(labels(data, targets[later]))
     if np.any(log_jacobian):  # some moves were scaled down
         log_factors = np.asarray(log_jacobian)[later]

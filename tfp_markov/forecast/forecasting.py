@@ -21,7 +21,7 @@ from ..limits import check_count, require_memory
 from ..parameters import Array
 from ..progress import progress
 from ..tables import check_level, draw_shifts
-from . import filtering, probabilities, tracking
+from . import probabilities, tracking
 from .mixtures import Mixture
 from .observations import fitted_end, given_or_fitted, lacks_data, names, with_history
 from .tracking import Tracker
@@ -189,8 +189,8 @@ class _Future:
                 tail[0] = tail[0] if discrete else exact_tail
             # If the distribution does not know its mean, that of the paths stands.
             with suppress(NotImplementedError):
-                mean = mean if probabilities.has_mean(mixture.distribution) else found[2].copy()
-                centres = np.reshape(transitions.centre(mixture.distribution), (len(weights), self.first.size, -1))
+                mean = mean if probabilities.has_mean(mixture.own) else found[2].copy()
+                centres = np.reshape(transitions.centre(mixture.own), (len(weights), self.first.size, -1))
                 mean[0] = weights @ centres[:, -1]
 
         parts = {"mean": mean, "lower": found[0], "upper": found[1], "median": found[2]}
@@ -232,15 +232,12 @@ class _Future:
     def _paths(self, shifts: dict[str, Array], paths: int, random: np.random.Generator) -> Array:
         steps, order = self.steps, self.model.order
         shifts = {name: shift[np.arange(paths) % _DRAWS] for name, shift in shifts.items()}
-        for number, track in enumerate(self.tracker.tracks):
-            belief, gaps = self.tracker.known(number, self.origin, self.origin), np.diff(self.ends, prepend=self.origin)
-            drift = filtering.draw(belief, gaps, track.prior, paths, random)
-            shifts[track.name][..., track.component] += track.unit * drift
+        model, shifts, noise = self.tracker.draw(self.origin, self.ends[None], paths, random, shifts)
         state = steps.history if order > 1 else steps.x if order else steps.t
         start = state[:1].repeat(paths, 0)
         if self.state is not None:
             start = random.multivariate_normal(*self.state, paths, method="eigh")
-        return simulation.run(self.tracker.model, steps, start, random, shifts)
+        return simulation.run(model, steps, start, random, shifts, noise)
 
     def _first_mean(self, hidden: HiddenState) -> Array:
         """The first step's mean from a hidden state, by quasi-Monte Carlo in opposite pairs: exact if it is linear."""
@@ -262,8 +259,7 @@ class _Future:
         return moved[1].numpy().mean(axis=0)
 
     def _first_step(self, points: Array, steps: Steps | None = None, shifts: Any = None) -> Mixture:
-        drifts = self.tracker.drifts(self.origin, self.ends[:1], points)
-        return Mixture(self.tracker.model, self.tracker.tracks, steps or self.first, drifts, shifts)
+        return self.tracker.mixture(steps or self.first, self.origin, self.ends[:1], points, shifts)
 
     def _first_quantiles(
         self, wanted: Array, tail: float, shifts: dict[str, Array], discrete: bool

@@ -57,7 +57,8 @@ class Mixture:
             return curve.constraint.forward(tf.reshape(value, [*t.shape[:-1], len(rows), len(components)]))
 
         count = partial(transitions.pieces_for, model, steps, ROWS if tracks else None)
-        self.distribution = transitions.transition(model, self.steps, source, pieces or count)
+        # A tracker may give `distribution` other noise than the model's `own`.
+        self.own = self.distribution = transitions.transition(model, self.steps, source, pieces or count)
 
     def log_probs(self) -> Array:
         """(alternatives, steps)"""

@@ -1,135 +1,88 @@
 """Follows a model's varying parameters through data, from the past alone.
 
 A fitted curve has seen both sides of every time, so it cannot forecast. Its seasons and the effects of covariates
-are kept. The rest is replaced by its mean level plus a drifting number, which `filtering` estimates.
+are kept, and the rest is held at its mean level. A `Volatility` then moves the noise from there, and `filtering`
+estimates the drift of each other component.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from .. import transitions
-from ..curves import Varying
+from ..curves import Learned
 from ..curves.base import view
-from ..curves.estimate import Estimate
 from ..data import Trajectory
 from ..data.steps import Steps, target_rows
-from ..data.withheld import Withheld
+from ..data.withheld import Withheld, same_data
+from ..distributions import noise
 from ..distributions.information import unwrap
 from ..fitting.likelihood.source import moves_of
-from ..interface import Model
+from ..interface import Model, with_role
 from ..limits import require_memory
-from ..parameters import Array
-from . import filtering, shocks
+from ..parameters import Array, Correlation
+from . import drifts, filtering, volatility
+from .drifts import Track
 from .filtering import GRID, Belief
 from .mixtures import ROWS, WARM_UP, Mixture, batches
 from .observations import fitted_end, lacks_data
-from .probabilities import even_normals, is_discrete
+from .probabilities import even_normals
+from .volatility import Volatility
 
 # The filter is tuned on, and starts from, at most so many of the last fitted steps.
 WINDOW = 1 << 14
-# Filtering takes time in proportion to the curves that drift, the steps and the square of the columns.
+# Filtering takes time in proportion to the tracks, the steps and the square of the columns.
 _MOST_FILTERING = 1e6
 _MOST_NODES = 128
-_STRIDES_PER_WEIGHT = 30
+# In `model._derived`, this marks a model from a file that knew no `Volatility`. It keeps its forecasts until refitted.
+ONLY_TRACKS = "tracks"
+# However calm the fitted data, the track of a scale has a rough part of this size and of so many steps' length.
+# That costs about 0.002 in log score where the scale is constant, and follows a tripling within some 20 steps.
+_LEAST_DRIFT, _LEAST_DRIFT_STEPS = 0.08, 50
 
 
 @dataclass(frozen=True, eq=False)
-class Track:
-    """One component of a parameter that drifts: on its unconstrained scale it is `level` + `unit` * the number.
+class State:
+    """A tuned filter, and what it knew before any step and after the steps that ended at the `times`.
 
-    A `linear` component moves the mean in proportion and nothing else. The filter is tuned on sums of `stride` steps.
-    A track of `size` 0 is not filtered: it lifts a scale to its floor (see `shocks`).
+    `beliefs` has a mean and a covariance for each track. The `volatility` stands in for the parameters that have
+    `levels`, and `memory` holds its states.
     """
 
-    name: str
-    component: int
-    level: float
-    size: float
-    stride: int
-    unit: float = 1.0
-    linear: bool = False
-    prior: Any = None
+    tracks: list[Track] = field(default_factory=list)
+    levels: dict[str, Array] = field(default_factory=dict)
+    volatility: Volatility | None = None
+    times: Array = field(default_factory=lambda: np.zeros(0))
+    beliefs: list[tuple[Array, Array]] = field(default_factory=list)
+    memory: Array = field(default_factory=lambda: np.zeros((1, 0)))
 
+    @property
+    def time(self) -> float:
+        return float(self.times[-1]) if len(self.times) else -np.inf
 
-def drifting_parts(model: Model) -> list[tuple[str, int, Estimate]]:
-    return [
-        (name, component, estimate)
-        for name, curve in model.parameter_curves.items()
-        if isinstance(curve, Varying) and model.fitted is not None
-        for component, estimate in enumerate(curve.estimates)
-        if np.ptp(estimate.values) > 0 and (estimate.p_constant or 0.0) < 0.05
-    ]
+    def at(self, times: Any) -> "State":
+        """Only what was known at these times."""
+        seen = np.union1d(0, np.searchsorted(self.times, times, "right"))
+        beliefs = [(mean[..., seen], covariance[..., seen]) for mean, covariance in self.beliefs]
+        return replace(self, times=self.times[seen[1:] - 1], beliefs=beliefs, memory=self.memory[seen])
 
-
-def is_quick(model: Model, rows: int) -> bool:
-    """Whether following the model's curves through so many rows takes seconds at most."""
-    return len(drifting_parts(model)) * min(rows, WINDOW) * len(model.columns) ** 2 <= _MOST_FILTERING
-
-
-def tracks_of(model: Model, data: Trajectory | None = None) -> list[Track]:
-    """The components that the fit found to vary, each with the prior that predicts the fitted `data` best."""
-    data = model.fitted if data is None else data
-    if data is None or not (drifting := drifting_parts(model)):
-        return []
-    if "tracks" not in model._derived:
-        steps = Tracker(model, []).read(data).steps
-        tracks = [_track(model, steps, len(data) + data.skipped, *part) for part in drifting]
-        tracks.sort(key=lambda track: not track.linear)
-        # Until a track has been filtered, its fitted curve stands in for it.
-        fitted = [_table(model, track.name, track.component, steps) - track.level for track in tracks]
-        model._derived["tracks"] = Tracker(model, tracks).read(data).follow(np.array(fitted)).tracks
-    return model._derived["tracks"]
-
-
-def _table(model: Model, name: str, component: int, steps: Steps) -> Array:
-    """A fitted curve at the steps, without its seasons and covariates."""
-    estimate = model.parameter_curves[name].estimates[component]
-    return np.interp(steps.time(0.5), estimate.knots, estimate.values)
-
-
-def _levelled(model: Model, tracks: list[Track]) -> Any:
-    """A view of the model in which each track's table is flat at its level, and certain given the constants."""
-    curves = dict(model.parameter_curves)
-    for track in tracks:
-        estimates = list(curves[track.name].estimates)
-        old = estimates[track.component]
-        # The latest values say how the curve would trade off against the constants.
-        latest = old.factor[-1] * (np.arange(old.factor.shape[1]) < old.shared)
-        flat = Estimate.constant(track.level, latest)
-        table = {name: getattr(flat, name) for name in ("knots", "values", "factor", "rough_sd", "jumps")}
-        estimates[track.component] = replace(old, **table)
-        curves[track.name] = curves[track.name].at_estimates(estimates)
-    return view(model, parameter_curves=curves) if tracks else model
-
-
-def _track(model: Model, steps: Steps, rows: int, name: str, component: int, estimate: Estimate) -> Track:
-    values = _table(model, name, component, steps)
-    size = max(float(values.std()), 1e-3 * float(np.ptp(estimate.values)))
-    # A curve with few weights changes little from step to step, and tuning may take many steps as one.
-    stride = int(np.clip(rows / (_STRIDES_PER_WEIGHT * estimate.effective_weights), 1, 1 + steps.size // 1000))
-    track = Track(name, component, float(values.mean()), size, stride)
-    if model.parameters[name].bounded:
-        return track
-    probe = Mixture(
-        _levelled(model, [track]), [track], steps.take(slice(200)), size * np.array([[[-1.0], [0.0], [1.0]]])
-    )
-    try:
-        mean, sd = probe.moments()
-    except NotImplementedError:
-        return replace(track, unit=2 * size)
-    straight = np.abs(mean[0] - 2 * mean[1] + mean[2]).max() < 1e-4 * np.abs(mean[2] - mean[0]).max()
-    linear = bool(straight and np.allclose(sd[0], sd[2], atol=0) and not is_discrete(probe.distribution, steps.y))
-    # The table of a linear component is a parabola, which a grid of any width holds exactly.
-    return replace(track, unit=size * (1000 if linear else 2), linear=linear)
+    def then(self, later: "State") -> "State":
+        """Joined with a state that began where this one ends."""
+        beliefs: list[Any] = [
+            tuple(np.concatenate([old, new[..., 1:]], -1) for old, new in zip(*pair))
+            for pair in zip(self.beliefs, later.beliefs)
+        ]
+        memory = np.vstack([self.memory, later.memory[1:]])
+        return replace(self, times=np.append(self.times, later.times), beliefs=beliefs, memory=memory)
 
 
 def nodes(tracks: list[Track]) -> tuple[Array, Array]:
     """Points (tracks, nodes) and weights that integrate over one standard Normal number for each track."""
     # A mean may be less certain than the noise around it, and then takes more points.
-    rules = [np.polynomial.hermite_e.hermegauss(24 if track.linear else 5 if track.size else 1) for track in tracks]
+    rules = [np.polynomial.hermite_e.hermegauss(24 if track.linear else 5) for track in tracks]
     if np.prod([len(points) for points, _ in rules], dtype=float) <= _MOST_NODES:
         weights = np.prod(list(product(*[weights / weights.sum() for _, weights in rules])), axis=1)
         return np.array(list(product(*[points for points, _ in rules]))).T, weights / weights.sum()
@@ -137,88 +90,31 @@ def nodes(tracks: list[Track]) -> tuple[Array, Array]:
 
 
 class Tracker:
-    """What was known about each track after each step of `data`. Series share their curves, so all inform it.
+    """The law of what follows any time that a state covers. Its `model` has all that is followed at its level."""
 
-    Its `model` has each track at its level, and the drifts move it from there.
-    """
+    def __init__(self, model: Model, known: State) -> None:
+        self.model, self._known = drifts.levelled(model, known.tracks, known.levels), known
+        self.tracks, self.volatility = known.tracks, known.volatility
 
-    def __init__(self, model: Model, tracks: list[Track]) -> None:
-        self.model, self.tracks = _levelled(model, tracks), list(tracks)
-        self.beliefs: dict[int, Belief] = {}
-        # For a track that lifts a scale: some times, and the floor under the scale's table from each on.
-        self.floors: dict[int, tuple[Array, Array]] = {}
+    def state(self, time: float = np.inf) -> State:
+        """What was known at a time, by default the last. It is small, can be saved, and `track` goes on from it."""
+        return self._known.at([time])
 
     def history(self, steps: int) -> int:
         """How far back a model with memory starts, when there are so many `steps`."""
         # Its filter runs again for each node of the tracks, so beside them it starts no earlier than they do.
         return WINDOW if self.tracks else steps
 
-    def read(self, data: Trajectory, window: int | None = None) -> "Tracker":
-        """Takes the steps after the fitted period, and the last `window` of those within it."""
-        model, tracks = self.model, self.tracks
-        moves = moves_of(model, model.steps(data), fitted_end(model))
-        ends = data.t[target_rows(data, model.order)][moves.rows]
-        order = np.argsort(ends, kind="stable")
-        # A bad tick tells nothing of the parameters.
-        if data.series is None and model.report and model.report.outliers:
-            order = order[~np.isin(moves.steps.time(1.0)[order], [time for time, _ in model.report.outliers])]
-        order = order[max(np.count_nonzero(ends <= fitted_end(model)) - (WINDOW if window is None else window), 0) :]
-        require_memory(
-            len(order) * (len(GRID) + 30 * len(tracks)), f"Filtering {len(order):,} steps", "Pass less data at a time."
-        )
-        # The steps stay series by series, as a model with memory needs them. `order` sorts them by time.
-        rows = np.sort(order)
-        self.steps, self.order, self.times = moves.steps.take(rows), np.searchsorted(rows, order), ends[order]
-        return self
-
-    def follow(self, drifts: Array | None = None, earlier: "Tracker | None" = None) -> "Tracker":
-        """Filters one track at a time, given the others' last `drifts`, and tunes them if they have no priors yet.
-
-        It goes on from what an `earlier` tracker knew.
-        """
-        gaps = np.diff(self.times, prepend=earlier.times[-1] if earlier else self.times[0])
-        untuned = self.tracks[0].prior is None
-        drifts = np.zeros((len(self.tracks), self.steps.size)) if drifts is None else drifts
-        for _ in range(min(len(self.tracks), 2)):
-            for number, track in enumerate(self.tracks):
-                table = self._log_likelihoods(number, drifts)[self.order]
-                if untuned:
-                    starts = np.arange(0, len(gaps), track.stride)
-                    sums, lengths = np.add.reduceat(table, starts), np.add.reduceat(gaps, starts)
-                    track = replace(track, prior=filtering.tune(sums, lengths, track.size / track.unit))
-                start = earlier.beliefs[number].take(np.array([-1])) if earlier else None
-                self.tracks[number], self.beliefs[number] = track, filtering.run(table, gaps, track.prior, start)
-                # Errors from the prediction are too large for the other tracks to learn the noise from, and those
-                # from the update too small. Half way is right to first order.
-                values = self.beliefs[number].value
-                drifts[number, self.order] = track.unit * (values[:-1] + values[1:]) / 2
-        if earlier:
-            self.times = np.append(earlier.times, self.times)
-            for number, belief in self.beliefs.items():
-                parts = zip(earlier.beliefs[number], belief)
-                self.beliefs[number] = Belief(*(np.concatenate([old, new[..., 1:]], -1) for old, new in parts))
-        return self
+    def _seen(self, origins: Array, targets: Array) -> tuple[Array, Array]:
+        """How many steps had ended at the `origins`, and the time from the last of them to the `targets`."""
+        times = self._known.times
+        seen = np.searchsorted(times, origins, side="right")
+        return seen, np.where(seen > 0, targets - times[seen - 1], 0.0) if len(times) else 0.0 * targets
 
     def known(self, number: int, origins: Array, targets: Array) -> Belief:
         """A track's state at the times `targets`, given the steps that had ended at `origins`."""
-        if number in self.floors:
-            (times, floors), track = self.floors[number], self.tracks[number]
-            last = np.searchsorted(times, origins, side="right") - 1
-            floor = np.where(last < 0, -np.inf, floors[last] - (origins - times[last]) / track.prior[1])
-            lift = np.maximum(floor - self.table(track.name, track.component, origins, targets), 0.0)
-            return Belief(np.outer([1, 0, 0], lift), np.zeros((3, 3, len(lift))))
-        seen = np.searchsorted(self.times, origins, side="right")
-        gaps = np.where(seen > 0, targets - self.times[seen - 1], 0.0)
-        return self.beliefs[number].take(seen).after(gaps, self.tracks[number].prior)
-
-    def table(self, name: str, component: int, origins: Array, targets: Array) -> Array:
-        """What was expected of a curve at the `targets`, without its seasons, its covariates and its floor."""
-        estimate = self.model.parameter_curves[name].estimates[component]
-        values = np.interp(targets, estimate.knots, estimate.values)
-        for number, track in enumerate(self.tracks):
-            if (track.name, track.component) == (name, component) and track.size:
-                values += track.unit * np.asarray(self.known(number, origins, targets).value)
-        return values
+        seen, gaps = self._seen(origins, targets)
+        return Belief(*self._known.beliefs[number]).take(seen).after(gaps, self.tracks[number].prior)
 
     def drifts(self, origins: Array, targets: Array, points: Array) -> Array:
         """The drifts (tracks, nodes, targets) at the standard Normal `points` of what is `known`."""
@@ -230,17 +126,140 @@ class Tracker:
             )
         return result
 
-    def _log_likelihoods(self, number: int, drifts: Array) -> Array:
-        """The log-likelihood (steps, grid) of each step at each value of one track."""
-        track, table = self.tracks[number], np.empty((self.steps.size, len(GRID)))
-        values = np.array([0.0, track.size]) if track.linear else track.unit * GRID
-        pieces = transitions.pieces_for(self.model, self.steps, ROWS, coarse=True)
-        for kept in batches(self.model, self.steps, len(values), may_forget=True):
+    def mixture(
+        self, steps: Steps, origins: Array, targets: Array, points: Array, shifts: dict[str, Array] | None = None
+    ) -> Mixture:
+        """The law of `steps` that end at the `targets`, at each of the `points`, as it was known at the `origins`."""
+        mixture = Mixture(self.model, self.tracks, steps, self.drifts(origins, targets, points), shifts)
+        if self.volatility:
+            seen, gaps = self._seen(origins, targets)
+            mixture.distribution = self.volatility.law(mixture.own, self._known.memory[seen], gaps)
+        return mixture
+
+    def draw(
+        self, origins: Array, ends: Array, paths: int, random: np.random.Generator, shifts: dict[str, Array]
+    ) -> tuple[Model, dict[str, Array], Array | None]:
+        """The model, shifts and noise with which `simulation.run` gives so many paths from each of the `origins`.
+
+        `ends` (origins, steps) are the times of the steps. The tracks' paths are added to the `shifts`, which are
+        (origins * paths, steps, components).
+        """
+        gaps = np.diff(ends, prepend=origins[:, None])
+        for number, track in enumerate(self.tracks):
+            belief = Belief(*map(np.asarray, self.known(number, origins, origins)))
+            for row, own in enumerate(gaps):
+                drift = filtering.draw(belief.take(np.array([row])), own, track.prior, paths, random)
+                shifts[track.name][row * paths : (row + 1) * paths, :, track.component] += track.unit * drift
+        if not self.volatility:
+            return self.model, shifts, None
+        seen, gaps[:, 0] = self._seen(origins, ends[:, 0])
+        return (
+            _with_normal_noise(self.model),
+            shifts,
+            self.volatility.draw(self._known.memory[seen], gaps, paths, random),
+        )
+
+
+def _with_normal_noise(model: Model) -> Any:
+    """A view of the model whose steps are their mean plus their standard deviation times the noise that is given."""
+
+    def transition(step: Steps, p: Any) -> Any:
+        distribution = model.transition(step, p)
+        return noise.replaced(distribution, *noise.moments(distribution))
+
+    # Another name for the noise keeps it from the model's own traces, and from Euler's draws.
+    return view(model, transition=transition, noise=f"{model.noise}, filtered")
+
+
+class _Reading(NamedTuple):
+    """Steps, series by series as a model with memory needs them. The rows `order` end at the sorted `times`."""
+
+    steps: Steps
+    order: Array
+    times: Array
+
+
+def _read(model: Model, data: Trajectory, after: float = -np.inf) -> _Reading:
+    """The steps that end `after` a time, but at most the last `WINDOW` of those within the fitted period."""
+    moves = moves_of(model, model.steps(data), fitted_end(model))
+    ends = data.t[target_rows(data, model.order)][moves.rows]
+    order = np.argsort(ends, kind="stable")
+    # A bad tick tells nothing of the parameters.
+    if data.series is None and model.report and model.report.outliers:
+        order = order[~np.isin(moves.steps.time(1.0)[order], [time for time, _ in model.report.outliers])]
+    first, fitted = np.searchsorted(ends[order], [after, fitted_end(model)], "right")
+    first = max(first, fitted - WINDOW)
+    # A model with memory reads some earlier steps too.
+    early = min(first, WARM_UP * len(data.series_rows())) * transitions.remembers(model, moves.steps)
+    rows, order = np.sort(order[first - early :]), order[first:]
+    return _Reading(moves.steps.take(rows), np.searchsorted(rows, order), ends[order])
+
+
+class _Pass:
+    """Filters the steps of a reading from a `start`: one track at a time, and then the noise, each given the rest."""
+
+    def __init__(self, model: Model, start: State, reading: _Reading) -> None:
+        self.model, self.start = drifts.levelled(model, start.tracks, start.levels), start
+        self.steps, self.order, self.times = reading
+        self.tracks, self.volatility = list(start.tracks), start.volatility
+        self.gaps = np.diff(self.times, prepend=start.time if len(start.times) else self.times[0])
+        self.pieces = transitions.pieces_for(self.model, self.steps, ROWS, coarse=True)
+        numbers = len(GRID) * bool(self.tracks) + 30 * len(self.tracks) + 4 * start.memory.shape[1]
+        require_memory(len(self.times) * numbers, f"Filtering {len(self.times):,} steps", "Pass less data at a time.")
+        # Each track's drift before and after each step, and the volatility's state before it.
+        self.drifts = np.zeros((len(self.tracks), 2, self.steps.size))
+        self.memory = np.broadcast_to(start.memory[-1], (len(self.times) + 1, start.memory.shape[1]))
+
+    def follow(self, tune: bool = False) -> State:
+        beliefs: list[Any] = [None] * len(self.tracks)
+        for _ in range(min(len(self.tracks) + bool(self.start.levels), 2)):
+            for number in range(len(self.tracks)):
+                beliefs[number] = tuple(self._follow_track(number, tune))
+            if self.start.levels:
+                self._follow_noise(tune)
+        return State(self.tracks, self.start.levels, self.volatility, self.times, beliefs, self.memory)
+
+    def _follow_track(self, number: int, tune: bool) -> Belief:
+        track, table = self.tracks[number], self._log_likelihoods(number)[self.order]
+        if tune:
+            self.tracks[number] = track = replace(track, prior=self._prior(track, table))
+        start = Belief(*self.start.beliefs[number]).take(np.array([-1])) if self.start.beliefs else None
+        belief = filtering.run(table, self.gaps, track.prior, start)
+        self.drifts[number][:, self.order] = track.unit * np.array([belief.value[:-1], belief.value[1:]])
+        return belief
+
+    def _prior(self, track: Track, table: Array) -> Array:
+        starts, length = np.arange(0, len(table), track.stride), _LEAST_DRIFT_STEPS * self.gaps[self.gaps > 0].mean()
+        least = np.array([_LEAST_DRIFT, length, _LEAST_DRIFT, 10 * length])
+        if not track.size:
+            return least
+        sums, lengths = np.add.reduceat(table, starts), np.add.reduceat(self.gaps, starts)
+        prior = filtering.tune(sums, lengths, track.size / track.unit)
+        is_calmer = prior[0] ** 2 / prior[1] < least[0] ** 2 / least[1] and track.name in _process_scales(self.model)
+        return np.append(least[:2], prior[2:]) if is_calmer else prior
+
+    def _batches(self, alternatives: int) -> Iterator[tuple[slice, slice]]:
+        """Ranges of steps to evaluate, and the part of each that counts."""
+        for kept in batches(self.model, self.steps, alternatives, may_forget=True):
             early = min(kept.start, WARM_UP) * transitions.remembers(self.model, self.steps)
-            rows = slice(kept.start - early, kept.stop)
-            steps, moved = self.steps.take(rows), drifts[:, None, rows].repeat(len(values), 1)
+            yield slice(kept.start - early, kept.stop), slice(early, None)
+
+    def _log_likelihoods(self, number: int) -> Array:
+        """The log-likelihood (steps, grid) of each step at each value of one track."""
+        track, parts = self.tracks[number], []
+        values = np.array([0.0, track.size]) if track.linear else track.unit * GRID
+        places = np.zeros(self.steps.size, int)
+        places[self.order] = np.arange(len(self.order))
+        for rows, kept in self._batches(len(values)):
+            # Errors from the other tracks' predictions are too large to learn the noise from, and those from their
+            # updates too small. Half way is right to first order.
+            steps, moved = self.steps.take(rows), self.drifts[..., rows].mean(1, keepdims=True).repeat(len(values), 1)
             moved[number] = values[:, None]
-            mixture = Mixture(self.model, self.tracks, steps, moved, pieces=pieces)
+            mixture = Mixture(self.model, self.tracks, steps, moved, pieces=self.pieces)
+            if self.volatility:
+                mixture.distribution = self.volatility.law(
+                    mixture.own, self.memory[places[rows]], self.gaps[places[rows]]
+                )
             if track.linear:
                 mean, sd = mixture.moments()
                 outcomes = np.asarray(unwrap(mixture.distribution)[1](steps.y))
@@ -250,82 +269,120 @@ class Tracker:
                 # A step that is impossible at some values must not spoil the cubics through the others.
                 logs = np.nan_to_num(mixture.log_probs().T, nan=-1e300, neginf=-1e300)
                 part = np.maximum(logs - logs.max(axis=1, keepdims=True), -1e8)
-            table[kept] = part[early:]
-        return table
+            parts.append(part[kept])
+        return np.concatenate(parts)
+
+    def _follow_noise(self, tune: bool) -> None:
+        parts, usual, count = [], np.zeros(()), 1 + bool(self.tracks)
+        for rows, kept in self._batches(count):
+            steps = self.steps.take(rows)
+            law = Mixture(self.model, self.tracks, steps, self.drifts[:, :count, rows], pieces=self.pieces).own
+            errors, correlations = volatility.standardised(law, steps, count)
+            # Where a mean drifts, the geometric mean of the errors before and after its update has the noise's size.
+            parts.append((np.sign(errors[0]) * np.abs(errors.prod(axis=0)) ** (1 / count))[kept])
+            usual = usual + correlations
+        errors = np.concatenate(parts)[self.order]
+        if tune:
+            scale, *pairs = (self.model.parameter_curves[name] for name in self.start.levels)
+            options = (
+                scale.feedback is not False,
+                bool(pairs),
+                noise.tails(law) if _has_given_tails(self.model) else None,
+            )
+            self.volatility = volatility.tune(errors, self.gaps, usual / np.max(usual), *options)
+        assert self.volatility is not None
+        self.memory = self.volatility.run(errors, self.gaps, self.volatility.empty if tune else self.start.memory[-1])
 
 
-def track(model: Model, data: Trajectory) -> Tracker:
-    """The tracker of `data`, with one more track for each scale that a shock lifts above what the filter expects."""
-    tracker, end = _filtered(model, data), fitted_end(model)
-    if not (scales := shocks.scales(model)):
-        return tracker
-    # A saved model keeps the floors at the end of its data, and how long they last.
-    saved = model._derived.get("floors") if data.t.max() >= end else None
-    times, peaks = np.array([end]), np.full((1, len(scales)), -np.inf) if saved is None else saved[0][None]
-    is_known = isinstance(data, Withheld) or data is model.fitted and saved is not None
-    if not is_known and len(data) > model.order * len(data.series_rows()):
-        own_times, own_peaks = _peaks(model, tracker, data, scales)
-        order = np.argsort(times := np.append(times, own_times), kind="stable")
-        times, peaks = times[order], np.vstack([peaks, own_peaks])[order]
-    memory = saved[1] if saved else shocks.MEMORY * _usual_gap(model.fitted or data)
-    floors = np.column_stack([shocks.floors(times, column, memory) for column in peaks.T])
-    if data is model.fitted:
-        times, floors = times[-1:], floors[-1:]
-        model._derived["floors"] = floors[0], memory
-    later = times >= min(end, data.t.max())
-    for (name, component), floor in zip(scales, floors.T):
-        if (floor[later] > tracker.table(name, component, times[later], times[later])).any():
-            tracker.floors[len(tracker.tracks)] = times, floor
-            tracker.tracks.append(Track(name, component, 0.0, 0.0, 1, prior=np.array([0.0, memory, 0.0, memory])))
-    return tracker
+def _has_given_tails(model: Model) -> bool:
+    shapes = (model.parameter_curves[name] for name in with_role(model, "shape"))
+    return any(not isinstance(curve, Learned) and not isinstance(curve.constraint, Correlation) for curve in shapes)
 
 
-def _usual_gap(data: Trajectory) -> float:
-    gaps = np.diff(data.t[-WINDOW:])
-    return float(gaps[gaps > 0].mean())
+def _process_scales(model: Model) -> list[str]:
+    return [name for name in with_role(model, "scale") if model.order and model.parameters[name].bounded]
 
 
-def _peaks(model: Model, tracker: Tracker, data: Trajectory, scales: list[tuple[str, int]]) -> tuple[Array, Array]:
-    """When the recent steps end, and the floors (steps, scales) that they set."""
-    series = len(data.series_rows())
-    recent = Tracker(model, []).read(data, min(10 * shocks.MEMORY * series, WINDOW))
-    ends = recent.times[np.argsort(recent.order)]
-    parts = [np.zeros((0, len(scales)))]
-    # Within the fitted period the curves stand in for the filter, whose beliefs there a model does not keep.
-    fitted = ends <= fitted_end(model)
-    for own, chosen in ((recent, fitted), (tracker, ~fitted)):
-        steps, targets = recent.steps.take(chosen), ends[chosen]
-        for rows in batches(model, steps, 1) if steps.size else ():
-            some, centre = steps.take(rows), np.zeros((len(own.tracks), 1))
-            pieces = transitions.pieces_for(own.model, some, ROWS, coarse=True)
-            mixture = Mixture(own.model, own.tracks, some, own.drifts(some.t, targets[rows], centre), pieces=pieces)
-            heights = shocks.heights(mixture, series)
-            parts.append(np.column_stack([heights[:, k] + own.table(n, k, some.t, targets[rows]) for n, k in scales]))
-    return np.append(ends[fitted], ends[~fitted]), np.vstack(parts)
+def _plan(model: Model, steps: Steps, rows: int) -> tuple[list[str], list[tuple[str, int]]]:
+    """The parameters of the noise, and the name and component of each track, after a fit to so many `rows`."""
+    of_noise = [] if ONLY_TRACKS in model._derived else drifts.of_noise(model, steps)
+    # A scale may yet change, unless it has been flat for longer than the filter looks back.
+    watched = _process_scales(model) if rows <= WINDOW else []
+    return of_noise, [
+        (name, component)
+        for name, curve in drifts.varying(model).items()
+        for component, estimate in enumerate(curve.estimates if name not in of_noise else ())
+        if name in watched or drifts.has_drifted(estimate)
+    ]
 
 
-def _filtered(model: Model, data: Trajectory) -> Tracker:
-    """The filter of `data`. For the fitted data, or what follows them, it starts from the state at their end."""
-    fitted, end = model.fitted, fitted_end(model)
-    if fitted is None or not drifting_parts(model):
-        return Tracker(model, [])
-    if data is fitted and not isinstance(data, Withheld) and "beliefs" not in model._derived:
-        tracker = Tracker(model, tracks_of(model)).read(data).follow()
-        # What was known at the end of each series is all that a forecast needs.
-        seen = np.unique(
-            np.searchsorted(tracker.times, data.t[[rows.stop - 1 for rows in data.series_rows()]], "right")
-        )
-        beliefs = [tuple(belief.take(np.union1d(0, seen))) for belief in tracker.beliefs.values()]
-        model._derived["beliefs"] = tracker.times[seen[seen > 0] - 1], beliefs
-    is_own = data is fitted or isinstance(data, Withheld)
-    if not is_own and (not isinstance(fitted, Withheld) or data.t.min() <= fitted.t.min() or data.t.max() < end):
-        own = data[data.t <= end] if isinstance(fitted, Withheld) else fitted
-        return Tracker(model, tracks_of(model, own)).read(data).follow()
-    if "beliefs" not in model._derived:
+def is_quick(model: Model, rows: int) -> bool:
+    """Whether following the model's curves through so many rows takes seconds at most."""
+    if model.fitted is None or not drifts.varying(model):
+        return True
+    (of_noise, parts), size = _plan(model, model.steps(model.fitted), len(model.fitted)), len(model.columns)
+    return (len(parts) * size + bool(of_noise)) * size * min(rows, WINDOW) <= _MOST_FILTERING
+
+
+def _tuned(model: Model, data: Trajectory) -> State:
+    """The filter that predicts the fitted `data` best, with what it knows at the end of each series."""
+    reading, rows = _read(model, data), len(data) + data.skipped
+    (of_noise, parts), curves = _plan(model, reading.steps, rows), drifts.varying(model)
+    levels = {
+        name: np.array([drifts.table(e, reading.steps).mean() for e in curves[name].estimates]) for name in of_noise
+    }
+    tracks = [drifts.track_of(model, reading.steps, rows, *part) for part in parts]
+    if not tracks and not levels:
+        return State()
+    tuning = _Pass(model, State(sorted(tracks, key=lambda track: not track.linear), levels), reading)
+    # Until a track has been filtered, its fitted curve stands in for it.
+    for track, drift in zip(tuning.tracks, tuning.drifts):
+        drift[:] = drifts.table(curves[track.name].estimates[track.component], reading.steps) - track.level
+    state = tuning.follow(tune=True)
+    if tracks:
+        state = _Pass(model, state.at([]), reading).follow()
+    return state.at(data.t[[own.stop - 1 for own in data.series_rows()]])
+
+
+def _fitted_state(model: Model, data: Trajectory) -> State:
+    """The state at the end of the fit. A model that was saved without one is tuned on the fitted part of `data`."""
+    fitted, known = model.fitted, model._derived
+    if fitted is None or not (curves := drifts.varying(model)):
+        return State()
+    if "filter" in known:
+        return known["filter"]
+    if not isinstance(fitted, Withheld):
+        return known.setdefault("filter", _tuned(model, fitted))
+    if "beliefs" in known:  # as earlier versions saved it
+        times, beliefs = known["beliefs"]
+        return State(known[ONLY_TRACKS], times=times, beliefs=beliefs, memory=np.zeros((len(times) + 1, 0)))
+    if not isinstance(data, Withheld) and data.t.min() <= fitted.t.min():
+        return known.setdefault("filter", _tuned(model, data[data.t <= fitted_end(model)]))
+    if any(drifts.has_drifted(estimate) for curve in curves.values() for estimate in curve.estimates):
         raise lacks_data(model, "After a change of the weights, or for a very large model, a forecast")
-    earlier = Tracker(model, tracks_of(model))
-    earlier.times, beliefs = model._derived["beliefs"]
-    earlier.beliefs = {number: Belief(*belief) for number, belief in enumerate(beliefs)}
-    if data.t.max() <= end or not (later := Tracker(model, earlier.tracks).read(data, window=0)).steps.size:
-        return earlier
-    return later.follow(earlier=earlier)
+    return State()
+
+
+def _goes_on(model: Model, data: Trajectory) -> bool:
+    """Whether the filter can go on from the fit's end, and need not run through the fitted period of `data`."""
+    fitted, end = model.fitted, fitted_end(model)
+    if fitted is None or data is fitted or isinstance(data, Withheld):
+        return True
+    if data.t.max() < end or data.t.min() > end:
+        return bool(data.t.min() > end)
+    if isinstance(fitted, Withheld) and data.t.min() > fitted.t.min():
+        return True
+    # A model with memory reads its parameters at the fitted steps again.
+    return not model.has_memory and same_data(data[data.t <= end], fitted)
+
+
+def track(model: Model, data: Trajectory, start: State | None = None) -> Tracker:
+    """The tracker of `data`. From a `start`, it reads only the steps that end later."""
+    if start is None:
+        start = _fitted_state(model, data)
+        start = start if _goes_on(model, data) else start.at([])
+    has_steps = not isinstance(data, Withheld) and len(data) > model.order * len(data.series_rows())
+    if has_steps and (start.tracks or start.levels) and data.t.max() > start.time:
+        reading = _read(model, data, start.time)
+        start = start.then(_Pass(model, start, reading).follow()) if len(reading.times) else start
+    return Tracker(model, start)

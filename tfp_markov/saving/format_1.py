@@ -13,6 +13,7 @@ from ..curves.component import ComponentFit
 from ..curves.form import Output
 from ..data import Trajectory
 from ..fitting.keras.state import KerasModel, describe, install, learned, users_weights
+from ..forecast.tracking import ONLY_TRACKS
 from .snapshot import Snapshot, restore
 
 
@@ -41,6 +42,7 @@ def load(model: KerasModel, state: dict[str, Any], data: Trajectory | None) -> N
             columns = iter(range(network.width(net)))
             install(model, {c.parameter: [_connected(c, fit, next(columns), data) for fit in c.fits] for c in curves})
         describe(model, state["report"])
+        model._derived[ONLY_TRACKS] = []
 
     model._after_loading.append(_AfterLoading(connect_networks))
 

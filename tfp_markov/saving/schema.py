@@ -9,7 +9,10 @@ from ..curves.tabulation import Table
 from ..curves.terms import Cycle, Effect, Line, Timetable
 from ..errors import InputError
 from ..fitting.report import FitReport
-from ..forecast.tracking import Track
+from ..forecast.correlations import Correlations
+from ..forecast.drifts import Track
+from ..forecast.tracking import State
+from ..forecast.volatility import Volatility
 from ..summary.reversion import StatisticLaw
 
 FORMAT = 2
@@ -47,6 +50,9 @@ RECORDS = {
     "Output": _record(Output, "column scale centre sd"),
     "Timetable": _record(Timetable, "week changes offsets sessions local averaged"),
     "Track": _record(Track, "name component level size stride unit linear prior"),
+    "FilterState": _record(State, "tracks levels volatility times beliefs memory"),
+    "Volatility": _record(Volatility, "parameters df skewness gaps reference correlations"),
+    "Correlations": _record(Correlations, "target weights"),
     "StatisticLaw": _record(StatisticLaw, "estimate centre error step kappas moments"),
 }
 

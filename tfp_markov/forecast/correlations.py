@@ -1,0 +1,125 @@
+"""Correlations that follow the products of standardised errors, as in a DCC model with several memories.
+
+The matrix is a long-run `target` plus a weighted sum of exponential averages of the products' departures from it,
+scaled to a unit diagonal. A state is (..., memories, entries): the lower triangle of each average.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.signal import lfilter
+from scipy.special import gammaln, softmax
+
+from ..parameters import Array
+
+# The steps in which each average forgets by a factor of e, for two columns. More columns need more steps.
+_MEMORIES = np.array([12.0, 60.0, 300.0])
+# The prior on the log of each average's weight over the target's. It favours the slowest, which costs little where
+# correlations are constant, and follows a change that the fitted data did not show.
+_ODDS, _ODDS_SD = np.array([-1.0, 0.0, 1.5]), 1.0
+# A product counts as in the scatter matrix of a Student-t with so many degrees of freedom, which tames a crash.
+_ROBUST = 8.0
+# The weights are tuned on at most so many entries of matrices.
+_MOST_ENTRIES = 1 << 20
+
+
+@dataclass(frozen=True, eq=False)
+class Correlations:
+    target: Array
+    weights: Array
+
+    @cached_property
+    def _triangle(self) -> tuple[Array, ...]:
+        return np.tril_indices(len(self.target))
+
+    @property
+    def _kept(self) -> Array:
+        return np.exp(-1 / (_MEMORIES * np.sqrt(len(self.target) / 2)))
+
+    @property
+    def empty(self) -> Array:
+        """The state before any data."""
+        return np.zeros((len(self.weights), len(self._triangle[0])))
+
+    def factor(self, states: Array) -> Array:
+        """The Cholesky factors (..., d, d) of the correlation matrices."""
+        (rows, columns), size = self._triangle, len(self.target)
+        entries = self.target[rows, columns] + np.einsum("k,...ke->...e", self.weights, states)
+        matrices = np.zeros((*entries.shape[:-1], size, size))
+        matrices[..., rows, columns] = entries
+        return np.linalg.cholesky(matrices) / np.sqrt(entries[..., rows == columns, None])
+
+    def updated(self, states: Array, z: Array) -> Array:
+        """The states (rows, ...) after one more error (rows, d) each."""
+        kept = self._kept[:, None]
+        return kept * states + (1 - kept) * self._departures(z)[:, None]
+
+    def run(self, z: Array, start: Array) -> Array:
+        """The states after each of the errors (steps, d)."""
+        departures = self._departures(z)
+        parts = (lfilter([1 - k], [1, -k], departures, 0, k * first[None])[0] for k, first in zip(self._kept, start))
+        return np.stack(list(parts), axis=1)
+
+    def _departures(self, z: Array) -> Array:
+        """The products of errors less the target. Where some are missing, they are those expected given the others."""
+        (rows, columns), target, seen = self._triangle, self.target, ~np.isnan(z)
+        z, gaps = np.where(seen, z, 0.0), np.flatnonzero(~seen.all(axis=1))
+        solved = np.einsum("ij,nj->ni", np.linalg.inv(target), z)
+        both = seen[gaps, :, None] & seen[gaps, None]
+        inverses = both * np.linalg.inv(np.where(both, target, np.eye(len(target))))
+        solved[gaps] = np.einsum("nij,nj->ni", inverses, z[gaps])
+        weights = (_ROBUST + seen.sum(axis=1)) / (_ROBUST - 2 + (solved * z).sum(axis=1))
+        z[gaps] = np.einsum("ij,nj->ni", target, solved[gaps])
+        departures = weights[:, None] * z[:, rows] * z[:, columns] - target[rows, columns]
+        departures[gaps] += (target - target @ inverses @ target)[:, rows, columns]
+        return departures
+
+
+def whitened(factors: Array, z: Array) -> Array:
+    """factor⁻¹ z for each row, by substitution."""
+    white = np.empty(z.shape)
+    for k in range(z.shape[1]):
+        white[:, k] = (z[:, k] - (factors[:, k, :k] * white[:, :k]).sum(axis=1)) / factors[:, k, k]
+    return white
+
+
+def _target(z: Array, guess: Array) -> Array:
+    """The long-run correlations, by EM from a `guess`."""
+    size, target = len(guess), guess
+    for _ in range(4):
+        change = np.zeros(guess.shape)
+        change[np.tril_indices(size)] = Correlations(target, _ODDS)._departures(z).mean(axis=0)
+        target = target + change + np.tril(change, -1).T
+        target = target / np.sqrt(np.outer(np.diag(target), np.diag(target)))
+    # With many columns and few rows the smallest eigenvalues come out too small, so the pairs are pooled a little.
+    usual, share = (target.sum() - size) / (size * size - size), size / (size + len(z))
+    return (1 - share) * target + share * (usual + (1 - usual) * np.eye(size))
+
+
+def tune(z: Array, guess: Array, df: float | None) -> tuple[Correlations, float]:
+    """The correlations that best predict the errors (steps, d), and the `df` of their joint noise if none is given."""
+    size, target = z.shape[1], _target(z, guess)
+    plain = Correlations(target, _ODDS)
+    rows = np.arange(1, len(z))[:: 1 + len(z) * size**2 // _MOST_ENTRIES]
+    states, z = plain.run(z, plain.empty)[rows - 1], z[rows]
+    seen = ~np.isnan(z)
+    count, gaps, z = seen.sum(axis=1), np.flatnonzero(~seen.all(axis=1)), np.nan_to_num(z)
+    both = seen[gaps, :, None] & seen[gaps, None]
+
+    def unpacked(point: Array) -> tuple[Correlations, float]:
+        weights = softmax(np.append(_ODDS + _ODDS_SD * point[1:], 0.0))[:-1]
+        return Correlations(target, weights), df or 2.1 + float(np.exp(2 + point[0]))
+
+    def loss(point: Array) -> float:
+        correlations, freedom = unpacked(point)
+        factors = correlations.factor(states)
+        factors[gaps] = np.linalg.cholesky(np.where(both, factors[gaps] @ factors[gaps].swapaxes(1, 2), np.eye(size)))
+        half, squares = (freedom + count) / 2, np.square(whitened(factors, z)).sum(axis=1)
+        constants = gammaln(half) - gammaln(freedom / 2) - count / 2 * np.log(freedom - 2)
+        densities = constants - half * np.log1p(squares / (freedom - 2))
+        return float(point @ point / 2 - densities.sum() + np.log(np.einsum("nii->ni", factors)).sum())
+
+    start = np.zeros(1 + len(_ODDS))
+    return unpacked(minimize(loss, start, method="L-BFGS-B", bounds=[(-5, 5)] * len(start), tol=1e-5).x)

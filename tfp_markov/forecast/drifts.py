@@ -1,0 +1,120 @@
+"""Which parts of a fitted model a forecast must follow, and the model with those parts held at their levels."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from .. import transitions
+from ..curves import Varying, as_curve
+from ..curves.base import view
+from ..curves.estimate import Estimate
+from ..data.steps import Steps
+from ..distributions.noise import is_noise
+from ..fitting.likelihood.traits import inspect
+from ..interface import Model, with_role
+from ..parameters import Array, Correlation, Positive
+from .mixtures import Mixture
+from .probabilities import is_discrete
+
+_STRIDES_PER_WEIGHT = 30
+
+
+@dataclass(frozen=True, eq=False)
+class Track:
+    """One component of a parameter that drifts: on its unconstrained scale it is `level` + `unit` * the number.
+
+    A `linear` component moves the mean in proportion and nothing else. The filter is tuned on sums of `stride` steps.
+    `size` is how much it varied in the fit: 0 for a scale that is followed although it was flat.
+    """
+
+    name: str
+    component: int
+    level: float
+    size: float
+    stride: int
+    unit: float = 1.0
+    linear: bool = False
+    prior: Any = None
+
+
+def varying(model: Model) -> dict[str, Varying]:
+    curves = model.parameter_curves.items() if model.fitted is not None else ()
+    return {name: curve for name, curve in curves if isinstance(curve, Varying) and curve.labels}
+
+
+def has_drifted(estimate: Estimate) -> bool:
+    return bool(np.ptp(estimate.values) > 0 and (estimate.p_constant or 0.0) < 0.05)
+
+
+def of_noise(model: Model, steps: Steps) -> list[str]:
+    """The varying scale that a `Volatility` stands in for, and then any varying correlation.
+
+    That takes one series of observed states, whose noise is Normal or Student-t.
+    """
+    curves, few = varying(model), steps.take(slice(2))
+    if model.ids is not None and len(model.ids) > 1 or model._hidden_state() is not None:
+        return []
+    positive = [name for name, curve in curves.items() if isinstance(curve.constraint, Positive)]
+    declared = with_role(model, "scale") or (inspect(model, few).scale if positive else ())
+    if len(scales := [name for name in positive if name in declared]) != 1:
+        return []
+    if not is_noise(transitions.transition(model, few, transitions.from_curves(model.parameter_curves, few))):
+        return []
+    return scales + [name for name, curve in curves.items() if isinstance(curve.constraint, Correlation)][:1]
+
+
+def table(estimate: Estimate, steps: Steps) -> Array:
+    """A fitted curve at the steps, without its seasons and covariates."""
+    return np.interp(steps.time(0.5), estimate.knots, estimate.values)
+
+
+def levelled(model: Model, tracks: list[Track], levels: dict[str, Array]) -> Any:
+    """A view of the model in which the tracks, and the parameters that have `levels`, are flat at those."""
+    wanted = {name: dict(enumerate(values)) for name, values in levels.items()}
+    for track in tracks:
+        wanted.setdefault(track.name, {})[track.component] = track.level
+    curves: dict[str, Any] = dict(model.parameter_curves)
+    for name, own in wanted.items():
+        curve = curves[name]
+        if name in levels and isinstance(curve.constraint, Correlation) and not (curve.periods or curve.inputs):
+            # The pairs of many columns would take long to evaluate one by one, and to draw.
+            curves[name] = as_curve(curve.constraint.forward(tf.constant(levels[name])).numpy(), name, curve.constraint)
+            curves[name].bind(model.columns)
+        else:
+            parts = enumerate(curve.estimates)
+            curves[name] = curve.at_estimates([_flat(part, own[k]) if k in own else part for k, part in parts])
+    return view(model, parameter_curves=curves) if wanted else model
+
+
+def _flat(estimate: Estimate, level: float) -> Estimate:
+    """The estimate with its table at a `level`, and certain given the constants."""
+    # The latest values say how the curve would trade off against the constants.
+    latest = estimate.factor[-1] * (np.arange(estimate.factor.shape[1]) < estimate.shared)
+    flat = Estimate.constant(level, latest)
+    return replace(
+        estimate, **{name: getattr(flat, name) for name in ["knots", "values", "factor", "rough_sd", "jumps"]}
+    )
+
+
+def track_of(model: Model, steps: Steps, rows: int, name: str, component: int) -> Track:
+    """The untuned track of one component, from the last `steps` of so many fitted `rows`."""
+    estimate = model.parameter_curves[name].estimates[component]
+    values = table(estimate, steps)
+    size = max(float(values.std()), 1e-3 * float(np.ptp(estimate.values))) * has_drifted(estimate)
+    # A curve with few weights changes little from step to step, and tuning may take many steps as one.
+    stride = int(np.clip(rows / (_STRIDES_PER_WEIGHT * estimate.effective_weights), 1, 1 + steps.size // 1000))
+    track = Track(name, component, float(values.mean()), size, stride)
+    if model.parameters[name].bounded:
+        return track
+    moves = size * np.array([[[-1.0], [0.0], [1.0]]])
+    probe = Mixture(levelled(model, [track], {}), [track], steps.take(slice(200)), moves)
+    try:
+        mean, sd = probe.moments()
+    except NotImplementedError:
+        return replace(track, unit=2 * size)
+    straight = np.abs(mean[0] - 2 * mean[1] + mean[2]).max() < 1e-4 * np.abs(mean[2] - mean[0]).max()
+    linear = bool(straight and np.allclose(sd[0], sd[2], atol=0) and not is_discrete(probe.distribution, steps.y))
+    # The table of a linear component is a parabola, which a grid of any width holds exactly.
+    return replace(track, unit=size * (1000 if linear else 2), linear=linear)
