@@ -6,7 +6,7 @@ from .choice import compare
 from .curves import Constant, Linear, Varying
 from .data import Trajectory
 from .errors import FitError, FitWarning, InputError
-from .forecast.backtesting import coverage
+from .forecast.assessment import coverage, diebold_mariano
 from .io import read_csv
 from .io.parquet import read_parquet
 from .many import fit_many

@@ -1,6 +1,5 @@
 """One model for each of many separate series."""
 
-import copy
 import time
 import warnings
 from collections.abc import Callable, Iterator, Mapping
@@ -14,7 +13,6 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from .curves import Varying
 from .data import TimeAxis, Trajectory
 from .data.columns import obvious_time
 from .data.datasets import as_data
@@ -28,6 +26,7 @@ from .workers import Workers, spare
 
 # Seconds of work from which processes pay, since each must first import TensorFlow.
 _WORTH_WORKERS = 8
+unfitted = MarkovModel._unfitted
 
 
 class Fits(Mapping[str, MarkovModel]):
@@ -117,24 +116,6 @@ def _restored(template: MarkovModel, fit: snapshot.Snapshot, epochs: list[int], 
     model.history = keras.callbacks.History()
     model.history.epoch, model.history.history = epochs, logs
     return model
-
-
-def unfitted(model: MarkovModel) -> MarkovModel:
-    """A model with the same arguments, and with its own networks and optimizer."""
-
-    def own(argument: Any) -> Any:
-        if isinstance(argument, Varying) and argument.network is not None and argument.trainable:
-            # One memo keeps a network that serves several parameters shared.
-            return Varying(**argument.get_config() | {"network": copy.deepcopy(argument.network, copies)})
-        return argument
-
-    recipe, copies = model.recipe, dict[int, Any]()
-    twin = type(model)(*map(own, recipe.positional), **{name: own(value) for name, value in recipe.named.items()})
-    if recipe.compiled:
-        twin.compile(
-            model.optimizer and keras.optimizers.get(keras.optimizers.serialize(model.optimizer)), **recipe.compiled
-        )
-    return twin
 
 
 def _series(data: Any) -> dict[str, Callable[[], Trajectory]]:

@@ -48,7 +48,10 @@ def test_constant_model_gives_its_own_density():
     model.fit(data[:200])
     law = stats.norm(data.x[199:-1], np.sqrt(np.mean(np.diff(data.x[:200]) ** 2)))
     expected = [law.logpdf(data.x[200:]), law.cdf(data.x[200:]), data.x[200:], *law.interval(0.95)]
-    np.testing.assert_allclose(model.backtest(data), np.transpose(expected), atol=1e-4)
+    expected += [law.mean(), law.median(), law.var(), -np.diff(data.x[199:]), law.mean() - law.ppf(0.05)]
+    table = model.backtest(data)
+    np.testing.assert_allclose(table.iloc[:, :-1], np.transpose(expected), atol=1e-4)
+    np.testing.assert_allclose(table["expected_shortfall"], law.std() * stats.norm.pdf(1.644854) / 0.05, rtol=2e-3)
 
 
 def test_series_share_a_curve_but_not_their_present():
@@ -85,18 +88,6 @@ def test_counts_have_uniform_pits():
     model = tm.PoissonProcess()
     model.fit(data[:1000])
     assert stats.kstest(model.backtest(data)["pit"], "uniform").pvalue > 0.01
-
-
-def test_coverage_against_likelihood_ratio_tests():
-    pit = np.full(200, 0.5)
-    pit[[10, 11, 12, 50, 51, 120]] = 0.001
-    row = tm.coverage(pd.DataFrame({"pit": pit}), [0.01]).loc[0.01]
-    rate = stats.power_divergence([194, 6], [198, 2], lambda_="log-likelihood")
-    independence = stats.chi2_contingency([[190, 3], [3, 3]], correction=False, lambda_="log-likelihood")
-    assert (row["breaches"], row["passed"]) == (6, False)
-    assert (row["p_rate"], row["p_independence"]) == pytest.approx((rate.pvalue, independence.pvalue))
-    with pytest.raises(tm.InputError, match="probability"):
-        tm.coverage(pd.DataFrame({"pit": pit}), [1])
 
 
 def test_a_filter_needs_only_the_recent_past(monkeypatch):

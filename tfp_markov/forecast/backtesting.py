@@ -1,46 +1,175 @@
-"""One-step forecasts of data that a fit has not seen, and tests of how well they cover."""
+"""Forecasts of data that a fit has not seen, each from the rows before it."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy.special import chdtr, chdtrc, logsumexp, xlogy
+from scipy.special import chdtrc, logsumexp
 
 from .. import transitions
+from ..data import Trajectory
 from ..data.steps import target_rows
+from ..data.withheld import Withheld
 from ..errors import InputError
 from ..fitting.likelihood.source import moves_of
 from ..interface import Model
+from ..limits import check_count, check_seed, require_memory
 from ..parameters import Array
+from ..progress import progress
 from ..tables import check_level
-from . import probabilities, tracking
+from . import probabilities, risk, sampled, tracking
+from .future import Future
 from .mixtures import Mixture, batches
-from .observations import fitted_end, given_or_fitted, labels, with_history
+from .observations import fitted_end, given_or_fitted, labels, names, origins_of
+from .past import Past, recall
+from .portfolio import Portfolio
+
+_COLUMNS = ["log_prob", "pit", "observed", "lower", "upper", "mean", "median", "variance"]
+_COLUMNS += ["loss", "value_at_risk", "expected_shortfall"]
+# The nodes of the quadrature over a tail, which give the expected shortfall to about three digits.
+_TAIL_NODES = 8
+# So many values of paths are drawn at once.
+_VALUES = 1 << 20
 
 
-def backtest(model: Model, data: Any, level: float = 0.95) -> pd.DataFrame:
-    """For each observation of `data` after the fitted period, the forecast that was possible one step before.
+class _Request(NamedTuple):
+    """The checked arguments of `backtest`."""
+
+    level: float
+    portfolio: Portfolio
+    horizons: Array
+    every: int
+    paths: int
+    seed: int | None
+
+
+def backtest(
+    model: Model,
+    data: Any,
+    level: float = 0.95,
+    *,
+    weights: Any = None,
+    returns: bool = False,
+    horizon: Any = 1,
+    every: int = 1,
+    refit: Any = None,
+    paths: int = 2000,
+    seed: int | None = 0,
+) -> pd.DataFrame:
+    """For each observation of `data` after the fitted period, the forecast that was possible `horizon` steps before.
 
     `log_prob` is its log density at the outcome, in the data's own units, and `pit` its probability of a smaller
-    outcome. One column of values adds `observed`, `lower` and `upper`. Several add a `pit[column]` for each, given
-    the columns before it; `pit` is then the probability of a smaller error in all of them together.
-    Held values get no row, and a move after them is forecast given that the value moves.
+    outcome. One column or a portfolio adds `observed`, the columns of `forecast`, the `variance`, and the `loss`
+    since the forecast's origin. Several columns add a `pit[column]` for each, given those before it; `pit` joins
+    these, and is small where any column falls far.
+
+    Args:
+        data: Rows that go on after the fitted period.
+        level: As in `forecast`, like `weights` and `returns`.
+        horizon: A number of steps, or a list of them, which becomes the first level of the index. Beyond one step,
+            the column `origin` has the time from which each row was forecast.
+        every: Forecasts are made only at every so many steps, from the first on.
+        refit: A copy of the model is fitted to all earlier rows after every so many steps, or after each length of
+            time such as "1 year". The model itself does not change.
+        paths: How many paths are drawn from each origin, beyond one step or for a portfolio of several columns.
+        seed: Their seed.
     """
     check_level(level)
-    data = with_history(model, given_or_fitted(model, data, "A backtest"))
-    if not data.t.max() > fitted_end(model):
+    check_seed(seed)
+    for name, count in [
+        ("every", every),
+        ("paths", paths),
+        *(("horizon", own) for own in np.ravel(horizon).tolist() or [[]]),
+    ]:
+        check_count(name, count)
+    past = recall(model, given_or_fitted(model, data, "A backtest"), every_row=True)
+    if not past.data.t.max() > fitted_end(model):
         raise InputError(
             f"A backtest needs data after the fitted period, which ends at {model.axis.label(fitted_end(model))}. "
             "Fit an earlier part, as in model.fit(data[:1000]), and pass all the data here."
         )
-    tracker = tracking.track(model, data)
+    data, portfolio = past.data, Portfolio.of(model.columns, weights, returns)
+    request = _Request(level, portfolio, np.unique(horizon), int(every), int(paths), seed)
+    exact = request.horizons[-1] == 1 and (portfolio.is_plain or data.dimension == 1)
+    firsts = _firsts(past, request, exact)
+    parts = [
+        (_one_step if exact else _from_paths)(own, request, firsts & (data.t > start) & (data.t <= end))
+        for own, start, end in _fits(past, refit)
+    ]
+    if not (parts := [part for part in parts if part is not None and len(part)]):
+        raise InputError("All values after the fitted period repeat the last one, so there is nothing to test.")
+    table = pd.concat(parts, ignore_index=True).sort_values(["horizon", "row"], kind="stable")
+    rows, horizons = (table.pop(name).to_numpy() for name in ("row", "horizon"))
+    table = table.set_axis(labels(data, rows)).rename(
+        columns={k: f"pit[{name}]" for k, name in enumerate(data.columns)}
+    )
+    if request.horizons[-1] > 1:
+        table["origin"] = data.index[rows - horizons]
+    if np.ndim(horizon):
+        table = table.assign(horizon=horizons).set_index("horizon", append=True)
+        table = table.reorder_levels(np.roll(range(table.index.nlevels), 1))
+    table.attrs["level"] = level
+    return table
+
+
+def _firsts(past: Past, request: _Request, exact: bool) -> Array:
+    """Which rows are the first that some forecast is for."""
+    data, firsts = past.data, np.zeros(len(past.data), bool)
+    longest, earlier = 0, max(past.model.order, 0 if exact else 1)
+    for rows in data.series_rows():
+        later = np.arange(rows.start + earlier, rows.stop)[data.t[rows][earlier:] > fitted_end(past.model)]
+        firsts[later[:: request.every]], longest = True, max(longest, len(later))
+    if longest < request.horizons[-1]:
+        raise InputError(
+            f"The horizon is {request.horizons[-1]}, but only {longest} step(s) follow the fitted period. "
+            "Shorten it, or pass more data."
+        )
+    return firsts
+
+
+def _fits(past: Past, refit: Any) -> Iterator[tuple[Past, float, float]]:
+    """The past as each fit sees it, and the times between which that fit is the latest."""
+    model, data, end = past.model, past.data, fitted_end(past.model)
+    if refit is None:
+        yield past, end, np.inf
+        return
+    if model.fitted is None or isinstance(model.fitted, Withheld) and data.t.min() > model.fitted.t.min():
+        raise InputError("A refit needs a fitted model and all the rows, those of the first fit too. Pass them all.")
+    times = np.unique(data.t[data.t > end])
+    if isinstance(refit, int | float | np.number) and not isinstance(refit, np.timedelta64):
+        check_count("refit", refit)
+        cuts = times[int(refit) - 1 : -1 : int(refit)]
+    elif (length := model.axis.length(refit)) > 0:
+        # The margin keeps a row at the very end of a period within it.
+        cuts = times[:-1][np.diff(np.ceil((times - end) / length - 1e-9)) > 0]
+    else:
+        raise InputError(f"refit is a number of steps or a length of time such as '1 year', but it is {refit!r}.")
+    clock = "calendar" if data.clock == "calendar" else None
+    for start, stop in progress("Refitting", list(zip([end, *cuts], [*cuts, np.inf]))):
+        if start > end:
+            # The rows are read anew, so that closures too are learned from them alone.
+            rows, twin = data[data.t <= start], model._unfitted()
+            values, inputs = (
+                pd.DataFrame(rows.x, columns=rows.columns),
+                dict(zip(rows.covariate_names, rows.covariates.T)),
+            )
+            twin.fit(
+                Trajectory(rows.index, values, names(rows) if rows.ids else None, inputs or None, rows.unit, clock),
+                verbose=0,
+            )
+            past = recall(twin, data)
+        yield past, start, stop
+
+
+def _one_step(past: Past, request: _Request, firsts: Array) -> pd.DataFrame | None:
+    """The rows `firsts`, from the distribution of each step. Held values get none; a move is forecast as a move."""
+    model, data, tracker, _ = past
     given = model.steps(data)
     steps, moved, log_jacobian, *_ = moves_of(model, given, fitted_end(model), jitter=False)
     targets = np.arange(len(data))[target_rows(data, model.order)][moved]
-    later = data.t[targets] > fitted_end(model)
-    if not (scored := later).any():
-        raise InputError("All values after the fitted period repeat the last one, so there is nothing to test.")
+    if not (scored := (later := firsts[targets])).any():
+        return None
     if transitions.remembers(model, steps):
         # It reads the steps before, so those are dropped only afterwards.
         counts, history = np.append(0, np.cumsum(later)), tracker.history(len(later))
@@ -51,18 +180,30 @@ def backtest(model: Model, data: Any, level: float = 0.95) -> pd.DataFrame:
     points, weights = tracking.nodes(tracker.tracks)
     random, parts = np.random.default_rng(0), []
     for rows in batches(model, steps, len(weights)):
-        mixture = tracker.mixture(steps.take(rows), origins[rows], ends[rows], points)
-        parts.append(_score(mixture, weights, level, random))
-    table = pd.concat(parts)[later[scored]].set_axis(labels(data, targets[later]))
-    if np.any(log_jacobian):  # some moves were scaled down
-        log_factors = np.asarray(log_jacobian)[later]
-        table["log_prob"] += log_factors
-        for name in table.columns.intersection(["observed", "lower", "upper"]):
-            table[name] = (start := given.x[moved][later]) + (table[name] - start) * np.exp(-log_factors)
-    return table.rename(columns={number: f"pit[{name}]" for number, name in enumerate(data.columns)})
+        drifts = tracker.drifts(origins[rows], ends[rows], points)
+        parts.append(_score(Mixture(tracker.model, tracker.tracks, steps.take(rows), drifts), weights, request, random))
+    table = pd.concat(parts)[later[scored]].assign(row=targets[later], horizon=1)
+    log_factors = np.broadcast_to(log_jacobian, len(later))[later]
+    table["log_prob"] += log_factors
+    if data.dimension > 1:
+        return table
+    portfolio, start = request.portfolio, origins_of(data)[targets[later], 0]
+    found = {name: table[name].to_numpy() for name in _COLUMNS[2:] if name not in ("variance", "loss")}
+    if log_factors.any():  # some moves were scaled down
+        found = {name: start + (values - start) * np.exp(-log_factors) for name, values in found.items()}
+    found, slope = risk.held(found | {"start": start}, portfolio, start), np.abs(portfolio.slope(start))
+    found["variance"] = table["variance"].to_numpy() * (slope * np.exp(-log_factors)) ** 2
+    found["log_prob"] = table["log_prob"].to_numpy() - np.log(slope) * ~table["discrete"].to_numpy()
+    found["pit"] = 1 - table["pit"].to_numpy() if portfolio.is_short else table["pit"].to_numpy()
+    return _single(found, found.pop("start")).assign(row=targets[later], horizon=1)
 
 
-def _score(mixture: Mixture, weights: Array, level: float, random: np.random.Generator) -> pd.DataFrame:
+def _single(found: dict[str, Array], start: Array) -> pd.DataFrame:
+    """The table for one column or a portfolio, whose value at each origin was `start`."""
+    return pd.DataFrame(risk.as_falls(found, start) | {"loss": start - found["observed"]})[_COLUMNS]
+
+
+def _score(mixture: Mixture, weights: Array, request: _Request, random: np.random.Generator) -> pd.DataFrame:
     distribution, outcomes = mixture.distribution, mixture.steps.y
     size, discrete = len(outcomes) // len(weights), probabilities.is_discrete(distribution, outcomes)
     # Streams of their own keep the numbers for one step the same, however many steps follow it.
@@ -71,43 +212,73 @@ def _score(mixture: Mixture, weights: Array, level: float, random: np.random.Gen
     pits = probabilities.uniform(np.clip(np.einsum("k,akns->ans", weights, located), 0, 1), ties)
     table = pd.DataFrame({"log_prob": logsumexp(mixture.log_probs(), axis=0, b=weights[:, None]), "pit": pits[:, 0]})
     if outcomes.ndim > 1:
-        squares = probabilities.normal_scores(pits) ** 2
-        return table.assign(pit=chdtr(np.isfinite(squares).sum(axis=1), np.nansum(squares, 1))).join(pd.DataFrame(pits))
-    table["observed"] = outcomes[:size]
-    for name, probability in (("lower", (1 - level) / 2), ("upper", (1 + level) / 2)):
-        table[name] = probabilities.mixture_quantiles(distribution, weights, np.full(size, probability), discrete)
-    return table
+        logarithms = np.log(np.maximum(pits, 1e-300))  # Fisher's combination of the lower tails
+        joint = chdtrc(2 * np.isfinite(logarithms).sum(axis=1), -2 * np.nansum(logarithms, 1))
+        return table.assign(pit=joint).join(pd.DataFrame(pits))
+    asked, (mean, variance) = risk.wanted(request.level), risk.moments(distribution, weights)
+    found = risk.of_mixture(distribution, weights, size, discrete, asked, request.portfolio.is_short, _TAIL_NODES)
+    return table.assign(observed=outcomes[:size], mean=mean, variance=variance, discrete=discrete, **found)
 
 
-def coverage(backtest: pd.DataFrame, tails: Sequence[float] = (0.01, 0.05)) -> pd.DataFrame:
-    """How often the outcomes of a backtest fell in each lower tail of their forecasts, breaching the value at risk.
+def _from_paths(past: Past, request: _Request, firsts: Array) -> pd.DataFrame | None:
+    """The forecasts whose first steps end at the rows `firsts`, from paths drawn at many origins at once."""
+    (model, data, tracker, _), portfolio, count = past, request.portfolio, request.paths
+    given, targets = model.steps(data), np.arange(len(data))[target_rows(data, model.order)]
+    ahead, chosen = np.arange(request.horizons[-1]), np.flatnonzero(firsts[targets])
+    stops = np.concatenate([np.full(rows.stop - rows.start, rows.stop) for rows in data.series_rows()])
+    outcomes, starts, errors = data.x.reshape(len(data), -1), origins_of(data), data.axis.errors(data.index)
+    width = count * len(ahead) * data.dimension
+    require_memory(8 * width, f"{count:,} paths of {len(ahead):,} steps", "Ask for fewer paths.")
+    # A step's parameters are read for each path, piece and pair of columns.
+    pieces = transitions.pieces_for(tracker.model, given.take(chosen[:128]), coarse=True) if len(chosen) else 1
+    size = int(np.clip(_VALUES // max(width, count * pieces * data.dimension**2 // 4), 1, 128))
+    states, parts = _hidden_states(model, data), []
+    has_mean = len(chosen) and probabilities.has_mean(transitions.forward(model, given.take(slice(2))))
+    for block in progress("Backtesting", range(0, len(chosen), size)):
+        # Each block is filled up, and has a stream of its own, so that no row depends on how many follow it.
+        own = chosen[np.minimum(block + np.arange(size), len(chosen) - 1)]
+        first, random = targets[own], np.random.default_rng(None if request.seed is None else [request.seed, own[0]])
+        # Beyond the end of its series a path repeats the last step, and is not scored.
+        taken = np.minimum(ahead, (stops[first] - first - 1)[:, None])
+        steps = given.take((own[:, None] + taken).T.ravel())
+        if model.order and steps.covariates is not None:  # their later values were not yet known
+            steps = steps._replace(covariates=np.tile(given.covariates[own], (len(ahead), 1)))
+        rows = first[:, None] + taken
+        ends = data.t[rows] + (ahead - taken) * (data.t[rows] - data.t[rows - 1])
+        origins = np.minimum(data.t[first - 1], np.nextafter(data.t[first], -np.inf))
+        state = states and (states[0][first - 1], states[1][first - 1])
+        future = Future(model, tracker, steps, origins, ends, errors[:, rows.T.ravel() - 1], state)
+        ties = random.random((size, len(ahead), data.dimension))
+        values = future.paths(future.posterior(random), count, random)
+        for horizon in request.horizons:
+            outcome = portfolio.value(outcomes[rows[:, horizon - 1]], start := starts[first])
+            kept = (taken[:, horizon - 1] == horizon - 1) & (block + np.arange(size) < len(chosen))
+            if (kept := kept & np.isfinite(outcome).any(axis=1)).any():
+                drawn = portfolio.value(values[kept, :, horizon - 1], start[kept, None]).swapaxes(1, 2)
+                table = _among(
+                    drawn, outcome[kept], portfolio.value(start, start)[kept], ties[kept, horizon - 1], request
+                )
+                table = table.assign(mean=table["median"]) if "mean" in table and not has_mean else table
+                parts.append(table.assign(row=rows[kept, horizon - 1], horizon=horizon))
+    return pd.concat(parts) if parts else None
 
-    `p_rate` tests that this happens as often as it should (Kupiec, 1995), and `p_independence` that a breach does not
-    make the next more or less likely (Christoffersen, 1998). `passed` joins them into one test at 5%.
-    """
-    if not isinstance(backtest, pd.DataFrame) or "pit" not in backtest or backtest["pit"].isna().all():
-        raise InputError("coverage takes the table that model.backtest returns, with at least one row.")
-    pit, rows = backtest["pit"].dropna(), {}
-    series = pit.index.codes[0] if isinstance(pit.index, pd.MultiIndex) else np.zeros(len(pit))
-    for tail in np.atleast_1d(tails):
-        if not 0 < tail < 1:
-            raise InputError(f"A tail is a probability such as 0.01, but got {tail}.")
-        breached = (pit < tail).to_numpy()
-        counts = np.bincount(breached, minlength=2)
-        pairs = np.bincount((2 * breached[:-1] + breached[1:])[np.diff(series) == 0], minlength=4).reshape(2, 2)
-        rate = 2 * abs(_best_log_likelihood(counts) - counts @ np.log([1 - tail, tail]))
-        independence = 2 * abs(sum(map(_best_log_likelihood, pairs)) - _best_log_likelihood(pairs.sum(axis=0)))
-        rows[tail] = {
-            "steps": len(pit),
-            "expected": tail * len(pit),
-            "breaches": counts[1],
-            "rate": breached.mean(),
-            "p_rate": chdtrc(1, rate),
-            "p_independence": chdtrc(1, independence),
-            "passed": chdtrc(2, rate + independence) >= 0.05,
-        }
-    return pd.DataFrame.from_dict(rows, orient="index").rename_axis("tail")
+
+def _among(values: Array, outcomes: Array, starts: Array, ties: Array, request: _Request) -> pd.DataFrame:
+    """The table for `outcomes` (rows, columns), whose forecasts are the paths `values` (rows, columns, paths)."""
+    values = np.ascontiguousarray(values)
+    log_prob, pit, pits = sampled.scores(values, outcomes, ties[:, : outcomes.shape[1]])
+    found = {"log_prob": log_prob, "pit": pit}
+    if outcomes.shape[1] > 1:
+        return pd.DataFrame(found).join(pd.DataFrame(pits))
+    found |= risk.of_paths(values[:, 0], risk.wanted(request.level))
+    return _single(found | {"observed": outcomes[:, 0], "variance": values[:, 0].var(axis=-1)}, starts[:, 0])
 
 
-def _best_log_likelihood(counts: Array) -> float:
-    return float(xlogy(counts, counts / max(counts.sum(), 1)).sum())
+def _hidden_states(model: Model, data: Trajectory) -> tuple[Array, Array] | None:
+    """The mean and covariance of a hidden state at each row, given the rows up to it."""
+    if (hidden := model._hidden_state()) is None:
+        return None
+    # A series of one row has no step, and so no state. It takes its neighbour's, which is never read.
+    has_steps = np.concatenate([np.full(size := rows.stop - rows.start, size > 1) for rows in data.series_rows()])
+    mean, covariance = hidden._filtered(data)
+    return mean[np.cumsum(has_steps) - 1], covariance[np.cumsum(has_steps) - 1]

@@ -31,44 +31,57 @@ def given_or_fitted(model: Model, data: Any, purpose: str | None = None) -> Traj
     return model.fitted
 
 
-def names(data: Trajectory) -> Array:
-    """The id of each row's series."""
-    return np.full(len(data), "") if data.series is None else np.array(data.ids)[data.series]
+def names(data: Trajectory, rows: Any = slice(None)) -> Array:
+    """The id of the series of each of the `rows`."""
+    return np.full(len(data.t[rows]), "") if data.series is None else np.array(data.ids)[data.series[rows]]
 
 
 def labels(data: Trajectory, rows: Any) -> pd.Index:
     """The user's times of some rows, after the id where there are several series."""
     if data.series is None:
         return data.index[rows]
-    return pd.MultiIndex.from_arrays([names(data)[rows], data.index[rows]], names=["id", data.time_name])
+    return pd.MultiIndex.from_arrays([names(data, rows), data.index[rows]], names=["id", data.time_name])
 
 
 def fitted_end(model: Model) -> float:
     return -np.inf if model.fitted is None else float(model.fitted.t.max())
 
 
-def with_history(model: Model, data: Trajectory) -> Trajectory:
-    """`data`, with each of its series preceded by the fitted observations that are older than its own."""
-    fitted = model.fitted
-    if data is fitted or isinstance(data, Withheld):
-        return data
-    model.check(data)
-    if fitted is None or (fitted.ids is None) != (data.ids is None):
-        return data
-    starts = pd.Series(data.t).groupby(names(data)).min()
-    older = fitted.t < starts.reindex(names(fitted)).to_numpy()
-    if not older.any() or fitted.index.dtype.kind != data.index.dtype.kind and model.axis.dated:
-        return data
-    parts = fitted[older], data
-    shared = [name for name in fitted.covariate_names if name in data.covariate_names]
+def joined(first: Trajectory, second: Trajectory) -> Trajectory:
+    """The rows of both that hold a value, on the axis of the `second` and with the covariates that they share."""
+    parts, shared = (first, second), [name for name in first.covariate_names if name in second.covariate_names]
     covariates = {
         name: np.concatenate([p.covariates[:, p.covariate_names.index(name)] for p in parts]) for name in shared
     }
     return Trajectory(
-        parts[0].index.append(data.index).rename(data.time_name),
-        pd.DataFrame(np.concatenate([part.x for part in parts]), columns=data.columns),
-        None if data.ids is None else np.concatenate([names(part) for part in parts]),
+        first.index.append(second.index).rename(second.time_name),
+        pd.DataFrame(np.concatenate([part.x for part in parts]), columns=second.columns),
+        None if second.ids is None else np.concatenate([names(part) for part in parts]),
         covariates or None,
-        data.unit,
-        data.clock,
-    ).on(data.axis)
+        second.unit,
+        "calendar",  # which spares a search for closures
+    ).on(second.axis)
+
+
+def bounds(data: Trajectory, other: Trajectory, last: bool) -> Array:
+    """For each row of `other`, the first or `last` time of its series in `data`; NaN if it is not there."""
+    rows = [own.stop - 1 if last else own.start for own in data.series_rows()]
+    times = dict(zip(names(data, rows), data.t[rows]))
+    found = np.array([times.get(name, np.nan) for name in other.ids or [""]])
+    return found.repeat(len(other)) if other.series is None else found[other.series]
+
+
+def after(older: Trajectory, data: Trajectory) -> Trajectory:
+    """`data`, with each of its series preceded by the rows of `older` that come before its own."""
+    if (older.ids is None) != (data.ids is None) or older.index.dtype.kind != data.index.dtype.kind and data.axis.dated:
+        return data
+    before = older.t < bounds(data, older, last=False)
+    return joined(older[before], data) if before.any() else data
+
+
+def origins_of(data: Trajectory) -> Array:
+    """The last values (rows, columns) that were known before each row, in its series."""
+    values = pd.DataFrame(data.x)
+    if data.series is None:
+        return values.ffill().shift().to_numpy()
+    return values.groupby(data.series).ffill().groupby(data.series).shift().to_numpy()

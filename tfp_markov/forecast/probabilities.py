@@ -30,7 +30,7 @@ def is_discrete(distribution: Any, outcomes: Array) -> bool:
         return True
     if distribution.reparameterization_type == tfd.FULLY_REPARAMETERIZED or (outcomes % 1 > 0).any():
         return False
-    draws = _sample(distribution, 2, np.random.default_rng(0))
+    draws = sample(distribution, 2, np.random.default_rng(0))
     return bool(np.all(draws[np.isfinite(draws)] % 1 == 0))
 
 
@@ -106,7 +106,7 @@ def mixture_quantiles(distribution: Any, weights: Array, probabilities: Array, d
     try:
         quantiles = _invert(base, weights, probabilities, discrete)
     except NotImplementedError:
-        draws = _sample(base, max(4096 // len(weights), 8), np.random.default_rng(0))
+        draws = sample(base, max(4096 // len(weights), 8), np.random.default_rng(0))
         draws = draws.reshape(-1, len(probabilities)).T
         shares = np.resize(weights, draws.shape[1])[np.argsort(draws, axis=1)].cumsum(axis=1)
         ranks = (shares < probabilities[:, None] * shares[:, -1:]).sum(axis=1)
@@ -119,7 +119,7 @@ def _rough_moments(distribution: Any) -> tuple[Array, Array, float]:
     try:
         return distribution.mean(), distribution.stddev(), 1.01
     except NotImplementedError:
-        draws = _sample(distribution, 16, np.random.default_rng(0))
+        draws = sample(distribution, 16, np.random.default_rng(0))
         return draws.mean(axis=0), np.where(np.ptp(draws, axis=0) > 0, draws.std(axis=0), np.nan), 100.0
 
 
@@ -190,13 +190,13 @@ def _whiten(errors: Array, covariance: Array) -> Array:
 
 def _rank(distribution: Any, outcomes: Array, discrete: bool, random: np.random.Generator) -> tuple[Array, Array]:
     """The outcome's rank among draws. It is one more draw if the model is right, so the rank is uniform."""
-    values = np.concatenate([outcomes[None], _sample(distribution, _DRAWS, random)])
+    values = np.concatenate([outcomes[None], sample(distribution, _DRAWS, random)])
     if distribution.event_shape.rank and not discrete:
         values -= np.nanmean(values, axis=0)
         values = _whiten(values, np.einsum("kni,knj->nij", values, values) / _DRAWS)
     return (values < values[0]).mean(axis=0), (values <= values[0]).mean(axis=0)
 
 
-def _sample(distribution: Any, count: int, random: np.random.Generator) -> Array:
+def sample(distribution: Any, count: int, random: np.random.Generator) -> Array:
     seed = tf.constant(random.integers(2**31, size=2), tf.int32)
     return distribution.sample(count, seed=seed).numpy().astype(float)

@@ -1,5 +1,6 @@
 """The model class: a thin Keras front whose one method of its own is `transition`."""
 
+import copy
 from collections.abc import Callable, Mapping
 from functools import wraps
 from typing import Any
@@ -8,8 +9,8 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from .. import batches, plotting, saving, simulation, tables, transitions
-from ..curves import as_curve
+from .. import batches, plotting, saving, tables, transitions
+from ..curves import Varying, as_curve
 from ..curves.base import register
 from ..curves.learned import used_covariates
 from ..data import TimeAxis, Trajectory
@@ -22,7 +23,7 @@ from ..fitting.keras import evaluation, laplace, objective, training
 from ..fitting.keras import steps as single
 from ..fitting.keras.state import State
 from ..fitting.report import FitReport
-from ..forecast import backtesting, forecasting
+from ..forecast import backtesting, forecasting, simulating, updating
 from ..mistakes import tracing
 from ..parameters import Tensor
 from ..summary import diagnostics, effects, summary
@@ -97,7 +98,8 @@ class MarkovModel(Declarations, keras.Model):
     curves, draw_curves = _refreshed(tables.curves), _refreshed(tables.draws)
     summary, effects = _refreshed(summary.summary), _refreshed(effects.effects)
     forecast, backtest = _refreshed(forecasting.forecast), _refreshed(backtesting.backtest)
-    simulate, diagnose = _refreshed(simulation.simulate), _refreshed(diagnostics.diagnose)
+    scenarios, update = _refreshed(forecasting.scenarios), _refreshed(updating.update)
+    simulate, diagnose = _refreshed(simulating.simulate), _refreshed(diagnostics.diagnose)
     plot, plot_diagnostics = _refreshed(plotting.plot), _refreshed(plotting.plot_diagnostics)
     plot_forecast = _refreshed(plotting.plot_forecast)
 
@@ -146,6 +148,23 @@ class MarkovModel(Declarations, keras.Model):
     @property
     def _derived(self) -> dict[str, Any]:
         return self._state.derived
+
+    def _unfitted(self) -> "MarkovModel":
+        """A model with the same arguments, and with its own networks and optimizer."""
+
+        def own(argument: Any) -> Any:
+            if isinstance(argument, Varying) and argument.network is not None and argument.trainable:
+                # One memo keeps a network that serves several parameters shared.
+                return Varying(**argument.get_config() | {"network": copy.deepcopy(argument.network, copies)})
+            return argument
+
+        recipe, copies = self.recipe, dict[int, Any]()
+        twin = type(self)(*map(own, recipe.positional), **{name: own(value) for name, value in recipe.named.items()})
+        if recipe.compiled:
+            twin.compile(
+                self.optimizer and keras.optimizers.get(keras.optimizers.serialize(self.optimizer)), **recipe.compiled
+            )
+        return twin
 
     def _steps_of(self, inputs: Any, x: Any) -> Steps:
         """The steps that `model(inputs, x)` and `predict` are about."""

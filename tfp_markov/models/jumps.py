@@ -12,7 +12,7 @@ from ..data import Trajectory
 from ..data.steps import Steps
 from ..distributions.jumps import LogNormalWithJumps, NormalWithJumps
 from ..errors import FitWarning
-from ..forecast.forecasting import has_few_jumps
+from ..forecast.future import has_few_jumps
 from ..parameters import Array, Positive, Real, Tensor, Values
 from ..summary import reversion
 from .base import MarkovModel

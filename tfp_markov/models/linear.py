@@ -150,6 +150,16 @@ class LinearSDE(SDE, built_in=True):
 
     def last_state(self, data: Any) -> tuple[Array, Array]:
         """The mean and covariance of the state at the end of each series of `data`, given that series."""
+        mean, covariance = self._filtered(data)
+        first = self.steps(data).first
+        ends = np.flatnonzero(np.append(first[1:], True)) + np.arange(1, first.sum() + 1)
+        return mean[ends], covariance[ends]
+
+    def _filtered(self, data: Any, start: tuple[Array, Array] | None = None) -> tuple[Array, Array]:
+        """The state's mean and covariance at each row of the series that have a step, given the rows up to it.
+
+        A single series may `start` from a known state at its first row.
+        """
         steps = self.steps(data)
         # Each series' last step is repeated, starting from its last value.
         last = np.append(steps.first[1:], True)
@@ -165,9 +175,14 @@ class LinearSDE(SDE, built_in=True):
             self, longer, transitions.from_curves(curves, longer), transitions.pieces_for(self, steps)
         )
         step = self._linearised(step)
-        state = kalman.filtered(step, self._linear_step(step, p), self._noise_variance(p), self._initial_rest(p))
-        mean = state.change.numpy()[added] + np.nan_to_num(self._begin(longer.x[added]))
-        return mean, state.covariance.numpy()[added]
+        values, noise, rest = np.nan_to_num(self._begin(longer.x)), self._noise_variance(p), self._initial_rest(p)
+        if start is not None:
+            # The filter adds the noise of the first row, which this state has already seen.
+            seen = np.zeros(values.shape[1])
+            seen[: len(self.columns)] = 0.0 if noise is None else np.asarray(noise)[0]
+            rest = LinearStep(start[0] - values[0], start[1] - np.diag(seen))
+        state = kalman.filtered(step, self._linear_step(step, p), noise, rest)
+        return state.change.numpy() + values, state.covariance.numpy()
 
     def _linearised(self, step: Steps) -> Steps:
         return step._replace(x=tf.math.log(step.x)) if self.logarithmic else step

@@ -16,7 +16,7 @@ from ..errors import FitError, InputError
 from ..fitting.keras import adaptation, laplace
 from ..fitting.keras.state import KerasModel, frozen, install, learned, undone_on_failure
 from ..fitting.report import FitReport
-from ..forecast import forecasting
+from ..forecast import past
 from ..parameters import Array
 from ..summary import reversion, summary
 
@@ -58,7 +58,7 @@ def without_data(model: KerasModel, for_forecasts: bool) -> Snapshot:
             reversion.law(model)
             if for_forecasts:
                 summary.prepare(model)
-                forecasting.prepare(model)
+                past.prepare(model)
     snapshot = take(model)
     derived = {key: value for key, value in snapshot.derived.items() if for_forecasts or key == reversion.KEY}
     return replace(snapshot, data=withhold(model.fitted, max(model.order, 1) * for_forecasts), derived=derived)

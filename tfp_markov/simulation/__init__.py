@@ -1,4 +1,4 @@
-"""Paths of any model: `simulate` checks a user's request, and `run` draws the paths."""
+"""Paths of any model: `request` checks what a user asks for, and `run` draws the paths."""
 
 from .paths import run
 from .request import covariates_of, simulate

@@ -14,8 +14,8 @@ from ..parameters import Array
 from ..progress import progress
 from .move import is_hidden, move, observed
 from .noise import Noise
-from .recursions import Recursion
-from .stepper import Reading, Stepper, stepper_for
+from .recursions import Recursion, refined
+from .stepper import Reading, Stepper, reading_for, stepper_for
 
 # So many parameter values are read at once, and so many states are drawn at once.
 _CHUNK = 1 << 18
@@ -31,17 +31,18 @@ def run(
     random: np.random.Generator,
     shifts: dict[str, Array] | None = None,
     noise: Array | None = None,
-    every: int = 1,
+    origins: int = 1,
 ) -> Array:
     """The state after each step, as (paths, steps) or (paths, steps, d).
 
     `start` is (paths, [order,] [d]), newest first, or a hidden state (paths, h). `shifts` (paths, steps, components)
     move learned parameters on their unconstrained scale. `noise` (paths, steps, ...) gives the standard Normal
-    numbers. With `every`, only the last of each so many steps is kept, and `shifts` has one row for each that is.
+    numbers. With several `origins`, each has an equal run of the paths and steps of its own: `steps` holds the first
+    step of every origin, then the second of every origin, and so on.
     """
     dimension = len(model.columns)
-    out = np.empty((steps.size // every, len(start), *([dimension] if dimension > 1 else [])))
-    fill(out, model, steps, start, random, shifts, noise, every)
+    out = np.empty((steps.size // origins, len(start), *([dimension] if dimension > 1 else [])))
+    fill(out, model, steps, start, Noise(random, noise), shifts or {}, origins=origins)
     return out.swapaxes(0, 1)
 
 
@@ -50,85 +51,102 @@ def fill(
     model: Model,
     steps: Steps,
     start: Array,
-    random: np.random.Generator,
-    shifts: dict[str, Array] | None,
-    noise: Array | None,
-    every: int,
-) -> None:
-    """`run`, written into `out` with time on the first axis."""
+    noise: Noise,
+    shifts: dict[str, Array],
+    every: int = 1,
+    origins: int = 1,
+) -> Array:
+    """`run`, written into `out` with time on the first axis. Returns the start of any steps that follow.
+
+    With `every`, only the last of each so many steps is kept, and `shifts` has one row for each that is.
+    """
     steps = Steps(steps.t, steps.dt, steps.span, covariates=steps.covariates, series=steps.series)
-    source = Noise(random, noise)
+    size = start.shape[-1]
     if is_hidden(model):
         start = np.pad(start, [(0, 0), (0, len(model.columns))])
     if model.order:
-        blocks = _chain(model, steps, np.array(start, float), shifts or {}, source, every)
+        blocks = _chain(model, steps, np.array(start, float), shifts, noise, every, origins)
     else:
-        blocks = _independent(model, steps, len(start), shifts or {}, source)
+        blocks = _independent(model, steps, len(start), shifts, noise, origins)
     done, before = 0, observed(model, start[None])[0]
-    with progress(f"Simulating {type(model).__name__}", total=steps.size, unit="step") as bar:
-        for block in blocks:
-            if not np.isfinite(block).all():
-                raise InputError(_explain(model, steps.take(slice(done, None)), before, block))
+    with progress(f"Simulating {type(model).__name__}", total=steps.size // origins, unit="step") as bar:
+        for states in blocks:
+            if not np.isfinite(block := observed(model, states)).all():
+                raise InputError(_explain(model, steps.take(slice(done * origins, None)), before, block, origins))
             kept = block[(-done - 1) % every :: every]
             out[done // every :][: len(kept)] = kept
-            done, before = done + len(block), block[-1]
+            done, before, start = done + len(block), block[-1], states[-1]
             bar.update(len(block))
+    return start[:, :size] if is_hidden(model) else start
 
 
 def _slices(count: int, size: int) -> Iterator[slice]:
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
-def _independent(model: Model, steps: Steps, paths: int, shifts: dict[str, Array], noise: Noise) -> Iterator[Array]:
+def _of_all(steps: Steps, rows: slice, origins: int) -> Steps:
+    return steps.take(slice(rows.start * origins, rows.stop * origins))
+
+
+def _independent(
+    model: Model, steps: Steps, paths: int, shifts: dict[str, Array], noise: Noise, origins: int
+) -> Iterator[Array]:
     """Observations that do not depend on earlier ones: every time and path is one row of a batch."""
-    for rows in _slices(steps.size, max(_BLOCK // paths // len(model.columns) ** 2, 1)):
-        count = rows.stop - rows.start
-        step = steps.take(rows).map(lambda field: tf.constant(field.repeat(paths, 0)))
-        moved = {name: shift[:, rows].swapaxes(0, 1).reshape(count * paths, -1) for name, shift in shifts.items()}
+    for rows in _slices(steps.size // origins, max(_BLOCK // paths // len(model.columns) ** 2, 1)):
+        count, part = rows.stop - rows.start, _of_all(steps, rows, origins)
+        step = part.map(lambda field: tf.constant(field.repeat(paths // origins, 0)))
+        moved = {name: shift[:, rows] for name, shift in shifts.items()}
+
+        def source(name: str, _: Any, part: Steps = part, moved: Any = moved, count: int = count) -> Any:
+            (value,) = Reading([(name, None)], 0, False).values(model, part, moved, paths, origins)
+            return tf.constant(np.broadcast_to(value, (count, paths, value.shape[-1])).reshape(count * paths, -1))
 
         def normals(width: int, count: int = count) -> Any:
             return tf.constant(noise.take(count, paths, width).reshape(-1, width), tf.float64)
 
-        source = transitions.from_curves(model.parameter_curves, step, moved)
         block = move(model, step, source, 1, normals, noise.seeds()).numpy()
         yield block.reshape(count, paths, *block.shape[1:])
 
 
 def _chain(
-    model: Model, steps: Steps, state: Array, shifts: dict[str, Array], noise: Noise, every: int
+    model: Model, steps: Steps, state: Array, shifts: dict[str, Array], noise: Noise, every: int, origins: int
 ) -> Iterator[Array]:
-    paths = len(state)
-    pieces = _pieces(model, steps, state)
+    paths, steppers, pieces = len(state), dict[int, Stepper](), 1
+
+    def read(part: Steps, pieces: int, shifts: dict[str, Array], paths: int) -> tuple[Stepper, list[Array]]:
+        reading = reading_for(model, part, state, pieces)
+        values = reading.values(model, part, shifts, paths, origins)
+        if pieces not in steppers:
+            steppers[pieces] = stepper_for(model, part, state, pieces, reading.width, values)
+        return steppers[pieces], values
+
+    curves, first = model.parameter_curves.values(), steps.take(slice(origins))
+    by_path = paths if shifts or origins > 1 else 1
+    if not all(curve.is_flat for curve in curves) and reading_for(model, first, state, 1).cuts:
+        pieces = transitions.pieces_for(model, steps, coarse=by_path > 1)
+    # Shifts last a whole step, so a recursion takes each path in one piece, and what the pieces add only once.
+    is_split = pieces > 1 and by_path > 1 and read(first, 1, {}, origins)[0].recursion is not None
+    values_per_step = max(pieces * origins, by_path) if is_split else pieces * by_path
+    chunk = max(_CHUNK // (values_per_step * len(model.columns) ** 2), 1)
     # A power of two, so that XLA meets few shapes.
-    size = 1 << int(np.log2(np.clip(_BLOCK // state.size, 1, 4096)))
-    chunk = max(_CHUNK // (pieces * (paths if shifts else 1) * len(model.columns) ** 2), 1)
-    size = min(size, 1 << int(np.log2(chunk)))
-    stepper = None
-    for rows in _slices(steps.size, chunk - chunk % size):
-        part = steps.take(rows)
-        moved = {name: shift[:, np.arange(rows.start, rows.stop) // every] for name, shift in shifts.items()}
-        reading = Reading(model, part, state, pieces, moved)
-        stepper = stepper or stepper_for(model, part, state, pieces, reading)
-        if recursion := stepper.recursion:
-            blocks = _recurred(recursion, stepper.coefficients(part, reading.values, recursion.at), state, noise)
+    size = 1 << int(np.log2(np.clip(_BLOCK // state.size, 1, min(chunk, 4096))))
+    for rows in _slices(steps.size // origins, chunk - chunk % size):
+        part = _of_all(steps, rows, origins)
+        own = rows if every == 1 else np.arange(rows.start, rows.stop) // every
+        stepper, values = read(part, 1 if is_split else pieces, {name: s[:, own] for name, s in shifts.items()}, paths)
+        if stepper.recursion:
+            coefficients = stepper.coefficients(part, values, origins)
+            if is_split:
+                plain = (read(part, count, {}, origins) for count in (1, pieces))
+                coefficients = refined(coefficients, *(one.coefficients(part, own, origins) for one, own in plain))
+            blocks = _recurred(stepper.recursion, coefficients, state, noise)
         else:
-            blocks = _looped(model, stepper, part, reading.values, state, noise, size, steps.size >= _COMPILE)
+            blocks = _looped(
+                model, stepper, part, values, state, noise, size, origins, steps.size >= _COMPILE * origins
+            )
         for block in blocks:
             state = block[-1]
-            yield observed(model, block)
-
-
-def _pieces(model: Model, steps: Steps, state: Array) -> int:
-    """Into how many pieces the model cuts a step, if it does."""
-    counts = [1]
-
-    def count() -> int:
-        counts.append(transitions.pieces_for(model, steps))
-        return 1
-
-    if not all(curve.is_flat for curve in model.parameter_curves.values()):
-        Reading(model, steps.take(slice(0, 1)), state, count, {})
-    return counts[-1]
+            yield block
 
 
 def _recurred(recursion: Recursion, coefficients: dict[str, Array], state: Array, noise: Noise) -> Iterator[Array]:
@@ -147,25 +165,28 @@ def _looped(
     state: Array,
     noise: Noise,
     size: int,
+    origins: int,
     compiled: bool,
 ) -> Iterator[Array]:
-    for rows in _slices(steps.size, size):
+    for rows in _slices(steps.size // origins, size):
         count = rows.stop - rows.start
         # XLA compiles for each shape, so a short last block repeats its last step.
         padded = np.minimum(np.arange(size if compiled else count), count - 1)
         normals = noise.take(count, len(state), stepper.width)
         normals = normals if len(padded) == count else normals[padded]
         own = rows.start + padded
-        inputs = steps.take(own), [value[own] for value in values], state, normals, noise.seeds(len(own))
+        part = steps.take((own[:, None] * origins + np.arange(origins)).ravel())
+        inputs = part, [value[own] for value in values], state, normals, noise.seeds(len(own))
         block = stepper.loop(model, *inputs, compiled)[:count]
         state = block[-1]
         yield block
 
 
-def _explain(model: Model, steps: Steps, before: Array, block: Array) -> str:
+def _explain(model: Model, steps: Steps, before: Array, block: Array, origins: int) -> str:
     row, path = np.argwhere(~np.isfinite(block))[0, :2]
     last = np.array2string((block[row - 1] if row else before)[path], precision=3)
-    time = model.axis.label(steps.time(1.0)[row], steps.dt[row])
+    step = row * origins + path * origins // len(before)
+    time = model.axis.label(steps.time(1.0)[step], steps.dt[step])
     return (
         f"Path {path} of {type(model).__name__} is no longer finite at time {time}, after the value {last}. "
         "It has exploded, or has left the range in which the model is defined.\n"

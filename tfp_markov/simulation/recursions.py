@@ -23,6 +23,8 @@ from .noise import Noise
 _SHAPES = {"Shape", "Size", "Rank", "ZerosLike", "OnesLike"}
 _LINEAR = {"Neg", "Sum", "Identity", "Reshape", "Squeeze", "ExpandDims", "BroadcastTo"}
 _SUMS = {"AddV2", "AddN", "Sub"}
+# The coefficients that may have either sign.
+_SIGNED = {"offset", "slope", "size", "skewness"}
 
 
 class Recursion(NamedTuple):
@@ -65,6 +67,19 @@ def recognise(distribution: Any, x: Tensor) -> tuple[Recursion, dict[str, Tensor
         if holds(degrees_in(x, through=None if plain else _is_logarithm), moving, *free.values()):
             return Recursion(_affine, 0.0) if plain else Recursion(_affine_logarithm, 1.0), free | line(moving)
     return None
+
+
+def refined(shifted: dict[str, Array], whole: dict[str, Array], cut: dict[str, Array]) -> dict[str, Array]:
+    """The coefficients (steps, paths) of whole steps, corrected by what pieces change where nothing is `shifted`.
+
+    `whole` and `cut` are (steps, origins). Coefficients that must stay positive are corrected in proportion.
+    """
+    result = {}
+    for name, own in shifted.items():
+        before, after = whole[name][..., None], cut[name][..., None]
+        factor = np.divide(after, before, np.ones_like(before), where=(before > 0) & (name not in _SIGNED))
+        result[name] = (own.reshape(*before.shape[:2], -1) * factor + (after - before * factor)).reshape(len(own), -1)
+    return result
 
 
 def _is_logarithm(operation: tf.Operation, x: Tensor) -> bool:

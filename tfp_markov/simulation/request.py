@@ -1,7 +1,7 @@
 """Checks what a user asks to simulate, and turns it into steps and starting states."""
 
 from operator import length_hint
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,37 +18,74 @@ from ..interface import Model
 from ..limits import check_count, check_seed, require_memory
 from ..parameters import Array
 from ..tables import time_axis
+from .noise import Noise
 from .paths import fill
 
 
-def simulate(
+class Request(NamedTuple):
+    """Checked `steps`, which lead from `start` to the last rows of `out` (times, paths, [d]), and any given `noise`."""
+
+    steps: Steps
+    start: Array
+    out: Array
+    substeps: int
+    noise: Array | None
+
+
+def simulate(model: Model, t: Any, x0: Any, paths: int, seed: int | None, substeps: int = 1) -> Array:
+    """Paths of the model's curves as they are, at any times."""
+    check_seed(seed)
+    request = checked(model, t, x0, paths, substeps)
+    along_curves(model, request, np.arange(request.steps.size), np.random.default_rng(seed))
+    return request.out.swapaxes(0, 1)
+
+
+def along_curves(
+    model: Model, request: Request, rows: Array, random: np.random.Generator, parameter_uncertainty: bool = False
+) -> Array:
+    """`draw`, with the model's own curves or draws of them."""
+    if not parameter_uncertainty or not len(rows):
+        return draw(model, request, rows, random, {})
+    shifts = tables.draw_shifts(model, request.steps.t[rows], len(request.start), random.spawn(1)[0])
+    return draw(model, request, rows, random, shifts)
+
+
+def draw(
+    model: Model,
+    request: Request,
+    rows: Array,
+    random: np.random.Generator,
+    shifts: dict[str, Array],
+    noise: Array | None = None,
+) -> Array:
+    """Takes the steps `rows` of a request, and returns the start of those that follow. `noise` replaces its own."""
+    steps, start, out, substeps, given = request
+    if not len(rows):
+        return start
+    if noise is None and given is not None:
+        noise = given[:, (rows[:, None] * substeps + np.arange(substeps)).ravel()]
+    # Steps in their order are written in place, since the result may fill the memory.
+    own = slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows
+    part = out[-steps.size :][own]
+    end = fill(part, model, cut(steps.take(own), substeps), start, Noise(random, noise), shifts, substeps)
+    if own is rows:
+        out[-steps.size :][rows] = part
+    return end
+
+
+def checked(
     model: Model,
     t: Any,
-    x0: Any = None,
-    paths: int = 1,
-    seed: int | None = None,
-    *,
-    substeps: int = 1,
+    x0: Any,
+    paths: int,
+    substeps: int,
     noise: Any = None,
     covariates: Any = None,
     parameter_uncertainty: bool = False,
-) -> Array:
-    """Random paths at the times `t`, as (paths, len(t)) or (paths, len(t), d).
-
-    Args:
-        t: Increasing numbers or datetimes.
-        x0: The state at `t[0]`, or one row for each path. A model of higher order takes its last states, oldest
-            first. A regression needs none.
-        paths: How many paths to draw.
-        seed: The same seed gives the same paths, and gives two models the same noise.
-        substeps: Into how many steps an SDE cuts each interval of `t`, which makes approximate steps more accurate.
-        noise: The standard Normal numbers that drive the steps, (paths, steps) or (paths, steps, sources of noise).
-        covariates: One row for each time. By default they are held at their means.
-        parameter_uncertainty: Whether each path follows its own draw of the curves from their posterior.
-    """
+) -> Request:
+    """The request of `model.simulate`, whose arguments these are."""
     check_count("paths", paths)
     check_count("substeps", substeps)
-    check_seed(seed)
     if substeps > 1 and not model.takes_substeps:
         name = type(model).__name__
         raise InputError(f"substeps cut the steps of an SDE for accuracy, and {name} needs none. Leave them out.")
@@ -89,11 +126,7 @@ def simulate(
         out[0] = start[:, 0] if model.order > 1 else start
     if (state := model._hidden_state()) is not None:
         start = state._begin(start)
-    if steps.size:
-        random = np.random.default_rng(seed)
-        shifts = tables.draw_shifts(model, steps.t, paths, random.spawn(1)[0]) if parameter_uncertainty else None
-        fill(out[-steps.size :], model, _cut(steps, substeps), start, random, shifts, noise, substeps)
-    return out.swapaxes(0, 1)
+    return Request(steps, start, out, substeps, noise)
 
 
 def steps_between(axis: TimeAxis, times: Any) -> Steps:
@@ -109,7 +142,7 @@ def steps_between(axis: TimeAxis, times: Any) -> Steps:
     return Steps(t[:-1], axis.lengths(times), span if axis.clock != "calendar" else None)
 
 
-def _cut(steps: Steps, substeps: int) -> Steps:
+def cut(steps: Steps, substeps: int) -> Steps:
     if substeps == 1:
         return steps
     fine = steps.map(lambda field: field.repeat(substeps, 0))

@@ -1,7 +1,7 @@
 """A model's step, traced so that it runs for any times, paths and parameter values."""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -12,39 +12,72 @@ from ..errors import InputError
 from ..fitting.likelihood.traits import signature
 from ..interface import Model
 from ..mistakes import tracing
-from ..parameters import Array, Count, Source, Tensor
+from ..parameters import Array, Source, Tensor
 from .move import move
 from .recursions import Recursion, degrees_in, recognise
 
 
-class Reading:
-    """The parameter values that a model reads on some steps, in the order in which it asks for them.
+class Reading(NamedTuple):
+    """What a model's step reads: each parameter's name with the fraction of the step, in the order in which it asks.
 
-    A trace takes them as inputs, so it holds no curve and serves every model of a built-in class.
-    Each has the shape (steps, ..., 1 or paths, components).
+    `width` counts its Normal numbers, and `cuts` says whether it cuts the step into pieces.
     """
 
-    def __init__(self, model: Model, steps: Steps, state: Array, pieces: Count, shifts: dict[str, Array]) -> None:
-        self.values: list[Array] = []
-        self.width = 0
-        unshifted = transitions.from_curves(model.parameter_curves, steps)
+    asked: list[tuple[str, Tensor]]
+    width: int
+    cuts: bool
 
-        def source(name: str, fraction: Tensor) -> Tensor:
-            value = unshifted(name, fraction)
-            by_path = value.numpy()[None]
+    def values(self, model: Model, steps: Steps, shifts: dict[str, Array], paths: int, origins: int) -> list[Array]:
+        """The values that were asked for, each (steps of one origin, ..., 1 or paths, components).
+
+        A trace takes them as inputs, so it holds no curve and serves every model of a built-in class.
+        """
+        steps, values = steps.map(tf.constant), []
+        for name, fraction in self.asked:
+            curve: Any = model.parameter_curves[name]
+            read = curve.unconstrained if name in shifts else curve.value
+            value = np.asarray(read(steps.time(fraction), steps.covariates, steps.series))
+            value = np.moveaxis(
+                value.reshape(*value.shape[:-2], steps.size // origins, origins, value.shape[-1]), -3, 0
+            )
+            value = value.repeat(paths // origins, -2) if origins > 1 else value
             if name in shifts:
-                shift = np.expand_dims(shifts[name], tuple(range(1, value.shape.rank - 1)))
-                by_path = transitions.from_curves(model.parameter_curves, steps, {name: shift})(name, fraction).numpy()
-            self.values.append(np.moveaxis(by_path, (0, -2), (-2, 0)))
-            return value
+                shift = np.expand_dims(shifts[name].swapaxes(0, 1), tuple(range(1, value.ndim - 2)))
+                value = np.asarray(curve.constraint.forward(tf.constant(value + shift)))
+            values.append(value)
+        return values
 
-        def normals(width: int) -> Tensor:
-            self.width = width
-            return tf.zeros([steps.size, width], tf.float64)
 
-        states = tf.constant(np.broadcast_to(state[:1], (steps.size, *state.shape[1:])))
-        step = _with_state(steps.map(tf.constant), states, model.order)
-        move(model, step, source, pieces, normals, None)
+_readings: dict[tuple[Any, ...], Reading] = {}
+
+
+def reading_for(model: Model, steps: Steps, state: Array, pieces: int) -> Reading:
+    """Found by taking the steps once, with no noise."""
+    key = _key(model, steps, state, pieces)
+    if key in _readings:
+        return _readings[key]
+    asked, widths, cuts = list[tuple[str, Tensor]](), [0], []
+    curves = transitions.from_curves(model.parameter_curves, steps)
+
+    def source(name: str, fraction: Tensor) -> Tensor:
+        asked.append((name, fraction))
+        return curves(name, fraction)
+
+    def normals(width: int) -> Tensor:
+        widths.append(width)
+        return tf.zeros([steps.size, width], tf.float64)
+
+    def count() -> int:
+        cuts.append(True)
+        return pieces
+
+    states = tf.constant(np.broadcast_to(state[:1], (steps.size, *state.shape[1:])))
+    move(model, _with_state(steps.map(tf.constant), states, model.order), source, count, normals, None)
+    reading = Reading(asked, widths[-1], bool(cuts))
+    # A fraction that is a tensor belongs to these very steps.
+    if key and not any(tf.is_tensor(fraction) for _, fraction in asked):
+        _readings[key] = reading
+    return reading
 
 
 def _with_state(step: Steps, state: Tensor, order: int) -> Steps:
@@ -65,32 +98,33 @@ def _replay(values: list[Tensor], state: Tensor, rows: Tensor) -> Source:
 
 
 class Stepper:
-    """Runs blocks of steps of one model. `steps` and `reading` are examples.
+    """Runs blocks of steps of one model. `steps` and `values` are examples.
 
     It may outlive the model, so it keeps only traces, and is handed the model whenever it may need a new one.
     """
 
-    def __init__(self, model: Model, steps: Steps, state: Array, pieces: int, reading: Reading) -> None:
-        self.pieces, self.width = pieces, reading.width
+    def __init__(self, model: Model, steps: Steps, state: Array, pieces: int, width: int, values: list[Array]) -> None:
+        self.pieces, self.width = pieces, width
         self._steps = steps.map(_any_length)
-        self._values = [tf.TensorSpec([None, *v.shape[1:-2], None, v.shape[-1]], tf.float64) for v in reading.values]
+        self._values = [tf.TensorSpec([None, *v.shape[1:-2], None, v.shape[-1]], tf.float64) for v in values]
         self._state = _any_length(state)
         self._loops: dict[bool, Any] = {}
         self.recursion: Recursion | None = None
         self._coefficients: Any = self._trace_coefficients(model) if state.ndim == 1 else None
 
-    def coefficients(self, steps: Steps, values: list[Array], at: float) -> dict[str, Array]:
+    def coefficients(self, steps: Steps, values: list[Array], origins: int) -> dict[str, Array]:
         """The coefficients of the recursion, each (steps, 1) or, where the values differ by path, (steps, paths)."""
-        paths = max((value.shape[-2] for value in values), default=1)
+        assert self.recursion is not None
+        paths, count = max((value.shape[-2] for value in values), default=1), steps.size // origins
         rows = [
             np.moveaxis(np.broadcast_to(v, (*v.shape[:-2], paths, v.shape[-1])), 0, -3).reshape(
                 1, *v.shape[1:-2], -1, v.shape[-1]
             )
             for v in values
         ]
-        x = np.full(steps.size * paths, at)
-        parts = self._coefficients(*_tensors(steps.map(lambda field: field.repeat(paths, 0)), rows, x))
-        return {name: part.numpy().reshape(steps.size, paths) for name, part in parts.items()}
+        x = np.full(count * paths, self.recursion.at)
+        parts = self._coefficients(*_tensors(steps.map(lambda field: field.repeat(paths // origins, 0)), rows, x))
+        return {name: part.numpy().reshape(count, paths) for name, part in parts.items()}
 
     def _trace_coefficients(self, model: Model) -> Any:
         def coefficients(steps: Steps, values: list[Tensor], x: Tensor) -> Any:
@@ -127,8 +161,11 @@ class Stepper:
             # Paths with the same parameters share one covariance and its factor.
             rows = tf.reduce_max([tf.shape(value)[-2] for value in values])
 
+        origins = tf.shape(steps.t)[0] // tf.shape(noise)[0]
+        own = tf.range(rows) // (rows // origins)
+
         def advance(state: Tensor, k: Tensor) -> Tensor:
-            step = steps.map(lambda field: tf.broadcast_to(tf.gather(field, k), [rows, *field.shape[1:]]))
+            step = steps.map(lambda field: tf.gather(field, k * origins + own))
             source = _replay([tf.gather(value, k) for value in values], state, rows)
             step = _with_state(step, state, order)
             moved = move(model, step, source, self.pieces, lambda _: tf.gather(noise, k), tf.gather(seeds, k))
@@ -153,11 +190,12 @@ def _tensors(*arrays: Any) -> Any:
 _shared: dict[tuple[Any, ...], Stepper] = {}
 
 
-def stepper_for(model: Model, steps: Steps, state: Array, pieces: int, reading: Reading) -> Stepper:
-    """Models of one built-in class share a stepper. A user's class may read attributes that no key would cover."""
-    if not model.built_in:
-        return Stepper(model, steps, state, pieces, reading)
-    key = (signature(model, steps), state.shape[1:], pieces)
-    if key not in _shared:
-        _shared[key] = Stepper(model, steps, state, pieces, reading)
-    return _shared[key]
+def stepper_for(model: Model, steps: Steps, state: Array, pieces: int, width: int, values: list[Array]) -> Stepper:
+    key = _key(model, steps, state, pieces)
+    stepper = _shared.get(key) or Stepper(model, steps, state, pieces, width, values)
+    return _shared.setdefault(key, stepper) if key else stepper
+
+
+def _key(model: Model, steps: Steps, state: Array, pieces: int) -> tuple[Any, ...]:
+    """Models of one built-in class share their work. A user's class may read attributes that no key would cover."""
+    return (signature(model, steps), state.shape[1:], pieces) if model.built_in else ()

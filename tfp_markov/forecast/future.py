@@ -1,0 +1,129 @@
+"""The one law of the future. Forecasts, scenarios, backtests and simulation beyond the data all draw from it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from .. import simulation
+from ..curves import Learned
+from ..curves.base import view
+from ..data.steps import Steps
+from ..interface import Model, with_role
+from ..parameters import Array
+from ..tables import draw_shifts
+from . import filtering
+from .tracking import Tracker
+
+# The number of posterior draws of the curves, among which the paths are shared.
+DRAWS = 512
+# A parameter that the data hardly bound has a huge standard error on its log scale, where a Normal posterior is
+# no guide. Its draws stay within a factor of exp(2) of the estimate.
+_FURTHEST = 2.0
+# The standard error of a log rate that three clear jumps would give.
+_FEW_JUMPS = 0.58
+
+
+class Future(NamedTuple):
+    """The steps that follow some `origins`, and end at `ends` (origins, horizon).
+
+    `steps` holds the first step of every origin, then the second of every origin, and so on. `errors` (kinds, steps)
+    are those of `TimeAxis.errors`. `state` has the means and covariances of a hidden state at the origins.
+    """
+
+    model: Model
+    tracker: Tracker
+    steps: Steps
+    origins: Array
+    ends: Array
+    errors: Array
+    state: tuple[Array, Array] | None = None
+
+    def posterior(self, random: np.random.Generator) -> dict[str, Array]:
+        """Draws (draws, steps, components) of the error of all that is not filtered, in opposite pairs."""
+        model, steps = self.model, self.steps
+        # A forecast is that of the weights as they are, however far from the best fit.
+        curves = {
+            name: curve.at_estimates([part.without_distance() for part in curve.estimates])
+            for name, curve in self.tracker.model.parameter_curves.items()
+            if isinstance(curve, Learned)
+        }
+        shifts = draw_shifts(view(model, parameter_curves=curves), steps.time(0.5), DRAWS // 2, random)
+        for name, shift in shifts.items():
+            curve = model.parameter_curves[name]
+            if curve.random_effect and steps.series is not None:
+                # A series that the fit has not seen has the code -1, and is one more draw from the population.
+                sd = np.transpose([np.append(part.offset_sd, part.spread)[steps.series] for part in curve.estimates])
+                shifts[name] = shift + sd * random.standard_normal(shift[:, :1].shape)
+        if not shifts:
+            return shifts
+        if len(self.errors):
+            # A closure that counts for longer is one across which every rate is higher.
+            longer = (random.standard_normal((DRAWS // 2, len(self.errors))) @ self.errors)[..., None]
+            for name, declared in model.parameters.items():
+                if name in shifts and declared.bounded:
+                    shifts[name] = shifts[name] + declared.per_time * longer
+        widths = [shift.shape[-1] for shift in shifts.values()]
+        limits = {name: _FURTHEST if model.parameters[name].bounded else np.inf for name in shifts}
+        limits |= dict.fromkeys(with_role(model, "jump") if has_few_jumps(model) else (), 1e-12)
+        joint = limited(np.concatenate(list(shifts.values()), -1), np.repeat([limits[n] for n in shifts], widths))
+        return dict(zip(shifts, np.split(np.concatenate([joint, -joint]), np.cumsum(widths)[:-1], -1)))
+
+    def drawn(
+        self, posterior: dict[str, Array], count: int, random: np.random.Generator
+    ) -> tuple[Model, dict[str, Array], Array | None]:
+        """The model, shifts and noise that `simulation.run` takes for `count` paths from each origin."""
+        (size, horizon), tracker, draws = self.ends.shape, self.tracker, np.arange(count) % DRAWS
+        shifts = {
+            name: np.moveaxis(shift.reshape(DRAWS, horizon, size, -1), 2, 0)
+            .take(draws, 1)
+            .reshape(size * count, horizon, -1)
+            for name, shift in posterior.items()
+        }
+        for number, track in enumerate(tracker.tracks):
+            for row, (origin, ends) in enumerate(zip(self.origins[:, None], self.ends)):
+                belief, gaps = tracker.known(number, origin, origin), np.diff(ends, prepend=origin)
+                drift = filtering.draw(belief, gaps, track.prior, count, random)
+                shifts[track.name][row * count : (row + 1) * count, :, track.component] += track.unit * drift
+        return tracker.model, shifts, None
+
+    def paths(self, posterior: dict[str, Array], count: int, random: np.random.Generator) -> Array:
+        """The values (origins, count, horizon, columns) of `count` paths from each origin."""
+        steps, order, (size, horizon) = self.steps, self.model.order, self.ends.shape
+        model, shifts, noise = self.drawn(posterior, count, random)
+        if self.state is None:
+            start = (steps.history if order > 1 else steps.x if order else steps.t)[:size].repeat(count, 0)
+        else:
+            start = states(*self.state, random.standard_normal((size, count, self.state[0].shape[-1])))
+        return simulation.run(model, steps, start, random, shifts, noise, size).reshape(size, count, horizon, -1)
+
+
+def states(mean: Array, covariance: Array, normals: Array) -> Array:
+    """Draws (origins * count, entries) of a hidden state, from standard `normals` (origins, count, entries)."""
+    variances, directions = np.linalg.eigh(covariance)
+    errors = normals * np.sqrt(np.maximum(variances, 0))[:, None] @ directions.swapaxes(1, 2)
+    return (mean[:, None] + errors).reshape(-1, mean.shape[-1])
+
+
+def has_few_jumps(model: Model) -> bool:
+    """Whether the rate of jumps is so uncertain that the errors of their parameters are nowhere near Normal."""
+    rates = (model.parameter_curves[name] for name in with_role(model, "jump") if model.parameters[name].per_time == 1)
+    estimates = [estimate for curve in rates if isinstance(curve, Learned) for estimate in curve.estimates]
+    return any(np.median(estimate.sd(estimate.knots)) > _FEW_JUMPS for estimate in estimates)
+
+
+def limited(draws: Array, limits: Array) -> Array:
+    """Centred joint draws (draws, steps, components), with each component within its limit.
+
+    The data may fix a combination of parameters and none of them alone, as with a scale and a power of a large state.
+    To clip one by itself would break that combination, so the others follow it by their regression on it.
+    """
+    excess = np.abs(draws).max(axis=(0, 1)) / limits
+    moved, unexplained = draws.copy(), draws
+    for k in np.argsort(-excess)[: np.count_nonzero(excess > 1)]:
+        # Only what the components before it leave open is moved, and at most to zero, so those stay where they are.
+        own = unexplained[..., k, None]
+        slopes = (unexplained * own).sum(axis=0) / np.maximum((own**2).sum(axis=0), 1e-300)
+        beyond = moved[..., k, None] - moved[..., k, None].clip(-limits[k], limits[k])
+        moved -= slopes * beyond.clip(np.minimum(own, 0), np.maximum(own, 0))
+        unexplained = unexplained - slopes * own
+    return moved.clip(-limits, limits)

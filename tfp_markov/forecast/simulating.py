@@ -1,0 +1,63 @@
+"""`model.simulate`: along the curves within the fitted times, and by the law of forecasts beyond them."""
+
+from typing import Any
+
+import numpy as np
+
+from ..interface import Model
+from ..limits import check_seed, require_memory
+from ..parameters import Array
+from ..simulation import request as requests
+from .future import Future
+from .observations import fitted_end
+from .past import latest_rows, recall
+
+
+def simulate(
+    model: Model,
+    t: Any,
+    x0: Any = None,
+    paths: int = 1,
+    seed: int | None = None,
+    *,
+    substeps: int = 1,
+    noise: Any = None,
+    covariates: Any = None,
+    parameter_uncertainty: bool = False,
+) -> Array:
+    """Random paths at the times `t`, as (paths, len(t)) or (paths, len(t), d).
+
+    Beyond the fitted times they have the law of `forecast`, in which the parameters are uncertain and go on moving.
+
+    Args:
+        t: Increasing numbers or datetimes.
+        x0: The state at `t[0]`, or one row for each path. A model of higher order takes its last states, oldest
+            first. A regression needs none.
+        paths: How many paths to draw.
+        seed: The same seed gives the same paths, and gives two models the same noise.
+        substeps: Into how many steps an SDE cuts each interval of `t`, which makes approximate steps more accurate.
+        noise: The standard Normal numbers that drive the steps, (paths, steps) or (paths, steps, sources of noise).
+        covariates: One row for each time. By default they are held at their means.
+        parameter_uncertainty: Whether each path follows its own draw of the curves within the fitted times.
+    """
+    check_seed(seed)
+    request = requests.checked(model, t, x0, paths, substeps, noise, covariates, parameter_uncertainty)
+    steps, random = request.steps, np.random.default_rng(seed)
+    is_later = steps.time(0.5) > (np.inf if model.fitted is None else fitted_end(model))
+    start = requests.along_curves(model, request, np.flatnonzero(~is_later), random, parameter_uncertainty)
+    if len(rows := np.flatnonzero(is_later)):
+        rows = rows[np.argsort(steps.t[rows], kind="stable")]  # a regression takes times in any order
+        width = sum(len(curve.labels) for curve in model.parameter_curves.values())
+        require_memory(2 * len(rows) * (paths + 512) * width, f"{len(rows):,} steps beyond the fit", "Ask for fewer.")
+        future = _future(model, steps.take(rows), model.axis.errors(model.axis.index(t)), rows)
+        law, shifts, shocks = future.drawn(future.posterior(random), int(paths), random)
+        requests.draw(law, request._replace(start=start), rows, random, shifts, shocks)
+    return request.out.swapaxes(0, 1)
+
+
+def _future(model: Model, steps: Any, errors: Array, rows: Array) -> Future:
+    """The `steps`, which are these `rows` of a request, given all that the model knows before they start."""
+    latest = latest_rows(model)
+    past = recall(model, None if latest is not None and latest.t.max() < steps.time(0.5)[0] else model.fitted)
+    errors = errors[:, rows] if model.order else errors[:0]
+    return Future(model, past.tracker, steps, past.data.t.max(keepdims=True), steps.time(1.0)[None], errors)
