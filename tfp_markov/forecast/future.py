@@ -79,10 +79,11 @@ class Future(NamedTuple):
             .reshape(size * count, horizon, -1)
             for name, shift in posterior.items()
         }
-        for number, track in enumerate(tracker.tracks):
+        # Streams of their own leave the other numbers the same, however many tracks there are.
+        for number, (track, own) in enumerate(zip(tracker.tracks, random.spawn(len(tracker.tracks)))):
             for row, (origin, ends) in enumerate(zip(self.origins[:, None], self.ends)):
                 belief, gaps = tracker.known(number, origin, origin), np.diff(ends, prepend=origin)
-                drift = filtering.draw(belief, gaps, track.prior, count, random)
+                drift = filtering.draw(belief, gaps, track.prior, count, own)
                 shifts[track.name][row * count : (row + 1) * count, :, track.component] += track.unit * drift
         return tracker.model, shifts, None
 
