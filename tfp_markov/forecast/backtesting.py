@@ -180,8 +180,8 @@ def _one_step(past: Past, request: _Request, firsts: Array) -> pd.DataFrame | No
     points, weights = tracking.nodes(tracker.tracks)
     random, parts = np.random.default_rng(0), []
     for rows in batches(model, steps, len(weights)):
-        drifts = tracker.drifts(origins[rows], ends[rows], points)
-        parts.append(_score(Mixture(tracker.model, tracker.tracks, steps.take(rows), drifts), weights, request, random))
+        mixture = tracker.mixture(steps.take(rows), origins[rows], ends[rows], points)
+        parts.append(_score(mixture, weights, request, random))
     table = pd.concat(parts)[later[scored]].assign(row=targets[later], horizon=1)
     log_factors = np.broadcast_to(log_jacobian, len(later))[later]
     table["log_prob"] += log_factors
@@ -215,7 +215,7 @@ def _score(mixture: Mixture, weights: Array, request: _Request, random: np.rando
         logarithms = np.log(np.maximum(pits, 1e-300))  # Fisher's combination of the lower tails
         joint = chdtrc(2 * np.isfinite(logarithms).sum(axis=1), -2 * np.nansum(logarithms, 1))
         return table.assign(pit=joint).join(pd.DataFrame(pits))
-    asked, (mean, variance) = risk.wanted(request.level), risk.moments(distribution, weights)
+    asked, (mean, variance) = risk.wanted(request.level), risk.moments(mixture, weights)
     found = risk.of_mixture(distribution, weights, size, discrete, asked, request.portfolio.is_short, _TAIL_NODES)
     return table.assign(observed=outcomes[:size], mean=mean, variance=variance, discrete=discrete, **found)
 

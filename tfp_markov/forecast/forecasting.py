@@ -162,7 +162,7 @@ class _Outlook:
             found["mean"][0] = portfolio.value(self._first_mean(hidden), last)
         else:
             points, weights = tracking.nodes(self.future.tracker.tracks)
-            distribution = self._first_step(points).distribution
+            distribution = self._first_step(points).own
             if len(last) == 1 and not model.has_memory:
                 discrete = probabilities.is_discrete(distribution, last)
                 exact = self._first_risk(asked, posterior, discrete, portfolio.is_short)
@@ -194,9 +194,7 @@ class _Outlook:
         return hidden._move(*arguments, lambda k: tf.constant(shocks[:k].T))[1].numpy().mean(axis=0).reshape(-1)
 
     def _first_step(self, points: Array, shifts: Any = None) -> Mixture:
-        tracker, steps = self.future.tracker, self.first
-        drifts = tracker.drifts(self.future.origins, self.future.ends[0, :1], points)
-        return Mixture(tracker.model, tracker.tracks, steps, drifts, shifts)
+        return self.future.tracker.mixture(self.first, self.future.origins, self.future.ends[0, :1], points, shifts)
 
     def _first_risk(
         self, asked: dict[str, float], posterior: dict[str, Array], discrete: bool, short: bool

@@ -11,7 +11,6 @@ from ..data.steps import Steps
 from ..interface import Model, with_role
 from ..parameters import Array
 from ..tables import draw_shifts
-from . import filtering
 from .tracking import Tracker
 
 # The number of posterior draws of the curves, among which the paths are shared.
@@ -69,7 +68,7 @@ class Future(NamedTuple):
         return dict(zip(shifts, np.split(np.concatenate([joint, -joint]), np.cumsum(widths)[:-1], -1)))
 
     def drawn(
-        self, posterior: dict[str, Array], count: int, random: np.random.Generator
+        self, posterior: dict[str, Array], count: int, random: np.random.Generator, normals: Array | None = None
     ) -> tuple[Model, dict[str, Array], Array | None]:
         """The model, shifts and noise that `simulation.run` takes for `count` paths from each origin."""
         (size, horizon), tracker, draws = self.ends.shape, self.tracker, np.arange(count) % DRAWS
@@ -79,13 +78,7 @@ class Future(NamedTuple):
             .reshape(size * count, horizon, -1)
             for name, shift in posterior.items()
         }
-        # Streams of their own leave the other numbers the same, however many tracks there are.
-        for number, (track, own) in enumerate(zip(tracker.tracks, random.spawn(len(tracker.tracks)))):
-            for row, (origin, ends) in enumerate(zip(self.origins[:, None], self.ends)):
-                belief, gaps = tracker.known(number, origin, origin), np.diff(ends, prepend=origin)
-                drift = filtering.draw(belief, gaps, track.prior, count, own)
-                shifts[track.name][row * count : (row + 1) * count, :, track.component] += track.unit * drift
-        return tracker.model, shifts, None
+        return tracker.draw(self.origins, self.ends, count, random, shifts, normals)
 
     def paths(self, posterior: dict[str, Array], count: int, random: np.random.Generator) -> Array:
         """The values (origins, count, horizon, columns) of `count` paths from each origin."""

@@ -76,20 +76,19 @@ def recall(model: Model, given: Any = None, every_row: bool = False) -> Past:
     if data is fitted or isinstance(data, Withheld):
         return Past(model, data, tracking.track(model, data), _fitted_hidden(model))
     model.check(data)
-    own = data
+    own, start = data, saved.get("state")
     if latest is not None and data is not latest:
         data = after(latest, data)
         seen = data.t < bounds(latest, data, last=False)
-        if "state" in saved and not every_row and own.t.min() > fitted_end(model) and data.t.max() >= saved["time"]:
+        if start and not every_row and own.t.min() > fitted_end(model) and data.t.max() >= latest.t.max():
             data = data[~seen]
-    if latest is not None and "state" in saved and not (data.t < bounds(latest, data, last=False)).any():
-        hidden = saved["hidden"]
-    else:
-        hidden = _fitted_hidden(model) if isinstance(fitted, Withheld) else {}
-        data = data if fitted is None else after(fitted, data)
+        elif seen.any() or start and data.t.max() < start.time:
+            start = None
+    hidden = saved["hidden"] if start else _fitted_hidden(model) if isinstance(fitted, Withheld) else {}
+    data = data if start or fitted is None else after(fitted, data)
     if own is not latest:
         warn_of_gap(model, data, own)
-    return Past(model, data, tracking.track(model, data), hidden)
+    return Past(model, data, tracking.track(model, data, start), hidden)
 
 
 def _fitted_hidden(model: Model) -> dict[str, tuple[float, Array, Array]]:

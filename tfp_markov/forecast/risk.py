@@ -10,6 +10,7 @@ from ..distributions import tfd
 from ..distributions.information import unwrap
 from ..parameters import Array
 from . import probabilities
+from .mixtures import Mixture
 from .portfolio import Portfolio
 
 # Half of a tail's quadrature nodes lie within so many times the distance over which its probability halves.
@@ -84,14 +85,14 @@ def of_mixture(
     return found | {"expected_shortfall": found["value_at_risk"] + sign * (lengths * beyond).sum(axis=0)}
 
 
-def moments(distribution: Any, weights: Array) -> tuple[Array, Array]:
+def moments(mixture: Mixture, weights: Array) -> tuple[Array, Array]:
     """The mean and variance at each step of a mixture of one column.
 
-    Where a logarithm has heavy tails, they are the median and the variance that Normal noise would give.
+    A value whose logarithm has heavy tails has neither. It gets the variance that Normal noise would give.
     """
-    base = unwrap(distribution)[0]
+    distribution, base = mixture.distribution, unwrap(mixture.distribution)[0]
     try:
-        mean, variance = np.asarray(transitions.centre(distribution)), np.asarray(base.stddev()) ** 2
+        mean, variance = np.asarray(transitions.centre(mixture.own)), np.asarray(base.stddev()) ** 2
         if base is not distribution:
             variance = np.expm1(variance) * np.exp(2 * np.asarray(base.mean()) + variance)
     except NotImplementedError:

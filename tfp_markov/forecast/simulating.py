@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
+from ..data.steps import Steps
+from ..errors import InputError
 from ..interface import Model
 from ..limits import check_seed, require_memory
 from ..parameters import Array
 from ..simulation import request as requests
-from .future import Future
+from .future import DRAWS, Future
 from .observations import fitted_end
 from .past import latest_rows, recall
 
@@ -48,14 +50,29 @@ def simulate(
     if len(rows := np.flatnonzero(is_later)):
         rows = rows[np.argsort(steps.t[rows], kind="stable")]  # a regression takes times in any order
         width = sum(len(curve.labels) for curve in model.parameter_curves.values())
-        require_memory(2 * len(rows) * (paths + 512) * width, f"{len(rows):,} steps beyond the fit", "Ask for fewer.")
+        require_memory(2 * len(rows) * (paths + DRAWS) * width, f"{len(rows):,} steps beyond the fit", "Ask for fewer.")
         future = _future(model, steps.take(rows), model.axis.errors(model.axis.index(t)), rows)
-        law, shifts, shocks = future.drawn(future.posterior(random), int(paths), random)
-        requests.draw(law, request._replace(start=start), rows, random, shifts, shocks)
+        _draw(future, request._replace(start=start), rows, random)
     return request.out.swapaxes(0, 1)
 
 
-def _future(model: Model, steps: Any, errors: Array, rows: Array) -> Future:
+def _draw(future: Future, request: requests.Request, rows: Array, random: np.random.Generator) -> None:
+    """Takes the steps `rows` of a request by the law of the `future`."""
+    paths, cuts, width = len(request.start), request.substeps, len(future.model.columns)
+    given = None if request.noise is None else request.noise.reshape(paths, request.steps.size, cuts, -1)[:, rows]
+    if given is not None and future.tracker.volatility and given.shape[-1] != width:
+        raise InputError(f"Beyond the fitted times, noise needs {width} number(s) for each step: one for each column.")
+    normals = None if given is None else given.sum(axis=2) / np.sqrt(cuts)
+    model, shifts, shocks = future.drawn(future.posterior(random), paths, random, normals)
+    if shocks is not None and cuts > 1:
+        # The filter gives the shock of each whole step, and a Brownian bridge of their size leads there.
+        bridge = random.standard_normal((paths, len(rows), cuts, width)) if given is None else given
+        bridge = (bridge - bridge.mean(axis=2, keepdims=True)) * np.sqrt(np.mean(shocks**2, axis=0))[:, None]
+        shocks = (shocks[:, :, None] / np.sqrt(cuts) + bridge).reshape(paths, -1, width)
+    requests.draw(model, request, rows, random, shifts, shocks)
+
+
+def _future(model: Model, steps: Steps, errors: Array, rows: Array) -> Future:
     """The `steps`, which are these `rows` of a request, given all that the model knows before they start."""
     latest = latest_rows(model)
     past = recall(model, None if latest is not None and latest.t.max() < steps.time(0.5)[0] else model.fitted)

@@ -137,12 +137,18 @@ class Tracker:
         return mixture
 
     def draw(
-        self, origins: Array, ends: Array, paths: int, random: np.random.Generator, shifts: dict[str, Array]
+        self,
+        origins: Array,
+        ends: Array,
+        paths: int,
+        random: np.random.Generator,
+        shifts: dict[str, Array],
+        normals: Array | None = None,
     ) -> tuple[Model, dict[str, Array], Array | None]:
         """The model, shifts and noise with which `simulation.run` gives so many paths from each of the `origins`.
 
         `ends` (origins, steps) are the times of the steps. The tracks' paths are added to the `shifts`, which are
-        (origins * paths, steps, components).
+        (origins * paths, steps, components). `normals` of that layout drive the noise, if they are given.
         """
         gaps = np.diff(ends, prepend=origins[:, None])
         for number, track in enumerate(self.tracks):
@@ -156,7 +162,7 @@ class Tracker:
         return (
             _with_normal_noise(self.model),
             shifts,
-            self.volatility.draw(self._known.memory[seen], gaps, paths, random),
+            self.volatility.draw(self._known.memory[seen], gaps, paths, random, normals),
         )
 
 

@@ -10,10 +10,12 @@ from ..data.withheld import withhold
 from ..errors import InputError
 from ..interface import Model
 from .observations import bounds, joined, names
-from .past import LATEST, latest_rows, warn_of_gap
+from .past import LATEST, latest_rows, recall, warn_of_gap
 
 # Values that differ by less than this share are the same, written with other digits.
 _SAME = 1e-6
+# The most rows of a series that a file keeps beside the state.
+_LAG = 256
 
 
 def update(model: Model, rows: Any) -> int:
@@ -45,6 +47,33 @@ def update(model: Model, rows: Any) -> int:
         # The filters run when a forecast or a file needs them, on all these rows, so that updates leave no seams.
         model._derived[LATEST] = model._derived.get(LATEST, {}) | {"rows": whole.to_arrays()}
     return int(is_new.sum())
+
+
+def condensed(model: Model) -> dict[str, Any]:
+    """What a file keeps of the updates: the filters' state, and only the rows that go on from it."""
+    rows, past = latest_rows(model), recall(model)
+    assert rows is not None
+    # Several filters refine each other's results over the steps of one run, and held values share their time.
+    # The seam between two runs then lies so far back that it does not show.
+    lag = _LAG * (len(past.tracker.tracks) + bool(past.tracker.volatility) > 1)
+    early = np.zeros(len(rows), bool)
+    for own in rows.series_rows():
+        values = rows.x[own].reshape(own.stop - own.start, -1)
+        moves = np.flatnonzero(np.append(True, (values[1:] != values[:-1]).all(axis=1)))
+        kept = min(max(lag, len(values) - 1 - moves[-1]), _LAG)
+        early[own][: max(len(values) - kept, model.order, 1)] = True
+    time = rows.t[early].max()
+    before = _last_rows(model, rows[rows.t <= time])
+    hidden = {}
+    for name, own in past.series().items() if model._hidden_state() else ():
+        if len(own := own[own.t <= time]) > 1 or name in past.hidden:
+            state: Any = past.hidden_state(name, own)
+            hidden[name] = float(own.t[-1]), state[0][0], state[1][0]
+    return {
+        "rows": joined(before, rows[rows.t > time]).to_arrays(),
+        "state": past.tracker.state(time),
+        "hidden": hidden,
+    }
 
 
 def _last_rows(model: Model, data: Trajectory) -> Trajectory:

@@ -86,7 +86,9 @@ class Volatility:
         factor = tf.constant((scales[..., None] * factor).reshape(-1, *self.reference.shape))
         return noise.replaced(distribution, mean, factor, np.array([self.df]), self.skewness)
 
-    def draw(self, states: Array, gaps: Array, paths: int, random: np.random.Generator) -> Array:
+    def draw(
+        self, states: Array, gaps: Array, paths: int, random: np.random.Generator, normals: Array | None = None
+    ) -> Array:
         """Noise (states * paths, steps, columns) that stands in for the model's standard Normal numbers.
 
         Each path feeds its own errors back. `gaps` (states, steps) lead up to the end of each step.
@@ -95,7 +97,8 @@ class Volatility:
         elapsed, shape = self._elapsed(gaps), scales.shape[1:]
         drawn, whitening = np.empty((gaps.shape[1], *shape)), np.linalg.inv(self.reference).T
         for step, own in enumerate(elapsed.T):
-            student = random.standard_normal(shape) * np.sqrt((self.df - 2) / random.chisquare(self.df, (shape[0], 1)))
+            z = random.standard_normal(shape) if normals is None else normals[:, step]
+            student = z * np.sqrt((self.df - 2) / random.chisquare(self.df, (shape[0], 1)))
             z = skewed.skewed(student, random.random(shape), self.df, self.skewness)
             if self.correlations:
                 z = np.einsum("nij,nj->ni", self.correlations.factor(rest), z)

@@ -16,7 +16,7 @@ from ..errors import FitError, InputError
 from ..fitting.keras import adaptation, laplace
 from ..fitting.keras.state import KerasModel, frozen, install, learned, undone_on_failure
 from ..fitting.report import FitReport
-from ..forecast import past
+from ..forecast import past, updating
 from ..parameters import Array
 from ..summary import reversion, summary
 
@@ -61,6 +61,9 @@ def without_data(model: KerasModel, for_forecasts: bool) -> Snapshot:
                 past.prepare(model)
     snapshot = take(model)
     derived = {key: value for key, value in snapshot.derived.items() if for_forecasts or key == reversion.KEY}
+    if past.LATEST in derived:
+        with suppress(InputError):  # without a state, the rows stay
+            derived[past.LATEST] = updating.condensed(model)
     return replace(snapshot, data=withhold(model.fitted, max(model.order, 1) * for_forecasts), derived=derived)
 
 
