@@ -49,7 +49,7 @@ def test_the_command_knows_every_model_and_reading_option(prices):
         ("--model black-sholes", "Did you mean black-scholes?"),
         ("--level 95", "not a probability"),
         ("--fix mu", "NAME=VALUE"),
-        ("--separate", "needs --id"),
+        ("--separate", "needs --model"),
         ("--model black-scholes --constant kappa", "the parameters are mu, sigma"),
         ("--model black-scholes --constant mu --vary mu", "both name mu"),
         ("--model black-scholes --fix sigma=-1", "must be positive"),

@@ -2,8 +2,10 @@
 
 import argparse
 import difflib
+import json
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NoReturn
@@ -13,6 +15,8 @@ from .messages import MODELS, UsageError
 
 RESULTS = ("curves.csv", "summary.json", "fit.png", "model.keras", "model.data.csv", "report.html")
 _NAMES: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
+# The default number of paths, and their seed.
+_PATHS = {"forecast": (10_000, 0), "scenarios": (1000, None), "simulate": (1, None), "backtest": (2000, 0)}
 _EXAMPLES = """examples:
   tfp-markov fit prices.csv                          choose a model, and write ./results
   tfp-markov fit prices.csv --model black-scholes    a price with varying volatility
@@ -28,22 +32,35 @@ class _Parser(argparse.ArgumentParser):
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     arguments = _parser().parse_args(argv)
-    inputs = [vars(arguments).get(name) for name in ("file", "saved", "data", "future")]
+    inputs = [vars(arguments).get(name) for name in ("file", "saved", "against", "data", "future")]
     if arguments.command == "fit":
-        if arguments.separate and not (arguments.id and arguments.model):
-            raise UsageError("--separate needs --id, the column that tells the series apart, and --model.")
+        if arguments.separate and not arguments.model:
+            raise UsageError("--separate needs --model, which it fits to each column, or to each series of --id.")
         if arguments.separate and arguments.random_effect:
             raise UsageError("--random-effect ties the series together, and --separate fits each alone. Drop one.")
         require_writable(arguments.out, RESULTS, inputs)
     elif arguments.command == "export":
         require_writable(arguments.out, (), inputs)
-    else:
+    elif arguments.command != "update":
+        if arguments.saved.is_dir():
+            _require_separate_use(arguments)
+            inputs += [arguments.saved / "summary.json", *arguments.saved.glob("models/*")]
         outputs = list(filter(None, (arguments.out, vars(arguments).get("plot"))))
         if len({path.resolve() for path in outputs}) < len(outputs):
             raise UsageError(f"--out and --plot both name {outputs[0]}, so one would be lost. Give each its own file.")
         for path in outputs:
             require_writable(path.parent, [path.name], inputs)
     return arguments
+
+
+def _require_separate_use(arguments: argparse.Namespace) -> None:
+    if vars(arguments).get("plot"):
+        raise UsageError(f"--plot draws one model. Name its file in {arguments.saved / 'models'}.")
+    if (weights := vars(arguments).get("weights")) and (len(weights) > 1 or weights[0][0]):
+        raise UsageError(
+            "Separate fits know nothing of how the series move together, so they cannot weigh them. "
+            "Fit the portfolio's columns as one model: with --values, and without --separate."
+        )
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -55,10 +72,21 @@ def _parser() -> argparse.ArgumentParser:
     def command(name: str, purpose: str) -> Any:
         own = commands.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.")
         if name != "fit":
-            own.add_argument("saved", metavar="MODEL", type=_saved, help="a model.keras, or the folder that holds it")
+            own.add_argument("saved", metavar="MODEL", type=_saved, help="a model.keras, or a folder that fit wrote")
         if name in ("fit", "forecast", "backtest"):
             own.add_argument("--level", type=_level, default=0.95, help="of bands and intervals (default: 0.95)")
-        if name in ("forecast", "simulate"):
+        if name in ("forecast", "backtest"):
+            units = "a portfolio: the units held of each column, negative if short"
+            own.add_argument("--weights", **_NAMES, type=_weight, metavar="[NAME=]N", help=units)
+            money = "use relative changes, so that weights are money or percent of capital"
+            own.add_argument("--returns", action="store_true", help=money)
+        if name in _PATHS:
+            paths, seed = _PATHS[name]
+            own.add_argument("--paths", type=_count, default=paths, metavar="N", help=f"how many (default: {paths})")
+            own.add_argument("--seed", type=_seed, default=seed, metavar="N", help="the same seed gives the same paths")
+        if name in ("forecast", "scenarios"):
+            own.add_argument("--data", type=_file, metavar="FILE", help="start from the end of this file")
+        if name in ("forecast", "scenarios", "simulate"):
             own.add_argument("--steps", type=_count, default=20, metavar="N", help="steps ahead (default: 20)")
             own.add_argument("--future", type=_file, metavar="FILE", help="a CSV file of covariates, a row per step")
             own.add_argument("--out", type=Path, metavar="FILE", help="the CSV file (default: standard output)")
@@ -72,21 +100,29 @@ def _parser() -> argparse.ArgumentParser:
     _add_reading(fit, timing=True)
 
     forecast = command("forecast", "forecast from a saved model, with value at risk and expected shortfall")
-    forecast.add_argument("--data", type=_file, metavar="FILE", help="start from the end of this file")
     forecast.add_argument("--plot", type=Path, metavar="FILE", help="also draw a fan chart (.png, .svg or .pdf)")
-    forecast.add_argument("--seed", type=_seed, default=0, metavar="N", help="of the simulated paths (default: 0)")
     _add_reading(forecast)
 
+    _add_reading(command("scenarios", "write the paths that a forecast summarises"))
+
+    update = command("update", "take newer rows into a saved model, with no refit")
+    update.add_argument("data", metavar="FILE", type=_file, help="rows that the model has seen are passed over")
+    _add_reading(update)
+
     simulate = command("simulate", "draw paths from a saved model, on from the end of its data")
-    simulate.add_argument("--paths", type=_count, default=1, metavar="N", help="how many (default: 1)")
-    simulate.add_argument("--seed", type=_seed, metavar="N", help="the same seed gives the same paths")
     simulate.add_argument("--start", type=_number, nargs="+", metavar="X", help="(default: the last values)")
     simulate.add_argument("--replay", action="store_true", help="simulate the fitted times, from the first values")
-    simulate.add_argument("--parameter-uncertainty", action="store_true", help="draw the curves anew for each path")
+    simulate.add_argument("--parameter-uncertainty", action="store_true", help="with --replay, draw each path's curves")
 
-    backtest = command("backtest", "score a saved model's one-step forecasts on later data")
+    backtest = command("backtest", "score a saved model's forecasts on later data")
     backtest.add_argument("data", metavar="FILE", type=_file, help="data that go on after the fitted period")
     backtest.add_argument("--out", type=Path, metavar="FILE", help="also write each step's scores as CSV")
+    backtest.add_argument(
+        "--horizon", type=_count, nargs="+", default=[1], metavar="N", help="steps ahead (default: 1)"
+    )
+    backtest.add_argument("--every", type=_count, default=1, metavar="N", help="forecast only at every Nth step")
+    backtest.add_argument("--refit", type=_interval, metavar="N", help="fit again after so many steps, or as in 1year")
+    backtest.add_argument("--against", type=_saved, metavar="MODEL", help="test whether this other model does better")
     _add_reading(backtest)
 
     export = command("export", "write a saved model as a SavedModel that needs only TensorFlow")
@@ -111,7 +147,7 @@ def _add_model(add: Any) -> None:
     noise = "the standard deviation of measurement error; alone, it is learned"
     add("--observation-noise", nargs="?", const=True, type=_number, metavar="SD", help=noise)
     add("--option", **_NAMES, type=_option, metavar="NAME=N", help="a model's setting, as in order=2 or states=1,2,3")
-    add("--separate", action="store_true", help="fit each series of --id alone")
+    add("--separate", action="store_true", help="fit each column, or each series of --id, alone")
 
 
 def _add_reading(parser: argparse.ArgumentParser, timing: bool = False) -> None:
@@ -152,7 +188,12 @@ def _file(text: str) -> Path:
 
 
 def _saved(text: str) -> Path:
-    return _file(str(Path(text, "model.keras")) if Path(text).is_dir() else text)
+    """A model's file, or a folder of separate fits. Where a folder has both, its summary is that of the later run."""
+    folder = Path(text).expanduser()
+    with suppress(OSError, ValueError, TypeError):
+        if (folder / "models").is_dir() and "errors" in json.loads((folder / "summary.json").read_bytes()):
+            return folder
+    return _file(str(folder / "model.keras") if folder.is_dir() else text)
 
 
 def _model(text: str) -> str:
@@ -179,6 +220,15 @@ _number = _checked(float, "a number", math.isfinite)
 _level = _checked(float, "a probability such as 0.95", lambda value: 0 < value < 1)
 _count = _checked(int, "a whole number of at least 1", lambda value: value >= 1)
 _seed = _checked(int, "a whole number of at least 0", lambda value: value >= 0)
+
+
+def _weight(text: str) -> tuple[str, float]:
+    name, _, value = text.rpartition("=")
+    return name, _number(value)
+
+
+def _interval(text: str) -> int | str:
+    return _count(text) if text.lstrip("-").isdigit() else text
 
 
 def _assignment(text: str) -> tuple[str, str]:

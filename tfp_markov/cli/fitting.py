@@ -23,16 +23,16 @@ from . import model_files, specification
 from .arguments import RESULTS
 from .destination import drafting
 from .messages import complain, explain, in_flags
-from .tables import read, write_csv
+from .tables import read, read_wide, write_csv
 
 _MOST_SERIES_SHOWN, _MOST_SERIES_COMPARED = 20, 5
 
 
 def fit(arguments: Namespace) -> None:
-    data = read(arguments.file, arguments)
     if arguments.separate:
-        _fit_separately(arguments, data)
+        _fit_separately(arguments)
         return
+    data = read(arguments.file, arguments)
     model, comparison = _fitted(arguments, data)
     report = Report(model, comparison, arguments.level, in_flags)
     summary = _summary(model, report.summary) | {"advice": report.advice}
@@ -85,23 +85,28 @@ def _with_best_noise(models: list[Any], data: tm.Trajectory) -> Any:
     return models[int(evidence.argmax())]
 
 
-def _fit_separately(arguments: Namespace, data: tm.Trajectory) -> None:
+def _fit_separately(arguments: Namespace) -> None:
+    data, columns = (read(arguments.file, arguments), []) if arguments.id else read_wide(arguments.file, arguments)
     models = tm.fit_many(_with_best_noise(specification.named_models(arguments, data), data), data)
     errors = {str(series): explain(message) for series, message in models.errors.items()}
+    errors |= {name: "Its column is empty." for name in columns if name not in (data.ids or ())}
     for series, message in errors.items():
         complain(f"warning: series {series} was left out. {message}")
     if not len(models):
         raise tm.FitError("No series could be fitted.")
     summaries, curves = {}, {}
     with drafting(arguments.out) as draft:
-        (draft / "models").mkdir()
+        (draft / model_files.FOLDER).mkdir()
         for series, name in progress("Saving", file_names(list(models)).items()):
-            model, file = models[series], f"models/{name}.keras"
+            model, file = models[series], f"{model_files.FOLDER}/{name}.keras"
             model_files.save(model, draft / file)
             summaries[series] = _summary(model, model.summary(arguments.level)) | {"file": file}
             curves[series] = _curves(model, arguments.level)
         write_csv(pd.concat(curves, names=["id"]), draft / "curves.csv")
-        _write_json({"model": arguments.model, "series": summaries, "errors": errors}, draft / "summary.json")
+        _write_json(
+            {"model": arguments.model, "id": arguments.id, "series": summaries, "errors": errors},
+            draft / "summary.json",
+        )
 
     latest = {series: table.iloc[-1].filter(regex="(?<!_lower)(?<!_upper)$") for series, table in curves.items()}
     shown = pd.DataFrame(latest).T.rename_axis("id").iloc[:_MOST_SERIES_SHOWN, :8]

@@ -42,6 +42,8 @@ _REWORDINGS = {
     r"`?\b(\w+)=(tm\.)?Varying\(\)`?": r"--vary \1",
     r"\bstates=\[\.\.\.\]": "--option states=A,B,...",
     r"`?\bcovariates=`?": "--future",
+    r"`update` or as the data": "`tfp-markov update` or as --data",
+    r"only the later rows": "only the later rows, as with --since",
     r"(?<=Use )Constant\(\)": "--constant",
     r"as in model\.fit\(data\[:1000\]\)": "with --before",
     r"\b(tm\.)?(Varying|Constant)\(\)": lambda match: match[2].lower(),

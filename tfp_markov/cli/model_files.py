@@ -1,7 +1,8 @@
 """A saved model, and beside it the data of its fit as they were read. The model can be handed on without them."""
 
+import json
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -16,6 +17,29 @@ from tfp_markov.saving import attach
 from .tables import write_csv
 
 _SUFFIX = ".data.csv"
+# Where `fit --separate` puts its models.
+FOLDER = "models"
+
+
+class Saved(NamedTuple):
+    """The `files` of separate models by id, and the column that held the `id`. A single model has the id None."""
+
+    files: dict[str | None, Path]
+    id: str | None = None
+
+
+def listed(path: Path) -> Saved:
+    """The model in a file, or those in a folder that `fit --separate` wrote."""
+    if not path.is_dir():
+        return Saved({None: path})
+    try:
+        summary = json.loads((path / "summary.json").read_bytes())
+        files = {series: path / FOLDER / Path(entry["file"]).name for series, entry in summary["series"].items()}
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise tm.InputError(
+            f"{path / 'summary.json'} no longer lists the models. Name one file, or fit again."
+        ) from error
+    return Saved(files, summary.get("id"))
 
 
 def save(model: Any, path: Path) -> None:

@@ -1,51 +1,86 @@
-"""The commands that use a saved model: `forecast`, `simulate`, `backtest` and `export`."""
+"""The commands that use a saved model, or each of those that `fit --separate` wrote."""
 
+import os
+import warnings
 from argparse import Namespace
+from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
 
 import tfp_markov as tm
+from tfp_markov.forecast.forecasting import dated_scenarios
+from tfp_markov.forecast.past import latest_rows, recall
+from tfp_markov.forecast.portfolio import Portfolio
 from tfp_markov.limits import require_memory
+from tfp_markov.many import alone
 from tfp_markov.plotting.forecast import FAN, fan_chart
+from tfp_markov.progress import progress
 from tfp_markov.summary.display import Section, number, printable
 from tfp_markov.summary.effects import require_fit
 
 from . import model_files
 from .destination import drafting
-from .messages import UsageError, complain, in_flags
-from .tables import read, write_csv
+from .messages import UsageError, complain, explain
+from .tables import read, read_wide, write_csv
+
+Result = TypeVar("Result")
+
+
+class _Job(NamedTuple):
+    """A saved `model`, its `file` and `id`, its part of any newer `data`, and its own `seed`."""
+
+    model: Any
+    file: Path
+    id: str | None
+    data: tm.Trajectory | None
+    seed: int | None
 
 
 def forecast(arguments: Namespace) -> None:
-    model = _fitted(arguments.saved)
-    data = _later_data(model, arguments) if arguments.data else None
-    options = {"quantiles": FAN, "covariates": _future(arguments), "seed": arguments.seed}
-    table = model.forecast(arguments.steps, data, arguments.level, **options)
-    with ExitStack() as stack:
+    asked, covariates = _portfolio(arguments), _future(arguments)
+
+    def one(job: _Job) -> pd.DataFrame:
+        options = {"quantiles": FAN, "covariates": covariates, "paths": arguments.paths, "seed": job.seed}
+        table = job.model.forecast(arguments.steps, job.data, arguments.level, **asked, **options)
         if arguments.plot:
-            fan_chart(model, table, _draft(stack, arguments.plot), arguments.level, data)
-        if note := table.attrs.get("note"):
-            complain(f"note: {in_flags(note)}")
+            portfolio = Portfolio.of(job.model.columns, **asked)
+            fan_chart(job.model, table, _draft(stack, arguments.plot), arguments.level, job.data, portfolio)
         if table.columns.nlevels > 1:
             table.columns = [f"{statistic}[{column}]" for statistic, column in table.columns]
-        write_csv(table, _draft(stack, arguments.out))
+        return table
+
+    with ExitStack() as stack:
+        write_csv(_joined(_each(arguments, one)), _draft(stack, arguments.out))
+
+
+def scenarios(arguments: Namespace) -> None:
+    covariates = _future(arguments)
+
+    def one(job: _Job) -> pd.DataFrame:
+        found = dated_scenarios(job.model, arguments.steps, job.data, arguments.paths, job.seed, covariates)
+        return _joined({name: _paths(job.model, times, values) for name, times, values in found})
+
+    _write(_joined(_each(arguments, one)), arguments.out)
 
 
 def simulate(arguments: Namespace) -> None:
-    model = _fitted(arguments.saved)
-    data, count = model.fitted, arguments.paths
-    if data.series is not None:  # the series share their curves, so one stands for all
-        data = data[data.series == data.series[data.t.argmax()]]
-    order, covariates = model.order, _future(arguments)
+    _write(_joined(_each(arguments, lambda job: _simulated(job.model, arguments, job.seed))), arguments.out)
+
+
+def _simulated(model: Any, arguments: Namespace, seed: int | None) -> pd.DataFrame:
+    order, covariates, count = model.order, _future(arguments), arguments.paths
+    past = recall(model, model.fitted if arguments.replay else None)
+    # The series share their curves, so one stands for all.
+    name, data = max(past.series().items(), key=lambda series: series[1].t[-1])
     if arguments.replay:
         times, start = data.index[max(order - 1, 0) :], data.x[:order]
     else:
         require_memory(4 * arguments.steps * count, f"{count:,} path(s) of {arguments.steps:,} steps", "Ask for fewer.")
-        times = data.index[len(data) - min(order, 1) :].append(model.axis.following(data.index, arguments.steps))
+        times = data.index[len(data) - min(order, 1) :].append(past.following(name, data, arguments.steps))
         start = data.x[len(data) - order :]
     if covariates is not None and order and len(covariates) == len(times) - 1:
         covariates = pd.concat([covariates, covariates.tail(1)])  # no step starts at the last time
@@ -55,49 +90,130 @@ def simulate(arguments: Namespace) -> None:
         raise UsageError("The data are not beside this model, so the first value is unknown. Give it as --start.")
     start = np.reshape(arguments.start, start.shape) if arguments.start else start
     options = {"covariates": covariates, "parameter_uncertainty": arguments.parameter_uncertainty}
-    paths = model.simulate(times, start[0] if order == 1 else start, count, arguments.seed, **options)
-    index = pd.MultiIndex.from_product([range(1, count + 1), times], names=["path", "time"])
-    with ExitStack() as stack:
-        write_csv(pd.DataFrame(paths.reshape(len(index), -1), index, model.columns), _draft(stack, arguments.out))
+    return _paths(model, times, model.simulate(times, start[0] if order == 1 else start, count, seed, **options))
+
+
+def update(arguments: Namespace) -> None:
+    def one(job: _Job) -> list[str]:
+        if count := job.model.update(job.data):
+            job.model.save(draft / job.file.name, include_data=job.model.data is not None)
+        return [job.id or job.file.name, f"{count:,}", str((latest_rows(job.model) or job.model.fitted).index.max())]
+
+    arguments.saved = arguments.saved.resolve()  # a link stays one
+    folder = arguments.saved / model_files.FOLDER if arguments.saved.is_dir() else arguments.saved.parent
+    if not os.access(folder, os.W_OK):
+        raise UsageError(f"Cannot write to {folder}, where the model is. Copy it to a folder of your own.")
+    with drafting(folder) as draft:
+        rows = _each(arguments, one, tm.load)
+    print(Section("", ("model", "new rows", "forecasts start from"), list(rows.values())).text())
 
 
 def backtest(arguments: Namespace) -> None:
-    model = _fitted(arguments.saved)
-    table = model.backtest(_later_data(model, arguments), arguments.level)
-    coverage = tm.coverage(table)
+    horizon = arguments.horizon if len(arguments.horizon) > 1 else arguments.horizon[0]
+    options = _portfolio(arguments) | {name: vars(arguments)[name] for name in ("level", "every", "refit", "paths")}
+
+    def run(saved: Path) -> pd.DataFrame:
+        def one(job: _Job) -> pd.DataFrame:
+            return job.model.backtest(job.data, horizon=horizon, seed=job.seed, **options)
+
+        table = _joined(_each(Namespace(**vars(arguments) | {"saved": saved}), one))
+        table = table.swaplevel(0, 1) if table.index.names[:2] == ["id", "horizon"] else table
+        table.attrs["level"] = arguments.level
+        return table
+
+    table, level = run(arguments.saved), arguments.level
+    rival, sections = arguments.against and run(arguments.against), []
+    for steps in dict.fromkeys(arguments.horizon):
+        own, other = (part if part is None or horizon == steps else part.loc[steps] for part in (table, rival))
+        rows = [("steps", f"{len(own):,}"), ("mean negative log-likelihood", number(-own["log_prob"].mean(), 5))]
+        rows.append((f"inside the {100 * level:g}% interval", f"{((own['pit'] - 0.5).abs() <= level / 2).mean():.1%}"))
+        sections.append(
+            Section(f"{'One' if steps == 1 else steps}-step forecasts, each from the past alone", rows=rows)
+        )
+        coverage = tm.coverage(own, sorted({0.01, 0.05, round(1 - level, 12)}))
+        sections.append(Section.from_frame("Breaches of the value at risk", coverage))
+        if other is not None:
+            scores = ("log", "quantile") if "observed" in own else ("log",)
+            tests = pd.concat([tm.diebold_mariano(own, other, score) for score in scores])
+            title = f"Diebold-Mariano test against {arguments.against}; the lower score is the better"
+            sections.append(Section.from_frame(title, tests))
     if arguments.out:
-        with ExitStack() as stack:
-            write_csv(table, _draft(stack, arguments.out))
-    rows = [("steps", f"{len(table):,}"), ("mean negative log-likelihood", number(-table["log_prob"].mean(), 5))]
-    inside = (table["pit"] - 0.5).abs() <= arguments.level / 2
-    rows.append((f"inside the {100 * arguments.level:g}% interval", f"{inside.mean():.1%}"))
-    print(Section("One-step forecasts, each from the past alone", rows=rows).text(), end="\n\n")
-    print(Section.from_frame("Breaches of the value at risk", coverage).text())
+        _write(table, arguments.out)
+    print("\n\n".join(section.text() for section in sections))
 
 
 def export(arguments: Namespace) -> None:
-    model = tm.load(arguments.saved)
+    what = "a SavedModel for each series" if arguments.saved.is_dir() else "a SavedModel"
     with drafting(arguments.out) as draft:
-        model.export(draft)
-    print(printable(f"Wrote a SavedModel to {arguments.out}"))
+        for series, file in model_files.listed(arguments.saved).files.items():
+            tm.load(file).export(draft if series is None else draft / file.stem)
+    print(printable(f"Wrote {what} to {arguments.out}"))
 
 
-def _fitted(path: Path) -> Any:
-    model = model_files.load(path)
-    require_fit(model, "past to go on from")
-    return model
+def _each(
+    arguments: Namespace, work: Callable[[_Job], Result], load: Callable[[Path], Any] = model_files.load
+) -> dict[str | None, Result]:
+    """The result for each saved model, by id. Of several, one that fails is named and the others go on."""
+    saved, given, results = model_files.listed(arguments.saved), vars(arguments), dict[str | None, Result]()
+    data, seed = None, given.get("seed")
+    for position, (series, file) in enumerate(progress("Working", saved.files.items())):
+        require_fit(model := load(file), "past to go on from")
+        if given.get("data") and data is None:
+            data = _later_data(model, saved, arguments)
+            rows = {data.ids[data.series[own.start]]: own for own in data.series_rows()} if data.ids else {}
+        if series is None:
+            return {None: work(_Job(model, file, None, data, seed))}
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", tm.FitWarning)
+            try:
+                if data is not None and series not in rows:
+                    raise tm.InputError(f"{arguments.data} has no rows for it.")
+                # The models are separate, so their paths must not share their noise.
+                own_seed = None if seed is None else seed + position
+                results[series] = work(_Job(model, file, series, data and alone(data, rows[series]), own_seed))
+            except (tm.InputError, tm.FitError) as error:
+                complain(f"warning: series {series} was left out. {explain(error)}")
+        for warning in caught:
+            complain(f"warning: series {series}: {explain(warning.message)}")
+    if not results:
+        raise tm.InputError("Every series was left out.")
+    return results
 
 
-def _later_data(model: Any, arguments: Namespace) -> tm.Trajectory:
+def _later_data(model: Any, saved: model_files.Saved, arguments: Namespace) -> Any:
     """The user's file, read by the names of the columns that the model was fitted to."""
-    own = {"values": None if model.columns == ["x"] else model.columns, "covariates": model.covariate_names}
-    return read(
-        arguments.data, arguments, **own, unit=model.axis.unit, date_format=None if model.axis.dated else "number"
-    )
+    own = {"covariates": model.covariate_names, "unit": model.axis.unit}
+    own["date_format"] = None if model.axis.dated else "number"
+    if None not in saved.files and not (saved.id or arguments.id):
+        return read_wide(arguments.data, arguments, **own)[0]
+    return read(arguments.data, arguments, values=None if model.columns == ["x"] else model.columns, id=saved.id, **own)
+
+
+def _portfolio(arguments: Namespace) -> dict[str, Any]:
+    """The arguments `weights` and `returns`."""
+    names = [name for name, _ in arguments.weights]
+    if any(names) and (not all(names) or len(set(names)) < len(names)):
+        raise UsageError("--weights takes a number for each column, or else NAME=NUMBER once for each that is held.")
+    weights = dict(arguments.weights) if any(names) else [weight for _, weight in arguments.weights] or None
+    return {"weights": weights, "returns": arguments.returns}
 
 
 def _future(arguments: Namespace) -> pd.DataFrame | None:
     return pd.read_csv(arguments.future) if arguments.future else None
+
+
+def _paths(model: Any, times: pd.Index, values: Any) -> pd.DataFrame:
+    index = pd.MultiIndex.from_product([range(1, len(values) + 1), times], names=["path", "time"])
+    return pd.DataFrame(values.reshape(len(index), -1), index, model.columns)
+
+
+def _joined(tables: dict[str | None, pd.DataFrame]) -> pd.DataFrame:
+    return tables[None] if None in tables else pd.concat(tables, names=["id"])
+
+
+def _write(table: pd.DataFrame, path: Path | None) -> None:
+    with ExitStack() as stack:
+        write_csv(table, _draft(stack, path))
 
 
 def _draft(stack: ExitStack, path: Path | None) -> Path | None:

@@ -15,6 +15,8 @@ import pyarrow as pa
 import pyarrow.csv
 
 from tfp_markov import InputError, Trajectory, read_csv
+from tfp_markov.io.selection import Selection
+from tfp_markov.io.table import read_table
 from tfp_markov.progress import progress
 from tfp_markov.summary.display import printable
 
@@ -41,6 +43,22 @@ def read(path: Path, arguments: Namespace, **defaults: Any) -> Trajectory:
     return part
 
 
+def read_wide(path: Path, arguments: Namespace, **defaults: Any) -> tuple[Trajectory, list[str]]:
+    """A file with a series in each column of numbers, or in each of `--values`, and the names of those columns."""
+    if not arguments.values:
+        select = Selection(
+            read_table(path, arguments.separator, arguments.encoding, arguments.sheet), arguments.missing
+        )
+        taken = select.named(vars(arguments).get("covariates") or defaults.get("covariates", []), "covariates")
+        taken += select.named(arguments.time, "time") or select.time(taken, True)
+        defaults["values"] = [f"column {position + 1}" for position in select.free("number", taken)]
+    wide = read(path, arguments, **defaults)
+    rows, covariates = np.tile(np.arange(len(wide)), wide.dimension), wide.to_frame().iloc[:, wide.dimension :]
+    values, ids = pd.Series(wide.x.T.ravel(), name="value"), np.repeat(wide.columns, len(wide))
+    known, lines = covariates.iloc[rows] if wide.covariate_names else None, np.asarray(wide._rows)[rows]
+    return Trajectory(wide.index[rows], values, ids, known, wide.unit, wide.given_clock, lines=lines), wide.columns
+
+
 def _time(data: Trajectory, text: str | None, default: float) -> float:
     if text is None:
         return default
@@ -56,16 +74,22 @@ def as_text(cell: str) -> str:
     return cell if re.fullmatch(r"-\d+(\.\d+)?", cell) else _FORMULA.sub("'", printable(cell))
 
 
+def _as_written(labels: pd.Index) -> pd.Index:
+    codes, values = labels.factorize()
+    if isinstance(values, pd.DatetimeIndex):
+        values = values.astype(str).str.replace(" ", "T")
+    elif pd.api.types.is_string_dtype(values):
+        values = values.map(as_text)
+    return values.take(codes)
+
+
 def write_csv(table: pd.DataFrame, path: Path | None) -> None:
     """Writes a table whose index ends in its times, to a file or else to standard output."""
     keys = {}
     for level, name in enumerate([*table.index.names[:-1], "time"]):
-        codes, values = table.index.get_level_values(level).factorize()
-        if isinstance(values, pd.DatetimeIndex):
-            values = values.astype(str).str.replace(" ", "T")
-        elif pd.api.types.is_string_dtype(values):
-            values = values.map(as_text)
-        keys[name] = values.take(codes)
+        keys[name] = _as_written(table.index.get_level_values(level))
+    if dates := table.select_dtypes(["datetime", "datetimetz"]).columns.tolist():
+        table = table.assign(**{name: _as_written(pd.Index(table[name])) for name in dates})
     header = [*keys, *map(as_text, table.columns)]
     rows = pa.table([*map(pa.array, keys.values()), *(pa.array(column) for _, column in table.items())], header)
     # Arrow writes numbers ten times as fast as pandas does. It quotes either all text or none.

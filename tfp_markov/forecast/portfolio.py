@@ -58,3 +58,7 @@ class Portfolio(NamedTuple):
     def is_short(self) -> bool:
         """Whether the portfolio of a single column falls as it rises."""
         return self.weights is not None and bool(self.weights[0] < 0)
+
+
+# The columns as they are.
+PLAIN = Portfolio()

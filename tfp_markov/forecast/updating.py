@@ -65,10 +65,10 @@ def condensed(model: Model) -> dict[str, Any]:
     time = rows.t[early].max()
     before = _last_rows(model, rows[rows.t <= time])
     hidden = {}
-    for name, own in past.series().items() if model._hidden_state() else ():
-        if len(own := own[own.t <= time]) > 1 or name in past.hidden:
-            state: Any = past.hidden_state(name, own)
-            hidden[name] = float(own.t[-1]), state[0][0], state[1][0]
+    for name, series in past.series().items() if model._hidden_state() else ():
+        if len(seen := series[series.t <= time]) > 1 or name in past.hidden:
+            state: Any = past.hidden_state(name, seen)
+            hidden[name] = float(seen.t[-1]), state[0][0], state[1][0]
     return {
         "rows": joined(before, rows[rows.t > time]).to_arrays(),
         "state": past.tracker.state(time),

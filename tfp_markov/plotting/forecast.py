@@ -8,6 +8,9 @@ import pandas as pd
 from .. import transitions
 from ..data.withheld import Withheld
 from ..forecast.forecasting import forecast
+from ..forecast.observations import after
+from ..forecast.past import latest_rows
+from ..forecast.portfolio import PLAIN, Portfolio
 from ..interface import Model
 from ..parameters import Array
 from ..summary.effects import require_fit
@@ -22,28 +25,37 @@ def plot_forecast(model: Model, steps: Any, path: Target = None, level: float = 
     """A Matplotlib figure of `model.forecast(steps, level=level, **options)`, saved to `path` if one is given."""
     require_fit(model, "forecast")
     table = forecast(model, steps, level=level, quantiles=FAN, **options)
-    return fan_chart(model, table, path, level, options.get("data"))
+    portfolio = Portfolio.of(model.columns, options.get("weights"), options.get("returns", False))
+    return fan_chart(model, table, path, level, options.get("data"), portfolio)
 
 
-def fan_chart(model: Model, table: pd.DataFrame, path: Target, level: float, data: Any = None) -> Any:
+def fan_chart(
+    model: Model, table: pd.DataFrame, path: Target, level: float, data: Any = None, portfolio: Portfolio = PLAIN
+) -> Any:
     """A forecast that holds the quantiles `FAN`, after the end of `data`, for the first series and columns."""
+    if data is None and model.fitted is not None and (latest := latest_rows(model)) is not None:
+        # A saved model may have lost the rows between its fit and the latest ones.
+        data = after(model.fitted, latest) if latest.t.min() <= model.fitted.t.max() else latest
     data = model.fitted if data is None else transitions.align(model, data)
+    columns = model.columns if portfolio.weights is None else ["portfolio"]
     if isinstance(data, Withheld):
         data = data[np.isin(np.arange(len(data)), data.kept)]
-    pairs = [(rows, column) for rows in data.series_rows() for column in range(data.dimension)]
+    pairs = [(rows, column) for rows in data.series_rows() for column in range(len(columns))]
     shown = pairs[:_MOST_PANELS]
     title = f"Forecast by {type(model).__name__}"
     title += f" (the first {len(shown)} of {len(pairs):,})" if len(shown) < len(pairs) else ""
     with drawing(path, title, len(shown), 0, 3.0 if len(shown) == 1 else 1.9) as canvas:
         spans = []
         for panel, (rows, column) in zip(canvas.wide, shown):
-            own = table.xs(model.columns[column], axis=1, level=1) if data.dimension > 1 else table
+            own = table.xs(model.columns[column], axis=1, level=1) if len(columns) > 1 else table
             if own.index.nlevels > 1:
                 own = own.loc[name := data.ids[data.series[rows.start]]]
                 panel.set_title(short(name))
             past = slice(max(rows.start, rows.stop - max(4 * len(own), 40)), rows.stop)
-            spans.append(_fan(panel, model, own, data.t[past], data.x.reshape(len(data), -1)[past, column], level))
-            panel.set_ylabel(label(model.columns[column]))
+            x = pd.DataFrame(data.x[past])
+            values = portfolio.value(x.to_numpy(), x.ffill().to_numpy()[-1])[:, column]
+            spans.append(_fan(panel, model, own, data.t[past], values, level))
+            panel.set_ylabel(label(columns[column] + ", return" * portfolio.returns))
         times = np.unique(np.concatenate(spans))
         canvas.label_time(model, times[0], times[-1])
         if model.axis.hours:
