@@ -17,9 +17,22 @@ def test_two_digit_years(read, spelling, first, last):
 
 
 @pytest.mark.parametrize("years", [range(1955, 1990), range(1910, 2020)])
-def test_an_unclear_century_is_an_error(read, years):
+@pytest.mark.parametrize("way", [1, -1])
+def test_short_years_run_on_from_68_to_69(read, years, way):
+    assert list(read(column("d", [f"14-Feb-{year % 100:02}" for year in years[::way]])).index.year) == list(years)
+
+
+def test_a_century_out_of_order_is_an_error(read):
     with pytest.raises(InputError, match="century is unclear"):
-        read(column("d", [f"14-Feb-{year % 100:02}" for year in years]))
+        read(column("d", [f"14-Feb-{year % 100:02}" for year in (1930, *range(1910, 2020))]))
+
+
+@pytest.mark.parametrize("spelling", ["%Y-%m-%d %H:%M:%S %Z", "%m/%d/%Y %I:%M %p %Z", "%a %b %d %H:%M:%S %Z %Y"])
+@pytest.mark.parametrize("zone", ["America/New_York", "Europe/Paris"])
+def test_zones_by_their_abbreviations(read, spelling, zone):
+    times = pd.date_range("2024-01-15 09:30", periods=12, freq="493h", tz=zone)
+    assert (read(column("d", times.strftime(spelling))).index == times).all()
+    assert read(column("d", times[:2].strftime(spelling))).index[0].hour == 9
 
 
 @pytest.mark.parametrize("per_second", [1, 10**3, 10**6, 10**9])

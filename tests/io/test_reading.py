@@ -166,7 +166,7 @@ def test_numbers(read, text, options, value):
         ("d,x\n13/04/2020,1\n14/04/2020,1\n04/15/2020,2", {}, "line 4.*other way round"),
         ("d,x\n13/04/2020,1", {"dayfirst": False}, "line 2.*cannot be read as a time"),
         ("d,x\n20-01-13,1\n20-01-14,2", {}, "year could come first"),
-        ("d,x\n31/12/68,1\n01/01/69,2", {}, "century"),
+        ("d,x\nsoon,1.5\n2020-02-28,1.25\n2020-03-02,2.5", {}, "'soon' on line 2"),
         ("d,x\n2020-02-28,1\n2020-02-30,2", {}, "'2020-02-30' on line 3"),
         ("d,x\n2020-02-28,1\nsoon,2\n2020-03-02,2", {}, "'soon' on line 3"),
         ("d,x\n2020-02-28 10:00Z,1\n2020-02-29 10:00,2", {}, "line 3.*no offset"),

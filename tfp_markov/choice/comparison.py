@@ -146,8 +146,8 @@ def label_of(model: MarkovModel, details: Sequence[str] = ()) -> str:
     given: dict[str, list[str]] = {}
     for name, curve in model.parameter_curves.items():
         if model.recipe.named.get(name) is not None:
-            given.setdefault(type(curve).__name__.lower(), []).append(name)
-    parts = [command_name(type(model)), *details, *(" ".join([kind, *names]) for kind, names in given.items())]
+            given.setdefault(type(curve).__name__.lower(), []).append(name.replace("_", " "))
+    parts = [command_name(type(model)), *details, *(f"{kind} {' and '.join(names)}" for kind, names in given.items())]
     return ", ".join(parts + {"student": ["Student-t"], "skew-student": ["skewed Student-t"]}.get(str(model.noise), []))
 
 

@@ -48,6 +48,15 @@ PARTS = {
     "%q": "quarter|qtr",
 }
 FIRST_SHORT_YEAR = 1969  # as in POSIX
+# The hours by which zones are ahead of UTC, in winter and in summer. CST is American, as in RFC 5322.
+ZONES = {
+    name: hours + summer
+    for names, hours in [
+        *(("EST EDT", -5), ("CST CDT", -6), ("MST MDT", -7), ("PST PDT", -8), ("WET WEST", 0), ("BST", 1)),
+        *(("CET CEST", 1), ("EET EEST", 2), ("HKT", 8), ("SGT", 8), ("JST", 9), ("KST", 9), ("AEST AEDT", 10)),
+    ]
+    for summer, name in enumerate(names.split())
+}
 
 
 def plain_dates(cells: pd.Series) -> pd.DatetimeIndex | None:
@@ -72,6 +81,9 @@ def parse_dates(
         text, offsets = cells, None
         if first.str.contains(r"\d (?:-|–|to) \d+[-./:]\d").any():
             text = text.str.replace(r"( \([A-Z]+\))? (-|–|to) .*", "", regex=True)
+        if date_format is None and first.str.contains(rf"{CLOCK} ?(?:{'|'.join(ZONES)})\b").any():
+            for name, hours in ZONES.items():
+                text = text.str.replace(rf"([\dMm]) ?{name}( \d{{4}})?$", rf"\1{hours:+03}00\2", regex=True)
         if date_format is None and text.str.contains(rf"{CLOCK} ?{OFFSET}(?: |$)").any():
             offsets = text.str.replace(f"^.*{CLOCK}{OFFSET_END}", r"\1", regex=True)
             refuse(offsets == text, cells, where, "which has no offset from UTC as other rows do. Add it.")
@@ -180,7 +192,7 @@ def _is_day_first(text: pd.Series, where: Where) -> bool:
 
 
 def _in_century(times: pd.DatetimeIndex, short: np.ndarray, cells: pd.Series, where: Where) -> pd.DatetimeIndex:
-    """Moves the `short` times, whose years had two digits, into 1969 to 2068 or else into one run through 2000."""
+    """Moves the `short` times, whose years had two digits, into 1969 to 2068, or into one run that ends there."""
     short = short & times.notna()
     if not short.any():
         return times
@@ -189,11 +201,13 @@ def _in_century(times: pd.DatetimeIndex, short: np.ndarray, cells: pd.Series, wh
     distinct, steps = np.unique(years[short]), np.diff(years[short])
     gaps = np.diff(distinct, append=distinct[0] + 100)
     in_order = ((steps >= 0).all() or (steps <= 0).all()) and gaps[-1] > 1
-    if gaps.max() == 1 or not in_order and gaps[-1] < gaps.max():  # the years run on from 68 to 69
-        last = distinct[gaps.argmax()]
-        if gaps.max() == 1 or last < 2000:
-            refuse(short & (years > last), cells, where, "whose century is unclear. Write years with four digits.")
-        years = np.where(years > last, years - 100, years)
+    if gaps.max() == 1:  # a century or more, which only the order of the rows can tell apart
+        run = np.unwrap(years[short], period=100)
+        if len(np.setdiff1d(np.sign(np.diff(run)), 0)) > 1:
+            refuse(short, cells, where, "whose century is unclear. Write years with four digits.")
+        years[short] = run - run.max() + years[short][run.argmax()]
+    elif not in_order and gaps[-1] < gaps.max():  # the years run on from 68 to 69
+        years = np.where(years > distinct[gaps.argmax()], years - 100, years)
     shifts = np.where(short, years - read, 0)
     for shift in np.unique(shifts[shifts != 0]):
         times = times.where(shifts != shift, times + pd.DateOffset(years=int(shift)))

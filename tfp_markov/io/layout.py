@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+import pandas as pd
+
 from ..data.columns import TIME_NAME
 from ..data.dates import CLOCK, DATE
 from ..data.numbers import MISSING, SPACES, SYMBOLS
@@ -12,6 +14,7 @@ from ..errors import InputError
 Row = tuple[int, list[str]]  # a line number and its trimmed cells
 
 HEAD = 1000  # the rows that are searched for the start of the table
+_ALIKE = 20  # the rows that show what the first one's values should be like
 is_date = re.compile(DATE).match
 is_number = re.compile(
     rf"[-+−(]?{SYMBOLS}? ?[-−]?[.,]?\d[\d.,{SPACES}]*([eE][-+]?\d+)?{SYMBOLS}?\)?|{CLOCK}|\d+[-./ ]+[^\W\d]+[-./ ]+\d+"
@@ -153,8 +156,24 @@ def find_data(head: list[Row]) -> Layout | None:
                     break
     while start > 1 and layout.is_damaged(head[start - 1][1]) and _filled(head[start - 2][1]) > 1:
         start -= 1
+    if start > 1 and _is_like_data(head[start - 2][1], head[start - 1][1], data, layout.key):
+        start -= 1
     layout.first_line = head[start][0]
     return layout
+
+
+def _is_like_data(header: list[str], cells: list[str], data: list[list[str]], key: int) -> bool:
+    """Whether the row between a `header` and the `data` is one of them, though it has a word for its time.
+
+    A row of codes or units has numbers of another size, or whole ones under a header that names no time.
+    """
+    if not _is_names(header) or _is_comment(cells) or len(header) <= key:
+        return False
+    columns = (column for position, column in enumerate(zip(cells, *data[:_ALIKE])) if position != key)
+    numbers = (pd.to_numeric(pd.Series(column).str.replace(",", "."), errors="coerce") for column in columns)
+    ranges = [(column[0], column[1:].min(), column[1:].max()) for column in numbers if column[1:].notna().any()]
+    measured = TIME_NAME.fullmatch(header[key]) or any(own % 1 for own, *_ in ranges)
+    return bool(ranges and measured) and all(2 * low - high <= own <= 2 * high - low for own, low, high in ranges)
 
 
 def _names(above: list[Row], data: list[Row], key: int) -> tuple[list[str], ...]:

@@ -97,6 +97,8 @@ def read_csv(
             complaint = "so the clock seems to pass midnight. Set `time` to a column of dates and this one."
             refuse(steps < -12, cells.text(time_at[0]), cells.table.where, complaint)
     known = cells.frame(covariates_at) if covariates_at else None
+    if not any(cells.table.names[position][0] for position in time_at):
+        times = times.rename(None)  # "time" says more on an axis than "column 1"
     data = Trajectory(times, x, ids, known, unit, clock, lines=cells.table.lines)
     if "none" not in cells.missing:
         refuse_codes(data)

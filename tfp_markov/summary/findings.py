@@ -48,13 +48,12 @@ class Times:
         return self.label(time).replace(" ", "T") if self.axis.dated else float(time)
 
     def uncertain(self, finding: Finding) -> str:
-        """Such as "2020-03-09 (between 03-06 and 03-11)"."""
+        """Such as "2020-03-09 (between 2020-03-06 and 2020-03-11)"."""
         time, first, last = map(self.label, (finding.time, finding.earliest, finding.latest))
         if first == last:
             return time
-        for shared in (11, 5) if self.axis.dated else ():  # the day or the year need not be said three times
-            if len(time) > shared and first[:shared] == last[:shared]:
-                return f"{time} (between {first[shared:]} and {last[shared:]})"
+        if self.axis.dated and first.split()[0] == last.split()[0]:  # the day need not be said three times
+            first, last = first.split()[-1], last.split()[-1]
         return f"{time} (between {first} and {last})"
 
 
