@@ -1,13 +1,16 @@
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import signal, stats
+from scipy import optimize, signal, stats
 
 import tfp_markov as tm
 from tfp_markov import choice
 from tfp_markov.choice.clues import Clues
+from tfp_markov.choice.designs import Design
+from tfp_markov.choice.priors import scale_cost
 
 T = np.linspace(0, 20, 1500)
 
@@ -24,6 +27,10 @@ def chosen(t, x):
     """The winner of the search, which must come with no warning."""
     with warnings.catch_warnings(action="error", category=tm.FitWarning):
         return tm.compare((t, x)).best
+
+
+def only_walks(model):
+    return model if type(model) is tm.BrownianMotion else None
 
 
 def estimate(model, name):
@@ -63,6 +70,16 @@ def test_clues_are_the_gains_of_the_fits_that_they_stand_for():
     related = autoregression(2000, 0.0, 0.0, 0.3)
     assert Clues(related[:, None], dt).lags[0] == 3
     assert Clues(related[:, None], dt).lags[1] == pytest.approx(-1000 * np.log(1 - 0.3**2), rel=0.25)
+    leaning = np.abs(heavy) * np.where(random.random(2000) < 0.6, 1.2, -0.8)  # Hansen's law with a skewness of 0.2
+
+    def loss(p):
+        centred = leaning - p[1]
+        return -stats.t.logpdf(centred / (1 + p[3] * np.sign(centred)), p[0], 0, p[2]).sum()
+
+    start = stats.t.fit(leaning)
+    gain = loss([*start, 0]) - optimize.minimize(loss, [*start, 0], method="Nelder-Mead").fun
+    assert Clues(leaning[:, None], dt).skew + np.log(2000) / 2 == pytest.approx(gain, rel=0.22)
+    assert Clues(heavy[:, None], dt).skew < 0
     quiet = Clues(plain[:, None], dt)
     assert max(quiet.tails, quiet.jumps, quiet.level, quiet.error, quiet.lags[1]) < 3
 
@@ -161,6 +178,7 @@ def test_an_autoregression_of_logarithms_is_one_of_the_logarithms():
     ("truth", "start"),
     [
         (tm.BlackScholes(0.1, 0.5, noise="student", df=4.0), 100.0),
+        (tm.BlackScholes(0.1, 0.5, noise="skew-student", df=6.0, skewness=-0.3), 100.0),
         (tm.OrnsteinUhlenbeck(3.0, -5.0, 1.0), -5.0),
         (tm.Regression(lambda t: np.sin(t) - 5, 0.5), None),
     ],
@@ -210,8 +228,31 @@ def test_refusals():
         tm.compare((T, T), [])
 
 
-def test_one_negative_price_is_named_as_the_bar_to_percent():
+def test_a_negative_price_bars_percent_only_if_it_lasts():
     price = 50 * np.exp(0.01 * np.random.default_rng(0).standard_normal(800).cumsum())
     price[600] = -5
-    reasons = " ".join(tm.compare((np.arange(800), price)).reasons)
+    model = chosen(np.arange(800), price)
+    assert type(model) is tm.BlackScholes and estimate(model, "sigma") == pytest.approx(0.01, rel=0.05)
+    assert "The value -5 at 600 is not positive" in str(model.summary())
+    reasons = " ".join(choice.search((np.arange(601), price[:601]), only_walks).reasons)
     assert "600" in reasons and "is not positive" in reasons
+
+
+@pytest.mark.parametrize(("name", "factor"), [("Yield", 100), ("DGS10", 1)])
+def test_a_rate_may_move_in_points(name, factor):
+    rate = tm.read_csv(Path(__file__).parents[1] / "examples" / "data" / "treasury_10y.csv")
+    data = tm.Trajectory(rate.index, pd.DataFrame({name: factor * rate.x}))
+    model = tm.BrownianMotion()
+    model.fit(data[-1000:], verbose=0)
+    assert model.report.effective_weights > 10 and scale_cost(Design("walk"), model, model.data) == 6
+
+
+@pytest.mark.parametrize("spread", [0.0, 1.0])
+def test_series_that_differ_get_random_effects(spread):
+    random = np.random.default_rng(0)
+    levels, scales = 3 * spread * random.standard_normal(12), np.exp(0.5 * spread * random.standard_normal(12))
+    values = [level + scale * autoregression(80, 0.6, seed=k) for k, (level, scale) in enumerate(zip(levels, scales))]
+    model = tm.compare(tm.Trajectory(np.tile(np.arange(80), 12), np.ravel(values), np.arange(12).repeat(80))).best
+    assert type(model) is tm.OrnsteinUhlenbeck
+    assert [model.parameter_curves[name].random_effect for name in ("mu", "sigma")] == [bool(spread)] * 2
+    assert np.exp(-estimate(model, "kappa")[0]) == pytest.approx(0.6, abs=0.07)

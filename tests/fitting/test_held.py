@@ -133,6 +133,19 @@ def test_a_halt_concerns_its_own_column(catches_up):
     assert halted == pytest.approx(1, rel=0.12)
     assert np.sqrt(np.mean(other[300:360] ** 2)) == pytest.approx(5, rel=0.2)
     assert (model.report.steps, model.report.stale) == (599, [(299, 360, 61)])
+    assert f"The value of {model.columns[0]} is stale from 299" in str(model.summary())
+
+
+def test_a_bad_tick_concerns_its_own_column():
+    moves = normals((500, 2))
+    moves[200, 1] = 12
+    table = pd.DataFrame(moves.cumsum(axis=0), columns=["a", "b"])
+    table.loc[200, "a"] += 60
+    model = fitted(tm.BrownianMotion(0.0, tm.Constant(), correlation=0.0), table)
+    found = model.curves().xs("estimate", axis=1, level=1).iloc[0]
+    assert found["sigma[a]"] == pytest.approx(np.sqrt(np.mean(np.delete(moves[:, 0], [0, 200, 201]) ** 2)), rel=1e-3)
+    assert found["sigma[b]"] == pytest.approx(realised(table["b"], 1), rel=1e-3)
+    assert "An outlier in a at 200 " in str(model.summary())
 
 
 def test_a_column_that_seldom_moves_keeps_its_drift_and_variance():

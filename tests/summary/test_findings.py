@@ -20,7 +20,7 @@ def sentence(finding, times=DAYS, unit="day"):
 @pytest.mark.parametrize(
     ("finding", "text"),
     [
-        (("step", 68, 65, 70, 0, 0.5, 1.4), "jumps from 0.5 to 1.4 at 2020-03-09 (between 03-06 and 03-11)"),
+        (("step", 68, 65, 70, 0, 0.5, 1.4), "jumps from 0.5 to 1.4 at 2020-03-09 (between 2020-03-06 and 2020-03-11)"),
         (("step", 365, 364, 367, 0, 2, 1), "drops from 2 to 1 at 2020-12-31 (between 2020-12-30 and 2021-01-02)"),
         (("cycle", 7, 7, 7, 0, 1, 2), "has a cycle of 7 days, from 1 at its trough to 2"),
         (

@@ -40,6 +40,7 @@ class Clues:
     residuals: Array
     dt: Array
     memory: tuple[float, ...] = ()
+    series: Array | None = None
 
     @classmethod
     def of_fit(cls, model: Model, steps: Steps) -> "Clues":
@@ -52,7 +53,8 @@ class Clues:
         if steps.observed is not None:
             residuals = np.where(steps.observed, residuals, np.nan)
         moved = _moved(steps)
-        return cls(residuals[moved], steps.dt[moved], memory_of(model, float(np.median(steps.dt))))
+        series = None if steps.series is None else steps.series[moved]
+        return cls(residuals[moved], steps.dt[moved], memory_of(model, float(np.median(steps.dt))), series)
 
     @classmethod
     def of_pilot(cls, data: Trajectory, logarithms: bool) -> tuple["Clues", float]:
@@ -79,18 +81,30 @@ class Clues:
         return (values - np.median(values)) / max(values.std(), 1e-300)
 
     @cached_property
-    def _student(self) -> float:
-        """The log-likelihood of the best Student-t, by EM."""
+    def _student(self) -> tuple[float, float, float]:
+        """The log-likelihood, degrees of freedom and scale of the best Student-t, by EM."""
         squares, variance = np.square(self._pooled)[:, None], np.full(len(_FREEDOMS), 0.5)
         for _ in range(_EM_ROUNDS):
             weights = (_FREEDOMS + 1) / (_FREEDOMS + squares / variance)
             variance = np.maximum((weights * squares).sum(axis=0) / weights.sum(axis=0), 1e-12)
-        return float(stats.t.logpdf(self._pooled[:, None], _FREEDOMS, scale=np.sqrt(variance)).sum(axis=0).max())
+        fits = stats.t.logpdf(self._pooled[:, None], _FREEDOMS, scale=np.sqrt(variance)).sum(axis=0)
+        return max(zip(fits.tolist(), _FREEDOMS.tolist(), np.sqrt(variance).tolist()))
 
     @property
     def tails(self) -> float:
         """What Student-t noise gains over Normal."""
-        return self._student - float(stats.norm.logpdf(self._pooled, self._pooled.mean()).sum())
+        return self._student[0] - float(stats.norm.logpdf(self._pooled, self._pooled.mean()).sum())
+
+    @property
+    def skew(self) -> float:
+        """What skewed Student-t noise gains over Student-t, beyond the usual cost of its one more constant."""
+        _, freedom, scale = self._student
+        values = self._pooled / scale
+        # The scores of a shift, and of stretching one side at the other's expense. A shift is not skew.
+        shift = values / (freedom + values**2)
+        stretch = shift * np.abs(values)
+        stretch -= shift * (shift @ stretch) / max(shift @ shift, 1e-300)
+        return float(stretch.sum() ** 2 / max(stretch @ stretch, 1e-300) - np.log(len(values))) / 2
 
     @property
     def jumps(self) -> float:
@@ -107,7 +121,7 @@ class Clues:
             total = np.logaddexp(*parts)
             jumped = np.exp(parts[1] - total)
         # Where most steps hold one, jumps only stand in for a skew.
-        return float(total.sum()) - self._student + min(self.tails, 0.0) if jumped.mean() < 0.1 else 0.0
+        return float(total.sum()) - self._student[0] + min(self.tails, 0.0) if jumped.mean() < 0.1 else 0.0
 
     @property
     def persistence(self) -> float:
@@ -122,6 +136,22 @@ class Clues:
         sizes, lengths = np.abs(self._scores).mean(axis=1), lengths - lengths.mean()
         score = lengths @ sizes / max(np.linalg.norm(lengths) * sizes.std(), 1e-300)
         return max(-self.persistence, 0.0) + min(float(score), 0.0) ** 2 / 2
+
+    @property
+    def by_series(self) -> tuple[float, float]:
+        """What a random effect gains in the mean and in the scale."""
+        return self._between_series(self._scores), self._between_series(np.abs(self._scores))
+
+    def _between_series(self, values: Array) -> float:
+        """The likelihood ratio for series means that scatter more than chance explains, as if all were of one size."""
+        if self.series is None:
+            return 0.0
+        _, series, counts = np.unique(self.series, return_inverse=True, return_counts=True)
+        values = (values - values.mean(axis=0)) / np.maximum(values.std(axis=0), 1e-300)
+        squares = sum(np.sum(np.bincount(series, column) ** 2 / counts) for column in values.T)
+        freedom = max(len(counts) - 1, 1) * values.shape[1]
+        ratio = max(squares / freedom, 1.0)
+        return float(freedom * (ratio - 1 - np.log(ratio)) / 2)
 
     @cached_property
     def _power(self) -> Array:
@@ -174,4 +204,4 @@ def _excerpt(steps: Steps) -> Steps:
 def _moved(steps: Steps) -> Array:
     """A held value tells nothing about the noise, and nor does a bad tick."""
     moved = np.ones(steps.size, bool) if steps.x is None else (steps.y != steps.x).reshape(steps.size, -1).any(axis=1)
-    return moved & ~lone_ticks(steps) | (moved.sum() < 4)
+    return moved & ~lone_ticks(steps).any(axis=1) | (moved.sum() < 4)

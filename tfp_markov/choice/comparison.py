@@ -23,6 +23,7 @@ from ..models import MarkovModel
 from ..parameters import Array
 from ..progress import progress
 from ..summary.display import Printable, Section
+from .clues import Clues
 from .designs import MODELS, command_name
 from .mimicry import learns_reversion
 
@@ -146,7 +147,8 @@ def label_of(model: MarkovModel, details: Sequence[str] = ()) -> str:
     given: dict[str, list[str]] = {}
     for name, curve in model.parameter_curves.items():
         if model.recipe.named.get(name) is not None:
-            given.setdefault(type(curve).__name__.lower(), []).append(name.replace("_", " "))
+            own = " by series" * (isinstance(curve, Learned) and curve.random_effect)
+            given.setdefault(type(curve).__name__.lower(), []).append(name.replace("_", " ") + own)
     parts = [command_name(type(model)), *details, *(f"{kind} {' and '.join(names)}" for kind, names in given.items())]
     return ", ".join(parts + {"student": ["Student-t"], "skew-student": ["skewed Student-t"]}.get(str(model.noise), []))
 
@@ -169,7 +171,7 @@ class _Score:
         moves = moves_of(model, self.steps)
         rows, observed = np.arange(len(data))[self.rows][moves.rows], moves.steps.observed
         self.scored[rows] = data.dimension if observed is None else observed.sum(axis=1)
-        self.ticks = np.arange(len(data))[self.rows][lone_ticks(self.steps) & (not self.discrete)]
+        self.ticks = np.arange(len(data))[self.rows][lone_ticks(self.steps).any(axis=1) & (not self.discrete)]
         self.log_probs[rows] = transitions.log_probs(model, moves.steps, coarse=True) + moves.log_jacobian
         if np.isnan(self.log_probs).any():
             raise FitError(f"It gives no likelihood to the value {data.where(int(np.isnan(self.log_probs).argmax()))}.")
@@ -220,6 +222,8 @@ def _queue(entrants: dict[str, MarkovModel], contest: Contest) -> Iterator[str]:
 def _is_hopeless(model: MarkovModel, contest: Contest) -> bool:
     scores = contest.scores
     twins = [label for label, score in scores.items() if type(score.model) is type(model)]
+    if model.noise == "skew-student" and twins:
+        return Clues.of_fit(scores[twins[0]].model, scores[twins[0]].steps).skew < 0
     if model.noise != "normal" or not twins:
         return False
     # An exact density may be skewed, as its twin with Student-t noise is not.
@@ -261,10 +265,12 @@ def _reasons(table: pd.DataFrame, models: dict[str, MarkovModel]) -> list[str]:
     reasons = [f"The best model is {winner}. It leads {named} by {lead[rival]:,.1f} in log evidence: {verdict}. {why}"]
     noise = best.noise
     twins = [label for label in others if _apart_from_noise(models[label]) == _apart_from_noise(best)]
-    for twin in [label for label in twins if models[label].noise != noise][:1]:
-        if noise == "normal":
-            reasons.append(f"Normal noise is enough: Student-t noise loses {lead[twin]:,.1f}.")
-        elif lead[twin] > _STRONG:
-            gains = f"Student-t noise gains {lead[twin]:,.1f}"
-            reasons.append(f"Large moves are more common than Normal noise allows: {gains}.")
+    leads = {models[label].noise: lead[label] for label in reversed(twins) if models[label].noise != noise}
+    if noise == "normal" and leads:
+        reasons.append(f"Normal noise is enough: Student-t noise loses {min(leads.values()):,.1f}.")
+    if noise != "normal" and leads.get("normal", 0) > _STRONG:
+        gains = f"Student-t noise gains {leads['normal']:,.1f}"
+        reasons.append(f"Large moves are more common than Normal noise allows: {gains}.")
+    if noise == "skew-student" and leads.get("student", 0) > _STRONG:
+        reasons.append(f"Large moves go further one way than the other: the skew gains {leads['student']:,.1f}.")
     return reasons

@@ -26,7 +26,7 @@ MODELS: dict[str, type[MarkovModel]] = {
 }
 
 Process = Literal["independent", "walk", "reverting", "square-root", "threshold", "velocity", "autoregression"]
-Noise = Literal["normal", "student", "jumps"]
+Noise = Literal["normal", "student", "skew-student", "jumps"]
 
 # By process and by whether it is one of logarithms: the family, and the family with jumps.
 _FAMILIES: dict[tuple[Process, bool], tuple[type[MarkovModel], type[MarkovModel] | None]] = {
@@ -51,7 +51,10 @@ _LINEAR = (
 
 @dataclass(frozen=True)
 class Design:
-    """A model of continuous values. `level` lets the level or the drift vary, and `error` adds observation noise."""
+    """A model of continuous values. `level` lets the level or the drift vary, and `error` adds observation noise.
+
+    `own_level` and `own_scale` give each series a random effect in those.
+    """
 
     process: Process
     logarithms: bool = False
@@ -59,6 +62,8 @@ class Design:
     level: bool = False
     error: bool = False
     order: int = 1
+    own_level: bool = False
+    own_scale: bool = False
 
     def build(self, data: Trajectory) -> MarkovModel | None:
         """The unfitted model, or None if no built-in one has these traits and takes these data."""
@@ -74,12 +79,16 @@ class Design:
         if self.process == "threshold" and (data.dimension > 1 or not 0.05 < np.mean(data.x < 0) < 0.95):
             return None
         settings: dict[str, Any] = {} if self.noise == "jumps" else {"noise": self.noise}
+        level, scale = ("mean", "scale") if self.process == "independent" else ("mu", "sigma")
         if has_irregular_rests(data):  # anything more flexible would collapse onto them
-            if self.noise != "normal":
+            if self.noise != "normal" or self.own_scale:
                 return None
-            settings["scale" if self.process == "independent" else "sigma"] = Constant()
-        if self.level and self.process != "independent":
-            settings["mu"] = Varying()
+            settings[scale] = Constant()
+        if self.own_scale:
+            settings[scale] = Varying(random_effect=True)
+        if self.own_level or self.level and self.process != "independent":
+            kind = Varying if self.level or self.process == "independent" else Constant
+            settings[level] = kind(random_effect=self.own_level)
         if self.error:
             settings["observation_noise"] = Constant()
         if self.logarithms and self.process in ("independent", "autoregression"):

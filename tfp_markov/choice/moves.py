@@ -32,11 +32,15 @@ def moves(design: Design, clues: Clues, seasonal: bool) -> Iterator[Move]:
     steps, process = len(clues.dt), design.process
     worthwhile = max(_SIGNIFICANT, _MATERIAL * steps)
     has_level, level = process not in ("walk", "velocity"), design.level or process == "independent"
+    # What a model of another family starts from.
+    plain = Design("reverting", own_level=design.own_level, own_scale=design.own_scale)
 
+    if design.noise != "skew-student":
+        yield Move("skewed noise", replace(design, noise="skew-student", error=False), clues.skew > 0)
     if design.noise != "student":
-        yield Move("Student-t noise", replace(design, noise="student", error=False))
+        yield Move("Student-t noise", replace(design, noise="student", error=False), clues.skew < HOPELESS)
     if design.noise != "normal":
-        yield Move("Normal noise", replace(design, noise="normal"), clues.tails < HOPELESS)
+        yield Move("Normal noise", replace(design, noise="normal"), max(clues.tails, clues.skew) < HOPELESS)
 
     if design.logarithms:
         yield Move("the values' own units", replace(design, logarithms=False))
@@ -52,13 +56,23 @@ def moves(design: Design, clues: Clues, seasonal: bool) -> Iterator[Move]:
         name = "a varying level" if has_level else "a varying drift"
         yield Move(name, replace(design, level=True), has_level or clues.level > worthwhile)
 
+    if clues.series is not None:
+        (for_level, for_scale), name = clues.by_series, "level" if has_level else "drift"
+        if design.own_level:
+            yield Move(f"one {name} for all series", replace(design, own_level=False))
+        else:
+            yield Move(f"a {name} for each series", replace(design, own_level=True), for_level > worthwhile)
+        if not design.own_scale:
+            yield Move("a scale for each series", replace(design, own_scale=True), for_scale > worthwhile)
+
     # The likelihood ratios of an autoregression against a random walk, and against independent values.
     kept = np.clip(sum(clues.memory), 0, 1)
     against_walk, against_none = -steps / 2 * np.log([(1 + kept) / 2, max(1 - kept**2, 1e-12)])
     if process in ("reverting", "square-root", "threshold"):
         yield Move("no reversion", replace(design, process="walk"), against_walk < HOPELESS)
         # A level that has missed much of its course leaves moves that undo each other.
-        independent = Design("independent", design.logarithms, "normal" if design.noise == "jumps" else design.noise)
+        independent = replace(plain, process="independent", logarithms=design.logarithms)
+        independent = replace(independent, noise="normal" if design.noise == "jumps" else design.noise)
         yield Move("independent values", independent, against_none < HOPELESS or clues.error > HOPELESS)
     if process != "reverting":
         yield Move("reversion", replace(design, process="reverting", level=level, order=1))
@@ -70,24 +84,25 @@ def moves(design: Design, clues: Clues, seasonal: bool) -> Iterator[Move]:
         # A price jumps in logarithms, and anything else by spikes that fade.
         jumping = replace(design, noise="jumps", error=False)
         if process != "walk" or not design.logarithms:
-            jumping = Design("reverting", noise="jumps", level=level)
+            jumping = replace(plain, noise="jumps", level=level)
         yield Move("jumps", jumping, clues.jumps > worthwhile)
 
     if design.error:
         yield Move("no observation noise", replace(design, error=False))
     elif process != "independent":
         # Only a filter sees through the error. It needs a linear model with Normal noise.
-        linear = design if process in ("walk", "velocity") else Design("reverting", level=level)
+        linear = design if process in ("walk", "velocity") else replace(plain, level=level)
         promising = clues.error > worthwhile and clues.tails < clues.error + HOPELESS
         yield Move("observation noise", replace(linear, noise="normal", error=True), promising)
 
     if process == "walk":
         promising = clues.persistence > worthwhile and clues.tails < clues.persistence + HOPELESS
-        yield Move("a velocity", Design("velocity", error=design.error), promising)
+        yield Move("a velocity", replace(plain, process="velocity", error=design.error), promising)
     # An autoregression has no drift, and no volatility per year, so it is no model of a price.
     if process != "walk" or not design.logarithms:
         noise: Noise = "student" if design.noise == "jumps" else design.noise
-        lagged, (more, gain) = Design("autoregression", design.logarithms, noise, level), clues.lags
+        lagged = replace(plain, process="autoregression", logarithms=design.logarithms, noise=noise, level=level)
+        more, gain = clues.lags
         # A velocity is a second lag under another name, and its residuals do not count the lags beyond it.
         order = 2 if process == "velocity" else len(clues.memory) + more
         yield Move("a higher order", replace(lagged, order=order), gain > worthwhile)

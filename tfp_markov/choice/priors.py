@@ -4,6 +4,8 @@ A curve with many weights imitates what is no curve: a rough level imitates a pr
 any dependence of the noise on the value. Such rivals forecast alike, and their evidence turns on the curve's prior.
 """
 
+import re
+
 import numpy as np
 from scipy import stats
 
@@ -28,6 +30,10 @@ _PERCENT = 6.0
 # The gain per step that narrows forecasts by 2%. On 29 stretches of oil prices and share indices, Brownian motion led
 # Black-Scholes by 0.013 per step at most.
 _CLEARLY_BETTER = 0.02
+# Rates and spreads are percentages already. Their names tell them from prices, or else their size: they stay below
+# this, yet come so near zero that they range over this factor.
+_RATE_NAME = re.compile(r"(?i)(?<![a-z])(rates?|yields?|spreads?|percent|pct|bps?)(?![a-z])|%")
+_HIGHEST_RATE, _RATE_RANGE = 25.0, 4.0
 # The rate of reversion times the span that a random walk exceeds about once in 100.
 _LEAST_REVERSION = 20.7
 
@@ -35,6 +41,7 @@ _LEAST_REVERSION = 20.7
 def shape_cost(design: Design, model: Model) -> float:
     """How far a fitted model must lead to be preferred to a diffusion with a constant level."""
     varies = (_UNUSUAL if design.process in ("walk", "velocity") else _IDLE) * design.level + _IDLE * design.error
+    varies += _IDLE * (design.own_level + design.own_scale)
     return varies + _UNUSUAL * (design.process == "autoregression") + _PER_WEIGHT * _weights(model, "level", "drift")
 
 
@@ -45,8 +52,8 @@ def scale_cost(design: Design, model: Model, data: Trajectory) -> float:
     lengths = np.concatenate([np.diff(data.t[rows]) for rows in data.series_rows()])
     imitation = min(_weights(model, "scale", "level"), _CLEARLY_BETTER * data.x.size)
     pull = 1 - sum(memory_of(model, lengths.mean()))
-    if model.order and pull * len(lengths) < _LEAST_REVERSION and not _plainly_reverts(data):
-        return _UNUSUAL * (pull > 0) if design.logarithms else _PERCENT + imitation
+    if model.order and pull * len(lengths) < _LEAST_REVERSION and not plainly_reverts(data):
+        return _UNUSUAL * (pull > 0) if design.logarithms else _PERCENT + imitation * (not _may_be_rate(data))
     return _UNUSUAL + imitation if design.logarithms or design.process == "square-root" else 0.0
 
 
@@ -58,7 +65,13 @@ def count_cost(model: Model, steps: Steps) -> float:
     return float(np.log(np.sum(law.variance()) / np.sum(law.mean())))
 
 
-def _plainly_reverts(data: Trajectory) -> bool:
+def _may_be_rate(data: Trajectory) -> bool:
+    """Whether moves in points are about as natural as moves in percent, so that the evidence may decide."""
+    low, high = np.nanmin(data.x), np.nanmax(data.x)
+    return all(map(_RATE_NAME.search, data.columns)) or bool(_RATE_RANGE * low < high < _HIGHEST_RATE)
+
+
+def plainly_reverts(data: Trajectory) -> bool:
     """Whether the ranks of the values, which bad ticks do not sway, revert twice as fast as any walk's would."""
     values = data.x.reshape(len(data), -1)[:, 0]
     ranks = stats.rankdata(values, nan_policy="omit")

@@ -6,19 +6,23 @@ from typing import Any
 
 import numpy as np
 
-from ..curves import Varying
+from ..curves import Learned, Varying
+from ..curves.estimate import shows_variation
 from ..data import Trajectory, as_trajectory
-from ..data.steps import make_steps
+from ..data.steps import make_steps, target_rows
+from ..data.ticks import lone_ticks
 from ..errors import FitError, InputError
 from ..interface import with_role
 from ..models import MarkovModel
 from ..models.chain import MOST_STATES
+from ..parameters import Array
 from ..progress import progress
+from ..summary.omissions import leave_out
 from .clues import Clues
 from .comparison import FAR_BEHIND, Comparison, Contest, label_of, ranked
-from .designs import Design, Noise, discrete_models, takes_logarithms
+from .designs import Design, Noise, discrete_models, has_ties, takes_logarithms
 from .moves import HOPELESS, moves
-from .priors import count_cost, scale_cost, shape_cost
+from .priors import count_cost, plainly_reverts, scale_cost, shape_cost
 
 # Gives a model the user's own settings, or None if it cannot take them.
 Adapter = Callable[[MarkovModel], MarkovModel | None]
@@ -29,8 +33,6 @@ _NOISES: tuple[Noise, ...] = ("normal", "student")
 _SHORT, _FEW_COLUMNS = 1000, 3
 # Ties in a smaller share of the steps are accidents, and no sign of repeated measurements.
 _RARE_TIES = 0.1
-# Above this p-value the summary says that a curve shows no sign of varying.
-_NO_SIGN = 0.05
 # Values that are not positive in a smaller share of the rows are exceptions.
 _RARE_SIGN = 0.002
 
@@ -50,7 +52,7 @@ def compare(data: Any, models: Any = None, *, screen: bool | None = None, verbos
 
 def candidates(data: Any) -> list[MarkovModel]:
     """The models that the search starts from, unfitted, with Normal and with Student-t noise."""
-    data = as_trajectory(data)
+    data = _without_false_prices(as_trajectory(data))[0]
     designs, others, _ = _starts(data, screen=True)
     both = [replace(design, noise=noise) for design in designs for noise in _NOISES]
     built = (design.build(data) or replace(design, logarithms=False).build(data) for design in both)
@@ -59,7 +61,7 @@ def candidates(data: Any) -> list[MarkovModel]:
 
 def search(data: Any, adapt: Adapter = lambda model: model, screen: bool = True, verbose: Any = "auto") -> Comparison:
     """The comparison of all models that the search fits. Each passes through `adapt` first."""
-    data = as_trajectory(data)
+    data, false = _without_false_prices(whole := as_trajectory(data))
     designs, others, seasonal = _starts(data, screen)
     with progress("Choosing a model", None, verbose, unit=" models") as bar:
         trials = _Trials(data, adapt, bar.update)
@@ -72,7 +74,21 @@ def search(data: Any, adapt: Adapter = lambda model: model, screen: bool = True,
                 trials.start(replace(designs[0], process=process, level=False))
         while (leader := trials.leader()) is not None and trials.improve(leader, seasonal, screen):
             pass
-    return trials.result()
+    comparison = trials.result()
+    for model in comparison.models.values():
+        leave_out(model, whole, false)
+    return comparison
+
+
+def _without_false_prices(data: Trajectory) -> tuple[Trajectory, Array]:
+    """Prices without the bad ticks that are not positive, which would bar every model in percent; and their rows."""
+    bad = data.x <= 0
+    if data.dimension == 1 and 0 < bad.mean() < _RARE_SIGN and not has_ties(data) and not plainly_reverts(data):
+        ticks = np.zeros(len(data) + 1, bool)
+        ticks[:-1][target_rows(data, 1)] = lone_ticks(make_steps(data, 1))[:, 0]
+        if (ticks[:-1] & ticks[1:])[bad].all():
+            return data.dropping(bad), np.flatnonzero(bad)
+    return data, np.zeros(0, int)
 
 
 def _starts(data: Trajectory, screen: bool) -> tuple[list[Design], list[MarkovModel], bool]:
@@ -107,6 +123,8 @@ def _starts(data: Trajectory, screen: bool) -> tuple[list[Design], list[MarkovMo
         designs += [replace(first, process="walk", logarithms=positive), first]
     if data.dimension <= _FEW_COLUMNS or seasonal or not screen:
         designs.append(replace(first, level=True))
+    if len(data.ids or ()) > 1:  # levels that differ pass for a lack of reversion
+        designs.append(replace(first, level=seasonal, own_level=True))
     if reversals.max() > 0.6 - doubt or data.x.size <= _SHORT or not screen:
         designs.append(replace(first, process="independent"))
     if reversals.max() < 0.44 - doubt and not seasonal:
@@ -185,8 +203,8 @@ class _Trials:
         if twin is None or twin[0] == label or twin[0] not in self.contest.order():
             return False
         curves = (model.parameter_curves[name] for name in with_role(model, "level", "drift"))
-        tests = [one.p_constant for curve in curves if isinstance(curve, Varying) for one in curve.estimates]
-        return bool(tests) and all((p or 0.0) > _NO_SIGN for p in tests)
+        estimates = [one for curve in curves if isinstance(curve, Varying) for one in curve.estimates]
+        return bool(estimates) and not any(shows_variation(one.p_constant) for one in estimates)
 
     def _barred_from_percent(self, winner: str) -> list[str]:
         """Says so if a price is modelled in its own units only because of a rare value that is not positive."""
@@ -210,7 +228,8 @@ class _Trials:
         """The label and the model of a design. The user's settings can make several designs the same model."""
         if (plain := design.build(self.data)) is None or (model := self.adapt(plain)) is None:
             return None
-        kinds = frozenset((name, type(curve)) for name, curve in model.parameter_curves.items())
+        curves = model.parameter_curves.items()
+        kinds = frozenset((name, type(one), isinstance(one, Learned) and one.random_effect) for name, one in curves)
         key = type(model), frozenset(model.options.items()), kinds
         return self.labels.setdefault(key, label_of(model, design.details)), model
 

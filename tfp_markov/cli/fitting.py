@@ -68,7 +68,7 @@ def _fitted(arguments: Namespace, data: tm.Trajectory) -> tuple[Any, Comparison 
         comparison = search(data, specification.adapter(arguments, data))
         return comparison.best, comparison
     try:
-        comparison = tm.compare(data, models)
+        comparison = tm.compare(data, models, screen=True)
     except tm.FitError as error:
         raise error.__cause__ or error from None  # it is the named model's own refusal, whatever the noise
     return comparison.best, comparison

@@ -27,7 +27,7 @@ def named_model(arguments: Namespace, data: tm.Trajectory, noise: str | None = N
 def named_models(arguments: Namespace, data: tm.Trajectory) -> list[Any]:
     """The model of `--model` with each kind of noise that the flags leave open."""
     models, refusals = [], []
-    for noise in (None,) if arguments.noise else (None, "student"):
+    for noise in (None,) if arguments.noise else (None, "student", "skew-student"):
         try:
             models.append(named_model(arguments, data, noise))
         except UsageError as refusal:
@@ -110,7 +110,7 @@ def _require_known(arguments: Namespace, models: list[Any]) -> None:
 def _with_curves(model: Any, arguments: Namespace, data: tm.Trajectory) -> Any:
     roles, curves = _roles(arguments), {}
     for name, default in model.parameter_curves.items():
-        pooling = {"random_effect": name in arguments.random_effect}
+        pooling = {"random_effect": name in arguments.random_effect or getattr(default, "random_effect", False)}
         varies = isinstance(default, tm.Varying) and arguments.constant != []
         role = roles.get(name, "--vary" if varies else None)
         if role == "--fix":

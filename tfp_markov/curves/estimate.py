@@ -61,6 +61,11 @@ class Jump:
         return np.interp(t, self.times, self.passed, left=0.0, right=1.0)
 
 
+def shows_variation(p_constant: float | None) -> bool:
+    """Whether a curve with this p-value counts as varying, at the customary 5%. One that was not tested does."""
+    return (p_constant or 0.0) < 0.05
+
+
 @dataclass(eq=False)
 class Finding:
     """One thing that the fit found in a curve, with times on the model's axis.

@@ -55,7 +55,7 @@ class Rest(NamedTuple):
     @property
     def two_parts(self) -> str:
         return (
-            f"The whole distribution takes two parts: a MarkovChain for whether the value is {self.value:g}, and a "
+            f"The whole distribution takes two parts: MarkovChain for whether the value is {self.value:g}, and "
             "Regression on the logarithm of its distance from there when it is not."
         )
 
@@ -71,14 +71,16 @@ class Moves(NamedTuple):
     """The `steps` that bring news, and which `rows` of the original steps they are.
 
     `log_jacobian` turns the log density of each into that of the values as they were. `stale` has the first time,
-    last time and number of steps of each exceptionally long hold, up to the move that ends it.
+    last time, number of steps and column of each exceptionally long hold, up to the move that ends it. `overdue` has,
+    for each column, the time that its next move will make up for if a hold is still running.
     """
 
     steps: Steps
     rows: Array | slice = slice(None)
     log_jacobian: Array | float = 0.0
-    stale: tuple[tuple[float, float, int], ...] = ()
+    stale: tuple[tuple[float, float, int, int], ...] = ()
     rests: tuple[Rest, ...] = ()
+    overdue: Array | float = 0.0
 
 
 def changes(steps: Steps) -> Array:
@@ -106,6 +108,7 @@ def moves(steps: Steps, timed: bool, jitter: bool, until: float = np.inf) -> Mov
     values = steps.y.reshape(change.shape).copy()
     seen = ~np.isnan(values) if steps.observed is None else steps.observed.reshape(change.shape)
     held, lengths, stale, rests = np.zeros(change.shape, bool), np.full(change.shape, np.inf), set(), []
+    overdue = np.zeros(change.shape[1])
     for column in range(change.shape[1]):
         rows = np.flatnonzero(seen[:, column])
         own, value, past = change[rows, column], values[rows, column], ends[rows] <= until
@@ -117,10 +120,10 @@ def moves(steps: Steps, timed: bool, jitter: bool, until: float = np.inf) -> Mov
             values[rows, column] = _jittered(value, (value == rest) | (steps.x is None), rest)
         for start, end in _exceptional(is_held):
             first, last = rows[start], rows[min(end, len(rows) - 1)]
-            stale.add((float(steps.t[first]), float(ends[last]), int(last - first + 1)))
+            stale.add((float(steps.t[first]), float(ends[last]), int(last - first + 1), column))
         if steps.x is not None:
             dt = _resolved(own, steps.dt[rows], past) if timed else steps.dt[rows]
-            lengths[rows[~is_held], column] = _lengths(own, dt, is_held, series[rows], past)
+            lengths[rows[~is_held], column], overdue[column] = _lengths(own, dt, is_held, series[rows], past)
     if not held.any() and (steps.x is None or (lengths == steps.dt[:, None])[seen].all()):
         return Moves(steps._replace(y=values.reshape(steps.y.shape)), rests=tuple(rests))
 
@@ -142,7 +145,7 @@ def moves(steps: Steps, timed: bool, jitter: bool, until: float = np.inf) -> Mov
     steps = steps._replace(y=values.reshape(steps.y.shape), observed=observed).take(kept)
     if steps.first is not None:
         steps = steps._replace(first=np.diff(series[kept], prepend=-1) > 0)
-    return Moves(steps, kept, log_jacobian[kept], tuple(sorted(stale)), tuple(rests))
+    return Moves(steps, kept, log_jacobian[kept], tuple(sorted(stale)), tuple(rests), overdue)
 
 
 def has_irregular_rests(data: Trajectory) -> bool:
@@ -261,8 +264,8 @@ def _resolved(change: Array, dt: Array, past: Array) -> Array:
     return np.where(sizes > 0, np.maximum(dt, least), dt)
 
 
-def _lengths(change: Array, dt: Array, held: Array, series: Array, past: Array) -> Array:
-    """The length of each step that is not `held`. Together they take up the held time, and so keep the variance.
+def _lengths(change: Array, dt: Array, held: Array, series: Array, past: Array) -> tuple[Array, float]:
+    """The lengths of the steps that are not `held`, which take up the held time; and what the next move is due.
 
     A price that was not quoted makes up for its hold in the next move, whereas a rate that is set moves as far after
     a week as after a year. So a share of each hold goes to its own move, and the rest to all the moves around it.
@@ -270,7 +273,7 @@ def _lengths(change: Array, dt: Array, held: Array, series: Array, past: Array) 
     """
     rows = np.flatnonzero(~held)
     if len(rows) in (0, len(held)):
-        return dt[rows]
+        return dt[rows], float(dt[held].sum())
     following = np.minimum(np.cumsum(~held), len(rows) - 1)
     # A hold at the end of a series has no move of its own.
     ended = (rows[following] > np.arange(len(held))) & (series[rows[following]] == series)
@@ -286,7 +289,9 @@ def _lengths(change: Array, dt: Array, held: Array, series: Array, past: Array) 
         scale = gaussian_filter1d(sizes[known] / (roots := np.sqrt(lengths[known])), _VOLATILITY_WINDOW)
         return -np.log(roots * scale + 1e-300).sum()
 
-    return candidates[int(np.argmax([log_likelihood(one) + odds for one, odds in zip(candidates, _LOG_ODDS)]))]
+    best = int(np.argmax([log_likelihood(one) + odds for one, odds in zip(candidates, _LOG_ODDS)]))
+    running = slice(rows[-1] + 1, None)
+    return candidates[best], _CATCH_UPS[best] * float(dt[running] @ (series[running] == series[-1]))
 
 
 def _exceptional(held: Array) -> Array:

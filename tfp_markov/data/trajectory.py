@@ -124,6 +124,12 @@ class Trajectory:
         part._place(self.axis)
         return part
 
+    def dropping(self, rows: np.ndarray) -> "Trajectory":
+        """The data as if the values in this mask of `rows` had been missing."""
+        part = self[~rows]
+        part.dropped = self.dropped + int(rows.sum())
+        return part
+
     def series_rows(self) -> list[slice]:
         """The rows of each series."""
         edges = [] if self.series is None else (1 + np.flatnonzero(np.diff(self.series))).tolist()

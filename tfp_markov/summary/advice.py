@@ -280,6 +280,8 @@ class Adviser:
                 remedies += (Remedy(family, ", which models the logarithm", "logarithms"),)
             else:
                 remedies += (Remedy(f"fitting the {'logarithm' if lowest > 0 else 'square root'} of the values"),)
+        if self.model.noise != "skew-student" and self._takes(noise="skew-student"):
+            remedies += (Remedy('noise="skew-student"', name="skewed noise"),)
         return remedies + self._jumps()
 
     def _jumps(self) -> tuple[Remedy, ...]:

@@ -146,32 +146,3 @@ def slope(component: Component, value: float, reach: float, factor: float) -> di
     texts = [number(factor * each) for each in (value, lower, upper)]
     text = f"{component.name} changes by {texts[0]} per {unit} ({texts[1]} to {texts[2]})."
     return {"kind": "slope", "estimate": value, "lower": lower, "upper": upper, "text": text}
-
-
-def set_aside(model: Model, times: Times) -> dict[str, list[dict[str, Any]]]:
-    """The held values, and the stale stretches and the bad ticks with the largest first."""
-    stale = [
-        {
-            "start": times.value(start),
-            "end": times.value(end),
-            "steps": int(steps),
-            "text": f"The value is stale from {times.label(start)} to {times.label(end)} ({steps:,} steps).",
-        }
-        for start, end, steps in sorted(model.report.stale if model.report else (), key=lambda run: -run[2])
-    ]
-    outliers = [
-        {
-            "time": times.value(time),
-            "size": float(size),
-            "text": f"An outlier at {times.label(time)} is {number(size, 3)} standard deviations off.",
-        }
-        for time, size in sorted(model.report.outliers if model.report else (), key=lambda outlier: -outlier[1])
-    ]
-    held, count = [], model.report.held if model.report else 0
-    if count:
-        share = count / (count + model.report.steps)
-        text = f"{count:,} steps ({share:.0%}) only repeat the value before. The moves account for their time."
-        if share > 0.5:
-            text += " For the chance of a move, or for moves in whole ticks, use a MarkovChain."
-        held.append({"steps": int(count), "text": text})
-    return {"held": held, "stale": stale, "outliers": outliers}

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from ..curves.estimate import shows_variation
 from .display import Section, number
 
 # How many rows of a table and sentences of a kind are printed. `to_dict` holds them all.
@@ -120,7 +121,7 @@ def _unbiased(entry: dict[str, Any]) -> str:
 def _verdict(entry: dict[str, Any]) -> str:
     if (p := entry["p_constant"]) is None:
         return "not tested" if entry["learned"] else "given"
-    return f"{'yes' if p < 0.05 else 'no sign of it'} ({'p < 0.001' if p < 0.001 else f'p = {p:.2g}'})"
+    return f"{'yes' if shows_variation(p) else 'no sign of it'} ({'p < 0.001' if p < 0.001 else f'p = {p:.2g}'})"
 
 
 def _listed(names: list[str]) -> str:

@@ -14,7 +14,7 @@ from ..curves.terms import Line
 from ..interface import Model
 from ..parameters import Array
 from ..tables import check_level
-from . import closures, expected, findings
+from . import closures, expected, findings, omissions
 from .display import Printable, Section, number
 from .effects import BAND, Component, components, estimates_of
 from .layout import sections
@@ -79,12 +79,13 @@ def summary(model: Model, level: float = 0.95, print_fn: Any = None) -> Summary:
     content["random_effects"] = [
         _random_effect(part, level, factors[part.name]) for part in learned if len(part.estimate.offsets)
     ]
-    return Summary(content | findings.set_aside(model, times))
+    return Summary(content | omissions.describe(model, times))
 
 
 def prepare(model: Model) -> None:
     """Works out what a summary needs from the values, so that a model saved without them gives the same one."""
     expected.swings(model)
+    omissions.by_column(model)
     for parameter in model.parameters:
         is_logarithm(model, parameter)
         if is_volatility(model, parameter):

@@ -9,6 +9,7 @@ from ...curves import Varying
 from ...data import held
 from ...data.held import Moves
 from ...data.steps import Steps
+from ...data.ticks import without_ticks
 from ...errors import InputError
 from ...interface import Model
 from .traits import Traits, inspect, reads_length
@@ -39,7 +40,8 @@ class Source:
 
     def _record(self, model: Model, moves: Moves, size: int) -> None:
         """Takes note of what became of `size` steps, and refuses a model that would collapse on them."""
-        self.held, self.stale = self.held + size - moves.steps.size, self.stale + moves.stale
+        self.held += size - moves.steps.size
+        self.stale += tuple(dict.fromkeys(hold[:3] for hold in moves.stale))
         self.log_jacobian += float(np.sum(moves.log_jacobian * (1 if (w := moves.steps.weight) is None else w)))
         if moves.rests and (free := _may_collapse(model, inspect(model, moves.steps))):
             raise InputError(moves.rests[0].refusal(model.columns, type(model).__name__, free))
@@ -61,12 +63,14 @@ def is_continuous(traits: Traits, steps: Steps) -> bool:
 
 def moves_of(model: Model, steps: Steps, until: float = np.inf, jitter: bool = True) -> Moves:
     """The steps that fits, scores, checks and the forecast's filter count. See `held.moves`."""
-    if not held.has_repeats(steps) or not is_continuous(traits := inspect(model, steps), steps):
+    # In one column the fit itself finds bad ticks, by its residuals.
+    sound = without_ticks(steps, until) if steps.y.ndim > 1 else steps
+    if sound is steps and not held.has_repeats(steps) or not is_continuous(traits := inspect(model, steps), steps):
         return Moves(steps)
     # Constants keep their exact maximum likelihood wherever that exists.
     varies = any(isinstance(curve, Varying) for curve in model.parameter_curves.values())
     jitter = jitter and bool(varies or not traits.normal and np.mean(held.changes(steps) == 0) > 0.5)
-    return held.moves(steps, reads_length(model, steps), jitter, until)
+    return held.moves(sound, reads_length(model, steps), jitter, until)
 
 
 def log_likelihood(model: Model, source: Source) -> float:

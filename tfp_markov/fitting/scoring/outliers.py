@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ...data.ticks import undone, usual
+from ...data.ticks import local_sizes, undone
 from ..likelihood.data_pass import DataPass
 from .state import State
 
@@ -26,15 +26,14 @@ def set_aside(state: State, curves_fitted: bool) -> tuple[DataPass, tuple[tuple[
         order = np.arange(chunk.steps.size) if series is None else np.argsort(series, kind="stable")
         squared = rows.squared_residuals.numpy()[order]
         suspects = np.flatnonzero(squared > _PAIRED**2)
-        sizes = np.sqrt(squared[suspects] / (1 if curves_fitted else usual(squared, suspects)))
+        sizes = np.sqrt(squared[suspects]) if curves_fitted else local_sizes(squared, suspects)
         steps, margin = chunk.steps.take(order), 1.0 if curves_fitted else 1.5
         large = suspects[sizes > _PAIRED * margin]
         if steps.x is None:
             alone = ~np.isin(suspects - 1, large) & ~np.isin(suspects + 1, [*large, steps.size])
             far = alone & (sizes > _ALONE * margin * min(dispersion, 2.5))
         else:
-            into = undone(steps, large[np.isin(large + 1, large)])
-            far = np.isin(suspects, [into, into + 1])
+            far = np.isin(suspects, large[undone(steps, large)])
         if far.any() and far.sum() < max(3, len(squared) / 20):
             found.append((chunk, order[suspects[far]]))
             outliers += list(zip(chunk.steps.take(found[-1][1]).time(1.0).tolist(), sizes[far].tolist()))
