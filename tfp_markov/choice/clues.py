@@ -88,7 +88,7 @@ class Clues:
             weights = (_FREEDOMS + 1) / (_FREEDOMS + squares / variance)
             variance = np.maximum((weights * squares).sum(axis=0) / weights.sum(axis=0), 1e-12)
         fits = stats.t.logpdf(self._pooled[:, None], _FREEDOMS, scale=np.sqrt(variance)).sum(axis=0)
-        return max(zip(fits.tolist(), _FREEDOMS.tolist(), np.sqrt(variance).tolist()))
+        return float(fits.max()), float(_FREEDOMS[fits.argmax()]), float(np.sqrt(variance[fits.argmax()]))
 
     @property
     def tails(self) -> float:

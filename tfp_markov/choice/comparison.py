@@ -12,6 +12,7 @@ from scipy.special import softmax
 from .. import transitions
 from ..curves import Learned
 from ..data import Trajectory
+from ..data.rests import always_resting
 from ..data.steps import Steps, target_rows
 from ..data.ticks import lone_ticks
 from ..errors import FitError, FitWarning, InputError
@@ -171,7 +172,8 @@ class _Score:
         moves = moves_of(model, self.steps)
         rows, observed = np.arange(len(data))[self.rows][moves.rows], moves.steps.observed
         self.scored[rows] = data.dimension if observed is None else observed.sum(axis=1)
-        self.ticks = np.arange(len(data))[self.rows][lone_ticks(self.steps).any(axis=1) & (not self.discrete)]
+        ticks = np.arange(len(data))[self.rows][lone_ticks(self.steps).any(axis=1) & (not self.discrete)]
+        self.left_out = np.append(ticks, np.flatnonzero(always_resting(data).all(axis=1)))
         self.log_probs[rows] = transitions.log_probs(model, moves.steps, coarse=True) + moves.log_jacobian
         if np.isnan(self.log_probs).any():
             raise FitError(f"It gives no likelihood to the value {data.where(int(np.isnan(self.log_probs).argmax()))}.")
@@ -195,10 +197,10 @@ class _Score:
 
 
 def _ranking(scores: dict[str, _Score], priors: dict[str, float]) -> pd.DataFrame:
-    """Every model answers for the same values. A lone bad tick counts for none, or it would decide the choice."""
+    """Every model answers for the same values. Bad ticks and nights count for none, or they would decide the choice."""
     scored = np.array([score.scored for score in scores.values()])
     shared = (scored == scored[0]).all(axis=0)
-    shared[np.concatenate([score.ticks for score in scores.values()])] = False
+    shared[np.concatenate([score.left_out for score in scores.values()])] = False
     if counts := any(score.discrete for score in scores.values()):  # a repeat has a probability like any other count
         rows = np.arange(scored.shape[1])
         shared = np.all([np.isin(rows, rows[score.rows]) for score in scores.values()], axis=0)

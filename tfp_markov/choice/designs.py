@@ -9,7 +9,7 @@ import numpy as np
 from .. import models as built_in
 from ..curves import Constant, Varying
 from ..data import Trajectory
-from ..data.held import has_irregular_rests
+from ..data.rests import rests_of
 from ..models import MarkovModel
 from ..models.chain import MOST_STATES
 
@@ -80,7 +80,7 @@ class Design:
             return None
         settings: dict[str, Any] = {} if self.noise == "jumps" else {"noise": self.noise}
         level, scale = ("mean", "scale") if self.process == "independent" else ("mu", "sigma")
-        if has_irregular_rests(data):  # anything more flexible would collapse onto them
+        if any(rest.is_irregular for rest in rests_of(data)):  # anything more flexible would collapse onto them
             if self.noise != "normal" or self.own_scale:
                 return None
             settings[scale] = Constant()

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from scipy.ndimage import gaussian_filter1d
-from scipy.signal import correlate
 
 from .hours import SHUT
 from .recurrence import Sessions
+from .rests import Rest, rest_of, runs
 from .steps import Steps, target_rows
 from .time_axis import TimeAxis
 from .times import DAY, tick_seconds, usual_step
@@ -25,12 +25,8 @@ Array = np.ndarray
 _RUN = 4
 # Nor can single repeats that are rarer than this, whatever their cause.
 _RARE = 0.02
-# A value at which the data rest has this share of the steps, and this number and share of the runs of repeats.
-_REST_STEPS, _REST_RUNS, _REST_SHARE = 0.1, 5, 0.6
 # Rests at a bound are spread over this share of the values' standard deviation. A scale cannot fall far below that.
 _REST_WIDTH = 0.05
-# Rests keep to a rhythm if their autocorrelation comes back to this.
-_RHYTHM = 0.7
 # In moves: the standard deviation of the window over which held time is shared, and of that for the local volatility.
 _WINDOW, _VOLATILITY_WINDOW = 10, 50
 # The shares of a hold that its own move may make up for, and their log prior odds: a few holds are taken for halts.
@@ -39,32 +35,6 @@ _CATCH_UPS, _LOG_ODDS = (1.0, 0.5, 0.2, 0.05, 0.0), (2.0, 0.0, 0.0, 0.0, 1.0)
 _TICK_SIZE = 2.0
 # A hold is reported if it has so many steps, and less than this chance among the others.
 _STALE, _STALE_CHANCE = 8, 0.01
-
-
-class Rest(NamedTuple):
-    """The bound at which a column rests at irregular times, and the share of its values that lie there."""
-
-    column: int
-    value: float
-    share: float
-
-    def described(self, columns: list[str]) -> str:
-        name, value = columns[self.column], self.value
-        return f"{name} is exactly {value:g} in {self.share:.0%} of the rows, in spells that keep no rhythm."
-
-    @property
-    def two_parts(self) -> str:
-        return (
-            f"The whole distribution takes two parts: MarkovChain for whether the value is {self.value:g}, and "
-            "Regression on the logarithm of its distance from there when it is not."
-        )
-
-    def refusal(self, columns: list[str], model: str, remedies: list[str]) -> str:
-        return (
-            f"{self.described(columns)} {model} would shrink its noise to nothing there, and misjudge the other rows.\n"
-            f"For the mean and the variance, use {' and '.join(remedies)}. {self.two_parts} For counts, use "
-            "NegativeBinomialProcess."
-        )
 
 
 class Moves(NamedTuple):
@@ -97,12 +67,13 @@ def has_repeats(steps: Steps) -> bool:
     return bool((steps.y[1:] == steps.y[:-1] if steps.x is None else steps.y == steps.x).any())
 
 
-def moves(steps: Steps, timed: bool, jitter: bool, until: float = np.inf) -> Moves:
+def moves(steps: Steps, timed: bool, jitter: bool, until: float = np.inf, unbounded: bool = False) -> Moves:
     """The steps without held values, column by column. The time that those took lengthens the moves that remain.
 
     A step has one length. Where columns need several, or the model is not `timed`, the move is scaled down instead.
-    With `jitter`, repeats that stay are spread over their resolution, but for those of a `Rest`. No step after the
-    time `until` bears on those before it, as a backtest requires.
+    With `jitter`, repeats that stay are spread over their resolution, but for an irregular `Rest`. They cross a
+    bound only if the model is `unbounded`. No step after the time `until` bears on those before it, as a backtest
+    requires.
     """
     change, ends, series = changes(steps), steps.time(1.0), np.cumsum(_starts(steps))
     values = steps.y.reshape(change.shape).copy()
@@ -112,12 +83,13 @@ def moves(steps: Steps, timed: bool, jitter: bool, until: float = np.inf) -> Mov
     for column in range(change.shape[1]):
         rows = np.flatnonzero(seen[:, column])
         own, value, past = change[rows, column], values[rows, column], ends[rows] <= until
-        rest = _resting_value(value[past], own[past] == 0)
+        found = rest_of(column, value[past], own[past] == 0)
+        rest = found.value if found else np.nan
         held[rows, column] = is_held = _is_held(np.where(value == rest, np.nan, own), past, steps.x is None)
-        if _is_irregular_bound(value, rest):
-            rests.append(Rest(column, rest, float(np.mean(value == rest))))
+        if found and found.is_irregular:
+            rests.append(found)
         elif jitter and (own == 0).any():
-            values[rows, column] = _jittered(value, (value == rest) | (steps.x is None), rest)
+            values[rows, column] = _jittered(value, (value == rest) | (steps.x is None), rest, unbounded)
         for start, end in _exceptional(is_held):
             first, last = rows[start], rows[min(end, len(rows) - 1)]
             stale.add((float(steps.t[first]), float(ends[last]), int(last - first + 1), column))
@@ -148,12 +120,6 @@ def moves(steps: Steps, timed: bool, jitter: bool, until: float = np.inf) -> Mov
     return Moves(steps, kept, log_jacobian[kept], tuple(sorted(stale)), tuple(rests), overdue)
 
 
-def has_irregular_rests(data: Trajectory) -> bool:
-    """Whether some column has a `Rest`."""
-    columns = (column[~np.isnan(column)] for column in data.x.reshape(len(data), -1).T)
-    return any(_is_irregular_bound(one, _resting_value(one, np.diff(one, prepend=np.nan) == 0)) for one in columns)
-
-
 def shut_if_filled(data: Trajectory, found: Moves) -> TimeAxis | None:
     """For data on the calendar, the axis on which no time passes in the hours of the week that are always held."""
     if found.steps.span is None or found.steps.history is not None:  # no held time was given to other steps
@@ -178,11 +144,6 @@ def _starts(steps: Steps) -> Array:
     return np.zeros(steps.size, bool) if steps.series is None else np.diff(steps.series, prepend=-2) != 0
 
 
-def _runs(mask: Array) -> Array:
-    """The starts and ends (2, runs) of the runs of True."""
-    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2).T
-
-
 def _is_held(change: Array, past: Array, independent: bool) -> Array:
     """All repeats if the `past` has more than rounding explains, and otherwise those in runs.
 
@@ -199,36 +160,14 @@ def _is_held(change: Array, past: Array, independent: bool) -> Array:
         return np.zeros_like(repeated)
     if carried:
         return repeated
-    (starts, ends), rows = _runs(repeated), np.flatnonzero(repeated)
+    (starts, ends), rows = runs(repeated), np.flatnonzero(repeated)
     starts, ends = starts.repeat(ends - starts), ends.repeat(ends - starts)
     counted = np.append(0, np.cumsum(past))
     repeated[rows] = np.where(past[rows], counted[ends] - counted[starts], rows + 1 - starts) >= _RUN
     return repeated
 
 
-def _resting_value(values: Array, repeated: Array) -> float:
-    """The one value to which the data keep returning and at which they stay, or else NaN."""
-    distinct, counts = np.unique(values[_runs(repeated)[0]], return_counts=True)
-    if counts.max(initial=0) < max(_REST_RUNS, _REST_SHARE * counts.sum()):
-        return np.nan
-    rest = float(distinct[counts.argmax()])
-    return rest if np.mean(repeated & (values == rest)) >= _REST_STEPS else np.nan
-
-
-def _is_irregular_bound(values: Array, rest: float) -> bool:
-    """Whether the data rest at a bound, far more often than rounding would have it, and in no rhythm."""
-    if np.isnan(rest) or values.min() < rest < values.max():
-        return False
-    resting = values == rest
-    if resting.sum() < 5 * np.unique(values[~resting], return_counts=True)[1].max(initial=0):
-        return False
-    centred = resting - resting.mean()
-    sums = correlate(centred, centred)[len(values) - 1 :][: len(values) // 2]
-    related = sums / (len(values) - np.arange(len(sums))) / max(centred.var(), 1e-300)
-    return bool(related[np.minimum.accumulate(related) < 0].max(initial=0) < _RHYTHM)
-
-
-def _jittered(values: Array, tied: Array, rest: float) -> Array:
+def _jittered(values: Array, tied: Array, rest: float, unbounded: bool) -> Array:
     """The `tied` values moved by the standard deviation of their rounding, in a fixed random order."""
     distinct, which, counts = np.unique(values, return_inverse=True, return_counts=True)
     gaps, rows = np.diff(distinct, prepend=-np.inf, append=np.inf), np.flatnonzero(tied & (counts[which] > 1))
@@ -237,7 +176,8 @@ def _jittered(values: Array, tied: Array, rest: float) -> Array:
     if distinct[0] >= 0:  # data that are never negative may have to stay so
         shifts = np.where(shifts < -values[rows] / 2, -shifts, shifts)
     if inwards := int(rest == distinct[0]) - int(rest == distinct[-1]):
-        spread = inwards * max(np.median(gaps[1:-1]) / 2, _REST_WIDTH * values.std()) * random.random(len(rows))
+        width = max(np.median(gaps[1:-1]) / 2, _REST_WIDTH * values.std())
+        spread = inwards * width * (random.random(len(rows)) - unbounded / 2)
         shifts = np.where(values[rows] == rest, spread, shifts)
     return values + np.bincount(rows, shifts, len(values))
 
@@ -296,7 +236,7 @@ def _lengths(change: Array, dt: Array, held: Array, series: Array, past: Array) 
 
 def _exceptional(held: Array) -> Array:
     """The starts and ends (runs, 2) of the holds that are too long for the rate of holding around them."""
-    starts, ends = _runs(held)
+    starts, ends = runs(held)
     total, steps = np.append(0, np.cumsum(held)), ends - starts
     before, after = np.maximum(starts - 5 * steps, 0), np.minimum(ends + 5 * steps, len(held))
     rate = (total[after] - total[before] - steps + 1) / (after - before - steps + 2)

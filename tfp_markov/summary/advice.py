@@ -89,7 +89,9 @@ class Adviser:
         if self.categories:
             return self._states("The states do not occur as often as the model says.")
         if self.rests:
-            text = f"{self.rests[0].described(self.model.columns)} Trust the mean, but not a forecast's interval."
+            text = (
+                f"{self.rests[0].described(self.model.columns)}, so the model is one of the mean and the variance only."
+            )
             return Flaw(text, (), self.rests[0].two_parts)
         centred = (scores - scores.mean()) / max(scores.std(), 1e-300)
         # Heavy tails alone often fail the usual test of skewness, so its error is taken from the data.

@@ -1,15 +1,20 @@
-"""Says when the data are closed, and what each kind of closure counts for."""
+"""Says when the data are closed or at rest, and what each kind of closure counts for."""
 
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtri
 
 from ..data.hours import HOLIDAY, SHUT, Closure, Hours
 from ..data.recurrence import DAY_MINUTES
+from ..data.rests import Rest, runs
+from ..data.time_axis import SECONDS, TimeAxis
 from ..data.times import DAY, WEEKEND
+from ..forecast import resting
 from ..interface import Model
 
+_MOST_SPELLS = 3
 _DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
 
 
@@ -36,6 +41,36 @@ def describe(model: Model, level: float) -> list[dict[str, Any]]:
         worths = [f"a {entry['name']} {'counts ' * (entry is entries[0])}for {entry['text']}" for entry in entries]
         text += f" In open time, {_joined(worths)}."
     return [{"kind": "closures", "closures": entries, "text": text}]
+
+
+def at_rest(model: Model) -> list[dict[str, Any]]:
+    """The summary's facts about values at which the data rest."""
+    facts = []
+    for rest in resting.rests(model):
+        text, kept = rest.described(model.columns), []
+        if any(rest.due):
+            text += f", and always {_resting_times(rest, model.axis)}"
+            kept.append(f"are exactly {rest.value:g} then")
+        if rest.side:
+            kept.append(f"never go {'below' if rest.side > 0 else 'above'} {rest.value:g}")
+        text += f". Forecasts {' and '.join(kept)}."
+        facts.append({"kind": "rest", "value": rest.value, "share": rest.share, "text": text})
+    return facts
+
+
+def _resting_times(rest: Rest, axis: TimeAxis) -> str:
+    """Such as "from 18:00 to 06:00"."""
+    due = np.array(rest.due)
+    starts, ends = runs(np.roll(due, -(turned := int(due.argmin())))) + turned
+    if not axis.dated or len(starts) > _MOST_SPELLS:
+        return f"at {due.sum():,} of the {len(due):,} times in every {axis.duration(rest.period)}"
+    days, slot = rest.period * SECONDS[str(axis.unit)] / DAY, rest.period / len(due)
+    spelling = "%H:%M" if days < 2 else "%d %B" if days > 8 else "%A" if len(due) <= 7 else "%A %H:%M"
+
+    def named(number: int) -> str:
+        return pd.Timestamp(round((rest.start + number * slot) * SECONDS[str(axis.unit)]), unit="s").strftime(spelling)
+
+    return _joined([f"from {named(start)} to {named(end - 1)}" for start, end in zip(starts, ends)])
 
 
 def _entry(closure: Closure, level: float) -> dict[str, Any]:

@@ -37,6 +37,12 @@ def sections(content: dict[str, Any]) -> list[Section]:
     )
     question = "does it vary in time?" if held else "does it vary?"
     notes = [f"These figures are for {' and '.join(held)}."] if held and varying else []
+    for name, entry in curves.items():
+        if plain := entry.get("latest_without_cycles"):
+            value, interval = _estimate_and_interval(_scaled(plain, printed[name]["factor"]))
+            notes.append(
+                f"The range and the latest {name} include its cycles. Without them it is {value} ({interval})."
+            )
     found = [entry["findings"] for entry in curves.values()]
     # Each curve's largest finding comes before any curve's second.
     ranked = [own[rank] for rank in range(max(map(len, found), default=0)) for own in found if rank < len(own)]

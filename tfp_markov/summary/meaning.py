@@ -9,8 +9,9 @@ from ..curves import Learned
 from ..curves.terms import all_features
 from ..data.time_axis import SECONDS
 from ..data.withheld import Withheld
+from ..distributions.noise import quantile
 from ..interface import Model, with_role
-from ..parameters import Array
+from ..parameters import Array, DegreesOfFreedom
 from ..tables import widened
 from .display import number
 from .expected import in_logarithms
@@ -20,6 +21,8 @@ from .units import Unit, named_axis, step_unit, typical
 _FASTEST_PULL = 4.0
 # A random walk's squared move exceeds this share of the sum of its squared steps five times in six (chi-squared).
 _UNDONE = 0.045
+# With fewer degrees of freedom, a standard deviation is over three times the size of a usual move.
+_WILD = 2.5
 
 
 def moves_add_up(model: Model) -> list[bool]:
@@ -110,6 +113,7 @@ def interpret(
             unit = Unit.named(model.axis, step_unit(model))
             kind, values = f"volatility over one {unit.name}", values * np.sqrt(unit.length)
         texts = [f"{number(100 * value, 3)}%" for value in values]
+        when += ", apart from the jumps" * bool(with_role(model, "jump"))
     elif is_logarithm(model, parameter):
         with np.errstate(over="ignore"):
             kind, values = f"level exp({parameter})", np.exp(values)
@@ -119,6 +123,13 @@ def interpret(
             kind, values = "half-life", np.log(2) / np.maximum(values[[0, 2, 1]], 0.0)
         texts = [_duration(named_axis(model), value) for value in values]
         texts[0] += "" if named_axis(model).unit or not values[0] < 1e12 else " units of time"
+    elif isinstance(declared, DegreesOfFreedom) and values[0] < _WILD:
+        text = (
+            f"{name} is near its least value, 2.1: the noise has barely a variance, as when calm and active spells "
+            "alternate. The scale then rests on the rare large moves. Half of all moves are within "
+            f"{quantile(0.75, values[0]):.0%} of it."
+        )
+        return {"kind": "heavy tails", "parameter": name, "text": text}
     else:
         return None
     subject = f"{kind} of {label[1:-1]}" if label else kind

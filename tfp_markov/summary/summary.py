@@ -10,7 +10,8 @@ from scipy.signal import find_peaks
 from scipy.special import ndtr, ndtri
 
 from ..curves import Curve, Fixed, Learned, Linear, Varying
-from ..curves.terms import Line
+from ..curves.terms import Cycle, Line
+from ..forecast import resting
 from ..interface import Model
 from ..parameters import Array
 from ..tables import check_level
@@ -86,6 +87,7 @@ def prepare(model: Model) -> None:
     """Works out what a summary needs from the values, so that a model saved without them gives the same one."""
     expected.swings(model)
     omissions.by_column(model)
+    resting.rests(model)
     for parameter in model.parameters:
         is_logarithm(model, parameter)
         if is_volatility(model, parameter):
@@ -122,6 +124,8 @@ def _parameters(
             if values is not None:
                 limits = values[:, position].min(), values[:, position].max()
                 shape = _shape(learned.get(name), times, level, telling, limits, factors[name])
+                if (part := learned.get(name)) and part.terms(Cycle):
+                    shape["latest_without_cycles"] = dict(zip(BAND, _without_cycles(part, t.max(), level)))
                 tables["curves"][name] = dict(zip(("minimum", "maximum"), limits), latest=latest, unit=unit) | shape
             elif isinstance(curve, Learned):
                 tables["parameters"][name] = latest | {"unit": unit}
@@ -132,8 +136,14 @@ def _parameters(
     if (rate := model._linear_reversion()) and (unbiased := median_unbiased(model)) is not None:
         tables["parameters"][rate]["median_unbiased"] = unbiased
     facts += [{"kind": key, "text": f"{key}: {text}."} for key, text in model.describe().items()]
-    facts += closures.describe(model, level)
+    facts += closures.describe(model, level) + closures.at_rest(model)
     return tables | {"facts": [fact for fact in facts if fact]}
+
+
+def _without_cycles(part: Component, time: float, level: float) -> list[float]:
+    """A component's estimate and band at one time."""
+    estimates = [part.without(part.terms(Cycle)) if one is part.estimate else one for one in part.curve.estimates]
+    return np.stack(part.curve.at_estimates(estimates).band(np.array([time]), level))[:, 0, part.position].tolist()
 
 
 def _telling_times(t: np.ndarray, curve: Curve, most: int) -> np.ndarray:

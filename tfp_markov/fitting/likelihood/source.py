@@ -70,7 +70,9 @@ def moves_of(model: Model, steps: Steps, until: float = np.inf, jitter: bool = T
     # Constants keep their exact maximum likelihood wherever that exists.
     varies = any(isinstance(curve, Varying) for curve in model.parameter_curves.values())
     jitter = jitter and bool(varies or not traits.normal and np.mean(held.changes(steps) == 0) > 0.5)
-    return held.moves(sound, reads_length(model, steps), jitter, until)
+    # A family with a location that takes values other than positive ones takes any.
+    unbounded = bool(traits.location) and not np.nanmin(steps.y, axis=0).max() > 0
+    return held.moves(sound, reads_length(model, steps), jitter, until, unbounded)
 
 
 def log_likelihood(model: Model, source: Source) -> float:
