@@ -170,6 +170,10 @@ def test_dry_spells_are_data():
     assert best.predict(rain).mean() == pytest.approx(rain.mean(), rel=0.03)
     advice = " ".join(str(best.diagnose()).split())
     assert "MarkovChain" in advice and "Varying" not in advice and "student" not in advice
+    paths, winter = best.scenarios(365, paths=500, seed=0), rain[rain.index.month.isin([12, 1, 2])]
+    assert paths.min() == 0 and best.forecast(2)["lower"].tolist() == [0, 0]
+    assert (paths.mean(), paths.std()) == pytest.approx((rain.mean(), rain.std()), rel=0.07)
+    assert np.quantile(paths[:, :60], 0.95) == pytest.approx(winter.quantile(0.95), rel=0.2)
 
 
 def test_zeros_at_night():
@@ -180,6 +184,48 @@ def test_zeros_at_night():
     assert model.report.steps == 1440
     assert forecast["mean"].to_numpy() == pytest.approx(sun, abs=3)
     assert ((forecast["upper"] - forecast["lower"]) / 3.92).to_numpy() == pytest.approx(0.2 * sun, rel=0.2, abs=1)
+
+
+@pytest.mark.parametrize("family", [tm.OrnsteinUhlenbeck, tm.Autoregression])
+@pytest.mark.parametrize("dated", [True, False])
+def test_every_model_forecasts_nights_as_they_always_were(family, dated, tmp_path):
+    hours = pd.date_range("2024-02-25", periods=480, freq="h", tz="Europe/Paris") if dated else np.arange(480)
+    sun = np.maximum(np.sin((np.arange(480) - 6) / 12 * np.pi), 0).round(9)
+    model = fitted(family(sigma=tm.Constant()), hours, sun * np.exp(0.2 * normals(480)))
+    model.save(tmp_path / "sun.keras")
+    for own in (model, tm.load(tmp_path / "sun.keras")):
+        table = own.forecast(24, paths=500)[["mean", "lower", "upper"]]
+        assert (table[sun[:24] == 0] == 0).all(axis=None) and (table["upper"][sun[:24] > 0] > 0).all()
+        assert table["lower"].min() == 0
+        assert ("always from 18:00 to 06:00" if dated else "at 13 of the 24 times") in " ".join(
+            str(own.summary()).split()
+        )
+
+
+def test_a_forecast_makes_up_for_a_halt_that_still_runs(tmp_path):
+    price = prices(0.02 * normals(700))
+    price.iloc[-60:] = price.iloc[-61]
+    model, variance = fitted(tm.BlackScholes(0.0), price), np.mean(np.diff(np.log(price[:-60])) ** 2)
+    model.save(tmp_path / "halted.keras")
+    loaded, later = tm.load(tmp_path / "halted.keras"), pd.Series(price.iloc[-1], daily(np.zeros(730)).index[700:])
+    for own, steps, data, days in (
+        (model, 1, None, 61),
+        (model, 20, None, 80),
+        (loaded, 20, None, 80),
+        (loaded, 1, later, 91),
+    ):
+        expected = -np.expm1(-1.645 * np.sqrt(days * variance) - days * variance / 2)
+        assert relative_risk(own, price.iloc[-1], steps, data=data) == pytest.approx(expected, rel=0.06)
+    rate = policy_rate(0)
+    upper = fitted(tm.BrownianMotion(0.0), rate).forecast(1)["upper"].iloc[0]
+    assert upper - rate.iloc[-1] == pytest.approx(1.96 * realised(rate, 1), rel=0.25)
+
+
+def test_a_running_halt_widens_its_own_column_alone():
+    values = normals((400, 2)).cumsum(axis=0)
+    values[-24:, 0] = values[-25, 0]
+    model = fitted(tm.BrownianMotion(0.0, tm.Constant(), correlation=0.0), np.arange(400), values)
+    assert model.scenarios(1, paths=4000, seed=0)[:, 0].std(axis=0) == pytest.approx([5, 1], rel=0.1)
 
 
 @pytest.mark.parametrize("tick", [0.05, 0.5, 2.0, 6.0])

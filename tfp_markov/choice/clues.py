@@ -28,6 +28,9 @@ _NEIGHBOURS = 51
 _PEAK = 12.0
 _FREEDOMS = np.array([2.5, 3.5, 5, 8, 15, 40])
 _EM_ROUNDS = 15
+# One more parameter is worth a fit if its score test is significant at 10%, and it also gains this much per step.
+# Less would narrow no forecast by even 0.1%.
+_SIGNIFICANT, _MATERIAL = 1.35, 0.0005
 
 
 @dataclass
@@ -68,6 +71,10 @@ class Clues:
         size = np.maximum(np.abs(change).mean(axis=0), 1e-300)
         local = np.maximum(ndimage.uniform_filter1d(np.abs(change), _NEIGHBOURS, axis=0), size * 1e-6)
         return cls(change / local, steps.dt), -float(steps.size * np.log(size).sum() + logarithms * np.nansum(y))
+
+    @property
+    def worthwhile(self) -> float:
+        return max(_SIGNIFICANT, _MATERIAL * len(self.dt))
 
     @cached_property
     def _scores(self) -> Array:

@@ -21,6 +21,7 @@ from ..forecast import probabilities
 from ..interface import with_role
 from ..many import unfitted
 from ..models import MarkovModel
+from ..models.facts import fitted_values
 from ..parameters import Array
 from ..progress import progress
 from ..summary.display import Printable, Section
@@ -35,6 +36,8 @@ _REVERSION_COST = 2.6
 FAR_BEHIND = 15.0
 # Leads in log evidence, on the scale of Kass and Raftery (1995).
 _MODERATE, _STRONG, _DECISIVE = 1, 3, 5
+# With more degrees of freedom, Student-t noise leads by something else than its tails.
+_NEARLY_NORMAL = 50
 
 
 @dataclass(repr=False)
@@ -225,7 +228,8 @@ def _is_hopeless(model: MarkovModel, contest: Contest) -> bool:
     scores = contest.scores
     twins = [label for label, score in scores.items() if type(score.model) is type(model)]
     if model.noise == "skew-student" and twins:
-        return Clues.of_fit(scores[twins[0]].model, scores[twins[0]].steps).skew < 0
+        clues = Clues.of_fit(scores[twins[0]].model, scores[twins[0]].steps)
+        return clues.skew < clues.worthwhile
     if model.noise != "normal" or not twins:
         return False
     # An exact density may be skewed, as its twin with Student-t noise is not.
@@ -270,7 +274,7 @@ def _reasons(table: pd.DataFrame, models: dict[str, MarkovModel]) -> list[str]:
     leads = {models[label].noise: lead[label] for label in reversed(twins) if models[label].noise != noise}
     if noise == "normal" and leads:
         reasons.append(f"Normal noise is enough: Student-t noise loses {min(leads.values()):,.1f}.")
-    if noise != "normal" and leads.get("normal", 0) > _STRONG:
+    if noise != "normal" and leads.get("normal", 0) > _STRONG and np.median(fitted_values(best, "df")) < _NEARLY_NORMAL:
         gains = f"Student-t noise gains {leads['normal']:,.1f}"
         reasons.append(f"Large moves are more common than Normal noise allows: {gains}.")
     if noise == "skew-student" and leads.get("student", 0) > _STRONG:

@@ -11,9 +11,6 @@ from .designs import Design, Noise
 
 # A clue is rough, so a change that could lose is passed over only if it would lose this much in log-likelihood.
 HOPELESS = 50.0
-# One that adds a parameter is fitted if its score test is significant at 10%, and also gains this much per step.
-# Less would narrow no forecast by even 0.1%.
-_SIGNIFICANT, _MATERIAL = 1.35, 0.0005
 
 
 class Move(NamedTuple):
@@ -30,13 +27,13 @@ def moves(design: Design, clues: Clues, seasonal: bool) -> Iterator[Move]:
     They cover all that the checks of a fit advise. `seasonal` says that the data have a cycle beyond doubt.
     """
     steps, process = len(clues.dt), design.process
-    worthwhile = max(_SIGNIFICANT, _MATERIAL * steps)
+    worthwhile = clues.worthwhile
     has_level, level = process not in ("walk", "velocity"), design.level or process == "independent"
     # What a model of another family starts from.
     plain = Design("reverting", own_level=design.own_level, own_scale=design.own_scale)
 
     if design.noise != "skew-student":
-        yield Move("skewed noise", replace(design, noise="skew-student", error=False), clues.skew > 0)
+        yield Move("skewed noise", replace(design, noise="skew-student", error=False), clues.skew > worthwhile)
     if design.noise != "student":
         yield Move("Student-t noise", replace(design, noise="student", error=False), clues.skew < HOPELESS)
     if design.noise != "normal":

@@ -41,8 +41,8 @@ class Moves(NamedTuple):
     """The `steps` that bring news, and which `rows` of the original steps they are.
 
     `log_jacobian` turns the log density of each into that of the values as they were. `stale` has the first time,
-    last time, number of steps and column of each exceptionally long hold, up to the move that ends it. `overdue` has,
-    for each column, the time that its next move will make up for if a hold is still running.
+    last time, number of steps and column of each exceptionally long hold, up to the move that ends it. `catch_up` has,
+    for each column, the share of a hold that the next move makes up for.
     """
 
     steps: Steps
@@ -50,7 +50,7 @@ class Moves(NamedTuple):
     log_jacobian: Array | float = 0.0
     stale: tuple[tuple[float, float, int, int], ...] = ()
     rests: tuple[Rest, ...] = ()
-    overdue: Array | float = 0.0
+    catch_up: Array | float = 1.0
 
 
 def changes(steps: Steps) -> Array:
@@ -79,7 +79,7 @@ def moves(steps: Steps, timed: bool, jitter: bool, until: float = np.inf, unboun
     values = steps.y.reshape(change.shape).copy()
     seen = ~np.isnan(values) if steps.observed is None else steps.observed.reshape(change.shape)
     held, lengths, stale, rests = np.zeros(change.shape, bool), np.full(change.shape, np.inf), set(), []
-    overdue = np.zeros(change.shape[1])
+    catch_up = np.zeros(change.shape[1])
     for column in range(change.shape[1]):
         rows = np.flatnonzero(seen[:, column])
         own, value, past = change[rows, column], values[rows, column], ends[rows] <= until
@@ -95,9 +95,10 @@ def moves(steps: Steps, timed: bool, jitter: bool, until: float = np.inf, unboun
             stale.add((float(steps.t[first]), float(ends[last]), int(last - first + 1), column))
         if steps.x is not None:
             dt = _resolved(own, steps.dt[rows], past) if timed else steps.dt[rows]
-            lengths[rows[~is_held], column], overdue[column] = _lengths(own, dt, is_held, series[rows], past)
+            lengths[rows[~is_held], column], share = _lengths(own, dt, is_held, series[rows], past)
+            catch_up[column] = 0.0 if found else share
     if not held.any() and (steps.x is None or (lengths == steps.dt[:, None])[seen].all()):
-        return Moves(steps._replace(y=values.reshape(steps.y.shape)), rests=tuple(rests))
+        return Moves(steps._replace(y=values.reshape(steps.y.shape)), rests=tuple(rests), catch_up=catch_up)
 
     kept, log_jacobian = np.flatnonzero((seen & ~held).any(axis=1)), np.zeros(steps.size)
     if steps.x is not None:
@@ -117,7 +118,18 @@ def moves(steps: Steps, timed: bool, jitter: bool, until: float = np.inf, unboun
     steps = steps._replace(y=values.reshape(steps.y.shape), observed=observed).take(kept)
     if steps.first is not None:
         steps = steps._replace(first=np.diff(series[kept], prepend=-1) > 0)
-    return Moves(steps, kept, log_jacobian[kept], tuple(sorted(stale)), tuple(rests), overdue)
+    return Moves(steps, kept, log_jacobian[kept], tuple(sorted(stale)), tuple(rests), catch_up)
+
+
+def running(data: Trajectory, are_usual: bool) -> Array:
+    """The row from which each column of one series has been held. Unless holds `are_usual`, only runs count."""
+    starts = np.full(data.dimension, len(data) - 1)
+    for column, values in enumerate(data.x.reshape(len(data), -1).T):
+        if len(seen := np.flatnonzero(~np.isnan(values))):
+            first = np.flatnonzero(np.diff(values[seen], prepend=np.nan))[-1]
+            if len(seen) - first > (1 if are_usual else _RUN):
+                starts[column] = seen[first]
+    return starts
 
 
 def shut_if_filled(data: Trajectory, found: Moves) -> TimeAxis | None:
@@ -205,7 +217,7 @@ def _resolved(change: Array, dt: Array, past: Array) -> Array:
 
 
 def _lengths(change: Array, dt: Array, held: Array, series: Array, past: Array) -> tuple[Array, float]:
-    """The lengths of the steps that are not `held`, which take up the held time; and what the next move is due.
+    """The lengths of the steps that are not `held`, which take up the held time; and the share below.
 
     A price that was not quoted makes up for its hold in the next move, whereas a rate that is set moves as far after
     a week as after a year. So a share of each hold goes to its own move, and the rest to all the moves around it.
@@ -213,7 +225,7 @@ def _lengths(change: Array, dt: Array, held: Array, series: Array, past: Array) 
     """
     rows = np.flatnonzero(~held)
     if len(rows) in (0, len(held)):
-        return dt[rows], float(dt[held].sum())
+        return dt[rows], 1.0
     following = np.minimum(np.cumsum(~held), len(rows) - 1)
     # A hold at the end of a series has no move of its own.
     ended = (rows[following] > np.arange(len(held))) & (series[rows[following]] == series)
@@ -230,8 +242,7 @@ def _lengths(change: Array, dt: Array, held: Array, series: Array, past: Array) 
         return -np.log(roots * scale + 1e-300).sum()
 
     best = int(np.argmax([log_likelihood(one) + odds for one, odds in zip(candidates, _LOG_ODDS)]))
-    running = slice(rows[-1] + 1, None)
-    return candidates[best], _CATCH_UPS[best] * float(dt[running] @ (series[running] == series[-1]))
+    return candidates[best], _CATCH_UPS[best]
 
 
 def _exceptional(held: Array) -> Array:

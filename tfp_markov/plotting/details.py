@@ -50,7 +50,7 @@ def _cycle(part: Component, cycle: Cycle, level: float, factor: float, side: str
         banded(panel, share, table.estimate, table.lower, table.upper)
         panel.set(xlim=(0, 1), ylabel=label(side))
         return
-    entries = [(panel.plot(*swing, color=ORANGE, zorder=3)[0], "median" if in_logarithms(model) else "expected")]
+    entries = [(panel.plot(*swing[:2], color=ORANGE, zorder=3)[0], "median" if in_logarithms(model) else "expected")]
     if not isinstance(data, Withheld):
         means = folded(model, cycle, start, data.t, data.x.reshape(len(data), -1)[:, part.position])
         entries.append((panel.plot(*means, "o", color=INK, markersize=2)[0], "mean"))

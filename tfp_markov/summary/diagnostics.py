@@ -10,6 +10,7 @@ from scipy.special import chdtrc, ndtri
 
 from .. import transitions
 from ..curves import Varying
+from ..data.rests import always_resting
 from ..data.steps import Steps, target_rows
 from ..errors import InputError
 from ..fitting.likelihood.source import moves_of
@@ -67,6 +68,9 @@ def diagnose(model: Model, data: Any = None, level: float = 0.95) -> Diagnosis:
     check_level(level)
     data = given_or_fitted(model, data, "A check")
     steps, moved, *_ = moves_of(model, model.steps(data))
+    places = np.arange(len(data))[target_rows(data, model.order)][moved]
+    if (nights := always_resting(data).all(axis=1)[places]).any() and not transitions.remembers(model, steps):
+        steps, places = steps.take(~nights), places[~nights]
     discrete = probabilities.is_discrete(transitions.forward(model, steps.take(slice(50))), steps.y)
     plain = _residuals(model, steps, discrete)
     if (fewest := np.isfinite(plain).sum(axis=0).min()) < _FEWEST:
@@ -79,7 +83,6 @@ def diagnose(model: Model, data: Any = None, level: float = 0.95) -> Diagnosis:
 
     lags = np.arange(1, min(_LAGS_SHOWN, steps.size // 4) + 1)
     signed, squared = (_autocorrelations(values, runs, lags) for values in (drawn, drawn**2))
-    places = np.arange(len(data))[target_rows(data, model.order)][moved]
     worst = data.where(int(places[np.nanargmax(np.abs(plain)) // plain.shape[1]]))
     adviser, tested = Adviser(model, data, steps, discrete), slice(_LAGS_TESTED)
     checks = {

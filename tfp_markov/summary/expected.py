@@ -156,7 +156,7 @@ def folded(model: Model, cycle: Cycle, start: float, t: Array, values: Array) ->
 
 
 def swings(model: Model) -> dict[tuple[str, float], Array]:
-    """The `folded` expected value by a level's name and period, for each cycle that the level itself tells badly."""
+    """The `folded` expected and observed values by a level's name and period, where the level tells a cycle badly."""
     data, known = model.fitted, model._derived
     if "swings" not in known and data is not None and not isinstance(data, Withheld):
         levels = [part for part in components(model) if part.curve.constraint.role == "level" and part.terms(Cycle)]
@@ -174,5 +174,7 @@ def _swings(part: Component, data: Trajectory, path: Expected) -> dict[tuple[str
         swing = folded(part.model, cycle, start, data.t[path.rows], path.values[:, part.position])
         level = part.constrain(part.typical() + part.term(cycle, cycle.waves(cycle.turn(start, 241)))[0])
         if path.is_median or np.ptp(swing[1]) < _FOLLOWS * np.ptp(level):
-            found[part.name, cycle.period] = swing
+            observed = data.x.reshape(len(data), -1)[path.rows, part.position]
+            means = folded(part.model, cycle, start, data.t[path.rows], observed)
+            found[part.name, cycle.period] = np.vstack([swing, np.interp(swing[0], *means)])
     return found

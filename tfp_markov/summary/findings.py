@@ -111,13 +111,17 @@ def describe(
 
 
 def with_swing(entry: dict[str, Any], name: str, values: Array, times: Times, is_log: bool) -> dict[str, Any]:
-    """The entry of a level's cycle, told by the expected `values` over one turn."""
-    low, high, trough, crest = float(values.min()), float(values.max()), entry["trough"], entry["crest"]
+    """The entry of a level's cycle, told by the `values` over one turn: those expected, and the observed means."""
+    low, high, trough, crest = float(values[0].min()), float(values[0].max()), entry["trough"], entry["crest"]
     subject, level = ("median", f"{name}, a logarithm,") if is_log else ("expected value", f"To pull it along, {name}")
     text = (
         f"The {subject} has a cycle of {times.duration(entry['period'])}, from {number(low, 3, high)} at its trough "
         f"to {number(high, 3, low)}. {level} swings from {number(trough, 3, crest)} to {number(crest, 3, trough)}."
     )
+    least, most = values[-1].min(), values[-1].max()
+    if not is_log and max(abs(least - low), abs(most - high)) > (high - low) / 10:
+        means = f"{number(least, 3, most)} to {number(most, 3, least)}"
+        text += f" The observed means run from {means}, since they give full weight to spikes and wild spells."
     return entry | {"expected_trough": low, "expected_crest": high, "text": text}
 
 

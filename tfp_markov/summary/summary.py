@@ -167,7 +167,7 @@ def _shape(
     for rank, entry in enumerate(found):
         if (swing := expected.swings(part.model).get((part.name, entry.get("period", 0.0)))) is not None:
             found[rank] = findings.with_swing(
-                entry, part.name, swing[1], times, is_logarithm(part.model, part.curve.parameter)
+                entry, part.name, swing[1:], times, is_logarithm(part.model, part.curve.parameter)
             )
     for line in part.terms(Line) if isinstance(part.curve, Linear) else ():
         (slope,), (sd,) = part.term(line, np.array([[1 / line.scale]]))

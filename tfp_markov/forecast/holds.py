@@ -1,0 +1,74 @@
+"""What the next move makes up for while a value is still held, as the price of a halted share is."""
+
+from typing import Any
+
+import numpy as np
+
+from ..data import Trajectory, held
+from ..data.steps import Steps
+from ..data.withheld import Withheld
+from ..fitting.likelihood.source import is_continuous, moves_of
+from ..fitting.likelihood.traits import inspect, reads_length
+from ..interface import Model
+from ..parameters import Array
+from .observations import names
+
+# A step this much shorter than the longest lies in a closure, where nothing can move.
+_SHUT = 1e-6
+
+
+def fitted_holds(model: Model) -> dict[str, Any]:
+    """The `shares` of `Moves.catch_up`, and each series' `last` time with how long its columns were held by then."""
+    data, known = model.fitted, model._derived
+    if "holds" not in known and data is not None and not isinstance(data, Withheld) and model.order:
+        steps = model.steps(data)
+        shares = moves_of(model, steps, jitter=False).catch_up * is_continuous(inspect(model, steps), steps)
+        series = [data[rows] for rows in data.series_rows()] if held.has_repeats(steps) else []
+        last = {str(names(one[:1])[0]): (float(one.t[-1]), _held_for(model, one)) for one in series}
+        known["holds"] = {"shares": shares, "last": last}
+    return known.get("holds", {"shares": 0.0, "last": {}})
+
+
+def overdue(model: Model, name: str, rows: Trajectory) -> Array:
+    """The time (columns,) that the move after the `rows` of one series makes up for."""
+    lengths = _held_for(model, rows)
+    if not model.order or not lengths.any() and not isinstance(model.fitted, Withheld):
+        return 0 * lengths
+    holds, values = fitted_holds(model), rows.x.reshape(len(rows), -1)
+    time, earlier = holds["last"].get(name, (np.nan, 0.0))
+    # A saved model has only the last row of a hold.
+    if len(since := np.flatnonzero(rows.t == time)):
+        later = model.axis.lengths(rows.index[since[0] :]).sum()
+        goes_on = ~(np.abs(values[since[0] :] - values[since[0]]) > 0).any(axis=0) & (earlier > 0)
+        lengths = np.where(goes_on, earlier + later, lengths)
+    return holds["shares"] * lengths
+
+
+def caught_up(model: Model, steps: Steps, time: Array) -> tuple[Steps, Array | None]:
+    """Steps whose first open one takes the `time` that all columns are due, and factors (steps, columns) for the rest.
+
+    As in the fit, a move is scaled where its step cannot be lengthened. The factors are None if none needs to be.
+    """
+    if not time.any():
+        return steps, None
+    first = np.arange(steps.size) == np.argmax(steps.dt > _SHUT * time.max())
+    dt = steps.dt + first * time.min() * reads_length(model, steps)
+    factors = np.sqrt((steps.dt[:, None] + np.outer(first, time)) / dt[:, None])
+    longer = steps._replace(dt=dt, span=steps.dt if steps.span is None else steps.span)
+    return longer, None if np.allclose(factors, 1) else factors
+
+
+def scaled(values: Array, last: Array, factors: Array) -> Array:
+    """Paths (paths, steps, columns) from the `last` values, with the noise of each move times its factor."""
+    for step, column in np.argwhere(~np.isclose(factors, 1)):
+        own = np.column_stack([np.full(len(values), last[column]), values[..., column]])
+        link, inverse = (np.log, np.exp) if own.min() > 0 else (np.asarray, np.asarray)
+        noise = link(own[:, step + 1]) - link(own[:, step])
+        noise -= np.median(noise) if len(values) > 1 else 0.0
+        values[:, step:, column] = inverse(link(own[:, step + 1 :]) + (factors[step, column] - 1) * noise[:, None])
+    return values
+
+
+def _held_for(model: Model, rows: Trajectory) -> Array:
+    starts = held.running(rows, are_usual=bool(model.report and model.report.held))
+    return np.array([model.axis.lengths(rows.index[start:]).sum() for start in starts])
