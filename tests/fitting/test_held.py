@@ -104,7 +104,8 @@ def test_holds_under_an_optimizer_and_in_discrete_time():
     assert model.report.steps == np.count_nonzero(np.diff(rate))
     price = np.log(thinly_traded(0, 2000))
     model = fitted(tm.Autoregression(mu=0.0, noise="student"), price[:1000])
-    forecast, table = model.forecast(1), model.backtest(price)
+    traded = price[: price.index[1000:][price.diff()[1000:] != 0][0]]
+    forecast, table = model.forecast(1, traded), model.backtest(price)
     width = (forecast["upper"] - forecast["lower"]).iloc[0]
     assert width == pytest.approx(2 * 1.96 * 0.02, rel=0.25)
     assert table["observed"].to_numpy() == pytest.approx(price[table.index].to_numpy())
@@ -179,10 +180,10 @@ def test_dry_spells_are_data():
 def test_zeros_at_night():
     hours = pd.date_range("2024-03-01", periods=1440, freq="h")
     sun = 70 * np.maximum(np.sin((hours.hour.to_numpy() - 6) / 12 * np.pi), 0).round(9)
-    model = fitted(tm.Regression(), hours, sun * (1 + 0.2 * normals(1440)))
+    model = fitted(tm.Regression(), hours, output := sun * (1 + 0.2 * normals(1440)))
     forecast, sun = model.forecast(24), sun[:24]
     assert model.report.steps == 1440
-    assert forecast["mean"].to_numpy() == pytest.approx(sun, abs=3)
+    assert forecast["mean"].to_numpy() == pytest.approx(output.reshape(-1, 24).mean(axis=0), rel=0.04)
     assert ((forecast["upper"] - forecast["lower"]) / 3.92).to_numpy() == pytest.approx(0.2 * sun, rel=0.2, abs=1)
 
 
@@ -197,6 +198,8 @@ def test_every_model_forecasts_nights_as_they_always_were(family, dated, tmp_pat
         table = own.forecast(24, paths=500)[["mean", "lower", "upper"]]
         assert (table[sun[:24] == 0] == 0).all(axis=None) and (table["upper"][sun[:24] > 0] > 0).all()
         assert table["lower"].min() == 0
+        paths = own.simulate(hours[-1:].append(table.index) if dated else np.arange(479, 504), 0.0, 3, seed=0)[:, 1:]
+        assert paths.min() == 0 and not paths[:, sun[:24] == 0].any() and paths.any()
         assert ("always from 18:00 to 06:00" if dated else "at 13 of the 24 times") in " ".join(
             str(own.summary()).split()
         )

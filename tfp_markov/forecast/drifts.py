@@ -9,7 +9,7 @@ import tensorflow as tf
 from .. import transitions
 from ..curves import Varying, as_curve
 from ..curves.base import view
-from ..curves.estimate import Estimate
+from ..curves.estimate import Estimate, shows_variation
 from ..data.steps import Steps
 from ..distributions.noise import is_noise
 from ..fitting.likelihood.traits import inspect
@@ -45,7 +45,7 @@ def varying(model: Model) -> dict[str, Varying]:
 
 
 def has_drifted(estimate: Estimate) -> bool:
-    return bool(np.ptp(estimate.values) > 0 and (estimate.p_constant or 0.0) < 0.05)
+    return bool(np.ptp(estimate.values) > 0 and shows_variation(estimate.p_constant))
 
 
 def of_noise(model: Model, steps: Steps) -> list[str]:

@@ -17,7 +17,7 @@ from ..limits import check_count, check_seed, require_memory
 from ..parameters import Array
 from ..progress import progress
 from ..tables import check_level
-from . import probabilities, risk, tracking
+from . import holds, probabilities, resting, risk, tracking
 from .future import DRAWS, Future, states
 from .mixtures import Mixture
 from .observations import fitted_end, names
@@ -133,7 +133,7 @@ class _Outlook:
             raise InputError(f"The times to forecast must increase, and follow the last observation {rows.where(-1)}.")
         if len(rows) < model.order:
             raise InputError(f"A forecast needs {model.order} observations, but one series has {len(rows)}.")
-        state = past.hidden_state(name, rows)
+        state, overdue = past.hidden_state(name, rows), holds.overdue(model, name, rows)
         if not rows.has_gaps and (state is not None or not model.has_memory):
             rows = rows[-max(model.order, 1) :]
         values = pd.DataFrame(rows.x, columns=rows.columns)
@@ -148,7 +148,10 @@ class _Outlook:
         ids, inputs = None if rows.ids is None else names(rows)[longer], known if rows.covariate_names else None
         whole = model.steps(Trajectory(rows.index.append(index), values, ids, inputs, axis.unit, "calendar").on(axis))
         whole, errors = whole._replace(observed=None), axis.errors(rows.index[-1:].append(index))
-        self.future = Future(model, tracker, whole.take(slice(-count, None)), origin, ends[None], errors, state)
+        whole, factors = holds.caught_up(model, whole, count, overdue)
+        self.future = Future(
+            model, tracker, whole.take(slice(-count, None)), origin, ends[None], errors, state, factors
+        )
         history = tracker.history(whole.size) * transitions.remembers(model, whole)
         self.first = whole.take(slice(max(whole.size - count - history, 0), whole.size - count + 1))
 
@@ -158,12 +161,13 @@ class _Outlook:
         model, last, posterior = self.model, self.last, self.future.posterior(random)
         values = portfolio.value(self.future.paths(posterior, paths, random)[0], last)
         found = risk.of_paths(np.moveaxis(values, 0, -1), asked)
-        if (hidden := model._hidden_state()) is not None:
+        is_own_law = not resting.rests(model)
+        if (hidden := model._hidden_state()) is not None and is_own_law:
             found["mean"][0] = portfolio.value(self._first_mean(hidden), last)
-        else:
+        elif is_own_law:
             points, weights = tracking.nodes(self.future.tracker.tracks)
             distribution = self._first_step(points).own
-            if len(last) == 1 and not model.has_memory:
+            if len(last) == 1 and not model.has_memory and self.future.factors is None:
                 discrete = probabilities.is_discrete(distribution, last)
                 exact = self._first_risk(asked, posterior, discrete, portfolio.is_short)
                 for name, value in risk.held(exact, portfolio, last).items():

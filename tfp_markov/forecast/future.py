@@ -11,6 +11,7 @@ from ..data.steps import Steps
 from ..interface import Model, with_role
 from ..parameters import Array
 from ..tables import draw_shifts
+from . import holds, resting
 from .tracking import Tracker
 
 # The number of posterior draws of the curves, among which the paths are shared.
@@ -27,6 +28,7 @@ class Future(NamedTuple):
 
     `steps` holds the first step of every origin, then the second of every origin, and so on. `errors` (kinds, steps)
     are those of `TimeAxis.errors`. `state` has the means and covariances of a hidden state at the origins.
+    `factors` are those of `holds.caught_up`, for one origin.
     """
 
     model: Model
@@ -36,6 +38,7 @@ class Future(NamedTuple):
     ends: Array
     errors: Array
     state: tuple[Array, Array] | None = None
+    factors: Array | None = None
 
     def posterior(self, random: np.random.Generator) -> dict[str, Array]:
         """Draws (draws, steps, components) of the error of all that is not filtered, in opposite pairs."""
@@ -83,12 +86,16 @@ class Future(NamedTuple):
     def paths(self, posterior: dict[str, Array], count: int, random: np.random.Generator) -> Array:
         """The values (origins, count, horizon, columns) of `count` paths from each origin."""
         steps, order, (size, horizon) = self.steps, self.model.order, self.ends.shape
+        wanted, count = count, max(count, resting.FEWEST_PATHS * bool(resting.rests(self.model)))
         model, shifts, noise = self.drawn(posterior, count, random)
         if self.state is None:
             start = (steps.history if order > 1 else steps.x if order else steps.t)[:size].repeat(count, 0)
         else:
             start = states(*self.state, random.standard_normal((size, count, self.state[0].shape[-1])))
-        return simulation.run(model, steps, start, random, shifts, noise, size).reshape(size, count, horizon, -1)
+        values = simulation.run(model, steps, start, random, shifts, noise, size).reshape(size, count, horizon, -1)
+        if self.factors is not None:
+            values = holds.scaled(values[0], np.atleast_1d(steps.x[0]), self.factors)[None]
+        return resting.confined(self.model, values, self.ends)[:, :wanted]
 
 
 def states(mean: Array, covariance: Array, normals: Array) -> Array:

@@ -13,20 +13,21 @@ from ..interface import Model
 from ..parameters import Array
 from .observations import names
 
-# A step this much shorter than the longest lies in a closure, where nothing can move.
+# A step this much shorter than the hold lies in a closure, where nothing can move.
 _SHUT = 1e-6
 
 
 def fitted_holds(model: Model) -> dict[str, Any]:
-    """The `shares` of `Moves.catch_up`, and each series' `last` time with how long its columns were held by then."""
+    """The `shares` of `Moves.catch_up`, the `usual` hold, and each series' `last` time with the holds running then."""
     data, known = model.fitted, model._derived
     if "holds" not in known and data is not None and not isinstance(data, Withheld) and model.order:
         steps = model.steps(data)
         shares = moves_of(model, steps, jitter=False).catch_up * is_continuous(inspect(model, steps), steps)
         series = [data[rows] for rows in data.series_rows()] if held.has_repeats(steps) else []
         last = {str(names(one[:1])[0]): (float(one.t[-1]), _held_for(model, one)) for one in series}
-        known["holds"] = {"shares": shares, "last": last}
-    return known.get("holds", {"shares": 0.0, "last": {}})
+        usual = float(np.median(steps.dt)) * (model.report.held / model.report.steps if model.report else 0.0)
+        known["holds"] = {"shares": shares, "usual": usual, "last": last}
+    return known.get("holds", {"shares": 0.0, "usual": 0.0, "last": {}})
 
 
 def overdue(model: Model, name: str, rows: Trajectory) -> Array:
@@ -41,19 +42,20 @@ def overdue(model: Model, name: str, rows: Trajectory) -> Array:
         later = model.axis.lengths(rows.index[since[0] :]).sum()
         goes_on = ~(np.abs(values[since[0] :] - values[since[0]]) > 0).any(axis=0) & (earlier > 0)
         lengths = np.where(goes_on, earlier + later, lengths)
-    return holds["shares"] * lengths
+    # The forecast's own time will end in a hold of the usual length too.
+    return holds["shares"] * np.maximum(lengths - holds["usual"], 0.0)
 
 
-def caught_up(model: Model, steps: Steps, time: Array) -> tuple[Steps, Array | None]:
-    """Steps whose first open one takes the `time` that all columns are due, and factors (steps, columns) for the rest.
+def caught_up(model: Model, steps: Steps, count: int, time: Array) -> tuple[Steps, Array | None]:
+    """The steps, with the `time` that all columns are due in the first open one of the last `count`.
 
-    As in the fit, a move is scaled where its step cannot be lengthened. The factors are None if none needs to be.
+    Factors (count, columns) take the rest. As in the fit, a move is scaled where its step cannot be lengthened.
     """
     if not time.any():
         return steps, None
-    first = np.arange(steps.size) == np.argmax(steps.dt > _SHUT * time.max())
+    first = np.arange(steps.size) == steps.size - count + np.argmax(steps.dt[-count:] > _SHUT * time.max())
     dt = steps.dt + first * time.min() * reads_length(model, steps)
-    factors = np.sqrt((steps.dt[:, None] + np.outer(first, time)) / dt[:, None])
+    factors = np.sqrt((steps.dt[:, None] + np.outer(first, time)) / dt[:, None])[-count:]
     longer = steps._replace(dt=dt, span=steps.dt if steps.span is None else steps.span)
     return longer, None if np.allclose(factors, 1) else factors
 

@@ -12,7 +12,7 @@ from ..data.withheld import Withheld
 from ..errors import FitWarning
 from ..interface import Model
 from ..parameters import Array
-from . import tracking
+from . import holds, resting, tracking
 from .observations import after, bounds, fitted_end, given_or_fitted, lacks_data, names
 from .tracking import Tracker
 
@@ -111,6 +111,8 @@ def prepare(model: Model) -> None:
     if tracking.is_quick(model, len(model.fitted)):
         tracking.track(model, model.fitted)
     _fitted_hidden(model)
+    holds.fitted_holds(model)
+    resting.rests(model)
 
 
 def warn_of_gap(model: Model, data: Trajectory, own: Trajectory) -> None:

@@ -10,6 +10,7 @@ from ..interface import Model
 from ..limits import check_seed, require_memory
 from ..parameters import Array
 from ..simulation import request as requests
+from . import resting
 from .future import DRAWS, Future
 from .observations import fitted_end
 from .past import latest_rows, recall
@@ -53,6 +54,12 @@ def simulate(
         require_memory(2 * len(rows) * (paths + DRAWS) * width, f"{len(rows):,} steps beyond the fit", "Ask for fewer.")
         future = _future(model, steps.take(rows), model.axis.errors(model.axis.index(t)), rows)
         _draw(future, request._replace(start=start), rows, random)
+        if resting.rests(model):
+            rows = rows + len(request.out) - steps.size
+            values = request.out[rows].reshape(1, len(rows), paths, -1).swapaxes(1, 2)
+            request.out[rows] = (
+                resting.confined(model, values, future.ends).swapaxes(1, 2).reshape(-1, *request.out.shape[1:])
+            )
     return request.out.swapaxes(0, 1)
 
 

@@ -11,7 +11,6 @@ from scipy.special import ndtr, ndtri
 
 from ..curves import Curve, Fixed, Learned, Linear, Varying
 from ..curves.terms import Cycle, Line
-from ..forecast import resting
 from ..interface import Model
 from ..parameters import Array
 from ..tables import check_level
@@ -87,7 +86,6 @@ def prepare(model: Model) -> None:
     """Works out what a summary needs from the values, so that a model saved without them gives the same one."""
     expected.swings(model)
     omissions.by_column(model)
-    resting.rests(model)
     for parameter in model.parameters:
         is_logarithm(model, parameter)
         if is_volatility(model, parameter):
