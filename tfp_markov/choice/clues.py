@@ -110,8 +110,8 @@ class Clues:
         # The scores of a shift, and of stretching one side at the other's expense. A shift is not skew.
         shift = values / (freedom + values**2)
         stretch = shift * np.abs(values)
-        stretch -= shift * (shift @ stretch) / max(shift @ shift, 1e-300)
-        return float(stretch.sum() ** 2 / max(stretch @ stretch, 1e-300) - np.log(len(values))) / 2
+        stretch -= shift * (shift @ stretch) / (shift @ shift + 1e-300)
+        return float(stretch.sum() ** 2 / (stretch @ stretch + 1e-300) - np.log(len(values))) / 2
 
     @property
     def jumps(self) -> float:

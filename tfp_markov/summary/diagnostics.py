@@ -69,7 +69,7 @@ def diagnose(model: Model, data: Any = None, level: float = 0.95) -> Diagnosis:
     data = given_or_fitted(model, data, "A check")
     steps, moved, *_ = moves_of(model, model.steps(data))
     places = np.arange(len(data))[target_rows(data, model.order)][moved]
-    if (nights := always_resting(data).all(axis=1)[places]).any() and not transitions.remembers(model, steps):
+    if (nights := always_resting(data)[places].all(axis=1)).any() and not transitions.remembers(model, steps):
         steps, places = steps.take(~nights), places[~nights]
     discrete = probabilities.is_discrete(transitions.forward(model, steps.take(slice(50))), steps.y)
     plain = _residuals(model, steps, discrete)
