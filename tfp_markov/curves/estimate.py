@@ -9,7 +9,7 @@ from scipy.linalg import solve_banded
 from scipy.special import ndtri, stdtrit
 
 from ..parameters import Array, Tensor, interpolate
-from .terms import Term, all_features
+from .terms import Feedback, Term, all_features
 
 _CHUNK = 1 << 16
 
@@ -133,6 +133,20 @@ class Estimate:
         errors: dict[str, Any] = {"factor": factor, "weight_factor": np.pad(self.weight_factor, [(0, 0), (0, 1)])}
         edf = self.effective_weights + float(np.sum(1 - (sd / spread) ** 2))
         return replace(self, offsets=offsets.copy(), offset_sd=sd, spread=spread, effective_weights=edf, **errors)
+
+    @property
+    def feedback(self) -> list[tuple[Feedback, float, float]]:
+        """The term of feedback, if there is one, with its weight and the standard deviation of that."""
+        rows = zip((term for term in self.terms for _ in term.variances), self.weights, self.weight_factor)
+        return [(term, weight, float(np.linalg.norm(row))) for term, weight, row in rows if isinstance(term, Feedback)]
+
+    def without_feedback(self) -> "Estimate":
+        """The estimate without its response to the fitted shocks, for a filter that follows the shocks itself."""
+        if not self.feedback:
+            return self
+        kept = np.array([not isinstance(term, Feedback) for term in self.terms for _ in term.variances], bool)
+        terms = [term for term in self.terms if not isinstance(term, Feedback)]
+        return replace(self, terms=terms, weights=self.weights[kept], weight_factor=self.weight_factor[kept])
 
     def value(self, t: Tensor, covariates: Tensor = None, series: Tensor = None) -> Tensor:
         """The curve at times `t` (..., steps). Covariates default to their means; series -1 has no offset."""

@@ -1,6 +1,7 @@
-"""Additive parts of a learned curve that are linear in a few features of each step: lines, cycles, covariates."""
+"""Parts of a learned curve that are linear in a few features of each step: lines, cycles, covariates, feedback."""
 
 from dataclasses import dataclass, field, fields, replace
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
@@ -209,6 +210,30 @@ class Effect(Term):
     @property
     def orders(self) -> list[Array]:
         return [np.arange(len(self.variances))]
+
+
+@dataclass(frozen=True, eq=False)
+class Feedback(Term):
+    """An exponential average of the fitted shocks, which forgets over `memory`. From each of `times` on it is `table`.
+
+    It is constant within a step, so no step sees its own shock. Where none follows within `hold`, it fades.
+    """
+
+    times: Array
+    table: Array
+    memory: float
+    hold: float
+
+    def features(self, t: Tensor, covariates: Tensor = None, span: Tensor = None) -> Tensor:
+        times, table = tf.constant(np.append(self.times[0], self.times)), tf.constant(np.append(0.0, self.table))
+        seen = tf.searchsorted(times[1:], t, "right")
+        overdue = tf.nn.relu(t - tf.gather(times, seen) - self.hold)
+        return (tf.gather(table, seen) * tf.exp(-overdue / self.memory))[:, None]
+
+    @cached_property
+    def identity(self) -> Any:
+        """Kept, since each chunk asks for it in each pass."""
+        return self.memory, hash(self.table.tobytes())
 
 
 def all_features(terms: list[Term], t: Tensor, covariates: Tensor = None, span: Tensor = None) -> Tensor:

@@ -45,7 +45,7 @@ def varying(model: Model) -> dict[str, Varying]:
 
 
 def has_drifted(estimate: Estimate) -> bool:
-    return bool(np.ptp(estimate.values) > 0 and shows_variation(estimate.p_constant))
+    return bool((np.ptp(estimate.values) > 0 or estimate.feedback) and shows_variation(estimate.p_constant))
 
 
 def of_noise(model: Model, steps: Steps) -> list[str]:
@@ -67,7 +67,8 @@ def of_noise(model: Model, steps: Steps) -> list[str]:
 
 def table(estimate: Estimate, steps: Steps) -> Array:
     """A fitted curve at the steps, without its seasons and covariates."""
-    return np.interp(steps.time(0.5), estimate.knots, estimate.values)
+    feedback = (weight * term.features(steps.time(0.5)).numpy()[:, 0] for term, weight, _ in estimate.feedback)
+    return np.interp(steps.time(0.5), estimate.knots, estimate.values) + sum(feedback)
 
 
 def levelled(model: Model, tracks: list[Track], levels: dict[str, Array]) -> Any:
@@ -94,7 +95,8 @@ def _flat(estimate: Estimate, level: float) -> Estimate:
     latest = estimate.factor[-1] * (np.arange(estimate.factor.shape[1]) < estimate.shared)
     flat = Estimate.constant(level, latest)
     return replace(
-        estimate, **{name: getattr(flat, name) for name in ["knots", "values", "factor", "rough_sd", "jumps"]}
+        estimate.without_feedback(),
+        **{name: getattr(flat, name) for name in ["knots", "values", "factor", "rough_sd", "jumps"]},
     )
 
 

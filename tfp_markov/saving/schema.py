@@ -6,7 +6,7 @@ from ..curves.component import ComponentFit
 from ..curves.estimate import Estimate, Finding, Jump
 from ..curves.form import Form, Output
 from ..curves.tabulation import Table
-from ..curves.terms import Cycle, Effect, Line, Timetable
+from ..curves.terms import Cycle, Effect, Feedback, Line, Timetable
 from ..errors import InputError
 from ..fitting.report import FitReport
 from ..forecast.correlations import Correlations
@@ -47,6 +47,7 @@ RECORDS = {
     # From format 2 on.
     "ComponentFit": _record(ComponentFit, "form weights posterior steps variances"),
     "Form": _record(Form, "knots base places points cosines terms series units output"),
+    "Feedback": _record(Feedback, "variances times table memory hold"),
     "Output": _record(Output, "column scale centre sd"),
     "Timetable": _record(Timetable, "week changes offsets sessions local averaged"),
     "Track": _record(Track, "name component level size stride unit linear prior"),

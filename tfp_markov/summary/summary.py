@@ -14,7 +14,7 @@ from ..curves.terms import Cycle, Line
 from ..interface import Model
 from ..parameters import Array
 from ..tables import check_level
-from . import closures, expected, findings, omissions
+from . import closures, expected, feedback, findings, omissions
 from .display import Printable, Section, number
 from .effects import BAND, Component, components, estimates_of
 from .layout import sections
@@ -172,6 +172,7 @@ def _shape(
         p_constant = 2 * ndtr(-abs(slope) / sd) if sd > 0 else None
         if not part.curve.constraint.bounded:
             found.append(findings.slope(part, slope, ndtri((1 + level) / 2) * sd, factor))
+    found = feedback.describe(part, times, level) + found
     measures = {"p_constant": p_constant, "effective_weights": part.estimate.effective_weights}
     return {"learned": True, **measures, "findings": found}
 

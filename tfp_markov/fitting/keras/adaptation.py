@@ -16,6 +16,7 @@ from ...curves.estimate import Estimate
 from ...curves.form import FURTHEST_LEVEL, Form, Output
 from ...curves.terms import Line, Term, all_features
 from ...data import Trajectory
+from ...errors import InputError
 from ...parameters import Array
 from ..likelihood.point import Point
 from ..likelihood.source import Source
@@ -45,6 +46,11 @@ def adapt(model: KerasModel, source: Source) -> None:
     if not curves:
         return
     checks.require_time_span(data)
+    for name in (name for name, curve in curves.items() if curve.feedback):
+        raise InputError(
+            f"An optimizer cannot set up the feedback of {name}, which needs the shocks of a fit. Leave feedback out, "
+            "or fit without a network and before compile(); an optimizer can then go on from that fit."
+        )
     constants = [one for own in _constant_fit(model, source, curves).values() for one in own]
     cosines = max(min(_MOST_COSINES, source.size // 4, len(data.grid), _MOST_IN_ALL // len(constants)), 2)
     fits: dict[str, list[ComponentFit]] = {name: [] for name in curves}

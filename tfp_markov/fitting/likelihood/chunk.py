@@ -77,6 +77,8 @@ class Rows:
     cell: Tensor
     log_prob: Tensor
     squared_residuals: Tensor
+    # In the shape of the outcomes.
+    shocks: Tensor
     score: Any
     # The information: by "slot,slot" where slots are few, and otherwise only that of each slot with itself.
     pairs: dict[str, Tensor] = field(default_factory=dict)

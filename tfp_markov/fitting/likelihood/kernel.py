@@ -18,6 +18,7 @@ from ...mistakes import tracing
 from ...parameters import Tensor
 from .chunk import by_cell
 from .normal import Density, robust_normal
+from .shocks import standardised
 from .source import Source
 from .traits import Traits, inspect, signature
 
@@ -99,7 +100,8 @@ def evaluate_chunk(model: Model, plan: Plan, inputs: dict[str, Tensor]) -> Outpu
         if plan.traits.normal:
             return robust_normal(distribution, steps, floor if plan.traits.crosses_zero else None, clip)
         log_prob = transitions.log_prob(distribution, steps.y)
-        return Density(log_prob, coordinates(unwrap(distribution)[0]) or [], [], tf.zeros([0], tf.float64))
+        axes, shocks = coordinates(unwrap(distribution)[0]) or [], standardised(distribution, steps.y)
+        return Density(log_prob, axes, [], tf.zeros([0], tf.float64), shocks)
 
     def targets(law: Density) -> list[Tensor]:
         """What is differentiated: the coordinates, and the log density unless their scores are known."""
@@ -127,7 +129,7 @@ def evaluate_chunk(model: Model, plan: Plan, inputs: dict[str, Tensor]) -> Outpu
     summed = _narrow_sums if sum(value.shape[1] for value in values) <= _NARROW else _wide_sums
     sums, rows = summed(score, directions, zeros, lambda v: by_cell(v, inputs["cell"], cells, not model.has_memory))
     sums |= {"log_prob": tf.reduce_sum(log_prob), "largest": tf.maximum(tf.reduce_max(law.squared_residuals), 0.0)}
-    return sums, rows | {"log_prob": log_prob, "squared_residuals": law.squared_residuals}
+    return sums, rows | {"log_prob": log_prob, "squared_residuals": law.squared_residuals, "shocks": law.shocks}
 
 
 def _unconstrained(name: str, is_flat: bool, inputs: dict[str, Tensor]) -> Tensor:

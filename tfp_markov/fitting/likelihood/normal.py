@@ -17,6 +17,7 @@ class Density(NamedTuple):
     coordinates: list[Coordinate]
     scores: list[Tensor]
     squared_residuals: Tensor
+    shocks: Tensor
 
 
 def robust_normal(distribution: Any, steps: Steps, floor: Tensor = None, clip: Tensor = None) -> Density:
@@ -44,4 +45,4 @@ def robust_normal(distribution: Any, steps: Steps, floor: Tensor = None, clip: T
     if normal is not distribution:
         log_prob -= outcome
     axes = [Coordinate(location, precision), Coordinate(scale, 2 * precision)]
-    return Density(log_prob, axes, [residual * precision, (clipped - 1) * inverse], squared)
+    return Density(log_prob, axes, [residual * precision, (clipped - 1) * inverse], squared, residual * inverse)

@@ -40,12 +40,14 @@ def p_value(state: State, slot: int, model: LinearModel, log_odds: float) -> flo
 
 
 def tested(estimate: Estimate, working: WorkingModel, slot: int) -> Estimate:
-    """The estimate with its cycles of known period in its p-value, and without the findings that lack support."""
+    """The estimate with its feedback and cycles of known period in its p-value, and without the findings that lack support."""
     if estimate.p_constant is None:
         return estimate
     cycles = {n: t for n, (owner, t) in enumerate(working.point.terms) if owner == slot and isinstance(t, Cycle)}
     p_values = [_cycle_p_value(working, slot, number, cycle) for number, cycle in cycles.items()]
     known = [p_value for p_value, cycle in zip(p_values, cycles.values()) if not cycle.found]
+    for term, weight, sd in estimate.feedback:
+        known.append(_bayes_p_value(((weight / sd) ** 2 + np.log(sd**2 / term.variances[0])) / 2))
     # By Bonferroni's rule. A period that was searched for has answered for that by its odds.
     tests = 1 + len(known)
     supported = (tests * p_value < LEVEL for p_value in p_values)

@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 from ...curves import Curve, Held, Learned, Varying, as_curve
 from ...curves.base import view
-from ...interface import Model
+from ...interface import Model, with_role
 from ...parameters import Correlation
 from ..likelihood.data_pass import DataPass
 from ..likelihood.source import Source, log_likelihood
 from ..report import Posterior
 from ..smoothing.algebra import small_algebra
-from . import stages
+from . import stages, volatility
 from .posterior import posterior
 
 # From four columns on, the margins and the correlations are fitted apart.
@@ -41,13 +41,15 @@ def estimate(model: Model, source: Source) -> Posterior:
 def rounds(model: Model, source: Source) -> Iterator[Round]:
     """The fit, stage by stage."""
     curves = model.parameter_curves.values()
-    pairs = [c for c in curves if isinstance(c.constraint, Correlation) and len(c.labels) >= _FEWEST_PAIRS]
-    if len(pairs) == 1 and any(isinstance(curve, Varying) for curve in curves if curve is not pairs[0]):
-        return _margins_first(model, source, pairs[0])
-    return _jointly(model, source)
+    pairs = [curve for curve in curves if isinstance(curve.constraint, Correlation) and curve.labels]
+    if len(pairs) != 1 or not any(isinstance(curve, Varying) for curve in curves if curve is not pairs[0]):
+        return _jointly(model, source)
+    apart = partial(_margins_first, model, source, pairs[0])
+    return apart() if len(pairs[0].labels) >= _FEWEST_PAIRS else _jointly(model, source, partial(apart, rough=True))
 
 
-def _jointly(model: Model, source: Source) -> Iterator[Round]:
+def _jointly(model: Model, source: Source, if_rough: Callable[[], Iterator[Round]] | None = None) -> Iterator[Round]:
+    """All parameters at once. If a scale turns out to be rough, it gives way to `if_rough`."""
     with small_algebra():
         state = stages.fit_constants(DataPass.of(model, source))
     rest = stages.FINISH if state.curves else stages.RANDOM_EFFECTS_ONLY if state.point.offsets.size else []
@@ -55,20 +57,30 @@ def _jointly(model: Model, source: Source) -> Iterator[Round]:
     for number, stage in enumerate([*first, *rest]):
         with small_algebra():
             before, state = state, stage(state)
+        if if_rough and number < len(first) and volatility.looks_random(state):
+            yield from if_rough()
+            return
         # A state is reported when it is left, so that stages which change nothing add no round.
         if state is not before:
             yield Round(before.loss, partial(posterior, before) if first and number >= len(first) else None)
     yield Round(state.loss, partial(posterior, state))
 
 
-def _margins_first(model: Model, source: Source, correlation: Curve) -> Iterator[Round]:
+def _margins_first(model: Model, source: Source, correlation: Curve, rough: bool = False) -> Iterator[Round]:
     """Fits each column's own parameters as if the columns were independent, and then the rest given those.
 
     Strong correlations tie all the curves together, so that backfitting would creep. Both stages are consistent.
+    And `rough` scales have independent priors, so together they would be charged twice for each move that they share.
     """
     curves, none = dict(model.parameter_curves), as_curve(0.0, correlation.parameter, correlation.constraint)
     none.bind(model.columns)
-    for last in _jointly(view(model, parameter_curves=curves | {correlation.parameter: none}), source):
+    alone, normal = view(model, parameter_curves=curves | {correlation.parameter: none}), None
+    if model.noise not in (None, "normal"):
+        # Beside rough scales, tails that all columns share would take the place of the volatility that they share.
+        tails = [name for name in with_role(model, "shape") if curves[name].constraint.prior]
+        others = {name: curve for name, curve in alone.parameter_curves.items() if name not in tails}
+        normal = partial(_jointly, view(alone, noise="normal", parameter_curves=others), source)
+    for last in normal() if rough and normal else _jointly(alone, source, normal):
         yield Round(last.loss, None)
     assert last.posterior
     margins = last.posterior()

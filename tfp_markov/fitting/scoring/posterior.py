@@ -14,7 +14,7 @@ from ..smoothing import cycles
 from ..smoothing.algebra import inverse_root, small_algebra
 from ..smoothing.posterior import estimate_curve
 from ..smoothing.working import Nuisance
-from . import constancy, random_effects
+from . import constancy, random_effects, volatility
 from .state import State
 from .working import WorkingModel
 
@@ -49,7 +49,7 @@ def posterior(state: State) -> Posterior:
         if diverged or not np.isfinite(estimate.values.sum() + estimate.factor.sum() + estimate.weights.sum()):
             name = slots[slot].name
             raise FitError(f"The data do not determine {name}. Give it a fixed value, or try a simpler model.")
-        estimates.append(constancy.tested(estimate, working, slot))
+        estimates.append(constancy.tested(volatility.widened(estimate, state, slot), working, slot))
         complexity += occam + terms_occam + effects_occam
     edf = float(sum(estimate.effective_weights for estimate in estimates))
     if any(slot.curve.parameter in data.plan.traits.scale for slot in slots):

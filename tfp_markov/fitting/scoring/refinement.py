@@ -14,7 +14,8 @@ from .step import step
 
 # So many steps stand for all, where cells are laid out and guesses made.
 SAMPLE = 16384
-_MOST_CELLS = 8192
+# The most cells for any curve, and for a scale that is a random process.
+_MOST_CELLS, FINEST = 8192, 65536
 # Tuned on the benchmark curves: the fewest cells per degree of freedom, and the largest share of a step's variance by
 # which straight pieces may miss a smooth curve.
 _CELLS_PER_EDF, _LARGEST_MISS = 3.5, 0.005
@@ -31,11 +32,12 @@ def regridded(state: State, cuts: Array, located: list[jumps.Located] | None = N
     return replace(state, reml=reml).at(replace(state.point, values=values), data)
 
 
-def divided(state: State, cells: int) -> State:
+def divided(state: State, cells: int, most: int = _MOST_CELLS) -> State:
     """The state on about so many cells of equal counts. Cuts that were made for a jump or a narrow feature stay."""
     data, grid = state.data, state.data.grid
     narrow = (grid.counts < np.median(grid.counts) / 2) & state.has_local_features
-    cuts = even_cuts(np.sort(data.source.sample(SAMPLE).time(data.anchor)), min(cells, _MOST_CELLS))
+    cells = min(cells, most)
+    cuts = even_cuts(np.sort(data.source.sample(max(SAMPLE, 2 * cells)).time(data.anchor)), cells)
     return regridded(state, np.append(cuts, grid.edges[1:-1][narrow[1:] | narrow[:-1]]))
 
 

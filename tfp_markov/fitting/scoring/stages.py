@@ -17,7 +17,7 @@ from ..likelihood.point import Attached, Point
 from ..smoothing.curve import EXPLORE, HOLD, PILOT, REVISE, SELECT, TUNE, Search
 from ..smoothing.grid import BASE_CELLS
 from ..smoothing.working import CLIP
-from . import checks, levels, outliers, refinement, seasons
+from . import checks, feedback, levels, outliers, refinement, seasons, volatility
 from .random_effects import with_contrasts
 from .refinement import SAMPLE
 from .requested import requested_terms
@@ -193,9 +193,19 @@ SELECTION: list[Stage] = [
     seasons.with_given,
     release_scales,
     find_fast_cycles,
+    feedback.with_feedback,
     find_features,
+    volatility.resolved,
 ]
-FINISH: list[Stage] = [drop_outliers, lower_floor(_FINAL_FLOOR, REVISE), explore, converge, fit_levels]
+FINISH: list[Stage] = [
+    drop_outliers,
+    feedback.renewed,
+    lower_floor(_FINAL_FLOOR, REVISE),
+    explore,
+    converge,
+    fit_levels,
+    volatility.unbiased,
+]
 RANDOM_EFFECTS_ONLY: list[Stage] = [lambda state: state.at(state.point), with_contrasts, converge, fit_levels]
 
 

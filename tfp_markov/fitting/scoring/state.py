@@ -24,6 +24,8 @@ class Roles(NamedTuple):
     scale: Array
     location: Array
     mean: Array
+    # A varying scale, by its role or else by what it moves. Unlike a `scale`, it may move the location too.
+    volatility: Array
     # The lowest unconstrained value that it may take.
     lowest: Array
 
@@ -69,6 +71,8 @@ class State:
     random_effects: Mapping[int, RandomEffect] = field(default_factory=dict)
     # The slot, frequency and log posterior odds of each cycle that was tried.
     cycles_tried: tuple[tuple[int, float, float], ...] = ()
+    # The slots whose curve is taken to be a random process, so that smooth priors are no longer tried.
+    stochastic: frozenset[int] = frozenset()
     # The state in which the curves took their final shapes, once their levels have moved on.
     shaped: "State | None" = None
 
@@ -84,7 +88,14 @@ class State:
         location = declared | [curve.parameter in traits.location for curve in curves]
         mean = varying & location
         least = point.values[:, 0] - np.log(_RESOLUTION / np.sqrt(data.source.size))
-        roles = Roles(varying, positive, scale, location, mean, np.where(scale & mean.any(), least, -np.inf))
+        volatility = (
+            varying
+            & positive
+            & [c.constraint.role == "scale" if c.constraint.role else own for c, own in zip(curves, scale)]
+        )
+        roles = Roles(
+            varying, positive, scale, location, mean, volatility, np.where(scale & mean.any(), least, -np.inf)
+        )
         averages = {slot: Average(positive[slot]) for slot in np.flatnonzero(varying).tolist()}
         return cls(data, point, sums, roles, averages, mean.any() and any(scale & varying), np.zeros((len(curves), 1)))
 

@@ -122,7 +122,7 @@ class Average:
         models = [model.searched(working, search) for model in self.models]
         if search.links_and_warps:
             models += _additive(models[0], working) if self.positive else []
-            models += _warped(max(models, key=lambda model: model.log_odds), working)
+            models += [] if working.is_random else _warped(max(models, key=lambda model: model.log_odds), working)
         models.sort(key=lambda model: -model.log_odds)
         return replace(self, models=tuple(m for m in models if m.log_odds >= models[0].log_odds - _WINDOW))
 

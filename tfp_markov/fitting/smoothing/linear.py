@@ -104,7 +104,7 @@ class LinearModel:
         families: list[Family] = [smoother.flat, smoother.rough(smoother.survey.roughness[best])]
         roughs, is_costly = 1 + len(families[1].baseline), smoother.survey.edf[best] > _VERY_ROUGH
         tiers = [tier for tier in TIERS if smoother.survey.edf[best] >= tier.needed_from]
-        tiers = [] if rough_only or is_costly and self.is_rough else tiers
+        tiers = [] if rough_only or self.working.is_random or is_costly and self.is_rough else tiers
         families += [smoother.spectral(tier) for tier in tiers if not tier.needed_from]
         log_evidences = evidences(families)
         # The costly tiers are built only when the cheap ones are stretched.

@@ -34,7 +34,7 @@ TIERS = (
 )
 _AMPLITUDES = 16
 # Beside the span of the data, the lengths of a rough prior.
-_SHORT_LENGTHS = (0.1, 0.015, 0.002)
+_SHORT_LENGTHS = (0.1, 0.015, 0.002, 0.0003, 0.00005)
 # Beyond this ratio of prior variance to noise, rounding would swamp the evidence.
 _LARGEST_SIGNAL = 1e13
 # The prior probabilities of no process, and of each member of a family. Tuned on the benchmark curves.

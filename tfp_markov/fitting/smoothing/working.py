@@ -43,6 +43,8 @@ class WorkingCurve:
     # The most effective degrees of freedom that a rough curve may have, and whether this is a Normal log scale.
     most_edf: float
     is_log_scale: bool
+    # Whether it is known to be a random process, so that smooth priors need not be tried.
+    is_random: bool = False
 
     @cached_property
     def competing(self) -> Nuisance:

@@ -1,0 +1,106 @@
+"""Stochastic volatility: a scale that is a random process, and what follows for its band and for a drift beside it."""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.signal import lfilter
+
+from ...curves.estimate import Estimate
+from ..smoothing.curve import TUNE, Average
+from ..smoothing.priors import Rough
+from . import levels, refinement
+from .state import State
+from .step import step
+
+# A scale that turns every few dozen steps is seldom smooth. So a rough prior gains log odds: so many for each degree
+# of freedom per step, but no more than so many for each. With these log odds in all, smooth priors are given up.
+_ODDS_PER_DENSITY, _ODDS_PER_EDF, _DECISIVE = 300.0, 1 / 6, 3.0
+# Cells for each degree of freedom. With half as many, they hide a twentieth of the variance that the data leave open.
+_CELLS_PER_EDF = 20
+# How far below the smoothed log scale its prediction may lie. It keeps one sudden jump from deciding a drift.
+_LARGEST_SURPRISE = 1.0
+
+
+def resolved(state: State) -> State:
+    """Finds the scales that are random processes, and gives them as many cells as the data can use."""
+    steps = state.data.grid.masses.sum()
+    found = frozenset(s for s, curve in state.curves.items() if state.roles.volatility[s] and _is_random(curve, steps))
+    state = replace(state, stochastic=found) if found else state
+    for _ in range(3 if found else 0):
+        cells = _CELLS_PER_EDF * int(max(state.curves[slot].edf for slot in found))
+        if min(cells, state.data.source.size, refinement.FINEST) < 1.5 * len(state.data.grid):
+            break
+        state = step(refinement.divided(state, cells, refinement.FINEST), TUNE)
+    return state
+
+
+def looks_random(state: State) -> bool:
+    """Whether some scale, which may be a pilot, turns so often that it would take a smooth prior to show otherwise."""
+    grid = state.data.grid
+    edfs = [curve.edf for slot, curve in state.curves.items() if state.roles.volatility[slot]]
+    # A scale that the cells cannot follow may turn as often as any.
+    return any(_lead(edf, 1 if edf > len(grid) / 2 else grid.masses.sum()) > 2 * _DECISIVE for edf in edfs)
+
+
+def _lead(edf: float, steps: float) -> float:
+    """The log prior odds that a rough prior gains."""
+    return edf * min(_ODDS_PER_DENSITY / steps, _ODDS_PER_EDF)
+
+
+def _is_random(curve: Average, steps: float) -> bool:
+    assessment = curve.best.assessment
+    is_rough = np.concatenate([np.full(len(family.edf), isinstance(family, Rough)) for family in assessment.families])
+    probabilities = assessment.probabilities * is_rough
+    share, edf = probabilities.sum(), np.concatenate([f.edf for f in assessment.families])[probabilities.argmax()]
+    return bool(np.log(share / max(1 - share, 1e-9)) + _lead(edf, steps) > _DECISIVE)
+
+
+def unbiased(state: State) -> State:
+    """Takes out of the levels what a smoothed scale puts in, since it has followed each step's own noise.
+
+    Its level rises from the posterior mode to the mean, as a variance does by its degrees of freedom.
+    Locations are fitted again under the scale that the past alone predicts. Under the smoothed one, large steps
+    count less, and with skewed noise or leverage those go one way.
+    """
+    if not state.stochastic:
+        return state
+    data, point, sums = state.data, state.point, (state.shaped or state).sums
+    values, predicted = point.values.copy(), point.values.copy()
+    for slot in state.stochastic:
+        edf, information = state.curves[slot].edf, np.maximum(sums.information[slot], 1e-300)
+        values[slot] += edf / information.sum()
+        # An exponential average of the cells' mean squares, with as many degrees of freedom as the smoother.
+        ratios = np.maximum(1 + 2 * state.sums.score[slot] / information, 0.0)
+        squares, gain = np.exp(2 * point.values[slot]) * ratios, 2 * edf / (len(data.grid) + edf)
+        past = lfilter([0, gain], [1, gain - 1], squares, zi=np.exp(2 * point.values[slot, :1]))[0]
+        predicted[slot] = np.maximum(np.log(past) / 2, point.values[slot] - _LARGEST_SURPRISE)
+    if (location := state.roles.location).any():
+        best, causal = levels.maximise(data, replace(point, values=predicted), 0.05, held=~location)
+        values[location], point = best.values[location], replace(point, weights=best.weights)
+        # The sandwich variance of these estimates, as a dispersion of the smoothed fit's information.
+        squares = causal.squares * (np.diag(sums.total) / np.diag(causal.total)) ** 2
+        sums = replace(sums, squares=np.where(location, squares, sums.squares))
+    point = replace(point, values=values)
+    return replace(state, point=point, sums=data.run(point), shaped=replace(state.shaped or state, sums=sums))
+
+
+def widened(estimate: Estimate, state: State, slot: int) -> Estimate:
+    """The estimate with the errors that its curve leaves out: changes within a few steps, and feedback to come."""
+    if not len(estimate.rough_sd):
+        return estimate
+    variance = _unresolved(state, slot) if slot in state.stochastic else 0.0
+    for term, weight, _ in estimate.feedback:
+        beyond = np.maximum(estimate.knots - term.times[-1], 0) + np.maximum(term.times[0] - estimate.knots, 0)
+        variance -= weight**2 * term.table.var() * np.expm1(-2 * beyond / term.memory)
+    return replace(estimate, rough_sd=np.sqrt(estimate.rough_sd**2 + variance)) if np.any(variance) else estimate
+
+
+def _unresolved(state: State, slot: int) -> float:
+    """The variance v of the changes in a log scale that are too quick for its curve.
+
+    They raise the kurtosis of Normal noise, twice the dispersion plus 1, to 3 exp(4 v). By following each step's own
+    noise, the smoother lowers it again as if v were less by the curve's posterior variance.
+    """
+    sums = (state.shaped or state).sums
+    squares, information = sums.squares[slot], sums.total[slot, slot]
+    return max(np.log((2 * squares / information + 1) / 3) / 4 + state.curves[slot].edf / information, 0.0)
