@@ -40,7 +40,7 @@ def p_value(state: State, slot: int, model: LinearModel, log_odds: float) -> flo
 
 
 def tested(estimate: Estimate, working: WorkingModel, slot: int) -> Estimate:
-    """The estimate with its feedback and cycles of known period in its p-value, and without the findings that lack support."""
+    """The estimate with feedback and cycles of known period in its p-value, and without unsupported findings."""
     if estimate.p_constant is None:
         return estimate
     cycles = {n: t for n, (owner, t) in enumerate(working.point.terms) if owner == slot and isinstance(t, Cycle)}
