@@ -117,6 +117,8 @@ class Estimate:
     findings: list[Finding] = field(default_factory=list)
     # Whether the factors' last column is no noise, but the known distance of changed weights from the best fit.
     is_off_mode: bool = False
+    # The size of a further error that is independent from time to time.
+    white_sd: float = 0.0
 
     @classmethod
     def constant(cls, value: float, factor: Array | None = None) -> "Estimate":
@@ -156,7 +158,7 @@ class Estimate:
     def sd(self, t: Array, covariates: Array | None = None) -> Array:
         """The posterior standard deviation at times `t`, apart from the positions of jumps."""
         variance = np.square(self.factor).sum(axis=1) + (self.rough_sd**2 if len(self.rough_sd) else 0.0)
-        variance = np.interp(t, self.knots, variance)
+        variance = np.interp(t, self.knots, variance) + self.white_sd**2
         if self.terms:
             cross, among = self.factor @ self.weight_factor.T, self.weight_factor @ self.weight_factor.T
             for start in range(0, len(t), _CHUNK):
@@ -195,6 +197,8 @@ class Estimate:
         result = self._at(self.factor @ noise, t)
         if len(self.rough_sd):
             result += self._rough_deviations(t, count, random)
+        if self.white_sd:
+            result += self.white_sd * random.standard_normal(result.shape)
         if self.terms:
             result += self._features(t, None) @ (self.weight_factor @ noise)
         for jump in self.jumps if jumps else []:

@@ -96,7 +96,7 @@ def _flat(estimate: Estimate, level: float) -> Estimate:
     flat = Estimate.constant(level, latest)
     return replace(
         estimate.without_feedback(),
-        **{name: getattr(flat, name) for name in ["knots", "values", "factor", "rough_sd", "jumps"]},
+        **{name: getattr(flat, name) for name in ["knots", "values", "factor", "rough_sd", "white_sd", "jumps"]},
     )
 
 

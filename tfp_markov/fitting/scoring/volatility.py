@@ -68,7 +68,7 @@ def unbiased(state: State) -> State:
     values, predicted = point.values.copy(), point.values.copy()
     for slot in state.stochastic:
         edf, information = state.curves[slot].edf, np.maximum(sums.information[slot], 1e-300)
-        values[slot] += edf / information.sum()
+        values[slot] += max(edf / information.sum() - _unresolved(state, slot), 0.0)
         # An exponential average of the cells' mean squares, with as many degrees of freedom as the smoother.
         ratios = np.maximum(1 + 2 * state.sums.score[slot] / information, 0.0)
         squares, gain = np.exp(2 * point.values[slot]) * ratios, 2 * edf / (len(data.grid) + edf)
@@ -86,13 +86,13 @@ def unbiased(state: State) -> State:
 
 def widened(estimate: Estimate, state: State, slot: int) -> Estimate:
     """The estimate with the errors that its curve leaves out: changes within a few steps, and feedback to come."""
-    if not len(estimate.rough_sd):
-        return estimate
-    variance = _unresolved(state, slot) if slot in state.stochastic else 0.0
+    if slot in state.stochastic:
+        estimate = replace(estimate, white_sd=float(np.sqrt(_unresolved(state, slot))))
     for term, weight, _ in estimate.feedback:
         beyond = np.maximum(estimate.knots - term.times[-1], 0) + np.maximum(term.times[0] - estimate.knots, 0)
-        variance -= weight**2 * term.table.var() * np.expm1(-2 * beyond / term.memory)
-    return replace(estimate, rough_sd=np.sqrt(estimate.rough_sd**2 + variance)) if np.any(variance) else estimate
+        variance = estimate.rough_sd**2 - weight**2 * term.table.var() * np.expm1(-2 * beyond / term.memory)
+        estimate = replace(estimate, rough_sd=np.sqrt(variance))
+    return estimate
 
 
 def _unresolved(state: State, slot: int) -> float:

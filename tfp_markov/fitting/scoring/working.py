@@ -102,6 +102,9 @@ class WorkingModel:
         is_log_scale = data.plan.traits.normal and not is_mean and np.allclose(information, 2 * grid.masses, 0.025)
         least = 1e-9 * np.median(information / grid.counts) + 1e-12 * information.mean() + 1e-290
         information = np.maximum(information, np.maximum(least, np.abs(score) / _LONGEST_PULL * data.bounded[slot]))
-        most = 0.0 if penalised else grid.masses.sum() / (_STEPS_PER_MEAN_EDF if is_mean else _STEPS_PER_EDF)
+        is_random = slot in self.state.stochastic
+        most = (
+            0.0 if penalised else grid.masses.sum() / (_STEPS_PER_MEAN_EDF if is_mean or is_random else _STEPS_PER_EDF)
+        )
         curve = WorkingCurve(grid, values, score, information, sums.dispersion[slot], nuisance, most, is_log_scale)
-        return replace(curve, is_random=True) if slot in self.state.stochastic else curve
+        return replace(curve, is_random=True) if is_random else curve
