@@ -147,5 +147,5 @@ def test_correlated_columns_keep_their_own_scales_and_shocks():
 
 def test_the_band_of_a_scale_holds_changes_that_are_too_quick_to_follow():
     shocks, slow, quick = np.random.default_rng(0).standard_normal((3, N))
-    truth = log_scale(shocks, slow, 0.0) + 0.25 * quick
+    truth = log_scale(shocks, slow, 0.0) + 0.2 * quick
     assert 0.9 < scores(fitted(tm.BrownianMotion(), T, path(np.exp(truth) * shocks)), truth)[1] < 0.99

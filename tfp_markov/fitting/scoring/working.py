@@ -19,6 +19,7 @@ _DAMPING = 2.0
 # A curve is solved together with the levels of so many other curves at most, of those that overlap it this much.
 _MOST_NEIGHBOURS, _LEAST_OVERLAP = 10, 0.05
 # The fewest steps per degree of freedom. With fewer, a mean would swallow the noise and a scale mimic heavy tails.
+# A scale that is known to be a random process may be as rough as a mean.
 _STEPS_PER_MEAN_EDF, _STEPS_PER_EDF = 4, 14
 # An event where hardly any is expected has a score far beyond its information. It may move a bounded cell this far.
 _LONGEST_PULL = 8
@@ -107,4 +108,5 @@ class WorkingModel:
             0.0 if penalised else grid.masses.sum() / (_STEPS_PER_MEAN_EDF if is_mean or is_random else _STEPS_PER_EDF)
         )
         curve = WorkingCurve(grid, values, score, information, sums.dispersion[slot], nuisance, most, is_log_scale)
-        return replace(curve, is_random=True) if is_random else curve
+        # A random scale that is smoothed too much scatters the scores as heavy tails do, so each is half believed.
+        return replace(curve, is_random=True, dispersion=np.sqrt(curve.dispersion)) if is_random else curve
