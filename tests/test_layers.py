@@ -9,7 +9,8 @@ PACKAGE = Path(__file__).parents[1] / "tfp_markov"
 # From the bottom up. A module may import from its own layer and from those before it.
 LAYERS = [
     *("backend", "errors", "progress", "limits", "files", "mistakes"),
-    *("data", "io", "parameters", "distributions", "curves", "interface", "transitions", "batches", "tables"),
+    *("data", "io", "parameters", "distributions", "curves", "interface", "schemes"),
+    *("transitions", "batches", "tables"),
     *("fitting", "fitting.smoothing", "fitting.likelihood", "fitting.scoring", "fitting.keras"),
     *("simulation", "export", "forecast", "summary", "saving", "plotting", "callbacks", "models"),
     *("workers", "many", "choice", "report", "__init__", "cli", "__main__"),

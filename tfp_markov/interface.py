@@ -9,10 +9,34 @@ from .data.steps import Steps
 from .parameters import Array, Constraint, Normals, Role, Tensor, Values
 
 
+class Scheme(NamedTuple):
+    """How `density="moments"` treats steps: those up to the length `longest` are Euler's, and others are carried.
+
+    It is `coarse` if it was chosen for steps of which some are longer.
+    """
+
+    longest: float
+    coarse: bool
+
+
+EULER, COARSE = Scheme(float("inf"), False), Scheme(0.0, True)
+
+
 class Diffusion(Protocol):
     """An SDE driven by Brownian motion, and the name of the density that it gives a step."""
 
     density: str
+
+    @property
+    def _scheme(self) -> Scheme | None:
+        """That of the last fit, under `density="moments"`."""
+
+    @property
+    def _has_normal_steps(self) -> bool: ...
+
+    def _keep_scheme(self, scheme: Scheme) -> None: ...
+
+    def _euler_error(self, step: Steps, p: Values) -> Tensor: ...
 
     def drift(self, t: Tensor, x: Tensor, p: Values) -> Tensor: ...
 

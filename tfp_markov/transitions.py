@@ -59,6 +59,14 @@ def transition(model: Model, steps: Steps, source: Source, pieces: Count = 1) ->
     return result
 
 
+def euler_errors(model: Model, steps: Steps, source: Source) -> Array:
+    """About the relative error that Euler's scheme makes in the variance of each step of an SDE."""
+    sde = model._as_sde()
+    assert sde is not None
+    with explained(model):
+        return sde._euler_error(*arguments(model, steps, source)).numpy()
+
+
 def from_curves(curves: Mapping[str, Any], steps: Steps, shifts: Mapping[str, Tensor] | None = None) -> Source:
     """A source of parameters that reads a model's curves. `shifts` move learned ones on the unconstrained scale."""
     steps = steps._replace(x=None, y=None, history=None).map(tf.convert_to_tensor)

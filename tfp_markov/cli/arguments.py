@@ -135,7 +135,7 @@ def _add_model(add: Any) -> None:
     add("--noise", choices=("normal", "student", "skew-student"), help="its tails (default: the best by evidence)")
     add(
         "--density",
-        choices=("exact", "euler", "milstein", "kessler", "shoji-ozaki", "matched"),
+        choices=("exact", "moments", "euler", "milstein", "kessler", "shoji-ozaki", "matched"),
         help="of an SDE's step",
     )
     add("--constant", nargs="*", action="extend", metavar="NAME", help="parameters that do not vary; alone, all")

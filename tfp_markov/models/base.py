@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from .. import batches, plotting, saving, tables, transitions
+from .. import batches, plotting, saving, schemes, tables, transitions
 from ..curves import Varying, as_curve
 from ..curves.base import register
 from ..curves.learned import used_covariates
@@ -118,7 +118,8 @@ class MarkovModel(Declarations, keras.Model):
 
     def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> Any:
         with tracing(self):
-            return transitions.forward(self, Steps(**inputs), pieces=batches.fitted_pieces(self, coarse=training))
+            model = schemes.on_fitted_steps(self) if training else self
+            return transitions.forward(model, Steps(**inputs), pieces=batches.fitted_pieces(self, coarse=training))
 
     def train_on_batch(self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False) -> Any:
         """One step of the optimizer on data as `fit` takes them, or on a dict of inputs and their outcomes `y`."""

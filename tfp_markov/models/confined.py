@@ -1,7 +1,5 @@
 """The base of SDEs whose state cannot leave a range."""
 
-from typing import Any
-
 import numpy as np
 
 from ..data import Trajectory
@@ -14,9 +12,6 @@ class Confined(SDE, built_in=True):
     univariate = True
     support = (0.0, np.inf)
     remedy = "Use OrnsteinUhlenbeck or BrownianMotion, which allow zero and negative values."
-
-    def __init__(self, *curves: Any, density: str | None = None, **named: Any) -> None:
-        super().__init__(*curves, density=density or ("exact" if self._has_exact() else "matched"), **named)
 
     def check(self, data: Trajectory) -> None:
         low, high = self.support

@@ -41,6 +41,7 @@ class CEV(Confined, built_in=True):
 
     parameters = {"mu": GROWTH, "sigma": DIFFUSION, "gamma": EXPONENT}
     remedy = "Use BrownianMotion, which allows zero and negative values."
+    exact_needs_normal_noise = True
 
     def drift(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
         return p.mu * x

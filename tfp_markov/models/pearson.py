@@ -45,9 +45,6 @@ class Pearson(Pulled, SDE, built_in=True):
     }
     univariate = True
 
-    def __init__(self, *curves: Any, density: str | None = None, **named: Any) -> None:
-        super().__init__(*curves, density=density or "kessler", **named)
-
     def diffusion(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
         z = x / p.width
         return p.sigma * tf.sqrt(1 + z * (2 * p.skew + z))

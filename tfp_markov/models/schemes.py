@@ -13,6 +13,9 @@ from ..errors import InputError
 from ..interface import Diffusion
 from ..parameters import Tensor, Values
 
+# The supports that a Gamma and a Beta distribution have.
+RANGES = (0, np.inf), (0, 1)
+
 
 class Scalar(Diffusion, Protocol):
     """What a scheme reads of an SDE in one dimension."""
@@ -47,18 +50,24 @@ def kessler(model: Scalar, step: Steps, p: Values) -> Any:
 
 def matched(model: Scalar, step: Steps, p: Values) -> Any:
     """Kessler's two moments in a distribution that stays in the model's `support`: a Gamma or a Beta."""
-    low, high = support = model.support
-    if support == (-np.inf, np.inf) or model.noise != "normal":
-        return kessler(model, step, p)
-    if low != 0 or high not in (1, np.inf):
-        raise InputError(f'density="matched" needs a support of (0, inf) or (0, 1), not {support}. Use "kessler".')
+    if model.noise == "normal" and model.support not in (*RANGES, (-np.inf, np.inf)):
+        raise InputError(
+            f'density="matched" needs a support of (0, inf) or (0, 1), not {model.support}. Leave `density` out.'
+        )
     mean, _, variance = _expansion(model, step, p)
-    # On a step too long for the expansion, the moments may be ones that nothing on the support has.
-    mean = tf.maximum(mean, 1e-3 * step.x + 1e-150)
-    if high == np.inf:
+    if model.noise != "normal" or model.support not in RANGES:
+        return model.noisy(mean, tf.sqrt(variance), p)
+    return in_range(model.support, step.x, mean, variance)
+
+
+def in_range(support: tuple[float, float], x: Tensor, mean: Tensor, variance: Tensor) -> Any:
+    """The Gamma or Beta distribution with these moments of a step from `x`."""
+    # Approximate moments may be ones that nothing on the support has.
+    mean = tf.maximum(mean, 1e-3 * x + 1e-150)
+    if support[1] == np.inf:
         shape = tf.maximum(tf.square(mean) / variance, 0.01)
         return tfd.Gamma(shape, shape / mean)
-    mean = tf.minimum(mean, 1 - 1e-3 * (1 - step.x) - 1e-15)
+    mean = tf.minimum(mean, 1 - 1e-3 * (1 - x) - 1e-15)
     size = tf.maximum(mean * (1 - mean) / variance - 1, 0.01)
     return tfd.Beta(size * mean, size * (1 - mean))
 
@@ -110,7 +119,7 @@ def _require_one_dimension(model: Scalar, step: Steps) -> None:
     if step.x.shape.rank > 1:
         raise InputError(
             f'density="{model.density}" is for one column of values, but there are {step.x.shape[-1]}. '
-            'Use density="euler".'
+            "Leave `density` out."
         )
 
 

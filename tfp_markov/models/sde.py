@@ -5,22 +5,24 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from .. import transitions
+from .. import schemes, transitions
 from ..curves import Constant, Learned
 from ..data import Trajectory
 from ..data.steps import Steps
 from ..distributions import kalman
+from ..distributions.kalman import LinearStep
 from ..distributions.multivariate import root
 from ..distributions.noise import KINDS, exponential, multivariate, univariate
 from ..errors import InputError
-from ..interface import Diffusion
+from ..interface import COARSE, Diffusion, Scheme
 from ..limits import require_memory
 from ..mistakes import SHAPES
 from ..parameters import Array, Constraint, DegreesOfFreedom, Normals, Skewness, Tensor, Values
 from ..summary import reversion
 from .base import MarkovModel
 from .declarations import still_holds
-from .schemes import HIGHER_ORDER
+from .schemes import HIGHER_ORDER, RANGES, in_range
+from .substeps import Substeps
 
 
 def choose(option: str, value: Any, choices: Any) -> Any:
@@ -81,17 +83,26 @@ class MaybeLogarithmic(NoisyModel, built_in=True):
 
 
 class SDE(NoisyModel, built_in=True):
-    """dX = drift dt + diffusion dW. A subclass with an `exact` transition uses it by default; others use Euler's."""
+    """dX = drift dt + diffusion dW. A subclass with an `exact` transition uses it by default.
+
+    Others use the density "moments": Euler's on fine steps, and on coarse ones moments carried through substeps.
+    """
 
     # How many entries the state has for each coordinate: two if it holds a velocity.
     depth = 1
-    # The range of the state, which the density "matched" keeps to.
+    # The range of the state, which the densities "moments" and "matched" keep to.
     support: tuple[float, float] = (-np.inf, np.inf)
     takes_substeps = True
+    exact_needs_normal_noise = False
+    # The scheme of a view of the model, in place of its fit's.
+    _pinned: Scheme | None = None
+    # Whether a view is asked for gradients in the parameters alone, as in the data pass.
+    _by_differences = False
 
     def __init__(self, *curves: Any, density: str | None = None, **named: Any) -> None:
-        densities = [*(["exact"] if self._has_exact() else []), "euler", *HIGHER_ORDER]
-        self.density = choose("density", density or densities[0], densities)
+        densities = [*(["exact"] if self._has_exact() else []), "moments", "euler", *HIGHER_ORDER]
+        is_exact = named.get("noise", "normal") == "normal" or not self.exact_needs_normal_noise
+        self.density = choose("density", density or (densities[0] if is_exact else "moments"), densities)
         super().__init__(*curves, **named)
 
     @classmethod
@@ -118,19 +129,73 @@ class SDE(NoisyModel, built_in=True):
             return self.exact(step, p)
         if self.density in HIGHER_ORDER:
             return HIGHER_ORDER[self.density](self, step, p)
+        if self.density == "moments" and (scheme := self._scheme_on(step, p)) is not None:
+            return self._law(step, p, self._carried(step, p, scheme))
         change, loading = self._euler_terms(step, p)
         if len(self.columns) == 1:
             sd = tf.norm(loading[:, 0], axis=-1) if loading.shape.rank == 3 else tf.abs(loading)
+            if self._keeps_range:
+                return in_range(self.support, step.x, step.x + change, sd**2)
             return self.noisy(step.x + change, sd, p)
         if loading.shape.rank == 2:
             loading = tf.linalg.diag(tf.abs(loading))
             if step.known is None:
                 return self.noisy(step.x + change, loading, p)
-        mean, covariance = step.x + change, tf.matmul(loading, loading, transpose_b=True)
+        return self._law(step, p, LinearStep(change, tf.matmul(loading, loading, transpose_b=True)))
+
+    def _law(self, step: Steps, p: Values, moved: LinearStep) -> Any:
+        """The distribution after steps that are linearised about each coordinate's last known value."""
+        mean, covariance = step.x + moved.change, moved.covariance
         if step.known is not None:
-            # With drift and diffusion frozen at the last known values, the step is one of a Brownian motion.
-            mean, covariance = kalman.predicted(step, kalman.LinearStep(change, covariance))
-        return self.noisy(mean, root(covariance), p)
+            mean, covariance = kalman.predicted(step, moved)
+        if self._keeps_range:
+            return in_range(self.support, step.x, mean, covariance)
+        return self.noisy(mean, covariance.cholesky_factor if hasattr(covariance, "cholesky_factor") else root(covariance), p)
+
+    @property
+    def _keeps_range(self) -> bool:
+        return (self.density, self.noise, len(self.columns)) == ("moments", "normal", 1) and self.support in RANGES
+
+    @property
+    def _has_normal_steps(self) -> bool:
+        return self.noise == "normal" and not self._keeps_range
+
+    @property
+    def _scheme(self) -> Scheme | None:
+        return self._pinned or self._state.scheme if self.density == "moments" else None
+
+    def _keep_scheme(self, scheme: Scheme) -> None:
+        self._state.scheme = scheme
+
+    def _scheme_on(self, step: Steps, p: Values) -> Scheme | None:
+        """The scheme for these steps, or None if all are Euler's. Without a fit, the steps at hand decide."""
+        scheme, is_eager = self._scheme, tf.executing_eagerly()
+        if scheme is None and is_eager:
+            errors = self._euler_error(step, p).numpy()
+            scheme = schemes.needed(np.ravel(step.dt), lambda rows: errors[rows])
+        if scheme is None or scheme.coarse:
+            return scheme or COARSE
+        return None if scheme.longest >= (np.max(step.dt, initial=0) if is_eager else np.inf) else scheme
+
+    def _carried(self, step: Steps, p: Values, scheme: Scheme) -> LinearStep:
+        substeps = Substeps(self, step, p)
+        is_long = substeps.duration > scheme.longest
+        carried = substeps.carry(is_long, step.known is not None, self._by_differences and step.known is None)
+        if not scheme.longest:
+            return carried
+        change, loading = self._euler_terms(step, substeps.averaged if scheme.coarse else p)
+        if len(self.columns) == 1:
+            noise = tf.reduce_sum(loading[:, 0] ** 2, -1) if loading.shape.rank == 3 else loading**2
+        else:
+            loading = loading if loading.shape.rank == 3 else tf.linalg.diag(loading)
+            noise, is_long = tf.matmul(loading, loading, transpose_b=True), is_long[:, None]
+        return carried._replace(
+            change=tf.where(is_long, carried.change, change),
+            covariance=tf.where(is_long if len(self.columns) == 1 else is_long[:, None], carried.covariance, noise),
+        )
+
+    def _euler_error(self, step: Steps, p: Values) -> Tensor:
+        return Substeps(self, step, p, held=True).euler_error()
 
     def _euler_step(self, step: Steps, p: Values, normals: Normals) -> Tensor:
         """The states after a random Euler step. This keeps the diffusion's sign, and needs no density to exist."""
@@ -144,7 +209,7 @@ class SDE(NoisyModel, built_in=True):
 
     @property
     def bridges_gaps(self) -> bool:
-        return self.density == "euler"
+        return self.density in ("moments", "euler")
 
     @property
     def has_memory(self) -> bool:
@@ -154,7 +219,7 @@ class SDE(NoisyModel, built_in=True):
 
     def _bind_columns(self, columns: list[str]) -> None:
         if self.density in HIGHER_ORDER and len(columns) > 1:
-            raise InputError(f"density={self.density!r} needs one column of values. Use density='euler' for several.")
+            raise InputError(f"density={self.density!r} needs one column of values. Leave it out for several.")
         super()._bind_columns(columns)
 
     def steps(self, data: Any) -> Steps:
@@ -169,7 +234,17 @@ class SDE(NoisyModel, built_in=True):
 
     def _euler_terms(self, step: Steps, p: Values) -> tuple[Tensor, Tensor]:
         """drift dt, and diffusion √dt in the shape of the states or as matrices (steps, d, m)."""
-        width, rank = len(self.columns), step.x.shape.rank
+        drift, diffusion = self._terms(step, p)
+        is_matrix, scale = diffusion.shape.rank == 3, tf.sqrt(step.dt)
+        loading = diffusion * (tf.reshape(scale, [-1, 1, 1]) if is_matrix else scale)
+        if step.x.shape.rank == 1:
+            return drift * step.dt, loading
+        zeros = tf.zeros_like(step.x)
+        return drift * step.dt + zeros, loading if is_matrix else loading + zeros
+
+    def _terms(self, step: Steps, p: Values) -> tuple[Tensor, Tensor]:
+        """The drift and the diffusion, checked to broadcast to the states or to matrices (steps, d, m)."""
+        width = len(self.columns)
         drift, diffusion = (_as_float(equation(step.t, step.x, p)) for equation in (self.drift, self.diffusion))
         if width > 1:
             # Stacking entries that are (steps, 1), as parameters are, leaves that axis behind the first.
@@ -196,12 +271,7 @@ class SDE(NoisyModel, built_in=True):
                     f"Give it the shape of x; a diffusion may also be a matrix (..., {width}, m)."
                     + (f"\n{SHAPES}" if width > 1 else "")
                 )
-        scale = tf.sqrt(step.dt)
-        loading = diffusion * (tf.reshape(scale, [-1, 1, 1]) if is_matrix else scale)
-        if rank == 1:
-            return drift * step.dt, loading
-        zeros = tf.zeros_like(step.x)
-        return drift * step.dt + zeros, loading if is_matrix else loading + zeros
+        return drift, diffusion
 
     def _is_one_matrix(self, step: Steps, p: Values) -> bool:
         """Tells a diffusion (d, m) from one of shape (steps, d), which look alike in a batch of d steps."""
@@ -212,7 +282,7 @@ class SDE(NoisyModel, built_in=True):
 
     def _why_impossible(self, step: Steps) -> str | None:
         """Says so if the diffusion at this one step is singular. Unfitted parameters get arbitrary values."""
-        if len(self.columns) == 1 or self.density != "euler":
+        if len(self.columns) == 1 or self.density not in ("moments", "euler"):
             return None
         given = transitions.from_curves(self.parameter_curves, step)
 

@@ -55,6 +55,7 @@ class ThreeHalves(Confined, built_in=True):
     """dX = kappa X (mu - X) dt + sigma X^(3/2) dW, whose reciprocal is a square-root diffusion."""
 
     parameters = {"kappa": REVERSION, "mu": POSITIVE_LEVEL, "sigma": DIFFUSION}
+    exact_needs_normal_noise = True
 
     def drift(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
         return p.kappa * x * (p.mu - x)

@@ -17,6 +17,7 @@ from ..fitting.keras import adaptation, laplace
 from ..fitting.keras.state import KerasModel, frozen, install, learned, undone_on_failure
 from ..fitting.report import FitReport
 from ..forecast import past, updating
+from ..interface import EULER, Scheme
 from ..parameters import Array
 from ..summary import reversion, summary
 
@@ -36,15 +37,15 @@ class Snapshot:
     described: int | None
     derived: dict[str, Any] = field(default_factory=dict)
     tables: dict[str, Table] = field(default_factory=dict)
+    scheme: tuple[float, bool] | None = None
 
 
 def take(model: KerasModel) -> Snapshot:
     """The model's fit as it stands, with its data."""
     fits: dict[str, Sequence[ComponentFit]] = {name: curve.fits for name, curve in learned(model).items()}
     state = model._state
-    return Snapshot(
-        _kinds(model), list(model.columns), model.fitted, fits, state.report, state.described, state.derived
-    )
+    fit = Snapshot(_kinds(model), list(model.columns), model.fitted, fits, state.report, state.described, state.derived)
+    return replace(fit, scheme=state.scheme and tuple(state.scheme))
 
 
 def without_data(model: KerasModel, for_forecasts: bool) -> Snapshot:
@@ -90,6 +91,7 @@ def restore(model: KerasModel, snapshot: Snapshot) -> None:
         model._bind_columns(snapshot.columns)
     install(model, {name: snapshot.fits.get(name, ()) for name in learned(model)})
     state.report, state.described, state.derived = snapshot.report, snapshot.described, dict(snapshot.derived)
+    state.scheme = Scheme(*snapshot.scheme or EULER) if snapshot.data is not None else None
     state.laplace = state.laplace if state.is_fitting else None
     state.foreign = state.foreign if same else frozenset(frozen(model))
     for name, table in snapshot.tables.items():

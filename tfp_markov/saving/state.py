@@ -20,7 +20,7 @@ from . import format_1, snapshot
 from .codec import Writer, decode
 from .schema import FORMAT, check_format
 
-_FIELDS = ("kinds", "columns", "fits", "report", "described", "derived", "tables")
+_FIELDS = ("kinds", "columns", "fits", "report", "described", "derived", "tables", "scheme")
 # Keras passes no options down to a layer that it saves.
 _includes_data = ContextVar("includes_data", default=False)
 
@@ -57,7 +57,7 @@ def load_own_variables(model: KerasModel, store: Any) -> None:
     if description["format"] == 1:
         format_1.load(model, state, _data(state))
     else:
-        snapshot.restore(model, snapshot.Snapshot(data=_data(state), **{name: state[name] for name in _FIELDS}))
+        snapshot.restore(model, snapshot.Snapshot(data=_data(state), **{n: state[n] for n in _FIELDS if n in state}))
         if isinstance(model.optimizer, keras.Optimizer):  # Keras loads it next
             build_optimizer(model)
     keras.Model.load_own_variables(model, {key: store[key] for key in keys if not key.startswith("state_")})

@@ -4,7 +4,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from .. import transitions
+from .. import schemes, transitions
 from ..data.steps import Steps
 from ..distributions import skewed, tfd
 from ..distributions.multivariate import LogVector, StudentVector
@@ -34,7 +34,7 @@ def move(model: Model, step: Steps, source: Source, pieces: Count, normals: Norm
         step, p = transitions.arguments(model, step._replace(x=step.x[:, : -len(model.columns)]), source, pieces)
         hidden, observation = state._move(step, p, normals)
         return tf.concat([hidden, tf.reshape(observation, [-1, len(model.columns)])], 1)
-    if (sde := model._as_sde()) is not None and sde.density == "euler" and model.noise == "normal":
+    if (sde := model._as_sde()) is not None and schemes.is_euler(model) and sde._has_normal_steps:
         with explained(model):
             return sde._euler_step(*transitions.arguments(model, step, source, pieces), normals)
     return _draw(transitions.transition(model, step, source, pieces), step, model, normals, seed)

@@ -1,15 +1,17 @@
 """Draws paths block by block, so that little memory is needed beside the result."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from copy import deepcopy
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from .. import transitions
+from .. import schemes, transitions
 from ..data.steps import Steps
 from ..errors import InputError
-from ..interface import Model
+from ..interface import COARSE, EULER, Model, Scheme
 from ..parameters import Array
 from ..progress import progress
 from .move import is_hidden, move, observed
@@ -61,6 +63,19 @@ def fill(
     With `every`, only the last of each so many steps is kept, and `shifts` has one row for each that is.
     """
     steps = Steps(steps.t, steps.dt, steps.span, covariates=steps.covariates, series=steps.series)
+    if (scheme := schemes.scheme_of(model)) is not None:
+        # Reading the parameters and tracing the loop must go the same way, whichever steps each of them sees.
+        is_fine = not scheme.coarse and steps.dt.max() <= scheme.longest
+        model = schemes.pinned(model, EULER if is_fine else Scheme(scheme.longest, True))
+    elif schemes.chooses(model):
+        # Without a fit, Euler's own paths show whether its scheme will do. If they explode, it will not.
+        scheme, unused = COARSE, deepcopy(noise)
+        with suppress(_Exploded):
+            end = fill(out, schemes.pinned(model, EULER), steps, start, noise, shifts, every, origins)
+            scheme = _scheme_along(out, model, steps.take(slice(None, None, every * origins)), start)
+            if not scheme.coarse:
+                return end
+        model, noise = schemes.pinned(model, scheme), unused
     size = start.shape[-1]
     if is_hidden(model):
         start = np.pad(start, [(0, 0), (0, len(model.columns))])
@@ -72,12 +87,30 @@ def fill(
     with progress(f"Simulating {type(model).__name__}", total=steps.size // origins, unit="step") as bar:
         for states in blocks:
             if not np.isfinite(block := observed(model, states)).all():
-                raise InputError(_explain(model, steps.take(slice(done * origins, None)), before, block, origins))
+                raise _Exploded(_explain(model, steps.take(slice(done * origins, None)), before, block, origins))
             kept = block[(-done - 1) % every :: every]
             out[done // every :][: len(kept)] = kept
             done, before, start = done + len(block), block[-1], states[-1]
             bar.update(len(block))
     return start[:, :size] if is_hidden(model) else start
+
+
+class _Exploded(InputError):
+    """A path is no longer finite."""
+
+
+def _scheme_along(ends: Array, model: Model, steps: Steps, start: Array) -> Scheme:
+    """The scheme that `steps` need on paths from `start` whose states after them are `ends` (steps, paths, ...)."""
+    paths = min(len(start), max(_BLOCK // steps.size, 1))
+
+    def errors(rows: Array) -> Array:
+        row, path = np.divmod(rows, paths)
+        states = ends[row - 1, path]
+        states[row == 0] = start[path[row == 0]]
+        few = steps.take(row)._replace(x=states)
+        return transitions.euler_errors(model, few, transitions.from_curves(model.parameter_curves, few))
+
+    return schemes.needed(steps.dt.repeat(paths), errors)
 
 
 def _slices(count: int, size: int) -> Iterator[slice]:
@@ -191,5 +224,5 @@ def _explain(model: Model, steps: Steps, before: Array, block: Array, origins: i
         f"Path {path} of {type(model).__name__} is no longer finite at time {time}, after the value {last}. "
         "It has exploded, or has left the range in which the model is defined.\n"
         "Check the parameters and x0. If the steps are approximate, use more `substeps`, an exact density, "
-        "or density='matched' in a class that declares its `support`."
+        "or a class that declares its `support`."
     )

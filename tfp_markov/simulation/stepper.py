@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from .. import transitions
+from .. import schemes, transitions
 from ..data.steps import Steps
 from ..errors import InputError
 from ..fitting.likelihood.traits import signature
@@ -133,8 +133,7 @@ class Stepper:
             self.recursion, parts = recognise(distribution, x) or (None, {})
             return {name: tf.broadcast_to(part, tf.shape(x)) for name, part in parts.items()}
 
-        sde = model._as_sde()
-        return None if sde is not None and sde.density == "euler" else self._trace(model, coefficients, False)
+        return None if schemes.is_euler(model) or schemes.chooses(model) else self._trace(model, coefficients, False)
 
     def loop(
         self, model: Model, steps: Steps, values: list[Array], state: Array, noise: Array, seeds: Array, compiled: bool

@@ -51,7 +51,10 @@ def adapt(model: KerasModel, source: Source) -> None:
             f"An optimizer cannot set up the feedback of {name}, which needs the shocks of a fit. Leave feedback out, "
             "or fit without a network and before compile(); an optimizer can then go on from that fit."
         )
+    scheme = model._state.scheme
     constants = [one for own in _constant_fit(model, source, curves).values() for one in own]
+    if model._state.scheme != scheme:
+        laplace = model._state.laplace = Laplace(model, source, curves)
     cosines = max(min(_MOST_COSINES, source.size // 4, len(data.grid), _MOST_IN_ALL // len(constants)), 2)
     fits: dict[str, list[ComponentFit]] = {name: [] for name in curves}
     for (curve, _), constant, scale in zip(data.slots, constants, _scales(laplace, constants)):

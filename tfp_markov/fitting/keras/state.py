@@ -13,7 +13,7 @@ from ...curves.component import ComponentFit
 from ...curves.learned import checksum
 from ...data.steps import Steps
 from ...data.weights import weighted
-from ...interface import Model
+from ...interface import Model, Scheme
 from ...parameters import Array, Tensor
 from ..likelihood.source import Source
 from ..report import FitReport
@@ -26,6 +26,8 @@ class State:
     described: int | None = None
     # What forecasts and summaries have worked out from the data and those weights.
     derived: dict[str, Any] = field(default_factory=dict)
+    # Which steps of an SDE are too coarse for Euler's scheme.
+    scheme: Scheme | None = None
     # The weight of each fitted step, and the data pass on which an optimizer's priors and bands are worked out.
     step_weights: Array | None = None
     laplace: Any = None

@@ -14,6 +14,7 @@ from ...data.stream import Stream
 from ...data.weights import row_weights
 from ...data.withheld import same_data
 from ...errors import InputError
+from ...interface import EULER
 from ...parameters import Array
 from ..likelihood.source import Source
 from ..likelihood.streaming import StreamSource
@@ -122,6 +123,7 @@ def _bind(model: KerasModel, data: Trajectory | Stream, weights: Array | None, b
             layer.install((), "float64", None)
     state = model._state
     state.laplace, state.described = None, None
+    state.scheme = state.scheme if by_optimizer and same_data(data, before) else EULER
     state.foreign = frozenset(name for name in frozen(model) if name in state.foreign or not same_data(data, before))
     state.step_weights = None if weights is None else weights[target_rows(data, model.order)]
     source = StreamSource(model, survey) if survey else source_of(model)  # which checks the rows in their order

@@ -183,7 +183,7 @@ class DataPass:
         }
         return Chunk(number, steps, steps.time(self.anchor), samples)
 
-    def _slots_of(self, name: str) -> list[int]:
+    def slots_of(self, name: str) -> list[int]:
         return [number for number, slot in enumerate(self.slots) if slot.curve.parameter == name]
 
     def _shared_inputs(self, point: Point) -> dict[str, Tensor]:
@@ -194,7 +194,7 @@ class DataPass:
             if isinstance(curve, Fixed):
                 inputs["fixed:" + name] = curve.components
             elif isinstance(curve, Learned):
-                values = point.values[self._slots_of(name)]
+                values = point.values[self.slots_of(name)]
                 inputs |= {"level:" + name: values.T, "extra:" + name: np.zeros((1, len(values)))}
                 if not curve.is_flat:
                     inputs["slope:" + name] = self.grid.slopes(values).T
@@ -211,7 +211,7 @@ class DataPass:
         for slot in np.flatnonzero(point.offsets.any(axis=1)).tolist():
             extras[slot] = extras.get(slot, 0.0) + tf.gather(point.offsets[slot], inputs["series"])
         for name in {slot.curve.parameter for slot in self.slots}:
-            slots = self._slots_of(name)
+            slots = self.slots_of(name)
             if any(slot in extras for slot in slots):
                 parts = [extras[slot] if slot in extras else tf.zeros_like(inputs["t"]) for slot in slots]
                 inputs["extra:" + name] = tf.stack(parts, axis=1)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ... import transitions
+from ... import schemes, transitions
 from ...curves import Fixed, Known, Learned, Linear
 from ...data.steps import Steps
 from ...distributions.information import coordinates, unwrap
@@ -57,7 +57,7 @@ def plan_for(model: Model, source: Source) -> Plan:
     moving = [c for c in curves if isinstance(c, Learned if traits.reads_times else Linear) and not c.is_flat]
     within = moving if traits.integrates and source.size <= _COARSE else []
     sampled = tuple(curve.parameter for curve in [*known, *within])
-    return Plan(signature(model, sample), traits, max(pieces, 16 if within else 1), sampled)
+    return Plan(signature(schemes.on_fitted_steps(model), sample), traits, max(pieces, 16 if within else 1), sampled)
 
 
 def traced(model: Model, plan: Plan, example: dict[str, Tensor], own: Traces) -> Callable[[dict[str, Tensor]], Outputs]:
@@ -65,7 +65,7 @@ def traced(model: Model, plan: Plan, example: dict[str, Tensor], own: Traces) ->
     traces = _shared if model.built_in else own
     if plan not in traces:
         # A shared trace outlives the model, and so must reach it only while it is made.
-        names, lent = sorted(example), [model]
+        names, lent = sorted(example), [schemes.for_data_pass(model)]
         specs = []
         for name in names:
             shape = example[name].shape.as_list()

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ... import transitions
+from ... import schemes, transitions
 from ...curves import Learned
 from ...data.steps import Steps
 from ...distributions import tfd
 from ...distributions.information import coordinates, unwrap
 from ...errors import InputError
-from ...interface import Model
+from ...interface import EULER, Model
 from ...parameters import Tensor
 
 # TFP gives these a density between the whole numbers too.
@@ -53,11 +53,14 @@ def signature(model: Model, steps: Steps) -> tuple[Any, ...]:
         for name, curve in model.parameter_curves.items()
     )
     fields = tuple(None if field is None else field.shape[1:] for field in steps)
-    return type(model), tuple(sorted(model.options.items())), kinds, fields
+    return type(model), tuple(sorted(model.options.items())), kinds, fields, schemes.scheme_of(model)
 
 
 def inspect(model: Model, steps: Steps) -> Traits:
     """The traits of `model` on steps like these. The call also brings out mistakes in a user's equations."""
+    if (scheme := schemes.scheme_of(model)) != EULER and schemes.chooses(model):
+        # Substeps let every parameter move both moments a little, but Euler's step shows what each one is for.
+        return replace(inspect(schemes.pinned(model, EULER), steps), integrates=bool(scheme and scheme.coarse))
     key, known = signature(model, steps), _shared if model.built_in else {}
     probe = _Probe(model, steps.take(slice(0, 5)).map(np.array))
     if key not in known:
@@ -69,6 +72,7 @@ def inspect(model: Model, steps: Steps) -> Traits:
 
 def reads_length(model: Model, steps: Steps) -> bool:
     """Whether a longer step has another law, as it has in continuous time."""
+    model = schemes.pinned(model, EULER)
     key, known = signature(model, steps), _timed if model.built_in else {}
     if key not in known:
         few = steps.take(slice(0, 5)).map(np.array)

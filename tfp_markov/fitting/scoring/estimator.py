@@ -1,15 +1,16 @@
 """The default estimator. It reads a model and returns a posterior, which the caller may install."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ...curves import Curve, Held, Learned, Varying, as_curve
 from ...curves.base import view
 from ...interface import Model, with_role
 from ...parameters import Correlation
+from ..likelihood import coarseness
 from ..likelihood.data_pass import DataPass
 from ..likelihood.source import Source, log_likelihood
 from ..report import Posterior
@@ -48,10 +49,15 @@ def rounds(model: Model, source: Source) -> Iterator[Round]:
     return apart() if len(pairs[0].labels) >= _FEWEST_PAIRS else _jointly(model, source, partial(apart, rough=True))
 
 
-def _jointly(model: Model, source: Source, if_rough: Callable[[], Iterator[Round]] | None = None) -> Iterator[Round]:
+def _jointly(
+    model: Model,
+    source: Source,
+    if_rough: Callable[[], Iterator[Round]] | None = None,
+    guesses: Mapping[str, Any] | None = None,
+) -> Iterator[Round]:
     """All parameters at once. If a scale turns out to be rough, it gives way to `if_rough`."""
     with small_algebra():
-        state = stages.fit_constants(DataPass.of(model, source))
+        state = stages.fit_constants(DataPass.of(model, source), guesses)
     rest = stages.FINISH if state.curves else stages.RANDOM_EFFECTS_ONLY if state.point.offsets.size else []
     first = stages.SELECTION if state.curves else []
     for number, stage in enumerate([*first, *rest]):
@@ -63,7 +69,11 @@ def _jointly(model: Model, source: Source, if_rough: Callable[[], Iterator[Round
         # A state is reported when it is left, so that stages which change nothing add no round.
         if state is not before:
             yield Round(before.loss, partial(posterior, before) if first and number >= len(first) else None)
-    yield Round(state.loss, partial(posterior, state))
+    # Curves can show steps to be coarse that seemed fine under constants.
+    if rest and coarseness.refine(state.data, state.point):
+        yield from _jointly(model, source, if_rough, coarseness.levels(state.data, state.point))
+    else:
+        yield Round(state.loss, partial(posterior, state))
 
 
 def _margins_first(model: Model, source: Source, correlation: Curve, rough: bool = False) -> Iterator[Round]:

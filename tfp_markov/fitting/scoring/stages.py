@@ -4,14 +4,16 @@ A step's length is measured in squared standard errors per degree of freedom. Th
 tuned on the benchmark curves.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from ...curves import Varying
 from ...curves.terms import Line
 from ...errors import FitError
+from ..likelihood import coarseness
 from ..likelihood.data_pass import NO_CLIP, DataPass
 from ..likelihood.point import Attached, Point
 from ..smoothing.curve import EXPLORE, HOLD, PILOT, REVISE, SELECT, TUNE, Search
@@ -36,7 +38,7 @@ _CONSTANT_FLOORS, _SELECTION_FLOOR, _FINAL_FLOOR = (1.0, 0.1, 0.01, 1e-4), 0.1, 
 _OVERDISPERSED = 2.0
 
 
-def fit_constants(data: DataPass) -> State:
+def fit_constants(data: DataPass, guesses: Mapping[str, Any] | None = None) -> State:
     """The first state: maximum likelihood if all is constant, and else a rough fit on a sample."""
     sample, few, model = data.source.sample(SAMPLE), data.on_sample(SAMPLE // 4), data.model
     checks.require_estimable(data, sample)
@@ -48,7 +50,7 @@ def fit_constants(data: DataPass) -> State:
     lines = tuple(one for one in _requested(data) if isinstance(one.term, Line))
     series = len(model.ids or ()) if any(slot.curve.random_effect for slot in data.slots) else 0
     point = Point(np.zeros((len(held), 1)), lines, np.zeros(len(lines)), np.zeros((len(held), series)))
-    point = levels.start(replace(few, floor=spread), point, model.guess(sample) | waiting)
+    point = levels.start(replace(few, floor=spread), point, {**(guesses or model.guess(sample)), **waiting})
     floors = [spread] if varies else [spread * share for share in _CONSTANT_FLOORS if spread]
     try:
         for floor in floors if varies or few is data else [*floors, 0.0]:
@@ -57,6 +59,8 @@ def fit_constants(data: DataPass) -> State:
             point, sums = levels.maximise(data, point, 1e-10 * max(10, data.source.size))
     except FitError:
         raise checks.impossible_step(data, point) from None
+    if coarseness.refine(data, point):
+        return fit_constants(DataPass.of(model, data.source), coarseness.levels(data, point))
     checks.require_noise(few if varies else data, sample, sums)
     data = replace(data.scaled_to(sums), floor=spread * varies)
     return State.first(data, point, sums if varies else data.measure(point, sums))

@@ -1,0 +1,141 @@
+"""The averages of an SDE's equations under a Normal law, from differences across that law's own spread.
+
+The equations need no derivatives, and may jump. Shapes are those of `moments`.
+"""
+
+from collections.abc import Callable
+from functools import cache
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from ..parameters import Array, Tensor
+from .moments import Averages, Field, Place, as_diagonal, diagonal, updated
+
+# Products of two coordinates cost d (d - 1) more points, so beyond this dimension their covariance is left out of E f.
+_MOST_PAIRED = 6
+# A jump is sought within so many standard deviations of a step, by cutting that range into eighths so many times.
+_REACH, _CUTS = 5.0, 13
+# One below this share of the step's noise is left to the differences.
+_LEAST_JUMP = 0.003
+
+# From a place and states (d, points, rows) to the drift in that shape, and Q: in that shape too if it is diagonal, and
+# else as (d, d, points, rows).
+Terms = Callable[[Place, Tensor], tuple[Tensor, Tensor]]
+
+
+class Jumps(NamedTuple):
+    """Where each coordinate's own drift and squared diffusion jump as it rises, and by how much. Each is (d, rows)."""
+
+    at: Tensor
+    drift: Tensor
+    noise: Tensor
+
+
+def averages(terms: Terms, support: tuple[float, float], jumps: Jumps | None = None) -> Field:
+    """The field of `terms`, which are called within `support` only."""
+
+    def field(place: Place, mean: Tensor, covariance: Tensor) -> Averages:
+        size, variance = mean.shape[0], tf.maximum(diagonal(covariance), 0.0)
+        offsets, curvature = _stencil(size)
+
+        def points(width: Tensor) -> Tensor:
+            return tf.expand_dims(mean, 1) + offsets * tf.expand_dims(width, 1)
+
+        # The three-point Gauss-Hermite rule has its points at √3 standard deviations.
+        width = tf.sqrt(3 * variance + 1e-14 * tf.square(mean) + 1e-200)
+        if np.isfinite(support).any():
+            width = tf.minimum(width, tf.maximum(0.9 * tf.minimum(mean - support[0], support[1] - mean), 1e-100))
+        else:
+            # Equations may have a range that they do not declare, as a square root has.
+            total = sum(tf.reduce_sum(part, list(range(part.shape.rank - 1))) for part in terms(place, points(width)))
+            width *= tf.where(tf.math.is_finite(total), np.float64(1), 0.01)
+        drift, noise = terms(place, states := points(width))
+        weights = tf.matmul(curvature, tf.reshape(covariance / width / tf.expand_dims(width, 1), [size * size, -1]))
+
+        def average(values: Tensor) -> Tensor:
+            centre = tf.gather(values, [0], axis=values.shape.rank - 2)
+            return tf.squeeze(centre, -2) + tf.reduce_sum((values - centre) * weights, -2)
+
+        def along_axes(values: Tensor) -> list[Tensor]:
+            return tf.split(values, [1, size, size, -1], 1)[:3]
+
+        _, up, down = along_axes(drift)
+        slope, drift = (up - down) / (2 * width), average(drift)
+        centre, up, down = along_axes(_own(noise))
+        bend = tf.where(variance > 0, tf.abs(diagonal((up + down) / 2 - centre)) / width**2, np.float64(0))
+        noise = average(noise) if noise.shape.rank == 4 else as_diagonal(average(noise))
+        if jumps is not None:
+            # A few points cannot place a jump. So what they make of a unit step is swapped for its exact averages.
+            at, in_drift, in_noise = tf.unstack(tf.gather(tf.stack(jumps), place.rows, axis=2))
+            unit, spread = tf.cast(states > tf.expand_dims(at, 1), tf.float64), tf.cast(variance > 0, tf.float64)
+            scale = tf.sqrt(2 * variance + (1 - spread))
+            _, up, down = along_axes(unit)
+            missed = spread * (tf.math.erfc(z := (at - mean) / scale) / 2 - average(unit))
+            steepness = spread * tf.exp(-tf.square(z)) / (np.sqrt(np.pi) * scale) - diagonal(up - down) / (2 * width)
+            drift, noise = drift + in_drift * missed, noise + as_diagonal(in_noise * missed)
+            slope += as_diagonal(in_drift * steepness)
+        return Averages(drift, slope, noise, tf.reduce_max(bend, 0))
+
+    return field
+
+
+def find_jumps(terms: Terms, states: Tensor, duration: Tensor, copies: int = 1) -> Jumps:
+    """The largest jump along each coordinate that a step from `states` may meet. Runs of `copies` share its place."""
+    size, rows = states.shape[0], tf.range(tf.size(duration))
+    axes, eighths = np.eye(size)[..., None, None], np.linspace(0, 1, 9)[:, None]
+
+    def along(rows: Tensor, values: Tensor) -> Tensor:
+        """Each coordinate's own drift and Q, as (2, d, k, rows), with it alone set to its `values` (d, k, rows)."""
+        moved = axes * values + (1 - axes) * tf.gather(states, rows, axis=1)[:, None, None]
+        drift, noise = terms(Place.across(rows), tf.reshape(moved, [size, size * values.shape[1], -1]))
+        shape = [size, size, values.shape[1], -1]
+        return tf.stack([diagonal(tf.reshape(part, shape)) for part in (drift, _own(noise))])
+
+    def search(rows: Tensor, _: Tensor) -> Tensor:
+        start, time = tf.gather(states, rows, axis=1), tf.gather(duration, rows)
+        drift, noise = tf.unstack(tf.squeeze(along(rows, start[:, None]), 2))
+        reach = _REACH * tf.sqrt(noise * time) + tf.abs(drift) * time
+        units = tf.math.reciprocal_no_nan(tf.stack([tf.sqrt(noise / time), noise]))[:, :, None]
+
+        def cut(low: Tensor, width: Tensor, _: Tensor) -> tuple[Tensor, ...]:
+            values = along(rows, low[:, None] + eighths * width[:, None]) * units
+            rises = values[:, :, 1:] - values[:, :, :-1]
+            excess = tf.reduce_sum(tf.abs(rises - tf.reduce_mean(rises, 2, keepdims=True)), 0)
+            excess = tf.where(tf.math.is_finite(excess), excess, np.float64(0))
+            low += tf.cast(tf.argmax(excess, 1), tf.float64) * width / 8
+            return low, width / 8, tf.ensure_shape(tf.reduce_max(excess, 1), low.shape)
+
+        # What is left of a smooth curve's excess shrinks 64 times with each cut.
+        first = start - reach, 2 * reach, tf.ones_like(start)
+        low, width, excess = tf.while_loop(
+            lambda *state: tf.reduce_any(state[2] > _LEAST_JUMP), cut, first, maximum_iterations=_CUTS
+        )
+        return tf.concat([tf.where(excess > _LEAST_JUMP, end, start) for end in (low - width, low + 2 * width)], 0)
+
+    wanted = (duration > 0) & (rows % copies == 0) | (rows == 0)
+    ends = tf.stop_gradient(updated(tf.transpose(tf.concat([states, states], 0)), wanted, search))
+    low, high = tf.split(tf.transpose(tf.gather(ends, rows - rows % copies)), 2)
+    below, above = tf.unstack(along(rows, tf.stack([low, high], 1)), axis=2)
+    return Jumps((low + high) / 2, *tf.unstack(above - below))
+
+
+def _own(noise: Tensor) -> Tensor:
+    return noise if noise.shape.rank == 3 else diagonal(noise)
+
+
+@cache
+def _stencil(size: int) -> tuple[Array, Array]:
+    """Points (d, points, 1) around 0, and the weights (points, d²) with which they give half of each second derivative."""
+    unit, pairs = np.eye(size), list(combinations(range(size), 2)) if size <= _MOST_PAIRED else []
+    corners = np.reshape([unit[i] + unit[j] for i, j in pairs], (-1, size))
+    points = np.concatenate([np.zeros((1, size)), unit, -unit, corners, -corners])
+    weights = np.zeros((len(points), size, size))
+    for i in range(size):
+        weights[[1 + i, 1 + size + i], i, i] = 0.5
+    for number, (i, j) in enumerate(pairs, 1 + 2 * size):
+        weights[[number, number + len(pairs)], i, j] = 0.5
+        weights[[1 + i, 1 + j, 1 + size + i, 1 + size + j], i, j] = -0.5
+    return points.T[..., None], weights.reshape(len(points), -1)

@@ -1,0 +1,212 @@
+"""Carries the mean m and covariance P of an SDE's state through time, in as many substeps as its equations need.
+
+For the drift f, its slope A and the squared diffusion Q, with expectations under a Normal law,
+
+    dm/dt = E f,    dP/dt = A P + P Aᵀ + E Q.
+
+Time is stepped by the classical Runge-Kutta rule, and `cubature` gives the expectations. P may be singular. Both
+moments are exact where f is linear and Q is quadratic.
+
+Rows are independent, and lie on the last axis, where TensorFlow is quick: means are (d, rows), matrices (d, d, rows).
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from ..parameters import Tensor
+
+# A substep's length times the quickest rate. At the first, a variance is right to 0.3%; from 1.39 on the rule diverges.
+_ACCURATE, _STABLE = 1 / 3, 1.2
+# Steps that would need more accurate substeps than this are stiff: their quick part has died out long before the end.
+_STIFF = 64.0
+MOST_SUBSTEPS = 2048
+# A state is at rest if its present rates would move it by less than this share of its spread in the rest of the step.
+_AT_REST = 1e-3
+# A share of a step at which no cycle that fits into it is back at its start.
+_GOLDEN = 0.382
+# This keeps the gradients of roots and ratios finite.
+_TINY = 1e-100
+# The node and the weight of each stage.
+_RUNGE_KUTTA = np.array([[0, 1 / 6], [0.5, 1 / 3], [0.5, 1 / 3], [1, 1 / 6]])
+
+
+class Moments(NamedTuple):
+    """`flow`, where it is asked for, is the derivative of the mean with respect to the one at the start."""
+
+    mean: Tensor
+    covariance: Tensor
+    flow: Tensor = None
+
+
+class Averages(NamedTuple):
+    """E f, A and E Q, and the rate at which Q adds to a variance in proportion to it."""
+
+    drift: Tensor
+    slope: Tensor
+    noise: Tensor
+    spreading: Tensor
+
+
+class Place(NamedTuple):
+    """Some `rows`, and fractions of their steps: the time, and those between which parameters are averaged."""
+
+    rows: Tensor
+    now: Tensor
+    early: Tensor
+    late: Tensor
+
+    @classmethod
+    def across(cls, rows: Tensor, now: Tensor = 0.0) -> "Place":
+        zeros = tf.zeros_like(rows, tf.float64)
+        return cls(rows, zeros + now, zeros, zeros + 1)
+
+
+# The equations: from a place, means and covariances to the averages there.
+Field = Callable[[Place, Tensor, Tensor], Averages]
+
+
+def carry(field: Field, start: Moments, duration: Tensor) -> Moments:
+    """The moments after each row's `duration`. They are NaN where `MOST_SUBSTEPS` are too few.
+
+    Substeps are as long as the rates allow and the last takes what is left, so the result is continuous in all inputs.
+    """
+    size, count = start.mean.shape[0], tf.shape(duration)[0]
+    shapes = [[size], [size, size], [size, size]][: 2 if start.flow is None else 3]
+    widths = [int(np.prod(shape)) for shape in shapes]
+    field = field if tf.executing_eagerly() else _traced_once(field, size)
+
+    def packed(moments: Moments) -> Tensor:
+        return tf.concat([tf.reshape(part, [width, -1]) for part, width in zip(moments, widths)], 0)
+
+    def unpacked(state: Tensor) -> Moments:
+        return Moments(*(tf.reshape(part, [*shape, -1]) for part, shape in zip(tf.split(state, widths), shapes)))
+
+    def plan(rows: Tensor, row: Tensor) -> Tensor:
+        (done, _, _), state = tf.unstack(row[:3], 3), row[3:]
+        return tf.concat([[done, *_first_counts(field, rows, unpacked(state), tf.gather(duration, rows))], state], 0)
+
+    def substep(rows: Tensor, row: Tensor) -> Tensor:
+        control, state = tf.split(row, [3, sum(widths)])
+        (done, fewest, needed), length = tf.unstack(control), tf.gather(duration, rows)
+        end = tf.where(done + 1 / needed < 1 - 1e-9, done + 1 / needed, np.float64(1))
+        time = (end - done) * length
+
+        def stage(number: Tensor, total: Tensor, rates: Tensor, _: Tensor) -> tuple[Tensor, ...]:
+            node, weight = tf.unstack(tf.gather(_RUNGE_KUTTA, number))
+            trial = unpacked(state + node * time * rates)
+            averages = field(Place(rows, done + node * (end - done), done, end), trial.mean, trial.covariance)
+            rates = packed(_rates(averages, trial))
+            return number + 1, total + weight * time * rates, rates, _rate(averages)
+
+        first = (0, state, tf.zeros_like(state), time)
+        _, total, rates, rate = tf.while_loop(lambda number, *_: number < 4, stage, first, maximum_iterations=4)
+        needed = _count(rate * length, fewest)
+        # Only the end of a long step matters to a state that has come to rest.
+        end = tf.where(_rests(unpacked(rates), unpacked(total), length), tf.maximum(end, 1 - _STIFF / 2 / needed), end)
+        return tf.concat([[end, fewest, needed], total], 0)
+
+    # A row holds the share of its step that is done, the least and the present number of substeps, and the moments.
+    done = tf.cast(duration <= 0, tf.float64)
+    rows = tf.transpose(tf.concat([[done, done + 1, done + 1], packed(start)], 0))
+    (rows,) = tf.while_loop(
+        lambda rows: tf.reduce_any(rows[:, 0] < 1),
+        lambda rows: (updated(rows, rows[:, 0] < 1, substep),),
+        (updated(rows, (done < 1) | (tf.range(count) == 0), plan),),
+        maximum_iterations=MOST_SUBSTEPS,
+        parallel_iterations=1,
+    )
+    return unpacked(tf.transpose(tf.where(rows[:, :1] < 1, np.float64("nan"), rows[:, 3:])))
+
+
+def euler_error(field: Field, mean: Tensor, duration: Tensor) -> Tensor:
+    """How far Euler's law of each step is off, to leading order: about the relative error of its variance.
+
+    It is twice the root of the Kullback-Leibler divergence, in the coordinate where that is largest.
+    """
+    rows = tf.range(tf.size(duration))
+    first = field(Place.across(rows), mean, tf.zeros_like(mean[:, None] * mean))
+    spread = first.noise * duration / 2
+    middle = field(Place.across(rows, 0.5), mean + first.drift * duration / 2, spread)
+    before, after = diagonal(first.noise), diagonal(middle.noise)
+    noise = tf.maximum(tf.maximum(before, after), 1e-300)
+    # Where a diffusion passes through zero its relative change has no bound, and a few such steps bias nothing.
+    variance = tf.clip_by_value((after - before) / noise, -0.2, 0.2)
+    variance += 2 * diagonal(_product(middle.slope, spread)) / noise
+    return tf.sqrt(tf.reduce_max(variance**2 + 2 * (middle.drift - first.drift) ** 2 * duration / noise, 0))
+
+
+def as_diagonal(values: Tensor) -> Tensor:
+    return values * np.eye(values.shape[0])[..., None]
+
+
+def diagonal(matrices: Tensor) -> Tensor:
+    """The diagonal (d, ...) of `matrices` (d, d, ...)."""
+    return tf.stack([tf.unstack(row)[i] for i, row in enumerate(tf.unstack(matrices))])
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    return left * right if left.shape[0] == 1 else tf.reduce_sum(left[:, :, None] * right, 1)
+
+
+def _rates(averages: Averages, moments: Moments) -> Moments:
+    turned = _product(averages.slope, moments.covariance)
+    flow = None if moments.flow is None else _product(averages.slope, moments.flow)
+    return Moments(averages.drift, turned + tf.transpose(turned, [1, 0, 2]) + averages.noise, flow)
+
+
+def _rate(averages: Averages) -> Tensor:
+    """About the largest eigenvalue of the slope in size, whatever the coordinates' units, plus the diffusion's rate."""
+    squared = _product(tf.abs(averages.slope), tf.abs(averages.slope))
+    return tf.reduce_sum(diagonal(_product(squared, squared)) + _TINY, 0) ** 0.25 + averages.spreading / 2
+
+
+def _count(turns: Tensor, fewest: Tensor) -> Tensor:
+    """The substeps for a step whose length times its rate is `turns`. One that is lost already takes just one more."""
+    needed = tf.maximum(tf.maximum(tf.minimum(turns / _ACCURATE, _STIFF), turns / _STABLE), fewest)
+    return tf.where(tf.math.is_finite(needed), needed, np.float64(1))
+
+
+def _rests(rates: Moments, moments: Moments, time: Tensor) -> Tensor:
+    variance = diagonal(moments.covariance)
+    moves = tf.maximum(tf.abs(rates.mean) * tf.sqrt(tf.abs(variance)), tf.abs(diagonal(rates.covariance))) * time
+    return tf.reduce_all(moves < _AT_REST * variance, 0)
+
+
+def _first_counts(field: Field, rows: Tensor, start: Moments, duration: Tensor) -> tuple[Tensor, Tensor]:
+    """The fewest substeps, which the region ahead and the equations' own times need, and those at the start."""
+    times = Place.across(tf.tile(rows, [3]), tf.repeat(np.array([0, _GOLDEN, 1]), tf.size(rows)))
+    found = field(times, tf.tile(start.mean, [1, 3]), tf.tile(start.covariance, [1, 1, 3]))
+    first, middle, last = map(Averages._make, zip(*(tf.split(part, 3, -1) for part in found)))
+    turns = _rate(first) * duration
+    ahead = duration / (1 + turns)
+    reach = start.covariance + first.noise * ahead + as_diagonal((first.drift * ahead) ** 2 / 3)
+    for_states = _rate(field(Place.across(rows), start.mean, reach)) * duration / _ACCURATE
+    # What a straight line in time misses, against the step's noise. Runge-Kutta's error falls with the fourth power.
+    noise = tf.maximum(diagonal(first.noise + middle.noise + last.noise), _TINY)
+    drift = (middle.drift - first.drift - _GOLDEN * (last.drift - first.drift)) * tf.sqrt(duration / noise)
+    variance = diagonal(middle.noise - first.noise - _GOLDEN * (last.noise - first.noise)) / noise
+    for_times = 4 * tf.reduce_max(tf.abs(drift) + tf.abs(variance) + _TINY, 0) ** 0.25
+    fewest = tf.clip_by_value(tf.maximum(for_states, for_times), 1.0, _STIFF / 2)
+    return fewest, _count(turns, fewest)
+
+
+def _traced_once(field: Field, size: int) -> Field:
+    """`field` as one function of the graph. A copy at each use would take seconds to trace and to optimise."""
+    vector, matrix = (tf.TensorSpec([*shape, None], tf.float64) for shape in ([size], [size, size]))
+    place = Place(tf.TensorSpec([None], tf.int32), *[tf.TensorSpec([None], tf.float64)] * 3)
+    function = tf.function(field, autograph=False, experimental_attributes={"_noinline": True})
+    concrete = function.get_concrete_function(place, vector, matrix)
+    return lambda place, mean, covariance: Averages(*concrete(place, mean, covariance))
+
+
+def updated(state: Tensor, active: Tensor, function: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    """`state` (rows, k), with `function(rows, their columns)` in the `active` rows. The others cost next to nothing."""
+    if tf.__internal__.get_enclosing_xla_context() is not None:  # which needs fixed shapes
+        moved = tf.transpose(function(tf.range(tf.shape(state)[0]), tf.transpose(state)))
+        return tf.ensure_shape(tf.where(active[:, None], moved, state), state.shape)
+    rows = tf.cast(tf.where(active), tf.int32)
+    moved = tf.transpose(function(rows[:, 0], tf.transpose(tf.gather_nd(state, rows))))
+    return tf.tensor_scatter_nd_update(state, rows, moved)
