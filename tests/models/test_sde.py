@@ -12,8 +12,8 @@ LOADING = np.array([[1.0, 0.5, 0.0], [-0.3, 0.2, 0.8]])
 class Equation(tm.SDE):
     parameters = {"sigma": tm.Positive(tm.Constant)}
 
-    def __init__(self, shape, **named):
-        super().__init__(**named)
+    def __init__(self, shape, density="euler", **named):
+        super().__init__(density=density, **named)
         self.shape_of_noise = shape
 
     def drift(self, t, x, p):

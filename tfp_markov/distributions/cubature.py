@@ -128,7 +128,7 @@ def _own(noise: Tensor) -> Tensor:
 
 @cache
 def _stencil(size: int) -> tuple[Array, Array]:
-    """Points (d, points, 1) around 0, and the weights (points, d²) with which they give half of each second derivative."""
+    """Points (d, points, 1) around 0, and the weights (points, d²) that give half of each second derivative."""
     unit, pairs = np.eye(size), list(combinations(range(size), 2)) if size <= _MOST_PAIRED else []
     corners = np.reshape([unit[i] + unit[j] for i, j in pairs], (-1, size))
     points = np.concatenate([np.zeros((1, size)), unit, -unit, corners, -corners])

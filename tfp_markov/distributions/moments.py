@@ -10,7 +10,9 @@ moments are exact where f is linear and Q is quadratic.
 Rows are independent, and lie on the last axis, where TensorFlow is quick: means are (d, rows), matrices (d, d, rows).
 """
 
+import itertools
 from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -29,6 +31,8 @@ _AT_REST = 1e-3
 _GOLDEN = 0.382
 # This keeps the gradients of roots and ratios finite.
 _TINY = 1e-100
+# So many eager calls of the equations take about as long as tracing them.
+_EAGER_CALLS = 30
 # The node and the weight of each stage.
 _RUNGE_KUTTA = np.array([[0, 1 / 6], [0.5, 1 / 3], [0.5, 1 / 3], [1, 1 / 6]])
 
@@ -76,7 +80,7 @@ def carry(field: Field, start: Moments, duration: Tensor) -> Moments:
     size, count = start.mean.shape[0], tf.shape(duration)[0]
     shapes = [[size], [size, size], [size, size]][: 2 if start.flow is None else 3]
     widths = [int(np.prod(shape)) for shape in shapes]
-    field = field if tf.executing_eagerly() else _traced_once(field, size)
+    field = _traced_once(field, size)
 
     def packed(moments: Moments) -> Tensor:
         return tf.concat([tf.reshape(part, [width, -1]) for part, width in zip(moments, widths)], 0)
@@ -194,12 +198,19 @@ def _first_counts(field: Field, rows: Tensor, start: Moments, duration: Tensor) 
 
 
 def _traced_once(field: Field, size: int) -> Field:
-    """`field` as one function of the graph. A copy at each use would take seconds to trace and to optimise."""
+    """`field` as one function of the graph, which is quick to trace. Eagerly, it is traced once that pays."""
     vector, matrix = (tf.TensorSpec([*shape, None], tf.float64) for shape in ([size], [size, size]))
-    place = Place(tf.TensorSpec([None], tf.int32), *[tf.TensorSpec([None], tf.float64)] * 3)
+    places = Place(tf.TensorSpec([None], tf.int32), *[tf.TensorSpec([None], tf.float64)] * 3)
     function = tf.function(field, autograph=False, experimental_attributes={"_noinline": True})
-    concrete = function.get_concrete_function(place, vector, matrix)
-    return lambda place, mean, covariance: Averages(*concrete(place, mean, covariance))
+    concrete, calls = cache(lambda: function.get_concrete_function(places, vector, matrix)), itertools.count()
+    if not tf.executing_eagerly():
+        concrete()
+
+    def call(place: Place, mean: Tensor, covariance: Tensor) -> Averages:
+        is_early = tf.executing_eagerly() and next(calls) < _EAGER_CALLS
+        return (field if is_early else concrete())(place, mean, covariance)
+
+    return call
 
 
 def updated(state: Tensor, active: Tensor, function: Callable[[Tensor, Tensor], Tensor]) -> Tensor:

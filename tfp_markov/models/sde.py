@@ -150,7 +150,9 @@ class SDE(NoisyModel, built_in=True):
             mean, covariance = kalman.predicted(step, moved)
         if self._keeps_range:
             return in_range(self.support, step.x, mean, covariance)
-        return self.noisy(mean, covariance.cholesky_factor if hasattr(covariance, "cholesky_factor") else root(covariance), p)
+        return self.noisy(
+            mean, covariance.cholesky_factor if hasattr(covariance, "cholesky_factor") else root(covariance), p
+        )
 
     @property
     def _keeps_range(self) -> bool:

@@ -121,7 +121,7 @@ class Substeps:
 
 
 def _linearised(copies: Tensor, shifts: Tensor) -> Tensor:
-    """From values (..., steps × copies), each step's first, moved by `shifts` (steps, copies - 1) towards its others."""
+    """Of values (..., steps × copies), each step's first, moved by `shifts` (steps, copies - 1) towards its others."""
     copies = tf.stop_gradient(tf.reshape(copies, [*copies.shape[:-1], -1, shifts.shape[1] + 1]))
     return copies[..., 0] + tf.reduce_sum((copies[..., 1:] - copies[..., :1]) * shifts, -1)
 
