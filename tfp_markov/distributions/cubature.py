@@ -65,7 +65,7 @@ def averages(terms: Terms, support: tuple[float, float], jumps: Jumps | None = N
         _, up, down = along_axes(drift)
         slope, drift = (up - down) / (2 * width), average(drift)
         centre, up, down = along_axes(_own(noise))
-        bend = tf.where(variance > 0, tf.abs(diagonal((up + down) / 2 - centre)) / width**2, np.float64(0))
+        bend = tf.where(variance > 0, diagonal((up + down) / 2 - centre) / width**2, np.float64(0))
         noise = average(noise) if noise.shape.rank == 4 else as_diagonal(average(noise))
         if jumps is not None:
             # A few points cannot place a jump. So what they make of a unit step is swapped for its exact averages.
@@ -77,7 +77,7 @@ def averages(terms: Terms, support: tuple[float, float], jumps: Jumps | None = N
             steepness = spread * tf.exp(-tf.square(z)) / (np.sqrt(np.pi) * scale) - diagonal(up - down) / (2 * width)
             drift, noise = drift + in_drift * missed, noise + as_diagonal(in_noise * missed)
             slope += as_diagonal(in_drift * steepness)
-        return Averages(drift, slope, noise, tf.reduce_max(bend, 0))
+        return Averages(drift, slope, noise, bend)
 
     return field
 

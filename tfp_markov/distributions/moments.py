@@ -25,6 +25,8 @@ _ACCURATE, _STABLE = 1 / 3, 1.2
 # Steps that would need more accurate substeps than this are stiff: their quick part has died out long before the end.
 _STIFF = 64.0
 MOST_SUBSTEPS = 2048
+# Noise that multiplies a variance by more than e to this power leaves nothing that two moments could describe.
+_MOST_GROWTH = 6.0
 # A state is at rest if its present rates would move it by less than this share of its spread in the rest of the step.
 _AT_REST = 1e-3
 # A share of a step at which no cycle that fits into it is back at its start.
@@ -46,7 +48,7 @@ class Moments(NamedTuple):
 
 
 class Averages(NamedTuple):
-    """E f, A and E Q, and the rate at which Q adds to a variance in proportion to it."""
+    """E f, A and E Q, and the rate (d, rows) at which Q adds to each variance in proportion to it."""
 
     drift: Tensor
     slope: Tensor
@@ -103,11 +105,11 @@ def carry(field: Field, start: Moments, duration: Tensor) -> Moments:
             trial = unpacked(state + node * time * rates)
             averages = field(Place(rows, done + node * (end - done), done, end), trial.mean, trial.covariance)
             rates = packed(_rates(averages, trial))
-            return number + 1, total + weight * time * rates, rates, _rate(averages)
+            return number + 1, total + weight * time * rates, rates, _turns(averages, length)
 
         first = (0, state, tf.zeros_like(state), time)
-        _, total, rates, rate = tf.while_loop(lambda number, *_: number < 4, stage, first, maximum_iterations=4)
-        needed = _count(rate * length, fewest)
+        _, total, rates, turns = tf.while_loop(lambda number, *_: number < 4, stage, first, maximum_iterations=4)
+        needed = _count(turns, fewest)
         # Only the end of a long step matters to a state that has come to rest.
         end = tf.where(_rests(unpacked(rates), unpacked(total), length), tf.maximum(end, 1 - _STIFF / 2 / needed), end)
         return tf.concat([[end, fewest, needed], total], 0)
@@ -161,10 +163,11 @@ def _rates(averages: Averages, moments: Moments) -> Moments:
     return Moments(averages.drift, turned + tf.transpose(turned, [1, 0, 2]) + averages.noise, flow)
 
 
-def _rate(averages: Averages) -> Tensor:
-    """About the largest eigenvalue of the slope in size, whatever the coordinates' units, plus the diffusion's rate."""
+def _turns(averages: Averages, duration: Tensor) -> Tensor:
+    """The `duration` times the quickest rate: about the slope's largest eigenvalue in size, plus the diffusion's."""
     squared = _product(tf.abs(averages.slope), tf.abs(averages.slope))
-    return tf.reduce_sum(diagonal(_product(squared, squared)) + _TINY, 0) ** 0.25 + averages.spreading / 2
+    spreading = tf.reduce_max(tf.abs(tf.minimum(averages.spreading * duration, _MOST_GROWTH)), 0)
+    return tf.reduce_sum(diagonal(_product(squared, squared)) + _TINY, 0) ** 0.25 * duration + spreading / 2
 
 
 def _count(turns: Tensor, fewest: Tensor) -> Tensor:
@@ -184,10 +187,10 @@ def _first_counts(field: Field, rows: Tensor, start: Moments, duration: Tensor) 
     times = Place.across(tf.tile(rows, [3]), tf.repeat(np.array([0, _GOLDEN, 1]), tf.size(rows)))
     found = field(times, tf.tile(start.mean, [1, 3]), tf.tile(start.covariance, [1, 1, 3]))
     first, middle, last = map(Averages._make, zip(*(tf.split(part, 3, -1) for part in found)))
-    turns = _rate(first) * duration
+    turns = _turns(first, duration)
     ahead = duration / (1 + turns)
     reach = start.covariance + first.noise * ahead + as_diagonal((first.drift * ahead) ** 2 / 3)
-    for_states = _rate(field(Place.across(rows), start.mean, reach)) * duration / _ACCURATE
+    for_states = _turns(field(Place.across(rows), start.mean, reach), duration) / _ACCURATE
     # What a straight line in time misses, against the step's noise. Runge-Kutta's error falls with the fourth power.
     noise = tf.maximum(diagonal(first.noise + middle.noise + last.noise), _TINY)
     drift = (middle.drift - first.drift - _GOLDEN * (last.drift - first.drift)) * tf.sqrt(duration / noise)
