@@ -62,7 +62,8 @@ def before(prices: pd.Series | pd.DataFrame, date: str = SPLIT) -> int:
 def ours(prices: pd.Series | pd.DataFrame, fitted: int, noise: str = "normal") -> pd.DataFrame:
     """The `log_prob` and `pit` of the returns after the first `fitted` prices."""
     model = tm.BlackScholes(noise=noise)
-    model.fit(prices.iloc[:fitted], verbose=0)
+    # To fit the curves of many pairs takes minutes, and the filter needs only their levels.
+    model.adapt(prices.iloc[:fitted]) if prices.size > 5 * len(prices) else model.fit(prices.iloc[:fitted], verbose=0)
     table = model.backtest(prices)
     return table.assign(log_prob=table["log_prob"] + np.log(pd.DataFrame(prices) / 100).sum(axis=1)[table.index])
 

@@ -98,8 +98,8 @@ def _target(z: Array, guess: Array) -> Array:
     return (1 - share) * target + share * (usual + (1 - usual) * np.eye(size))
 
 
-def tune(z: Array, guess: Array, df: float | None) -> tuple[Correlations, float]:
-    """The correlations that best predict the errors (steps, d), and the `df` of their joint noise if none is given."""
+def tune(z: Array, guess: Array) -> tuple[Correlations, float]:
+    """The correlations that best predict the errors (steps, d), and the `df` of their joint noise."""
     size, target = z.shape[1], _target(z, guess)
     plain = Correlations(target, _ODDS)
     rows = np.arange(1, len(z))[:: 1 + len(z) * size**2 // _MOST_ENTRIES]
@@ -110,7 +110,7 @@ def tune(z: Array, guess: Array, df: float | None) -> tuple[Correlations, float]
 
     def unpacked(point: Array) -> tuple[Correlations, float]:
         weights = softmax(np.append(_ODDS + _ODDS_SD * point[1:], 0.0))[:-1]
-        return Correlations(target, weights), df or 2.1 + float(np.exp(2 + point[0]))
+        return Correlations(target, weights), 2.1 + float(np.exp(2 + point[0]))
 
     def loss(point: Array) -> float:
         correlations, freedom = unpacked(point)

@@ -9,6 +9,7 @@ and the copy's lead. `elapsed` is the number of usual steps since the last error
 """
 
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.linalg.lapack import dtbtrs
@@ -28,7 +29,7 @@ PRIOR = np.array(
         (0.0, 0.008),  # and slow
         (np.log(10), 0.5),  # the log of the steps in which a component falls by a factor of e: fast
         (np.log(150), 0.8),  # and slow
-        (2.0, 1.5),  # log(df - 2.1)
+        (1.7, 0.8),  # log(df - 2.1)
         (0.0, 0.25),  # artanh(skewness)
     ]
 ).T
@@ -56,9 +57,16 @@ def tails(parameters: Array) -> tuple[Array, Array]:
     return 2.1 + np.exp(parameters[DF]), np.tanh(parameters[SKEW])
 
 
-def with_tails(df: float, skewness: float) -> Array:
-    """The parameters `DF` and `SKEW`."""
-    return np.array([np.log(max(df - 2.1, 1e-3)), np.arctanh(skewness)])
+def with_tails(parameters: Array, df: Any, skewness: Any) -> Array:
+    """The parameters with other tails, which they broadcast with."""
+    return np.array(np.broadcast_arrays(*parameters[:DF], np.log(np.maximum(df - 2.1, 1e-3)), np.arctanh(skewness)))
+
+
+def quadrature(df: Any, skewness: Any) -> tuple[Array, Array]:
+    """Points and weights, on a new first axis, that integrate over noise with these tails."""
+    z = _GRID.reshape(-1, *[1] * np.ndim(skewness))
+    weights = np.exp(skewed.log_density(z, df, skewness)) * np.sqrt(1 + z * z)
+    return z, weights / weights.sum(axis=0)
 
 
 def _news(z: Array) -> tuple[Array, Array]:
@@ -69,9 +77,8 @@ def _news(z: Array) -> tuple[Array, Array]:
 
 def _usual_news(parameters: Array) -> Array:
     """The expected `_news`. Without it the level would depend on the gains."""
-    z = _GRID.reshape(-1, *[1] * (parameters.ndim - 1))
-    weights = np.exp(skewed.log_density(z, *tails(parameters))) * np.sqrt(1 + z * z)
-    return np.array([(weights * part).sum(axis=0) for part in _news(z)]) / weights.sum(axis=0)
+    z, weights = quadrature(*tails(parameters))
+    return np.array([(weights * part).sum(axis=0) for part in _news(z)])
 
 
 class _Recursion:
@@ -153,7 +160,7 @@ class Filter:
 
     def updated(self, aged: Array, errors: Array) -> Array:
         """The state after the errors."""
-        state, densities = np.empty(aged.shape), []
+        state, densities = np.empty((WIDTH, *errors.shape)), []
         for copy, own in zip(self.copies, (slice(0, 2), slice(2, 4))):
             log_scale = self.level + aged[own].sum(axis=0)
             z = errors * np.exp(-log_scale)
@@ -216,7 +223,7 @@ class _Trial:
         return self.parameters + _NUDGE * (np.arange(len(self.parameters)) == k)
 
 
-def tune(errors: Array, elapsed: Array, held: dict[int, float], start: Array | None = None) -> Array:
+def tune(errors: Array, elapsed: Array, held: dict[int, float]) -> Array:
     """The parameters that best predict one column's errors, but for those that are `held` at a value."""
     seen, centre = ~np.isnan(errors), PRIOR[0].copy()
     errors, elapsed = errors[seen], np.diff(np.cumsum(elapsed)[seen], prepend=0)
@@ -225,7 +232,7 @@ def tune(errors: Array, elapsed: Array, held: dict[int, float], start: Array | N
     # The mean size is 0.8 standard deviations of Normal noise.
     centre[LEVEL] = np.log(np.abs(errors).mean() / 0.8)
     with np.errstate(all="ignore"):
-        best = _mode(errors, elapsed, centre, centre if start is None else np.fmax(start, centre - 4 * PRIOR[1]), held)
+        best = _mode(errors, elapsed, centre, centre, held)
         levels = centre[LEVEL] + np.linspace(-0.1, 0.3, 9)[:, None]
         constant = (skewed.log_density(errors / np.exp(levels), *tails(best.parameters)) - levels).sum(axis=1).max()
         if best.log_likelihood < constant + _EVIDENT:

@@ -1,7 +1,7 @@
 """The noise of a forecast: each column's scale, their correlations and the tails, all from past errors alone.
 
 An error is a step's distance from its mean, in the standard deviations of a model whose scale is held at its level.
-A state is one row of numbers: those of `shocks` for each column, then those of `correlations`.
+A state is one row of numbers: those of `shocks` for each column, those of `correlations`, and those of `tails`.
 """
 
 from dataclasses import dataclass, replace
@@ -17,11 +17,12 @@ from ..distributions.information import unwrap
 from ..parameters import Array
 from . import correlations, shocks
 from .correlations import Correlations
+from .tails import Tails, best_skewness
 
 # Gaps between steps up to this quantile are closures, such as weekends and nights, and count as one step.
 _CLOSURES = 0.999
-# The skewness of several columns is the best of these.
-_SKEWNESS = np.linspace(-0.6, 0.6, 61)
+# So many entries of matrices are factorised at once.
+_ENTRIES = 1 << 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +30,7 @@ class Volatility:
     """The `parameters` (9, columns) of the scales' filters, and the `df` and `skewness` of the noise.
 
     `gaps` are the mean time between steps and the longest closure. `reference` is the Cholesky factor of the model's
-    own usual correlations. Unless the filter follows `correlations`, it leaves them alone.
+    own usual correlations. Unless the filter follows `correlations`, it leaves them alone, as it does `given_tails`.
     """
 
     parameters: Array
@@ -37,6 +38,7 @@ class Volatility:
     skewness: Array
     gaps: Array
     reference: Array
+    given_tails: bool
     correlations: Correlations | None = None
 
     @cached_property
@@ -44,70 +46,90 @@ class Volatility:
         return shocks.Filter(self.parameters)
 
     @property
+    def _tails(self) -> Tails:
+        return Tails(self.df, self.skewness)
+
+    @property
+    def _shapes(self) -> list[tuple[int, ...]]:
+        size = len(self.reference)
+        return [(shocks.WIDTH, size), self.correlations.empty.shape if self.correlations else (0,), (1 + size,)]
+
+    @property
     def empty(self) -> Array:
         """The state before any data."""
-        return np.zeros(shocks.WIDTH * len(self.reference) + (self.correlations.empty.size if self.correlations else 0))
+        return np.zeros(sum(map(np.prod, self._shapes)))
+
+    def _split(self, states: Array) -> tuple[Array, Array, Array]:
+        """Views of states (rows, numbers): the scales' (5, rows, columns), the correlations' and the tails'."""
+        parts = np.split(states, np.cumsum([np.prod(shape) for shape in self._shapes[:2]]), axis=1)
+        scales, pairs, tails = (part.reshape(len(states), *shape) for part, shape in zip(parts, self._shapes))
+        return scales.swapaxes(0, 1), pairs, tails
 
     def _elapsed(self, gaps: Array) -> Array:
         return 1 + np.maximum(gaps - self.gaps[1], 0) / self.gaps[0]
 
-    def _split(self, states: Array) -> tuple[Array, Array]:
-        """Of states (rows, numbers): the scales' (5, rows, columns), and the correlations' (rows, ...)."""
-        scales, rest = np.split(states, [shocks.WIDTH * len(self.reference)], axis=1)
-        shape = self.correlations.empty.shape if self.correlations else (0,)
-        return scales.reshape(len(states), shocks.WIDTH, -1).swapaxes(0, 1), rest.reshape(len(states), *shape)
-
-    def scales(self, states: Array, gaps: Array) -> Array:
+    def _scales(self, states: Array, gaps: Array) -> Array:
         """The factors (rows, columns) on the standard deviations of steps that end `gaps` after the `states`."""
         return np.exp(self._filter.log_scale(self._filter.aged(self._split(states)[0], self._elapsed(gaps)[:, None])))
 
-    def run(self, errors: Array, gaps: Array, start: Array) -> Array:
-        """The state `start`, and the state after each of the errors (steps, columns)."""
+    def _factors(self, pairs: Array) -> Array:
+        return self.correlations.factor(pairs) if self.correlations else self.reference[None]
+
+    def _run(self, errors: Array, gaps: Array, start: Array) -> tuple[Array, Array, Array]:
+        """`run`, with the errors over their scales, and those whitened."""
         states = np.tile(start, (len(errors) + 1, 1))
-        (scales, rest), elapsed = self._split(states), self._elapsed(gaps)
+        (scales, pairs, tails), elapsed = self._split(states), self._elapsed(gaps)
         for column, parameters in enumerate(self.parameters.T):
             scales[:, 1:, column] = shocks.Filter(parameters).run(errors[:, column], elapsed, scales[:, 0, column])
+        z = errors / self._scales(states[:-1], gaps)
         if self.correlations:
-            rest[1:] = self.correlations.run(errors / self.scales(states[:-1], gaps), rest[0])
-        return states
+            pairs[1:] = self.correlations.run(z, pairs[0])
+        parts = 1 + z.size * z.shape[1] // _ENTRIES
+        blocks = zip(np.array_split(pairs[:-1], parts), np.array_split(z, parts))
+        white = np.concatenate([correlations.whitened(self._factors(own), block) for own, block in blocks])
+        if not self.given_tails:
+            tails[1:] = self._tails.run(white, tails[0])
+        return states, z, white
+
+    def run(self, errors: Array, gaps: Array, start: Array) -> Array:
+        """The state `start`, and the state after each of the errors (steps, columns)."""
+        return self._run(errors, gaps, start)[0]
 
     def law(self, distribution: Any, states: Array, gaps: Array) -> Any:
         """`distribution` with the noise that follows the `states`. Its batch holds all their steps once or more."""
-        (mean, sd), scales = noise.moments(distribution), self.scales(states, gaps)
-        if len(self.reference) == 1:
-            sd = np.reshape(sd, (-1, len(states))) * scales[:, 0]
-            return noise.replaced(distribution, mean, tf.constant(sd.ravel()), np.float64(self.df), self.skewness[0])
-        factor = np.reshape(sd, (-1, len(states), *self.reference.shape))
+        (mean, sd), scales, size = noise.moments(distribution), self._scales(states, gaps), len(self.reference)
+        factor, (_, pairs, tails) = np.reshape(sd, (-1, len(states), size, size)), self._split(states)
         if self.correlations:
             # A step after a missing value has correlations of its own, so they are changed and not replaced.
             sds = np.linalg.norm(factor, axis=-1, keepdims=True)
-            change = self.correlations.factor(self._split(states)[1]) @ np.linalg.inv(self.reference)
-            factor = sds * (change @ (factor / sds))
-        factor = tf.constant((scales[..., None] * factor).reshape(-1, *self.reference.shape))
-        return noise.replaced(distribution, mean, factor, np.array([self.df]), self.skewness)
+            factor = sds * (self._factors(pairs) @ np.linalg.inv(self.reference) @ (factor / sds))
+        shape = (np.tile(part, (len(factor), 1)) for part in self._tails.at(tails))
+        parts = (scales[..., None] * factor).reshape(-1, size, size), *shape
+        return noise.replaced(distribution, mean, *(tf.constant(part if size > 1 else part.ravel()) for part in parts))
 
     def draw(
         self, states: Array, gaps: Array, paths: int, random: np.random.Generator, normals: Array | None = None
     ) -> Array:
         """Noise (states * paths, steps, columns) that stands in for the model's standard Normal numbers.
 
-        Each path feeds its own errors back. `gaps` (states, steps) lead up to the end of each step.
+        Each path feeds its own errors back, but keeps the tails of its state. `gaps` (states, steps) lead up to the
+        end of each step. `normals`, in the layout of the result, drive the noise if they are given.
         """
-        scales, rest = self._split(states.repeat(paths, 0))
-        elapsed, shape = self._elapsed(gaps), scales.shape[1:]
-        drawn, whitening = np.empty((gaps.shape[1], *shape)), np.linalg.inv(self.reference).T
-        for step, own in enumerate(elapsed.T):
-            z = random.standard_normal(shape) if normals is None else normals[:, step]
-            student = z * np.sqrt((self.df - 2) / random.chisquare(self.df, (shape[0], 1)))
-            z = skewed.skewed(student, random.random(shape), self.df, self.skewness)
-            if self.correlations:
-                z = np.einsum("nij,nj->ni", self.correlations.factor(rest), z)
-                rest = self.correlations.updated(rest, z)
-            elif shape[1] > 1:
-                z = z @ self.reference.T
-            scales = self._filter.aged(scales, own.repeat(paths)[:, None] if np.ptp(own) else own[:1, None])
-            errors = z * np.exp(self._filter.log_scale(scales))
-            scales, drawn[step] = self._filter.updated(scales, errors), np.dot(errors, whitening)
+        (scales, pairs, tails), size = self._split(states), len(self.reference)
+        df, skewness = (part[:, None] for part in self._tails.at(tails))
+        # The filter must expect these tails, or its level would wander off.
+        own = shocks.Filter(shocks.with_tails(self.parameters[:, None, None], df, skewness))
+        scales, pairs, shape = scales[:, :, None], pairs.repeat(paths, 0), (len(states), paths, size)
+        drawn, whitening = np.empty((gaps.shape[1], len(pairs), size)), np.linalg.inv(self.reference).T
+        for step, elapsed in enumerate(self._elapsed(gaps).T):
+            z = random.standard_normal(shape) if normals is None else normals[:, step].reshape(shape)
+            student = z * np.sqrt((df - 2) / random.chisquare(df, (*shape[:2], 1)))
+            z = skewed.skewed(student, random.random(shape), df, skewness).reshape(-1, size)
+            z = np.einsum("...ij,...j->...i", self._factors(pairs), z)
+            pairs = self.correlations.updated(pairs, z) if self.correlations else pairs
+            scales = own.aged(scales, elapsed[:, None, None])
+            errors = z.reshape(shape) * np.exp(own.log_scale(scales))
+            scales, drawn[step] = own.updated(scales, errors), np.dot(errors.reshape(-1, size), whitening)
         return drawn.swapaxes(0, 1)
 
 
@@ -136,36 +158,17 @@ def tune(
     """
     size, apart = errors.shape[1], gaps[gaps > 0] if gaps.any() else np.ones(1)
     spacing = np.array([apart.mean(), np.quantile(apart, _CLOSURES, method="lower")])
-    df, skewness = tails or (None, np.zeros(size))
-    volatility = Volatility(np.zeros((9, size)), df or np.inf, skewness, spacing, np.linalg.cholesky(usual))
-    elapsed, held = volatility._elapsed(gaps), {} if leverage else dict.fromkeys(range(9)[shocks.SIGN], 0.0)
-
-    def tuned(df: float | None, starts: Any) -> Array:
-        columns = []
-        for column, own, start in zip(errors.T, skewness, starts):
-            given = dict(zip((shocks.DF, shocks.SKEW)[: 1 + bool(tails)], shocks.with_tails(df, own))) if df else {}
-            columns.append(shocks.tune(column, elapsed, held | given, start))
-        return np.transpose(columns)
-
-    volatility = replace(volatility, parameters=tuned(df, [None] * size))
-    if size == 1:
-        found = shocks.tails(volatility.parameters)
-        return volatility if tails else replace(volatility, df=float(found[0][0]), skewness=found[1])
-    z = errors / volatility.scales(volatility.run(errors, gaps, volatility.empty)[:-1], gaps)
-    followed, df = correlations.tune(z, usual, df)
-    # The columns share their tails, and each filter must expect the shocks that scenarios will feed it.
-    volatility = replace(volatility, parameters=tuned(df, volatility.parameters.T), df=df)
-    if not correlated:
-        followed = Correlations(usual, 0 * followed.weights)
-    if not tails:
-        volatility = replace(volatility, skewness=_skewness(z, followed, df))
-    return replace(volatility, correlations=followed if correlated else None)
-
-
-def _skewness(z: Array, followed: Correlations, df: float) -> Array:
-    """That of each whitened column, from the steps that lack none."""
-    rows = np.flatnonzero(~np.isnan(z[1:]).any(axis=1))
-    white = correlations.whitened(followed.factor(followed.run(z, followed.empty)[rows]), z[rows + 1])
-    prior = -np.square(np.arctanh(_SKEWNESS) / shocks.PRIOR[1, shocks.SKEW]) / 2
-    scores = (skewed.log_density(column[:, None], df, _SKEWNESS).sum(axis=0) + prior for column in white.T)
-    return _SKEWNESS[[score.argmax() for score in scores]]
+    start, held = np.tile(shocks.PRIOR[0, :, None], size), [] if leverage else [*range(9)[shocks.SIGN]]
+    if tails:
+        start, held = shocks.with_tails(start, *tails), [*held, shocks.DF, shocks.SKEW]
+    result = Volatility(start, np.inf, np.zeros(size), spacing, np.linalg.cholesky(usual), given_tails=True)
+    pairs = zip(errors.T, start.T)
+    found = np.transpose([shocks.tune(own, result._elapsed(gaps), {k: first[k] for k in held}) for own, first in pairs])
+    result, (dfs, skewness) = replace(result, parameters=found), shocks.tails(found)
+    df = float(dfs[0])
+    if size > 1:
+        followed, df = correlations.tune(result._run(errors, gaps, result.empty)[1], usual)
+        result = replace(result, correlations=followed if correlated else None)
+        skewness = best_skewness(result._run(errors, gaps, result.empty)[2], df)
+    df, skewness = tails or (df, skewness)
+    return replace(result, df=df, skewness=skewness, given_tails=bool(tails))

@@ -52,7 +52,7 @@ RECORDS = {
     "Timetable": _record(Timetable, "week changes offsets sessions local averaged"),
     "Track": _record(Track, "name component level size stride unit linear prior"),
     "FilterState": _record(State, "tracks levels volatility times beliefs memory"),
-    "Volatility": _record(Volatility, "parameters df skewness gaps reference correlations"),
+    "Volatility": _record(Volatility, "parameters df skewness gaps reference given_tails correlations"),
     "Correlations": _record(Correlations, "target weights"),
     "StatisticLaw": _record(StatisticLaw, "estimate centre error step kappas moments"),
 }
