@@ -27,7 +27,8 @@ LEVEL = 0.05
 def p_value(state: State, slot: int, model: LinearModel, log_odds: float) -> float:
     """For a slot whose best `model` has these log posterior odds."""
     curve, best, flat = model.working, state.curves[slot].best, model.assess((), rough_only=True)
-    gain = log_odds - flat.evidence - np.log(flat.probabilities[0] + 1e-300) if best.has_local_features else 0.0
+    is_local = best.has_local_features or best.roughness
+    gain = log_odds - flat.evidence - np.log(flat.probabilities[0] + 1e-300) if is_local else 0.0
     p_constant = min(smooth_p_value(curve), _bayes_p_value(gain))
     if p_constant > 1e-3 and state.data.bounded[slot] and np.ptp(curve.values) > 1.5:
         # From so far away the working model cannot tell what a constant would score, so a data pass does.

@@ -75,7 +75,14 @@ def _windows(state: State, slot: int) -> tuple[dict[Feature, slice], Array]:
     strength = np.append(0.0, np.cumsum(state.sums.information[slot])) / state.sums.dispersion[slot]
     rows, windows = np.append(0, np.cumsum(grid.counts)), {}
     for feature, low, high in zip(sharp, fences, fences[1:]):
-        if feature.jump:
+        # A jump right beside another has no steps of its own on that side to be weighed by.
+        if (
+            feature.jump
+            or low
+            and feature.position < grid.u[low]
+            or feature.position > grid.u[high - 1]
+            and high < len(grid)
+        ):
             continue
         solution, cell = curve.typical(curve.best).solution, grid.cell(feature.position)
         weight = solution.weights[1 + curve.best.features.index(feature)]

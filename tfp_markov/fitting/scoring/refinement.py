@@ -44,7 +44,7 @@ def divided(state: State, cells: int, most: int = _MOST_CELLS) -> State:
 def for_roughness(state: State) -> State:
     """Divides all cells while some curve has nearly as many degrees of freedom as there are cells."""
     while (cells := len(state.data.grid)) < min(_MOST_CELLS / 2, state.data.source.size / 1.5):
-        if max(curve.edf for curve in state.curves.values()) < cells / _CELLS_PER_EDF:
+        if max(curve.edf * (not curve.best.roughness) for curve in state.curves.values()) < cells / _CELLS_PER_EDF:
             break
         if len((state := divided(state, 3 * cells)).data.grid) <= cells:
             break
@@ -58,9 +58,30 @@ def for_curvature(state: State) -> State:
     smooth = [slot for slot, curve in state.curves.items() if not curve.best.assessment.solution.prior.chain]
     if not smooth or not 8 < len(grid) < min(_MOST_CELLS, state.data.source.size):
         return state
-    bend = np.diff(np.diff(state.point.values[smooth]) / np.diff(grid.nodes)) * np.diff(grid.edges)[1:-1] / 8
-    miss = bend**2 * (state.sums.information[smooth] / grid.counts * (grid.counts > 1))[:, 1:-1]
-    return divided(state, 4 * len(grid)) if np.quantile(miss, 0.7, axis=1).max() >= _LARGEST_MISS else state
+    miss = np.quantile(_misses(state, smooth), 0.7, axis=1).max()
+    return divided(state, 4 * len(grid)) if miss >= _LARGEST_MISS else state
+
+
+def _misses(state: State, slots: list[int]) -> Array:
+    """The share of a step's variance (slots, inner cells) by which a straight piece misses each curve."""
+    grid = state.data.grid
+    bend = np.diff(np.diff(state.point.values[slots]) / np.diff(grid.nodes)) * np.diff(grid.edges)[1:-1] / 8
+    return bend**2 * (state.sums.information[slots] / grid.counts * (grid.counts > 1))[:, 1:-1]
+
+
+def for_detail(state: State) -> State:
+    """Divides the cells in which a curve that is quick in places needs more, or bends too much for straight pieces."""
+    grid, wanting = state.data.grid, np.zeros(len(state.data.grid), bool)
+    for slot, curve in state.curves.items():
+        if curve.best.roughness or curve.best.is_uneven and curve.edf > len(grid) / _CELLS_PER_EDF:
+            wanting |= np.pad(_misses(state, [slot])[0], 1, "edge") > _LARGEST_MISS
+            wanting |= curve.typical(curve.best).solution.leverage() > 1 / _CELLS_PER_EDF
+    wanting = (np.convolve(wanting, np.ones(3), "same") > 0) & (grid.counts > 1)
+    if not wanting.any() or len(grid) + 3 * wanting.sum() > _MOST_CELLS:
+        return state
+    cuts = grid.edges[:-1][wanting] + np.outer([0.25, 0.5, 0.75], np.diff(grid.edges)[wanting])
+    finer = regridded(state, np.append(grid.edges[1:-1], cuts))
+    return finer if len(finer.data.grid) > len(grid) else state
 
 
 def for_features(state: State) -> State:

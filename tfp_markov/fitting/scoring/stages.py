@@ -16,7 +16,7 @@ from ...errors import FitError
 from ..likelihood import coarseness
 from ..likelihood.data_pass import NO_CLIP, DataPass
 from ..likelihood.point import Attached, Point
-from ..smoothing.curve import EXPLORE, HOLD, PILOT, REVISE, SELECT, TUNE, Search
+from ..smoothing.curve import ADAPT, EXPLORE, HOLD, PILOT, REVISE, SELECT, TUNE, Search
 from ..smoothing.grid import BASE_CELLS
 from ..smoothing.working import CLIP
 from . import checks, feedback, levels, outliers, refinement, seasons, volatility
@@ -28,7 +28,7 @@ from .step import step
 
 Stage = Callable[[State], State]
 
-_MOST_STEPS = 25
+_MOST_STEPS, _MOST_DIVISIONS = 25, 6
 # A pilot ends at a step this short, and the fit at this. After a longer one than the last, the features are revised.
 _NEAR, _CONVERGED, _FAR = 3.0, 0.3, 2.0
 # Where the scale can cross zero, the floor under the variance as a share of the residuals' own: on the way to
@@ -97,13 +97,20 @@ def first_pilot(state: State) -> State:
 
 
 def release_scales(state: State) -> State:
-    """Frees the scales, after finding the features of any mean that moves by more than the noise from cell to cell."""
-    if not state.scales_penalised:
-        return state
+    """Frees the scales, after resolving any mean that moves by more than the noise from cell to cell."""
     precision = (state.sums.information / state.data.grid.counts)[state.roles.mean, 1:]
     if np.any(np.diff(state.point.values[state.roles.mean]) ** 2 * precision > 1):
-        state = find_features(find_fast_cycles(state))
-    return pilot(replace(state, scales_penalised=False))
+        state = find_fast_cycles(_resolved(step(state, ADAPT)))
+    return first_pilot(replace(state, scales_penalised=False)) if state.scales_penalised else state
+
+
+def _resolved(state: State) -> State:
+    """The state on a grid that is as fine as each adaptive spline needs it, where it needs it."""
+    for _ in range(_MOST_DIVISIONS):
+        if (finer := refinement.for_detail(state)) is state:
+            break
+        state = step(finer, ADAPT)
+    return state
 
 
 def find_fast_cycles(state: State) -> State:
@@ -154,8 +161,8 @@ def lower_floor(share: float, search: Search) -> Stage:
 
 
 def explore(state: State) -> State:
-    """Tries other links and warps of time."""
-    return step(state, EXPLORE)
+    """Tries the other link, and the priors that are not stationary."""
+    return _resolved(step(state, EXPLORE))
 
 
 def converge(state: State) -> State:

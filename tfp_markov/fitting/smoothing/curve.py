@@ -1,15 +1,17 @@
 """The models of one varying curve, and their Bayesian model average."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ...parameters import Array
 from . import selection
-from .features import Feature
+from .adaptive import Roughness, Spline, tuned
+from .features import SHARP, Feature
 from .linear import Assessment, LinearModel, Solution
-from .priors import Smoother
+from .priors import Family, Smoother
 from .warp import Warp, learn_warp
 from .working import Link, Nuisance, WorkingCurve
 
@@ -19,6 +21,10 @@ _WINDOW = 4.0
 _DRIFT = 0.2
 # The additive link is tried where the log of the curve has a range between these, with a floor this far below it.
 _LINK_RANGE, _LINK_MARGIN = (0.25, 4.0), np.log(2.5)
+# A curve of fewer degrees of freedom has no rivals, and on fewer cells or degrees of freedom no spline is tried.
+_SHAPELESS, _FEWEST_CELLS = 4, 20
+# A curve may follow noise whose logarithm has this standard deviation. Then these are minus the log prior odds.
+_UNEVEN_NOISE, _FOLLOWS_NOISE = 0.25, 1.0
 
 
 class Search(NamedTuple):
@@ -28,25 +34,29 @@ class Search(NamedTuple):
     rough_only: bool = False
     moves_features: bool = False
     adds_features: bool = False
-    links_and_warps: bool = False
+    tries_spline: bool = False
+    tries_rivals: bool = False
     priors: int = 12
 
 
 HOLD, TUNE, PILOT = Search(smoothness=False), Search(), Search(rough_only=True, priors=1)
 REVISE, SELECT = Search(moves_features=True), Search(moves_features=True, adds_features=True, priors=4)
-EXPLORE = Search(links_and_warps=True)
+ADAPT, EXPLORE = Search(tries_spline=True, priors=4), Search(tries_spline=True, tries_rivals=True)
 
 
 @dataclass(frozen=True, eq=False)
 class CurveModel:
-    """One description of a curve: a link, a warp of time, and local features.
+    """One description of a curve: a link, local features, and a Gaussian process.
 
-    The last search gave its `log_odds`, and the part of them that is `log_prior` rather than evidence.
+    That is stationary, or else so in a `warp` of time, or as large as the noise (`follows_noise`), or an adaptive spline
+    of some `roughness`. The last search gave the `log_odds`, and the part of them that is `log_prior`, not evidence.
     """
 
     link: Link = Link()
     warp: Warp | None = None
     features: tuple[Feature, ...] = ()
+    follows_noise: bool = False
+    roughness: Roughness | None = None
     log_odds: float = 0.0
     log_prior: float = 0.0
     assessment: Assessment = None  # type: ignore[assignment]
@@ -55,14 +65,41 @@ class CurveModel:
     def has_local_features(self) -> bool:
         return any(feature.kind != "trend" for feature in self.features)
 
+    @property
+    def edf(self) -> float:
+        """About the effective degrees of freedom, with a position and a width for each feature."""
+        return self.assessment.solution.prior.edf + 3 * len(self.features)
+
+    @property
+    def jumps(self) -> tuple[Feature, ...]:
+        return tuple(feature for feature in self.features if feature.kind in SHARP)
+
+    @cached_property
+    def is_uneven(self) -> bool:
+        """Whether the process moves in a few places only: the kurtosis of its slopes is 2 standard errors above 3."""
+        solution = self.assessment.solution
+        if solution.prior.edf < _FEWEST_CELLS:
+            return False
+        local = sum(weight * solution.model.column(f) for f, weight in zip(self.features, solution.weights[1:]))
+        gaps = np.diff(solution.model.working.grid.u)
+        squares = (np.diff(solution.curve - local) / gaps) ** 2
+        return bool(gaps @ squares**2 * gaps.sum() > (3 + 2 * np.sqrt(24 / solution.prior.edf)) * (gaps @ squares) ** 2)
+
     def linear(self, working: WorkingCurve, nuisance: Nuisance) -> LinearModel:
         predictor, last = self.link.predictor(working.values), self.assessment and self.assessment.model
         slope = self.link.slope(predictor)
         information, score = working.information * slope**2, working.score * slope
         smoother = last.smoother if last and last.working.grid is working.grid else None
-        if smoother is None or np.abs(np.log(information / smoother.information)).max() > _DRIFT:
+        if (
+            smoother is None
+            or smoother.only is not None
+            or np.abs(np.log(information / smoother.information)).max() > _DRIFT
+        ):
             u = working.grid.u if self.warp is None else self.warp(working.grid.u)
-            smoother = Smoother(u, information, predictor + score / information, working.most_edf)
+            envelope = working.noise if self.follows_noise else None
+            only: list[Family] | None = None if working.most_edf else []
+            only = [Spline(working, self.roughness)] if self.roughness else only
+            smoother = Smoother(u, information, predictor + score / information, working.most_edf, envelope, only)
         # The smoother's information may be a little off. What trades off against the curve must stay as it is.
         ratio, cross = smoother.information / information, nuisance.cross * slope[:, None]
         gram = nuisance.gram + cross.T * ((ratio - 1) / information) @ cross
@@ -70,14 +107,20 @@ class CurveModel:
         return LinearModel(working, self.link, smoother, adjusted, predictor, score, bool(last and last.is_rough))
 
     def searched(self, working: WorkingCurve, search: Search) -> "CurveModel":
-        model = self.linear(working, working.competing)
+        model, new = self.linear(working, working.competing), self
+        if self.roughness:
+            new = replace(self, roughness=tuned(self.roughness, working, *model.system(self.features)[1:]))
+            model = new.linear(working, working.competing)
         best = model.assess(self.features, search.rough_only).converged()
         best = selection.revised(best) if search.moves_features else best
-        best = selection.extended(best) if search.adds_features else best
+        # A spline has bent to any feature that it lacks, so none would seem to gain.
+        best = selection.extended(best) if search.adds_features and not self.roughness else best
         # The level's prior is flat on the unconstrained scale, whatever the link.
         jacobian = np.log(model.smoother.information.sum() / working.information.sum()) / 2
-        log_odds = float(np.fmax(best.log_odds + jacobian - (self.warp.occam if self.warp else 0.0), -1e300))
-        return CurveModel(self.link, self.warp, best.features, log_odds, log_odds - best.evidence, best)
+        occam = (self.warp.occam if self.warp else 0.0) + _FOLLOWS_NOISE * self.follows_noise
+        log_odds = float(np.fmax(best.log_odds + jacobian - occam, -1e300))
+        log_prior = log_odds - best.evidence
+        return replace(new, features=best.features, log_odds=log_odds, log_prior=log_prior, assessment=best)
 
 
 class Candidate(NamedTuple):
@@ -120,9 +163,18 @@ class Average:
 
     def searched(self, working: WorkingCurve, search: Search) -> "Average":
         models = [model.searched(working, search) for model in self.models]
-        if search.links_and_warps:
-            models += _additive(models[0], working) if self.positive else []
-            models += [] if working.is_random else _warped(max(models, key=lambda model: model.log_odds), working)
+        splines = [model for model in models if model.roughness]
+        if search.adds_features and splines == models and not splines[0].features:
+            # The spline has shown where cells are needed. On those, features get their chance, alone and beside it.
+            plain = CurveModel(features=selection.first_steps(splines[0].assessment)).searched(working, search)
+            beside = [_spline(plain, working)] if plain.jumps else []
+            models += [plain, *(model for model in beside if model.features)]
+        if search.tries_rivals and not models[0].roughness:
+            models += _additive(models[0], working) if self.positive else _following_noise(models[0], working)
+            plain = max((model for model in models if not model.follows_noise), key=lambda model: model.log_odds)
+            models += [] if plain.roughness or working.is_random else _warped(plain, working)
+        if search.tries_spline and not splines and not working.is_random and models[0].is_uneven:
+            models.append(_spline(models[0], working))
         models.sort(key=lambda model: -model.log_odds)
         return replace(self, models=tuple(m for m in models if m.log_odds >= models[0].log_odds - _WINDOW))
 
@@ -160,6 +212,20 @@ def _additive(plain: CurveModel, working: WorkingCurve) -> list[CurveModel]:
     # Where the logarithm shows no feature, the parameter itself hardly ever does.
     model = CurveModel(link, None, features).searched(working, SELECT if plain.has_local_features else REVISE)
     return [model] if link.serves(model.assessment.solution.curve) else []
+
+
+def _following_noise(plain: CurveModel, working: WorkingCurve) -> list[CurveModel]:
+    """The model that moves most where the noise is largest, if the noise changes and the curve has some shape."""
+    if np.log(working.noise).std() < _UNEVEN_NOISE or plain.edf < _SHAPELESS:
+        return []
+    model = CurveModel(features=plain.jumps, follows_noise=True).searched(working, TUNE)
+    return [model.searched(working, SELECT) if model.log_odds > plain.log_odds - _WINDOW and plain.features else model]
+
+
+def _spline(plain: CurveModel, working: WorkingCurve) -> CurveModel:
+    """The adaptive spline with the jumps of `plain`. It starts too rough, since what it has smoothed over stays lost."""
+    model = CurveModel(features=plain.jumps, roughness=Roughness.even(working, 2 * plain.edf))
+    return model.searched(working, REVISE if plain.jumps else TUNE)
 
 
 def _warped(plain: CurveModel, working: WorkingCurve) -> list[CurveModel]:

@@ -86,6 +86,7 @@ class LinearModel:
     def assess(self, features: Sequence[Feature], rough_only: bool = False) -> "Assessment":
         """The log evidence for `features`, relative to the log-likelihood of the data pass, summed over all priors."""
         (_, weighted, gram), dispersion, smoother = self.system(features), self.working.dispersion, self.smoother
+        weighted = weighted if smoother.envelope is None else weighted * smoother.envelope[:, None]
         constant = self.modelled(np.full(len(self.score), self.centre)) / dispersion
         constant += sum(np.log(dispersion / feature.size**2) for feature in features) / 2
 
@@ -100,6 +101,9 @@ class LinearModel:
             result = np.concatenate([family.baseline for family in families]) + explained / 2 / dispersion - volume
             return np.where(np.isfinite(result), result + constant, -1e300)
 
+        if smoother.only is not None:
+            only = [smoother.flat, *smoother.only]
+            return Assessment.of(self, features, only, evidences(only), rough_only)
         best = int(evidences([smoother.survey]).argmax())
         families: list[Family] = [smoother.flat, smoother.rough(smoother.survey.roughness[best])]
         roughs, is_costly = 1 + len(families[1].baseline), smoother.survey.edf[best] > _VERY_ROUGH
@@ -114,11 +118,9 @@ class LinearModel:
                 break
             families.append(smoother.spectral(tier))
             log_evidences = np.append(log_evidences, evidences(families[-1:]))
-        odds = np.exp(log_evidences - log_evidences.max())
-        evidence = float(log_evidences.max() + np.log(odds.sum()))
-        hopeless = is_costly and tiers and odds[roughs:].max() < np.exp(-_HOPELESS)
+        hopeless = is_costly and tiers and log_evidences[roughs:].max() < log_evidences.max() - _HOPELESS
         model = replace(self, is_rough=True) if hopeless else self
-        return Assessment(model, tuple(features), evidence, families, odds / odds.sum(), rough_only)
+        return Assessment.of(model, features, families, log_evidences, rough_only)
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,6 +135,15 @@ class Assessment:
     rough_only: bool
     is_converged: bool = False
 
+    @classmethod
+    def of(
+        cls, model: LinearModel, features: Sequence[Feature], families: list[Family], evidences: Array, rough_only: bool
+    ) -> "Assessment":
+        """From the log evidence of each prior, its log prior probability included."""
+        odds = np.exp(evidences - evidences.max())
+        evidence = float(evidences.max() + np.log(odds.sum()))
+        return cls(model, tuple(features), evidence, families, odds / odds.sum(), rough_only)
+
     @property
     def log_odds(self) -> float:
         """The log posterior odds of the features, up to a constant."""
@@ -143,7 +154,8 @@ class Assessment:
             if number < len(family.baseline):
                 break
             number -= len(family.baseline)
-        return family.prior(number)
+        prior, envelope = family.prior(number), self.model.smoother.envelope
+        return prior if envelope is None else prior.times(envelope)
 
     @cached_property
     def solution(self) -> "Solution":
@@ -156,6 +168,9 @@ class Assessment:
         The smoothness may swing between expansions, so each is judged by what its solution really gains.
         """
         now, judged, working, link = self, [], self.model.working, self.model.link
+        if working.is_exact and self.rough_only and not self.probabilities.argmax() and len(self.families) > 1:
+            # From a flat scale, a quiet stretch seems to gain a fraction of what it does. So the best curve has its try.
+            now, judged = replace(self, probabilities=np.append(0.0, self.probabilities[1:])), [self]
         for _ in range(_MOST_EXPANSIONS if working.is_exact and not self.is_converged else 0):
             model, curve = now.model, now.solution.curve
             change = (curve - model.current) * link.slope(model.current)

@@ -7,7 +7,7 @@ and `reduce(Y)`, which is Yᵀ S Y as (priors, columns, columns). That is all th
 
 from collections.abc import Callable
 from functools import cache, cached_property
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.linalg.lapack import dpttrf, dpttrs, dsyevd
@@ -59,6 +59,15 @@ class Prior(NamedTuple):
     @classmethod
     def of_factor(cls, factor: Array, edf: float, variance: float, length: float) -> "Prior":
         return cls(lambda columns: factor @ (factor.T @ columns), factor, None, edf, variance, length)
+
+    def times(self, envelope: Array) -> "Prior":
+        """The prior of the process multiplied by `envelope` (cells,)."""
+        solve, chain, column = self.solve, self.chain, envelope[:, None]
+        return self._replace(
+            solve=lambda columns: column * solve(column * columns),
+            factor=column * self.factor,
+            chain=(lambda: (envelope * chain()[0], chain()[1])) if chain else None,
+        )
 
     def quadratic(self, columns: Array) -> Array:
         """The diagonal of Yᵀ S Y."""
@@ -210,39 +219,63 @@ class Rough:
         return Prior(solve, np.zeros((cells, 0)), chain, self.edf[number], self.variances[number], self.lengths[number])
 
 
-Family = Flat | Spectral | Rough
+class Family(Protocol):
+    """Priors for one information vector, as the top of this file describes them."""
+
+    @property
+    def baseline(self) -> Array: ...
+
+    @property
+    def edf(self) -> Array: ...
+
+    def reduce(self, columns: Array) -> Array: ...
+
+    def prior(self, number: int) -> Prior: ...
 
 
 class Smoother:
     """All the families for one information vector, each built when it is first needed.
 
-    `response` is the working response, which bounds the amplitudes worth trying. `u` may be a warped time.
+    `response` is the working response, which bounds the amplitudes worth trying. `u` may be a warped time. With an
+    `envelope`, each process is multiplied by that. `only` are the families, if they are not the stationary ones.
     """
 
-    def __init__(self, u: Array, information: Array, response: Array, most_edf: float) -> None:
+    def __init__(
+        self,
+        u: Array,
+        information: Array,
+        response: Array,
+        most_edf: float,
+        envelope: Array | None,
+        only: list[Family] | None,
+    ) -> None:
         self.u, self.information, self.most_edf = u, information, max(most_edf, 12.0)
-        total = information.sum()
-        centred = response - information @ response / total
+        self.envelope, self.only, self.flat = envelope, only, Flat(len(u))
+        centred = response - information @ response / information.sum()
         excess = np.fmin(information @ centred**2, 1e300) - len(u)
+        # The information about the process itself.
+        self._seen = information if envelope is None else information * envelope**2
+        total = self._seen.sum()
         self.largest_variance = min(100 * max(excess, np.sqrt(len(u))), _LARGEST_SIGNAL) / total
-        self.flat = Flat(len(u))
         self._tiers: dict[Tier, Spectral] = {}
         self._rough: dict[float, Rough] = {}
         # The roughness at which every cell follows its own data.
         self._roughest = max(np.sqrt(len(u) * np.clip(excess, len(u) / 4, _LARGEST_SIGNAL)) / 2, 2.0)
         if self.most_edf < len(u):
             self._roughest = min(self._roughest, self.most_edf / np.sqrt(1 - self.most_edf / len(u)))
+        # Degrees of freedom go with the root of the information, so a roughness leaves fewer where that is uneven.
+        self._roughest /= min(np.sqrt(self._seen / total) @ np.sqrt(np.gradient(u)), 1.0) if len(u) > 1 else 1.0
 
     def spectral(self, tier: Tier) -> Spectral:
         if tier not in self._tiers:
-            self._tiers[tier] = Spectral(tier, self.u, self.information, self.largest_variance)
+            self._tiers[tier] = Spectral(tier, self.u, self._seen, self.largest_variance)
         return self._tiers[tier]
 
     @cached_property
     def survey(self) -> Rough:
         """A coarse ladder of rough priors over their whole range."""
         roughness = _ladder(1.0, self._roughest, int(min(max(np.log2(self._roughest), 3), 14)) + 1)
-        return Rough(self.u, self.information, roughness, np.ones(len(roughness)))
+        return Rough(self.u, self._seen, roughness, np.ones(len(roughness)))
 
     def rough(self, around: float) -> Rough:
         """A fine ladder of rough priors near a roughness."""
@@ -250,5 +283,5 @@ class Smoother:
             ladder = min(around, self._roughest / 1.5) * 2.0 ** np.arange(-0.67, 0.7, 0.333)
             lengths = [length for length in _SHORT_LENGTHS if min(around, self.most_edf / 3) * length > 0.7]
             roughness = np.outer([1.0] + [1.3] * len(lengths), ladder).ravel()
-            self._rough[around] = Rough(self.u, self.information, roughness, np.repeat([1.0, *lengths], len(ladder)))
+            self._rough[around] = Rough(self.u, self._seen, roughness, np.repeat([1.0, *lengths], len(ladder)))
         return self._rough[around]

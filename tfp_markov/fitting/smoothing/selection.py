@@ -12,6 +12,7 @@ from ...parameters import Array
 from .features import SHARP, WIDTHLESS, Feature, shapes
 from .linear import Assessment, LinearModel, Solution
 from .scan import Scan
+from .steps import evident_steps
 
 _MOST_FEATURES, _CELLS_PER_FEATURE = 40, 8
 # Minus the log prior odds of one more feature of a kind, somewhere. Choosing where and how wide is charged apart.
@@ -38,6 +39,11 @@ _RIVALS = {
     "bend": (("step", 0, 1), ("ramp", 0, 1.4)),
     "kink": (),
 }
+
+
+def first_steps(spline: Assessment) -> tuple[Feature, ...]:
+    """Steps to start a selection from, in place of an adaptive spline."""
+    return tuple(replace(step, occam=_STEP_OCCAM) for step in evident_steps(spline.solution)[:_MOST_FEATURES])
 
 
 def extended(start: Assessment) -> Assessment:

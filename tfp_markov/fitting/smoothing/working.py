@@ -47,6 +47,12 @@ class WorkingCurve:
     is_random: bool = False
 
     @cached_property
+    def noise(self) -> Array:
+        """The standard error that one step leaves in each cell, relative to its usual size."""
+        errors = np.sqrt(self.grid.counts / self.information)
+        return errors / np.median(errors)
+
+    @cached_property
     def competing(self) -> Nuisance:
         """The few combinations of nuisance parameters that a slow change of the curve could be mistaken for."""
         if not len(self.nuisance.score):
