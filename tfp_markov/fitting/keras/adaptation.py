@@ -9,8 +9,7 @@ import numpy as np
 import tensorflow as tf
 
 from ... import transitions
-from ...curves import Constant, Learned, Varying, as_curve, network
-from ...curves.base import view
+from ...curves import Learned, Varying, network
 from ...curves.component import ComponentFit
 from ...curves.estimate import Estimate
 from ...curves.form import FURTHEST_LEVEL, Form, Output
@@ -22,7 +21,7 @@ from ..likelihood.point import Point
 from ..likelihood.source import Source
 from ..scoring import checks
 from ..scoring.estimator import estimate
-from ..scoring.requested import given_cycles, requested_terms
+from ..scoring.requested import flattened, given_cycles, requested_terms
 from .laplace import Laplace
 from .state import KerasModel, frozen, holding, install, learned, restart_optimizer
 
@@ -85,11 +84,7 @@ def _scales(laplace: Laplace, constants: list[Estimate]) -> Array:
 
 
 def _constant_fit(model: KerasModel, source: Source, curves: dict[str, Learned]) -> Mapping[str, Sequence[Estimate]]:
-    flat = {name: as_curve(Constant(curve.random_effect), name, curve.constraint) for name, curve in curves.items()}
-    for curve in flat.values():
-        curve.bind(model.columns)
-    rest = holding(model, frozen(model)).parameter_curves
-    return estimate(view(model, parameter_curves=dict(rest) | flat), source).estimates
+    return estimate(flattened(holding(model, frozen(model)), curves), source).estimates
 
 
 def _flat(curve: Learned, constant: Estimate, terms: list[Term], t: Array) -> Estimate:

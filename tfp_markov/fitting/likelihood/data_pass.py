@@ -97,6 +97,10 @@ class DataPass:
             chunks.pop(chunk.number, None)
         return replace(self, excluded=excluded, _chunks=chunks)
 
+    def under(self, other: "DataPass") -> "DataPass":
+        """The pass with the model of an `other`, which has the same slots."""
+        return replace(self, model=other.model, plan=other.plan, slots=other.slots, _traces=other._traces)
+
     def score(self, point: Point, sums: Sums) -> float:
         """The log-likelihood of all steps at `point`, given the `sums` of those that are not left out."""
         whole = replace(self, excluded={}, _chunks={}).run(point) if self.excluded else sums

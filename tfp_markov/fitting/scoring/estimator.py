@@ -15,7 +15,7 @@ from ..likelihood.data_pass import DataPass
 from ..likelihood.source import Source, log_likelihood
 from ..report import Posterior
 from ..smoothing.algebra import small_algebra
-from . import stages, volatility
+from . import rivals, stages, volatility
 from .posterior import posterior
 
 # From four columns on, the margins and the correlations are fitted apart.
@@ -57,9 +57,8 @@ def _jointly(
 ) -> Iterator[Round]:
     """All parameters at once. If a scale turns out to be rough, it gives way to `if_rough`."""
     with small_algebra():
-        state = stages.fit_constants(DataPass.of(model, source), guesses)
-    rest = stages.FINISH if state.curves else stages.RANDOM_EFFECTS_ONLY if state.point.offsets.size else []
-    first = stages.SELECTION if state.curves else []
+        state = start = stages.fit_constants(DataPass.of(model, source), guesses)
+    first, rest = stages.following(state)
     for number, stage in enumerate([*first, *rest]):
         with small_algebra():
             before, state = state, stage(state)
@@ -73,7 +72,8 @@ def _jointly(
     if rest and coarseness.refine(state.data, state.point):
         yield from _jointly(model, source, if_rough, coarseness.levels(state.data, state.point))
     else:
-        yield Round(state.loss, partial(posterior, state))
+        best = rivals.best(start, state)
+        yield Round(best.state.loss, lambda: best.posterior)
 
 
 def _margins_first(model: Model, source: Source, correlation: Curve, rough: bool = False) -> Iterator[Round]:

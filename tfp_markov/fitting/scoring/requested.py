@@ -1,10 +1,12 @@
 """The terms that a user asks for: a straight line, the effects of covariates, or cycles of known period."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from ...curves import Linear, Varying
+from ...curves import Constant, Linear, Varying, as_curve
+from ...curves.base import view
 from ...curves.terms import Cycle, Effect, Line, Term
 from ...data.steps import Steps
 from ...errors import InputError
@@ -43,6 +45,15 @@ def requested_terms(curve: Any, model: Model, sample: Steps, grid: Grid) -> list
                 most = min(most, series // _SERIES_PER_WEIGHT)
         terms.append(_effect(name, column, values, most))
     return terms
+
+
+def flattened(model: Model, names: Iterable[str]) -> Model:
+    """A view of the model with `Constant` in place of these curves. They keep their random effects."""
+    curves = dict(model.parameter_curves)
+    for name in names:
+        curves[name] = as_curve(Constant(curves[name].random_effect), name, curves[name].constraint)
+        curves[name].bind(model.columns)
+    return view(model, parameter_curves=curves)
 
 
 def usual_step(data: DataPass) -> float:

@@ -6,6 +6,8 @@ tuned on the benchmark curves.
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import reduce
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -33,12 +35,12 @@ _MOST_STEPS, _MOST_DIVISIONS = 25, 6
 _NEAR, _CONVERGED, _FAR = 3.0, 0.3, 2.0
 # Where the scale can cross zero, the floor under the variance as a share of the residuals' own: on the way to
 # constants, while features are chosen, and for the final curves.
-_CONSTANT_FLOORS, _SELECTION_FLOOR, _FINAL_FLOOR = (1.0, 0.1, 0.01, 1e-4), 0.1, 0.0032
+_CONSTANT_FLOORS, _SELECTION_FLOOR, _FINAL_FLOOR = (1.0, 0.1, 0.01, 1e-4), 0.1, 1e-4
 # The dispersion of a scale at which its pilot is tried again. Student-t noise with 6 degrees of freedom stays below.
 _OVERDISPERSED = 2.0
 
 
-def fit_constants(data: DataPass, guesses: Mapping[str, Any] | None = None) -> State:
+def fit_constants(data: DataPass, guesses: Mapping[str, Any] | None = None, start: Point | None = None) -> State:
     """The first state: maximum likelihood if all is constant, and else a rough fit on a sample."""
     sample, few, model = data.source.sample(SAMPLE), data.on_sample(SAMPLE // 4), data.model
     checks.require_estimable(data, sample)
@@ -50,7 +52,7 @@ def fit_constants(data: DataPass, guesses: Mapping[str, Any] | None = None) -> S
     lines = tuple(one for one in _requested(data) if isinstance(one.term, Line))
     series = len(model.ids or ()) if any(slot.curve.random_effect for slot in data.slots) else 0
     point = Point(np.zeros((len(held), 1)), lines, np.zeros(len(lines)), np.zeros((len(held), series)))
-    point = levels.start(replace(few, floor=spread), point, {**(guesses or model.guess(sample)), **waiting})
+    point = start or levels.start(replace(few, floor=spread), point, {**(guesses or model.guess(sample)), **waiting})
     floors = [spread] if varies else [spread * share for share in _CONSTANT_FLOORS if spread]
     try:
         for floor in floors if varies or few is data else [*floors, 0.0]:
@@ -218,6 +220,24 @@ FINISH: list[Stage] = [
     volatility.unbiased,
 ]
 RANDOM_EFFECTS_ONLY: list[Stage] = [lambda state: state.at(state.point), with_contrasts, converge, fit_levels]
+
+
+def following(first: State) -> tuple[list[Stage], list[Stage]]:
+    """The stages after the `first` state: those that select, and those that finish."""
+    return (SELECTION, FINISH) if first.curves else ([], RANDOM_EFFECTS_ONLY if first.point.offsets.size else [])
+
+
+def finished(first: State) -> State:
+    return reduce(lambda state, stage: stage(state), chain(*following(first)), first)
+
+
+def reselected(state: State) -> State:
+    """The finished state from one whose curves have been changed by more than a step."""
+    return reduce(
+        lambda state, stage: stage(state),
+        [pilot, find_fast_cycles, find_features, *FINISH],
+        replace(state, cycles_tried=()),
+    )
 
 
 def _requested(data: DataPass) -> list[Attached]:

@@ -38,7 +38,7 @@ _SHORT_LENGTHS = (0.1, 0.015, 0.002, 0.0003, 0.00005)
 # Beyond this ratio of prior variance to noise, rounding would swamp the evidence.
 _LARGEST_SIGNAL = 1e13
 # The prior probabilities of no process, and of each member of a family. Tuned on the benchmark curves.
-_LOG_PRIOR_FLAT = np.log(0.4)
+LOG_PRIOR_FLAT = np.log(0.4)
 _LOG_PRIOR_SQUARED_EXPONENTIAL = np.log(0.3 / 10 / _AMPLITUDES)
 _LOG_PRIOR_MATERN = np.log(0.15 / 4 / _AMPLITUDES)
 _LOG_PRIOR_ROUGH = np.log(0.15 / 40)
@@ -78,7 +78,7 @@ class Flat:
     """The family with no Gaussian process at all."""
 
     def __init__(self, cells: int) -> None:
-        self.cells, self.baseline, self.edf = cells, np.array([_LOG_PRIOR_FLAT]), np.zeros(1)
+        self.cells, self.baseline, self.edf = cells, np.array([LOG_PRIOR_FLAT]), np.zeros(1)
 
     def reduce(self, columns: Array) -> Array:
         return np.zeros((1, columns.shape[1], columns.shape[1]))
