@@ -119,6 +119,8 @@ class Estimate:
     is_off_mode: bool = False
     # The size of a further error that is independent from time to time.
     white_sd: float = 0.0
+    # Where the likelihood is not quadratic: errors as the factors have them and, in a second row, as they really are.
+    profile: Array = _empty(2, 0)
 
     @classmethod
     def constant(cls, value: float, factor: Array | None = None) -> "Estimate":
@@ -173,7 +175,7 @@ class Estimate:
         sd = self.sd(t)
         below = sd * (self._simultaneous_quantile(t, level) if simultaneous else -ndtri(tail))
         below *= stdtrit(self.degrees_of_freedom, tail) / ndtri(tail)
-        above = below.copy()
+        below, above = self._profiled(-below), self._profiled(below)
         for jump in self.jumps:
             # Near a jump the curve is on one level or the other, and the band holds each that is likely enough.
             near = np.flatnonzero((t >= jump.times[0]) & (t <= jump.times[-1]))
@@ -183,6 +185,13 @@ class Estimate:
             below[near] -= np.minimum(sides.min(axis=0), 0.0)
             above[near] += np.maximum(sides.max(axis=0), 0.0)
         return below, above
+
+    def _profiled(self, errors: Array) -> Array:
+        """How far the likelihood reaches where its quadratic model reaches to `errors`."""
+        if not self.profile.size:
+            return np.abs(errors)
+        inside = np.clip(errors, *self.profile[0, [0, -1]])
+        return np.maximum(np.sign(errors) * (np.interp(inside, *self.profile) + errors - inside), 0.0)
 
     def without_distance(self) -> "Estimate":
         """The estimate with the posterior's own error alone."""

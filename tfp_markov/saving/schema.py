@@ -35,7 +35,7 @@ RECORDS = {
     "Estimate": _record(
         Estimate,
         "knots values factor shared rough_sd rough_correlation jumps terms weights weight_factor offsets offset_sd "
-        "spread degrees_of_freedom resolution effective_weights p_constant findings is_off_mode white_sd",
+        "spread degrees_of_freedom resolution effective_weights p_constant findings is_off_mode white_sd profile",
     ),
     "Jump": _record(Jump, "size times passed"),
     "Finding": _record(Finding, "kind time earliest latest width before after"),

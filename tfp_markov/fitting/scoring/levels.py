@@ -12,6 +12,7 @@ from ...parameters import Array
 from ..likelihood.data_pass import DataPass
 from ..likelihood.point import Point, Slot, Sums
 from ..smoothing.algebra import invert
+from .state import State
 
 _MOST_STEPS, _MOST_HALVINGS, _MOST_SECANTS = 200, 40, 5
 # No step changes a positive parameter by more than a factor of e to this power.
@@ -25,6 +26,11 @@ def constraint_priors(slots: list[Slot]) -> tuple[Array, Array]:
     """Mean and precision of the prior on each slot's level. Most have none."""
     priors = np.array([slot.curve.constraint.prior or (0.0, np.inf) for slot in slots])
     return priors[:, 0], priors[:, 1] ** -2.0
+
+
+def held_by_pull(state: State) -> Array:
+    """The levels that would run away under a constant REML term. Only a scale's likelihood is sure to outweigh it."""
+    return (np.abs(state.reml.sum(axis=1)) > 0.01) & ~state.roles.scale
 
 
 def start(data: DataPass, point: Point, guesses: Mapping[str, Any]) -> Point:

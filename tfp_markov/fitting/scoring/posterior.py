@@ -1,5 +1,6 @@
 """The Laplace posterior at a state of the fit: each slot's estimate with its uncertainty, and the report."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -11,10 +12,12 @@ from ...errors import FitError
 from ...parameters import Array
 from ..report import FitReport, Posterior
 from ..smoothing import cycles
-from ..smoothing.algebra import inverse_root, small_algebra
-from ..smoothing.posterior import estimate_curve
-from ..smoothing.working import Nuisance
+from ..smoothing.algebra import cholesky, inverse_root, invert, small_algebra
+from ..smoothing.curve import Average
+from ..smoothing.posterior import added_covariance, estimate_curve, with_doubt
+from ..smoothing.working import Nuisance, WorkingCurve
 from . import constancy, random_effects, volatility
+from .profile import profile
 from .state import State
 from .working import WorkingModel
 
@@ -23,24 +26,26 @@ _LEAST_INFORMATION = 0.01
 # Curves that overlap this much widen each other's bands, through so many cosines in all. A prior holds each of those
 # by about this share of its information. Tuned on the coverage of the benchmark curves.
 _OVERLAP, _MOST_COSINES, _PRIOR_SHARE = 0.15, 120, 0.3
+# Constants are profiled if a bounded level has this standard error, or if there are several and at most so many steps.
+CURVES = False
+_VAGUE, _SHORT = 0.1, 2000
 
 
 @small_algebra()
 def posterior(state: State) -> Posterior:
     working, data, point = WorkingModel.at(random_effects.widened(state.shaped or state)), state.data, state.point
     slots, steps, shared = data.slots, data.grid.masses.sum(), int((~state.roles.varying).sum())
-    # Constants and lines get their error from the joint information, with each curve's level left free.
-    unknowns, owners = working.beside(None), np.append(np.arange(len(slots)), point.owners)
-    root = inverse_root(_nuisance(working, None, unknowns).gram)[-len(unknowns) :]
-    root = np.roll(root, shared, axis=1) * np.sqrt(working.state.sums.dispersion[owners[unknowns]])[:, None]
+    views = {slot: working.curve(slot, _nuisance(working, slot, working.beside(slot))) for slot in state.curves}
+    doubted = {slot: with_doubt(working.state.curves[slot], view) for slot, view in views.items()}
+    root, owners = _error_of_constants(working, doubted)
     estimates, complexity, resolution = [], len(slots) * np.log(steps) / 2, float(np.median(data.source.sample(256).dt))
     for slot, (curve, _) in enumerate(slots):
         if slot in state.curves:
-            estimate, occam = _varying(working, slot, root[len(root) - shared :, :shared])
+            estimate, occam = _varying(working, slot, views[slot], doubted[slot], root[len(root) - shared :, :shared])
             shift = point.values[slot].mean() - working.point.values[slot].mean()
             estimate = replace(estimate, values=estimate.values + shift, resolution=resolution)
         else:
-            own = root[owners[unknowns] == slot][:, : None if slot in point.owners else shared]
+            own = root[owners == slot][:, : None if slot in point.owners else shared]
             estimate, occam = Estimate.constant(float(point.values[slot, 0]), own[-1]), 0.0
             estimate = replace(estimate, shared=shared, weight_factor=own[:-1])
         estimate, effects_occam = random_effects.with_offsets(estimate, state, slot)
@@ -51,6 +56,7 @@ def posterior(state: State) -> Posterior:
             raise FitError(f"The data do not determine {name}. Give it a fixed value, or try a simpler model.")
         estimates.append(constancy.tested(volatility.widened(estimate, state, slot), working, slot))
         complexity += occam + terms_occam + effects_occam
+    estimates = _with_profiles(estimates, state, working)
     edf = float(sum(estimate.effective_weights for estimate in estimates))
     if any(slot.curve.parameter in data.plan.traits.scale for slot in slots):
         estimates = [replace(e, degrees_of_freedom=max(steps - edf / len(data.model.columns), 1.0)) for e in estimates]
@@ -60,15 +66,51 @@ def posterior(state: State) -> Posterior:
     return Posterior(by_name, replace(report, outliers=sorted(state.outliers), held=data.source.held))
 
 
-def _nuisance(working: WorkingModel, slot: int | None, unknowns: Array) -> Nuisance:
-    """What widens the band of a curve, or of the constants: `unknowns`, after some cosines for each coupled curve.
+def _error_of_constants(working: WorkingModel, doubted: Mapping[int, Average]) -> tuple[Array, Array]:
+    """A factor of the covariance of the slopes of lines and then the constants, and the slot that each row belongs to.
+
+    The constants' own columns lead. Each curve's level is left free, and its shape adds to the error.
+    """
+    state, unknowns = working.state, working.beside(None)
+    owners = np.append(np.arange(len(state.data.slots)), state.point.owners)
+    root = inverse_root(working.nuisance(None, unknowns, _LEAST_INFORMATION).gram)
+    kept = ~state.roles.varying[owners[unknowns]]
+    unknowns, covariance = unknowns[kept], root[kept] @ root[kept].T
+    for slot, average in doubted.items() if kept.any() else ():
+        beside = working.beside(slot)
+        here, there = np.nonzero(unknowns[:, None] == beside)
+        there -= len(beside)
+        covariance[np.ix_(here, here)] += added_covariance(average)[np.ix_(there, there)]
+    root = np.roll(cholesky(covariance[::-1, ::-1])[::-1, ::-1], np.sum(~state.roles.varying), axis=1)
+    return root * np.sqrt(state.sums.dispersion[owners[unknowns]])[:, None], owners[unknowns]
+
+
+def _with_profiles(estimates: list[Estimate], state: State, working: WorkingModel) -> list[Estimate]:
+    """The estimates with the profile likelihood of each constant, unless Laplace's approximation is sure to hold."""
+    data, count = state.data, len(estimates)
+    if state.sums.pairs is None or state.point.offsets.size:
+        return estimates
+    information = working.nuisance(None, np.arange(count), _LEAST_INFORMATION).gram
+    constants = [number for number, slot in enumerate(data.slots) if slot.curve.is_flat]
+    is_vague = np.any(np.diag(invert(information))[data.bounded] > _VAGUE**2)
+    estimates = list(estimates)
+    for slot in constants if is_vague or len(constants) > 1 and data.source.size <= _SHORT else ():
+        table = profile(state, slot, information, float(np.linalg.norm(estimates[slot].factor[0])))
+        estimates[slot] = replace(estimates[slot], profile=table)
+    for slot in state.curves if is_vague and CURVES else ():
+        e = estimates[slot]
+        estimates[slot] = replace(e, profile=profile(state, slot, information, float(np.median(e.sd(data.grid.nodes)))))
+    return estimates
+
+
+def _nuisance(working: WorkingModel, slot: int, unknowns: Array) -> Nuisance:
+    """What widens the band of a curve: `unknowns`, after some cosines for each coupled curve.
 
     Those stand in for that curve's own uncertainty. All have moved as far as they should, so their score is zero.
     """
     state, ranks = working.state, working.state.data.grid.ranks
     plain = working.nuisance(slot, unknowns, _LEAST_INFORMATION)
-    subjects, slots = np.flatnonzero(~state.roles.varying).tolist() if slot is None else [slot], len(state.data.slots)
-    overlap = np.max([np.zeros(slots), *map(working.overlap, subjects)], axis=0)
+    overlap, slots = working.overlap(slot), len(state.data.slots)
     coupled = [other for other in state.curves if other != slot and other in unknowns and overlap[other] > _OVERLAP]
     sizes = [int(min(round(state.curves[c].edf) - 1, _MOST_COSINES / len(coupled), len(ranks) / 4)) for c in coupled]
     if not (count := sum(sizes)):
@@ -78,15 +120,16 @@ def _nuisance(working: WorkingModel, slot: int | None, unknowns: Array) -> Nuisa
     joint = state.sums.project(basis, np.append(owners, range(slots)))[0]
     among = joint[:count, :count] * (1 + _PRIOR_SHARE * (owners[:, None] == owners))
     between = joint[:count, count + unknowns]
-    cross = np.hstack([state.sums.coupling(slot or 0)[owners].T * basis[:, :count], plain.cross])
+    cross = np.hstack([state.sums.coupling(slot)[owners].T * basis[:, :count], plain.cross])
     return Nuisance(cross, np.block([[among, between], [between.T, plain.gram]]), np.zeros(cross.shape[1]))
 
 
-def _varying(working: WorkingModel, slot: int, constants: Array) -> tuple[Estimate, float]:
+def _varying(
+    working: WorkingModel, slot: int, widened: WorkingCurve, doubted: Average, constants: Array
+) -> tuple[Estimate, float]:
     """A varying slot's estimate without its terms, and minus its log Occam factor."""
     state, unknowns, best = working.state, working.beside(slot), working.state.curves[slot].best
-    widened = working.curve(slot, _nuisance(working, slot, unknowns))
-    estimate, factor = estimate_curve(state.curves[slot], widened, constants, state.data.anchor is not None)
+    estimate, factor = estimate_curve(state.curves[slot], doubted, widened, constants, state.data.anchor is not None)
     is_own = np.append(np.arange(len(state.data.slots)), state.point.owners)[unknowns] == slot
 
     curve = working.curve(slot, working.nuisance(slot, unknowns))

@@ -188,8 +188,7 @@ def converge(state: State) -> State:
 def fit_levels(state: State) -> State:
     """With the shapes held, levels and constants get their maximum likelihood from unclipped residuals."""
     data, pull, other = replace(state.data, clip=NO_CLIP), state.reml.sum(axis=1), ~state.roles.scale
-    # Only a scale's likelihood is sure to outweigh a constant pull. The others have converged with their curves.
-    point, sums = levels.maximise(data, state.point, 0.05, pull, held=(np.abs(pull) > 0.01) & other)
+    point, sums = levels.maximise(data, state.point, 0.05, pull, levels.held_by_pull(state))
     checks.require_noise(data, data.source.sample(SAMPLE), sums)
     # The information of a very different point would give wrong bands.
     far = np.abs(point.values - state.point.values)[data.bounded & other].max(initial=0) > 0.5

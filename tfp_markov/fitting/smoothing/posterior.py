@@ -22,8 +22,39 @@ _LIKELY_MODEL, _MOST_SHAPES = 0.1, 40
 _LASTING = ("step", "ramp", "bend", "kink", "trend")
 
 
+TILT = lambda edf, f: edf/(edf+.3)
+
+
+def with_doubt(average: Average, working: WorkingCurve) -> Average:
+    """The average that bands come from, in which each prior's odds are multiplied by its degrees of freedom.
+
+    The estimate does best under a prior that favours plain curves. Its band would then leave out variation that is
+    too weak to detect. Where the data fix the smoothness, the two averages are the same.
+    """
+    models = []
+    for model in average.solved(working, 1).models:
+        edf = np.concatenate([family.edf for family in model.assessment.families])
+        odds = model.assessment.probabilities * TILT(edf + 1e-9, model.features)
+        models.append(replace(model, assessment=replace(model.assessment, probabilities=odds / odds.sum())))
+    return replace(average, models=tuple(models)).solved(working, TUNE.priors)
+
+
+def added_covariance(average: Average) -> Array:
+    """What the curve's unknown shape adds to the covariance of its nuisance parameters, at a dispersion of 1."""
+
+    def covariance(solution: Solution) -> Array:
+        return solution.root[solution.own :] @ solution.root[solution.own :].T
+
+    model = average.candidates[0].solution.model
+    result = -covariance(Solution(model, (), model.smoother.flat.prior(0)))
+    for share, _, solution in average.candidates:
+        step = solution.weights[solution.own :]
+        result += share * (covariance(solution) + np.outer(step, step) / model.working.dispersion)
+    return result
+
+
 def estimate_curve(
-    average: Average, working: WorkingCurve, constants: Array, whole_steps: bool
+    average: Average, doubted: Average, working: WorkingCurve, constants: Array, whole_steps: bool
 ) -> tuple[Estimate, Array]:
     """The curve's table, and a factor (nuisance parameters, columns of the table's) of the nuisance parameters' error.
 
@@ -32,13 +63,13 @@ def estimate_curve(
     `whole_steps` says that a step saw the curve all along its length, not only at its start.
     """
     average, grid, shared = average.solved(working, TUNE.priors), working.grid, len(constants)
-    candidates, others = average.candidates, len(working.nuisance.score) - shared
+    candidates, others = doubted.candidates, len(working.nuisance.score) - shared
     shares, errors = np.array([c.share for c in candidates]), [_error(c, shared) for c in candidates]
     variance = shares @ [np.square(e.factor).sum(axis=1) + e.rough_sd**2 for e in errors]
     curves = np.array([e.values for e in errors])
-    values, disagreement = working.values.copy(), list(np.sqrt(shares)[:, None] * (curves - shares @ curves))
+    values, disagreement = working.values.copy(), list(np.sqrt(shares)[:, None] * (curves - working.values))
     for model in average.models:
-        if (share := sum(c.share for c in candidates if c.model is model)) > _LIKELY_MODEL:
+        if (share := sum(c.share for c in average.candidates if c.model is model)) > _LIKELY_MODEL:
             shift, columns = _average_features(average.typical(model))
             # Averaging cannot move the curve by more than its own uncertainty.
             limit = 3 * np.sqrt(variance + np.square(columns).sum(axis=1))

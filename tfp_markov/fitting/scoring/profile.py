@@ -1,0 +1,137 @@
+"""The restricted profile likelihood of a level, for intervals where its log-likelihood is not quadratic.
+
+At each value of one level the others are maximised, and half the log determinant of their information is taken off
+(Cox and Reid's adjustment, which is Laplace's integral over them). The shapes of curves are held.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy.interpolate import PchipInterpolator
+
+from ...errors import FitError
+from ...parameters import Array
+from ..likelihood.point import Point, Sums
+from ..smoothing.algebra import invert
+from . import levels
+from .state import State
+
+# Each side is followed to a signed root of about this, a little beyond the 95% limit, in so many trials at most.
+_ROOT, _MOST_TRIALS = 2.2, 8
+# The data may leave a side open, as they do a level's without reversion. It then reaches so many times Laplace's.
+_FURTHEST = 3.0
+# The first stride on a bounded scale, and the gain in log-likelihood at which the other levels count as maximised.
+_STRIDE, _TOLERANCE = 1.5, 0.1
+# A level whose information vanishes would gain without bound from the adjustment. It keeps this share of it.
+_KEPT = 0.1
+
+
+class _Trial(NamedTuple):
+    """The best `point` at a `shift` of one level, with its profile log-likelihood and the adjustment to that."""
+
+    shift: float
+    point: Point
+    value: float
+    adjustment: float
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """The profile of the level of `slot`. Its standard error is `sd` with all shapes held, and `inflation` times that
+    once they and the dispersion count. `direction` (slots,) is how the levels move with it at first.
+    """
+
+    state: State
+    slot: int
+    sd: float
+    inflation: float
+    direction: Array
+
+    def table(self) -> Array:
+        """Shifts as Laplace's approximation has them and, in a second row, as the likelihood has them."""
+        trials = sorted([*self._side(-1), self._origin, *self._side(1)], key=lambda trial: trial.shift)
+        shifts, values, adjustments = np.array([(one.shift, one.value, one.adjustment) for one in trials]).T
+        if len(shifts) < 3:
+            return np.zeros((2, 0))
+        # The signed root is nearly linear in the shift, so a few trials fix it.
+        gains, fine = values - self._origin.value, np.linspace(shifts[:-1], shifts[1:], 16, endpoint=False).T.ravel()
+        parts = [np.sign(shifts) * np.sqrt(2 * np.maximum(-gains, 0)), adjustments]
+        root, adjustment = PchipInterpolator(shifts, parts, axis=1)(fine := np.append(fine, shifts[-1]))
+        objective = adjustment - root**2 / 2
+        distance = np.sign(fine - fine[objective.argmax()]) * np.sqrt(2 * (objective.max() - objective)) * self.sd
+        below = np.minimum(distance, np.where(fine < 0, fine / _FURTHEST, 0))[distance < 0]
+        above = np.maximum(distance, fine / _FURTHEST)[distance >= 0]
+        # A level is inside the interval if any beyond it is.
+        return np.array([np.append(np.maximum.accumulate(below), np.minimum.accumulate(above[::-1])[::-1]), fine])
+
+    def _side(self, sign: int) -> list[_Trial]:
+        """Trials on one side, by the secant method on the signed root."""
+        target, bounded = _ROOT * self.inflation, self.state.data.bounded
+        end, inner, inner_root, outer, outer_root = _FURTHEST * target * self.sd, self._origin, 0.0, np.inf, np.inf
+        trials, direction, slope = [], self.direction, 1 / self.sd
+        for _ in range(_MOST_TRIALS):
+            here = abs(inner.shift)
+            if outer < np.inf:
+                stride = (outer - here) * np.clip((target - inner_root) / (outer_root - inner_root), 0.3, 0.7)
+            else:
+                longest = max(_STRIDE, here) if bounded[self.slot] else np.inf
+                stride = min((target - inner_root) / max(slope, 1e-300), longest, end - here)
+            change = sign * stride * direction
+            change = np.where(bounded, np.clip(change, -_STRIDE, _STRIDE), change)
+            change[self.slot] = sign * stride
+            trial = self._maximised(sign * (here + stride), inner.point.moved(np.arange(len(change)), change))
+            drop = np.inf if trial is None else self._origin.value - trial.value - trial.adjustment
+            root = np.sqrt(2 * max(drop, 0.0))
+            trials += [trial] if trial else []
+            if trial is None or root > 1.5 * target:
+                outer, outer_root = here + stride, root
+            elif root > 0.9 * target or here + stride > 0.99 * end:
+                break
+            else:
+                direction = (trial.point.values - inner.point.values).mean(axis=1) / (sign * stride)
+                inner, inner_root, slope = trial, root, (root - inner_root) / stride
+        return trials
+
+    @cached_property
+    def _origin(self) -> _Trial:
+        return _Trial(0.0, self.state.point, self._value(self.state.point, self.state.sums), 0.0)
+
+    @cached_property
+    def _held(self) -> Array:
+        return levels.held_by_pull(self.state) | (np.arange(len(self.direction)) == self.slot)
+
+    def _maximised(self, shift: float, start: Point) -> _Trial | None:
+        state = self.state
+        try:
+            point, sums = levels.maximise(state.data, start, _TOLERANCE, state.reml.sum(axis=1), self._held)
+        except FitError:
+            return None
+        # Squared scores say little about the information so far from the optimum.
+        adjustment = (self._log_volume(state.sums) - self._log_volume(sums)) / 2 * state.data.plan.traits.has_information
+        return _Trial(shift, point, self._value(point, sums), adjustment) if np.isfinite(adjustment) else None
+
+    def _value(self, point: Point, sums: Sums) -> float:
+        """The log-likelihood, with the priors of levels and the REML term of varying means."""
+        state, level = self.state, point.values.mean(axis=1)
+        centre, precision = levels.constraint_priors(state.data.slots)
+        change = level - state.point.values.mean(axis=1)
+        # That term is linear in a log scale. In a rate of reversion it levels off towards zero.
+        change = np.where(levels.held_by_pull(state), np.expm1(change), change)
+        return sums.log_prob + float(state.reml.sum(axis=1) @ change - precision @ (level - centre) ** 2 / 2)
+
+    def _log_volume(self, sums: Sums) -> float:
+        """The log determinant of the information of the other levels. Those of varying means are in the REML term."""
+        state, free = self.state, ~self._held & ~self.state.roles.mean
+        information = sums.total + _KEPT * state.sums.total + np.diag(state.data.bounded)
+        return float(np.linalg.slogdet(information[np.ix_(free, free)])[1])
+
+
+def profile(state: State, slot: int, information: Array, sd: float) -> Array:
+    """`Profile.table` for a level with the standard error `sd`, given the `information` (slots, slots) of all."""
+    free = ~levels.held_by_pull(state) | (np.arange(len(information)) == slot)
+    column = np.zeros(len(free))
+    column[free] = invert(information[np.ix_(free, free)])[free[:slot].sum()]
+    held_sd = float(np.sqrt(column[slot]))
+    return Profile(state, slot, held_sd, sd / held_sd, column / column[slot]).table()
