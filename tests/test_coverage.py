@@ -1,4 +1,4 @@
-"""A quick part of the coverage study in benchmarks/coverage.py."""
+"""A quick part of the coverage study in benchmarks/intervals.py."""
 
 import runpy
 from pathlib import Path
@@ -15,7 +15,7 @@ BENCHMARKS = Path(__file__).parents[1] / "benchmarks"
 def study():
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(BENCHMARKS)
-        return SimpleNamespace(**runpy.run_path(str(BENCHMARKS / "coverage.py")))
+        return SimpleNamespace(**runpy.run_path(str(BENCHMARKS / "intervals.py")))
 
 
 def test_every_built_in_model_has_random_truths(study):

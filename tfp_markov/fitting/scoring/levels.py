@@ -64,7 +64,12 @@ def start(data: DataPass, point: Point, guesses: Mapping[str, Any]) -> Point:
 
 
 def maximise(
-    data: DataPass, point: Point, tolerance: float, pull: Array | float = 0.0, held: Array | bool = False
+    data: DataPass,
+    point: Point,
+    tolerance: float,
+    pull: Array | float = 0.0,
+    held: Array | bool = False,
+    most_steps: int = _MOST_STEPS,
 ) -> tuple[Point, Sums]:
     """Fisher scoring with BFGS corrections, until a step promises less than `tolerance`.
 
@@ -90,7 +95,7 @@ def maximise(
         return point, sums
     objective, score = assess(point, sums)
     secants: list[tuple[Array, Array]] = []
-    for _ in range(_MOST_STEPS):
+    for _ in range(most_steps):
         data = data.scaled_to(sums)
         information = (sums.joint_information + np.diag(np.append(precision, 0 * point.weights)))[np.ix_(free, free)]
         step = _direction(information, score, secants, bounded)

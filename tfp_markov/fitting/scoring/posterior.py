@@ -13,9 +13,8 @@ from ...parameters import Array
 from ..report import FitReport, Posterior
 from ..smoothing import cycles
 from ..smoothing.algebra import cholesky, inverse_root, invert, small_algebra
-from ..smoothing.curve import Average
-from ..smoothing.posterior import added_covariance, estimate_curve, with_doubt
-from ..smoothing.working import Nuisance, WorkingCurve
+from ..smoothing.posterior import Averages, estimate_curve
+from ..smoothing.working import Nuisance
 from . import constancy, random_effects, volatility
 from .profile import profile
 from .state import State
@@ -26,8 +25,7 @@ _LEAST_INFORMATION = 0.01
 # Curves that overlap this much widen each other's bands, through so many cosines in all. A prior holds each of those
 # by about this share of its information. Tuned on the coverage of the benchmark curves.
 _OVERLAP, _MOST_COSINES, _PRIOR_SHARE = 0.15, 120, 0.3
-# Constants are profiled if a bounded level has this standard error, or if there are several and at most so many steps.
-CURVES = False
+# Levels are profiled if a bounded one has this standard error, or if several are constant over at most so many steps.
 _VAGUE, _SHORT = 0.1, 2000
 
 
@@ -35,13 +33,15 @@ _VAGUE, _SHORT = 0.1, 2000
 def posterior(state: State) -> Posterior:
     working, data, point = WorkingModel.at(random_effects.widened(state.shaped or state)), state.data, state.point
     slots, steps, shared = data.slots, data.grid.masses.sum(), int((~state.roles.varying).sum())
-    views = {slot: working.curve(slot, _nuisance(working, slot, working.beside(slot))) for slot in state.curves}
-    doubted = {slot: with_doubt(working.state.curves[slot], view) for slot, view in views.items()}
-    root, owners = _error_of_constants(working, doubted)
+    averages = {
+        slot: Averages.of(average, working.curve(slot, _nuisance(working, slot, working.beside(slot))))
+        for slot, average in working.state.curves.items()
+    }
+    root, owners = _error_of_constants(working, averages)
     estimates, complexity, resolution = [], len(slots) * np.log(steps) / 2, float(np.median(data.source.sample(256).dt))
     for slot, (curve, _) in enumerate(slots):
         if slot in state.curves:
-            estimate, occam = _varying(working, slot, views[slot], doubted[slot], root[len(root) - shared :, :shared])
+            estimate, occam = _varying(working, slot, averages[slot], root[len(root) - shared :, :shared])
             shift = point.values[slot].mean() - working.point.values[slot].mean()
             estimate = replace(estimate, values=estimate.values + shift, resolution=resolution)
         else:
@@ -66,7 +66,7 @@ def posterior(state: State) -> Posterior:
     return Posterior(by_name, replace(report, outliers=sorted(state.outliers), held=data.source.held))
 
 
-def _error_of_constants(working: WorkingModel, doubted: Mapping[int, Average]) -> tuple[Array, Array]:
+def _error_of_constants(working: WorkingModel, averages: Mapping[int, Averages]) -> tuple[Array, Array]:
     """A factor of the covariance of the slopes of lines and then the constants, and the slot that each row belongs to.
 
     The constants' own columns lead. Each curve's level is left free, and its shape adds to the error.
@@ -76,30 +76,30 @@ def _error_of_constants(working: WorkingModel, doubted: Mapping[int, Average]) -
     root = inverse_root(working.nuisance(None, unknowns, _LEAST_INFORMATION).gram)
     kept = ~state.roles.varying[owners[unknowns]]
     unknowns, covariance = unknowns[kept], root[kept] @ root[kept].T
-    for slot, average in doubted.items() if kept.any() else ():
+    for slot, average in averages.items() if kept.any() else ():
         beside = working.beside(slot)
         here, there = np.nonzero(unknowns[:, None] == beside)
         there -= len(beside)
-        covariance[np.ix_(here, here)] += added_covariance(average)[np.ix_(there, there)]
+        covariance[np.ix_(here, here)] += average.added_covariance()[np.ix_(there, there)]
     root = np.roll(cholesky(covariance[::-1, ::-1])[::-1, ::-1], np.sum(~state.roles.varying), axis=1)
     return root * np.sqrt(state.sums.dispersion[owners[unknowns]])[:, None], owners[unknowns]
 
 
 def _with_profiles(estimates: list[Estimate], state: State, working: WorkingModel) -> list[Estimate]:
-    """The estimates with the profile likelihood of each constant, unless Laplace's approximation is sure to hold."""
-    data, count = state.data, len(estimates)
+    """The estimates with the profile likelihood of each level, unless Laplace's approximation is sure to hold."""
+    data, estimates = state.data, list(estimates)
     if state.sums.pairs is None or state.point.offsets.size:
         return estimates
-    information = working.nuisance(None, np.arange(count), _LEAST_INFORMATION).gram
-    constants = [number for number, slot in enumerate(data.slots) if slot.curve.is_flat]
-    is_vague = np.any(np.diag(invert(information))[data.bounded] > _VAGUE**2)
-    estimates = list(estimates)
-    for slot in constants if is_vague or len(constants) > 1 and data.source.size <= _SHORT else ():
-        table = profile(state, slot, information, float(np.linalg.norm(estimates[slot].factor[0])))
-        estimates[slot] = replace(estimates[slot], profile=table)
-    for slot in state.curves if is_vague and CURVES else ():
-        e = estimates[slot]
-        estimates[slot] = replace(e, profile=profile(state, slot, information, float(np.median(e.sd(data.grid.nodes)))))
+    information = working.nuisance(None, np.arange(len(estimates)), _LEAST_INFORMATION).gram
+    is_vague = data.bounded & (np.diag(invert(information)) > _VAGUE**2)
+    is_flat = np.array([slot.curve.is_flat for slot in data.slots])
+    # One vague level bends the likelihood of the others too, though not that of a scale.
+    bent = is_vague | ~state.roles.scale & (
+        is_vague.any() or is_flat & (is_flat.sum() > 1 and data.source.size <= _SHORT)
+    )
+    for slot in np.flatnonzero(bent & (is_flat | state.roles.varying & data.bounded)).tolist():
+        sd = float(np.median(estimates[slot].sd(data.grid.nodes)))
+        estimates[slot] = replace(estimates[slot], profile=profile(state, slot, information, sd))
     return estimates
 
 
@@ -124,12 +124,10 @@ def _nuisance(working: WorkingModel, slot: int, unknowns: Array) -> Nuisance:
     return Nuisance(cross, np.block([[among, between], [between.T, plain.gram]]), np.zeros(cross.shape[1]))
 
 
-def _varying(
-    working: WorkingModel, slot: int, widened: WorkingCurve, doubted: Average, constants: Array
-) -> tuple[Estimate, float]:
+def _varying(working: WorkingModel, slot: int, averages: Averages, constants: Array) -> tuple[Estimate, float]:
     """A varying slot's estimate without its terms, and minus its log Occam factor."""
     state, unknowns, best = working.state, working.beside(slot), working.state.curves[slot].best
-    estimate, factor = estimate_curve(state.curves[slot], doubted, widened, constants, state.data.anchor is not None)
+    estimate, factor = estimate_curve(averages, constants, state.data.anchor is not None)
     is_own = np.append(np.arange(len(state.data.slots)), state.point.owners)[unknowns] == slot
 
     curve = working.curve(slot, working.nuisance(slot, unknowns))

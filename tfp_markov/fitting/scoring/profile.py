@@ -21,9 +21,11 @@ from .state import State
 # Each side is followed to a signed root of about this, a little beyond the 95% limit, in so many trials at most.
 _ROOT, _MOST_TRIALS = 2.2, 8
 # The data may leave a side open, as they do a level's without reversion. It then reaches so many times Laplace's.
-_FURTHEST = 3.0
-# The first stride on a bounded scale, and the gain in log-likelihood at which the other levels count as maximised.
-_STRIDE, _TOLERANCE = 1.5, 0.1
+_FURTHEST = 2.0
+# The first stride on a bounded scale.
+_STRIDE = 1.5
+# The other levels count as maximised when a step promises this little, or after so many steps.
+_TOLERANCE, _MOST_STEPS = 0.2, 6
 # A level whose information vanishes would gain without bound from the adjustment. It keeps this share of it.
 _KEPT = 0.1
 
@@ -105,11 +107,15 @@ class Profile:
     def _maximised(self, shift: float, start: Point) -> _Trial | None:
         state = self.state
         try:
-            point, sums = levels.maximise(state.data, start, _TOLERANCE, state.reml.sum(axis=1), self._held)
+            point, sums = levels.maximise(
+                state.data, start, _TOLERANCE, state.reml.sum(axis=1), self._held, _MOST_STEPS
+            )
         except FitError:
             return None
         # Squared scores say little about the information so far from the optimum.
-        adjustment = (self._log_volume(state.sums) - self._log_volume(sums)) / 2 * state.data.plan.traits.has_information
+        adjustment = (
+            (self._log_volume(state.sums) - self._log_volume(sums)) / 2 * state.data.plan.traits.has_information
+        )
         return _Trial(shift, point, self._value(point, sums), adjustment) if np.isfinite(adjustment) else None
 
     def _value(self, point: Point, sums: Sums) -> float:

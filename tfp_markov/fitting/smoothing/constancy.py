@@ -6,6 +6,9 @@ from scipy.special import chdtrc
 from ...parameters import Array
 from .algebra import inverse_root
 
+# With Normal scores the rule is exact to a tenth. Those of counts, jumps and short series need more room than that.
+_MARGIN = 1.5
+
 
 def smooth_test(values: Array, score: Array, information: Array, dispersion: float, steps: float) -> float:
     """The p-value of Neyman's smooth tests of 1, 2, 4, ... cosines, joined by the Cauchy rule of Liu and Xie (2020)."""
@@ -18,4 +21,4 @@ def smooth_test(values: Array, score: Array, information: Array, dispersion: flo
     statistics = np.cumsum(np.square(response @ basis @ inverse_root(basis.T @ basis))[1:])
     sizes = 2 ** np.arange(int(np.log2(count)) + 1)
     p_values = np.clip(chdtrc(sizes, statistics[sizes - 1]), 1e-300, 1 - 1e-3)
-    return float(np.arctan2(1, np.mean(1 / np.tan(np.pi * p_values))) / np.pi)
+    return float(min(_MARGIN * np.arctan2(1, np.mean(1 / np.tan(np.pi * p_values))) / np.pi, 1.0))

@@ -20,54 +20,62 @@ _NONE = np.zeros(2)
 # Features are averaged for models of this probability, over their likeliest shapes. To save time, no more are used.
 _LIKELY_MODEL, _MOST_SHAPES = 0.1, 40
 _LASTING = ("step", "ramp", "bend", "kink", "trend")
+# For a band, a prior that leaves so many degrees of freedom has half its odds. Tuned on the coverage study. If the odds
+# of all priors fall by less than this share, it makes no difference.
+_SOME_VARIATION, _SAME = 0.3, 0.05
 
 
-TILT = lambda edf, f: edf/(edf+.3)
+class Averages(NamedTuple):
+    """Two averages of one `working` curve: the one that its estimate comes from, and the one that its band does.
 
-
-def with_doubt(average: Average, working: WorkingCurve) -> Average:
-    """The average that bands come from, in which each prior's odds are multiplied by its degrees of freedom.
-
-    The estimate does best under a prior that favours plain curves. Its band would then leave out variation that is
-    too weak to detect. Where the data fix the smoothness, the two averages are the same.
+    The estimate does best under a prior that favours plain curves. Its band would then leave out variation that is too
+    weak to detect, so that takes some variation as given. Where the data show variation, the two are the same.
     """
-    models = []
-    for model in average.solved(working, 1).models:
-        edf = np.concatenate([family.edf for family in model.assessment.families])
-        odds = model.assessment.probabilities * TILT(edf + 1e-9, model.features)
-        models.append(replace(model, assessment=replace(model.assessment, probabilities=odds / odds.sum())))
-    return replace(average, models=tuple(models)).solved(working, TUNE.priors)
+
+    working: WorkingCurve
+    estimate: Average
+    band: Average
+
+    @classmethod
+    def of(cls, average: Average, working: WorkingCurve) -> "Averages":
+        average, models, lost = average.solved(working, TUNE.priors), [], 0.0
+        for model in average.models:
+            edf = np.concatenate([family.edf for family in model.assessment.families])
+            odds = model.assessment.probabilities * (edf + 1e-9) / (edf + _SOME_VARIATION)
+            models.append(replace(model, assessment=replace(model.assessment, probabilities=odds / odds.sum())))
+            lost = max(lost, 1 - odds.sum())
+        band = replace(average, models=tuple(models)).solved(working, TUNE.priors) if lost > _SAME else average
+        return cls(working, average, band)
+
+    def added_covariance(self) -> Array:
+        """What the curve's unknown shape adds to the covariance of its nuisance parameters, at a dispersion of 1."""
+
+        def covariance(solution: Solution) -> Array:
+            return solution.root[solution.own :] @ solution.root[solution.own :].T
+
+        model, centre = self.band.candidates[0].solution.model, self.estimate.mean()[1]
+        result = -covariance(Solution(model, (), model.smoother.flat.prior(0)))
+        for share, _, solution in self.band.candidates:
+            step = solution.weights[solution.own :] - centre
+            result += share * (covariance(solution) + np.outer(step, step) / self.working.dispersion)
+        return result
 
 
-def added_covariance(average: Average) -> Array:
-    """What the curve's unknown shape adds to the covariance of its nuisance parameters, at a dispersion of 1."""
-
-    def covariance(solution: Solution) -> Array:
-        return solution.root[solution.own :] @ solution.root[solution.own :].T
-
-    model = average.candidates[0].solution.model
-    result = -covariance(Solution(model, (), model.smoother.flat.prior(0)))
-    for share, _, solution in average.candidates:
-        step = solution.weights[solution.own :]
-        result += share * (covariance(solution) + np.outer(step, step) / model.working.dispersion)
-    return result
-
-
-def estimate_curve(
-    average: Average, doubted: Average, working: WorkingCurve, constants: Array, whole_steps: bool
-) -> tuple[Estimate, Array]:
+def estimate_curve(averages: Averages, constants: Array, whole_steps: bool) -> tuple[Estimate, Array]:
     """The curve's table, and a factor (nuisance parameters, columns of the table's) of the nuisance parameters' error.
 
     Those end with the constants, whose error has the factor `constants`. Their columns lead. All else is worked out
     given them, so that a curve and a constant that trade off against each other do so in draws too.
     `whole_steps` says that a step saw the curve all along its length, not only at its start.
     """
-    average, grid, shared = average.solved(working, TUNE.priors), working.grid, len(constants)
-    candidates, others = doubted.candidates, len(working.nuisance.score) - shared
+    working, average, band = averages
+    grid, shared = working.grid, len(constants)
+    candidates, others = band.candidates, len(working.nuisance.score) - shared
     shares, errors = np.array([c.share for c in candidates]), [_error(c, shared) for c in candidates]
     variance = shares @ [np.square(e.factor).sum(axis=1) + e.rough_sd**2 for e in errors]
     curves = np.array([e.values for e in errors])
-    values, disagreement = working.values.copy(), list(np.sqrt(shares)[:, None] * (curves - working.values))
+    centre = np.sum([c.share * _given_constants(c, shared)[0] for c in average.candidates], axis=0)
+    values, disagreement = working.values.copy(), list(np.sqrt(shares)[:, None] * (curves - centre))
     for model in average.models:
         if (share := sum(c.share for c in average.candidates if c.model is model)) > _LIKELY_MODEL:
             shift, columns = _average_features(average.typical(model))
@@ -115,14 +123,21 @@ def _following(solution: Solution, shared: int) -> Array:
     return solution.root[:, first:] @ np.linalg.inv(solution.root[first:, first:])
 
 
+def _given_constants(candidate: Candidate, shared: int) -> tuple[Array, Array]:
+    """The curve with the constants held where they stand, and how it moves with each."""
+    solution = candidate.solution
+    slopes = solution.directions @ _following(solution, shared) * candidate.model.link.slope(solution.curve)[:, None]
+    return candidate.values - slopes @ solution.weights[len(solution.root) - shared :], slopes
+
+
 def _error(candidate: Candidate, shared: int) -> _Error:
     solution, prior, link = candidate.solution, candidate.solution.prior, candidate.model.link
     first, slope = len(solution.root) - shared, link.slope(solution.curve)
     scale = slope * np.sqrt(solution.model.working.dispersion)
     sd, correlation = prior.chain() if prior.chain else (np.zeros(len(scale)), np.zeros(len(scale) - 1))
     factor = np.hstack([prior.factor, solution.directions @ solution.root[:, :first]]) * scale[:, None]
-    slopes = solution.directions @ _following(solution, shared) * slope[:, None]
-    return _Error(candidate.values - slopes @ solution.weights[first:], factor, sd * scale, correlation, slopes)
+    values, slopes = _given_constants(candidate, shared)
+    return _Error(values, factor, sd * scale, correlation, slopes)
 
 
 def _principal(columns: Array, most: int = 24) -> Array:
