@@ -238,4 +238,9 @@ class Estimate:
         return all_features(self.terms, tf.constant(t), None if covariates is None else tf.constant(covariates)).numpy()
 
     def _at(self, table: Array, t: Array) -> Array:
-        return interpolate(tf.constant(self.knots), tf.constant(table), tf.constant(t)).numpy()
+        """`interpolate` in NumPy, which reads only the rows that it needs."""
+        left = np.searchsorted(self.knots[1:-1], t, side="right")
+        share = np.clip((t - self.knots[left]) / (self.knots[left + 1] - self.knots[left]), 0, 1)
+        result = table[left]
+        result += (table[left + 1] - result) * share[..., None]
+        return result

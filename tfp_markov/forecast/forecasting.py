@@ -19,7 +19,6 @@ from ..progress import progress
 from ..tables import check_level
 from . import holds, probabilities, resting, risk, tracking
 from .future import DRAWS, Future, states
-from .mixtures import Mixture
 from .observations import fitted_end, names
 from .past import Past, recall
 from .portfolio import Portfolio
@@ -30,6 +29,8 @@ _INSIDE = (
 )
 # The nodes of the quadrature over the first step's tail, which give its mean to about six digits.
 _TAIL_NODES = 24
+# The posterior draws over which the first step is averaged. It has little of their error, so few will do.
+_FIRST_DRAWS = 128
 
 
 def forecast(
@@ -165,18 +166,7 @@ class _Outlook:
         if (hidden := model._hidden_state()) is not None and is_own_law:
             found["mean"][0] = portfolio.value(self._first_mean(hidden), last)
         elif is_own_law:
-            points, weights = tracking.nodes(self.future.tracker.tracks)
-            distribution = self._first_step(points).own
-            if len(last) == 1 and not model.has_memory and self.future.factors is None:
-                discrete = probabilities.is_discrete(distribution, last)
-                exact = self._first_risk(asked, posterior, discrete, portfolio.is_short)
-                for name, value in risk.held(exact, portfolio, last).items():
-                    found[name][0] = value
-            # If the distribution does not know its mean, that of the paths stands.
-            with suppress(NotImplementedError):
-                centres = np.reshape(transitions.centre(distribution), (len(weights), self.first.size, -1))
-                found["mean"] = found["mean" if probabilities.has_mean(distribution) else "median"].copy()
-                found["mean"][0] = portfolio.value(weights @ centres[:, -1], last)
+            found = self._with_first_step(found, portfolio, asked, posterior)
         found = risk.as_falls(found, portfolio.value(last, last))
         order = ["mean", *list(asked)[:4], "expected_shortfall", *list(asked)[4:]]
         columns = pd.MultiIndex.from_product([order, model.columns]) if values.shape[-1] > 1 else order
@@ -197,14 +187,28 @@ class _Outlook:
         arguments = transitions.arguments(model, step, source, transitions.pieces_for(model, step))
         return hidden._move(*arguments, lambda k: tf.constant(shocks[:k].T))[1].numpy().mean(axis=0).reshape(-1)
 
-    def _first_step(self, points: Array, shifts: Any = None) -> Mixture:
-        return self.future.tracker.mixture(self.first, self.future.origins, self.future.ends[0, :1], points, shifts)
-
-    def _first_risk(
-        self, asked: dict[str, float], posterior: dict[str, Array], discrete: bool, short: bool
+    def _with_first_step(
+        self, found: dict[str, Array], portfolio: Portfolio, asked: dict[str, float], posterior: dict[str, Array]
     ) -> dict[str, Array]:
-        """The first step's quantiles and tail, from its cdf and not from paths."""
-        points = probabilities.even_normals(len(self.future.tracker.tracks), DRAWS if posterior else 1)
-        mixture = self._first_step(points, {name: shift[:, :1] for name, shift in posterior.items()})
-        weights = np.full(mixture.count, 1 / mixture.count)
-        return risk.of_mixture(mixture.distribution, weights, 1, discrete, asked, short, _TAIL_NODES)
+        """What the paths have `found`, with the first step's mean, and for one column all of it, from its law."""
+        future, last, found = self.future, self.last, {name: part.copy() for name, part in found.items()}
+        (points, weights), shifts = tracking.nodes(future.tracker.tracks), {}
+        is_single, count = len(last) == 1 and not self.model.has_memory and future.factors is None, len(weights)
+        if draws := _FIRST_DRAWS * bool(is_single and posterior):
+            # The nodes give the mean, with constants at their estimates, and these further ones the rest.
+            pairs = np.arange(0, DRAWS, DRAWS // draws)
+            points = np.hstack([points, probabilities.even_normals(len(points), draws)])
+            shifts = {name: np.pad(s[pairs, :1], [(count, 0), (0, 0), (0, 0)]) for name, s in posterior.items()}
+        mixture = future.tracker.mixture(self.first, future.origins, future.ends[0, :1], points, shifts)
+        if is_single:
+            law, shares = mixture.distribution, np.repeat([0, 1 / draws], [count, draws]) if draws else weights
+            discrete = probabilities.is_discrete(law, last)
+            exact = risk.of_mixture(law, shares, 1, discrete, asked, portfolio.is_short, _TAIL_NODES)
+            for name, value in risk.held(exact, portfolio, last).items():
+                found[name][0] = value
+        # If the distribution does not know its mean, that of the paths stands.
+        with suppress(NotImplementedError):
+            centres = np.reshape(transitions.centre(mixture.own), (count + draws, self.first.size, -1))
+            found["mean"] = found["mean" if probabilities.has_mean(mixture.own) else "median"].copy()
+            found["mean"][0] = portfolio.value(weights @ centres[:count, -1], last)
+        return found

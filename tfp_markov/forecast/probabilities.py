@@ -17,6 +17,7 @@ from ..parameters import Array
 _DRAWS = 199
 # Of a quantile, on the scale of a standard Normal.
 _TOLERANCE = 1e-7
+_NOISES = (tfd.Normal, tfd.StudentT, skewed.SkewStudent)
 # Families that are discrete in any dtype. Draws tell for the others.
 _DISCRETE = (
     *(tfd.Bernoulli, tfd.BetaBinomial, tfd.Binomial, tfd.Geometric, tfd.NegativeBinomial, tfd.Poisson, tfd.Skellam),
@@ -49,8 +50,10 @@ def even_normals(dimension: int, count: int) -> Array:
 
 
 def cdf(distribution: Any, outcomes: Array) -> Array:
-    if type(distribution) in (tfd.Normal, tfd.StudentT):  # SciPy's are several times faster
+    if type(distribution) in _NOISES:  # SciPy's are several times faster
         standard = (outcomes - np.asarray(distribution.loc)) / np.asarray(distribution.scale)
+        if type(distribution) is skewed.SkewStudent:
+            return skewed.cdf(standard, np.asarray(distribution.df), np.asarray(distribution.skewness))
         return ndtr(standard) if type(distribution) is tfd.Normal else stdtr(np.asarray(distribution.df), standard)
     if isinstance(distribution, tfd.Categorical | tfd.FiniteDiscrete):
         states, masses = _states(distribution)
@@ -95,23 +98,30 @@ def normal_scores(probabilities: Array) -> Array:
     return np.clip(ndtri(np.clip(probabilities, 0, 1)), -8.0, 8.0)
 
 
-def mixture_quantiles(distribution: Any, weights: Array, probabilities: Array, discrete: bool) -> Array:
-    """A quantile for each step of a mixture whose components come one after another, each with all the steps."""
+def mixture_quantiles(distribution: Any, weights: Array, size: int, probabilities: Array, discrete: bool) -> Array:
+    """Quantiles (probabilities, steps) of a mixture whose components come in turn, each with all `size` steps."""
     base = unwrap(distribution)[0]
     if isinstance(base, tfd.Categorical | tfd.FiniteDiscrete):
         states, masses = _states(base)
-        masses = np.broadcast_to(masses, (len(weights) * len(probabilities), len(states)))
+        masses = np.broadcast_to(masses, (len(weights) * size, len(states)))
         reached = np.tensordot(weights, masses.reshape(len(weights), -1, len(states)), 1).cumsum(axis=1)
-        return states[(reached[:, :-1] < probabilities[:, None]).sum(axis=1)]
+        return states[(reached[:, :-1] < probabilities[:, None, None]).sum(axis=-1)]
     try:
         quantiles = _invert(base, weights, probabilities, discrete)
     except NotImplementedError:
-        draws = sample(base, max(4096 // len(weights), 8), np.random.default_rng(0))
-        draws = draws.reshape(-1, len(probabilities)).T
+        draws = sample(base, max(4096 // len(weights), 8), np.random.default_rng(0)).reshape(-1, size).T
         shares = np.resize(weights, draws.shape[1])[np.argsort(draws, axis=1)].cumsum(axis=1)
-        ranks = (shares < probabilities[:, None] * shares[:, -1:]).sum(axis=1)
-        quantiles = np.sort(draws, axis=1)[np.arange(len(draws)), ranks]
+        ranks = [(shares < probability * shares[:, -1:]).sum(axis=1) for probability in probabilities]
+        quantiles = np.sort(draws, axis=1)[np.arange(size), ranks]
     return quantiles if base is distribution else np.exp(quantiles)
+
+
+def mixture_cdf(distribution: Any, weights: Array, points: Array) -> Array:
+    """The cdf of such a mixture at `points` (points, steps)."""
+    tiled = np.tile(points, len(weights))
+    # Other laws may take no more than one outcome for each step.
+    reached = cdf(distribution, tiled) if type(distribution) in _NOISES else [cdf(distribution, row) for row in tiled]
+    return weights @ np.nan_to_num(reached).reshape(len(points), len(weights), -1)
 
 
 def _rough_moments(distribution: Any) -> tuple[Array, Array, float]:
@@ -124,20 +134,25 @@ def _rough_moments(distribution: Any) -> tuple[Array, Array, float]:
 
 
 def _invert(distribution: Any, weights: Array, probabilities: Array, discrete: bool) -> Array:
+    if len(weights) == 1 and type(distribution) in _NOISES:
+        return distribution.quantile(tf.constant(probabilities[:, None])).numpy()
     *moments, margin = _rough_moments(distribution)
     mean, sd = (np.reshape(part, (len(weights), -1)) for part in moments)
     if not np.isfinite(mean + sd).all():
         raise NotImplementedError("The search needs moments for its bracket.")
     centre = weights @ mean
     spread = np.sqrt(weights @ (sd**2 + (mean - centre) ** 2)) + discrete
+    shape = len(probabilities), len(centre)
+    centre, spread, probabilities = np.tile(centre, shape[0]), np.tile(spread, shape[0]), probabilities.repeat(shape[1])
 
     def excess(standardised: Array, rows: Array) -> Array:
         trial = centre.copy()
         trial[rows] += standardised * spread[rows]
-        reached = cdf(distribution, np.tile(np.floor(trial) if discrete else trial, len(weights)))
+        reached, unsettled = np.empty(shape), np.flatnonzero(np.bincount(rows // shape[1]))
+        points = (np.floor(trial) if discrete else trial).reshape(shape)
+        reached[unsettled] = mixture_cdf(distribution, weights, points[unsettled])
         # On the Normal scale the function is nearly straight, and few iterations are needed.
-        reached = weights @ np.nan_to_num(reached).reshape(len(weights), -1)[:, rows]
-        return normal_scores(reached) - ndtri(probabilities[rows])
+        return normal_scores(reached.ravel()[rows]) - ndtri(probabilities[rows])
 
     root, rows = ndtri(probabilities), np.arange(len(centre))
     if not discrete:
@@ -149,7 +164,7 @@ def _invert(distribution: Any, weights: Array, probabilities: Array, discrete: b
         found = find_root(excess, (-margin / odds, margin * odds), args=(rows,), tolerances=tolerances)
         # Where the cdf jumps, as it may at the edge of the support, the quantile is the value after the jump.
         root[rows] = np.where(np.abs(found.f_x) < 10 * _TOLERANCE, found.x, found.bracket[1])
-    return np.round(centre + root * spread) + 0.0 if discrete else centre + root * spread
+    return np.reshape(np.round(centre + root * spread) + 0.0 if discrete else centre + root * spread, shape)
 
 
 def _secant(excess: Callable[[Array, Array], Array], start: Array) -> tuple[Array, Array]:

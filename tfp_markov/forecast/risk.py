@@ -53,11 +53,10 @@ def of_mixture(
 ) -> dict[str, Array]:
     """The quantiles and the mean of the tail of a mixture of `size` steps. A `short` position counts from above."""
 
-    def quantile(probability: float) -> Array:
-        probability = 1 - probability if short else probability
-        return probabilities.mixture_quantiles(distribution, weights, np.full(size, probability), discrete)
+    def quantiles(chances: Array) -> Array:
+        return probabilities.mixture_quantiles(distribution, weights, size, 1 - chances if short else chances, discrete)
 
-    found, tail = {name: quantile(probability) for name, probability in asked.items()}, asked["value_at_risk"]
+    found, tail = dict(zip(asked, quantiles(np.array(list(asked.values()))))), asked["value_at_risk"]
     roots, shares = np.polynomial.legendre.leggauss(nodes)
     roots, shares, base = (roots + 1) / 2, shares / 2, unwrap(distribution)[0]
     scale = (lambda x: x) if base is distribution else np.log
@@ -73,13 +72,12 @@ def of_mixture(
     try:
         if isinstance(base, tfd.Categorical | tfd.FiniteDiscrete):
             raise NotImplementedError("Its states need not be whole numbers.")
-        reached = np.nan_to_num(
-            [probabilities.cdf(base, np.tile(row, len(weights))) for row in points], nan=1.0 * short
-        )
+        reached = probabilities.mixture_cdf(base, weights, points)
     except NotImplementedError:
         # In the fourth root of the probability the far tail is tame.
-        return found | {"expected_shortfall": 4 * shares * roots**3 @ [quantile(tail * root**4) for root in roots]}
-    beyond = weights @ (1 - reached if short else reached).reshape(len(points), len(weights), size) / tail
+        return found | {"expected_shortfall": 4 * shares * roots**3 @ quantiles(tail * roots**4)}
+    # Above the support a cdf may have no value, which counts as 0.
+    beyond = ((1 - reached) * (reached > 0) if short else reached) / tail
     if base is not distribution:
         beyond = beyond * np.exp(np.where(beyond > _RAREST * short, points, -np.inf))
     return found | {"expected_shortfall": found["value_at_risk"] + sign * (lengths * beyond).sum(axis=0)}

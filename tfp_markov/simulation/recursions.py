@@ -21,7 +21,7 @@ from ..parameters import Array, Tensor
 from .noise import Noise
 
 _SHAPES = {"Shape", "Size", "Rank", "ZerosLike", "OnesLike"}
-_LINEAR = {"Neg", "Sum", "Identity", "Reshape", "Squeeze", "ExpandDims", "BroadcastTo"}
+_LINEAR = {"Neg", "Sum", "Identity", "Reshape", "Squeeze", "ExpandDims", "BroadcastTo", "EnsureShape"}
 _SUMS = {"AddV2", "AddN", "Sub"}
 # The coefficients that may have either sign.
 _SIGNED = {"offset", "slope", "size", "skewness"}
