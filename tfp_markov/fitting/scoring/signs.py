@@ -53,9 +53,9 @@ def best_mirrored(state: State) -> State | None:
         to_beat = _log_evidence(state) - _HOPELESS if to_beat is None else to_beat
         # The features that described the curve do not describe its image.
         fresh = {slot: Average(False)} if slot in state.curves else {}
-        if (trial := replace(state, curves={**state.curves, **fresh}).at(point)).sums.is_finite:
-            if (evidence := _log_evidence(trial := step(trial, TUNE))) > to_beat:
-                best, to_beat = trial, evidence
+        trial = replace(state, curves={**state.curves, **fresh}).at(point)
+        if trial.sums.is_finite and (evidence := _log_evidence(trial := step(trial, TUNE))) > to_beat:
+            best, to_beat = trial, evidence
     return best
 
 

@@ -47,7 +47,7 @@ class Roughness:
 
     @classmethod
     def even(cls, working: WorkingCurve, edf: float) -> "Roughness":
-        """The roughness that spreads so many degrees of freedom evenly over the steps, and at most half a one a cell."""
+        """The roughness that spreads so many degrees of freedom evenly over the steps, at most half of one a cell."""
         grid = working.grid
         rates = np.minimum(edf * grid.counts / grid.counts.sum(), 0.5) / grid.widths
         return cls(grid.u, _log_variance(rates, np.log(working.information / grid.widths)))
@@ -141,7 +141,8 @@ class Spline:
     def marginal(self) -> Array:
         """The posterior variance in each cell."""
         band = _inverse_band(self._factor)
-        return sum((1 + (i < j)) * self.values[i] * self.values[j] * band[j - i, self.first + i] for i, j in _PAIRS)
+        terms = [(1 + (i < j)) * self.values[i] * self.values[j] * band[j - i, self.first + i] for i, j in _PAIRS]
+        return np.sum(terms, axis=0)
 
     @cached_property
     def edf(self) -> Array:

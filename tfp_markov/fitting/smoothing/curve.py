@@ -48,8 +48,8 @@ ADAPT, EXPLORE = Search(tries_spline=True, priors=4), Search(tries_spline=True, 
 class CurveModel:
     """One description of a curve: a link, local features, and a Gaussian process.
 
-    That is stationary, or else so in a `warp` of time, or as large as the noise (`follows_noise`), or an adaptive spline
-    of some `roughness`. The last search gave the `log_odds`, and the part of them that is `log_prior`, not evidence.
+    That is stationary, or else so in a `warp` of time, or as large as the noise (`follows_noise`), or an adaptive
+    spline of some `roughness`. The last search gave the `log_odds`, and their part that is `log_prior`, not evidence.
     """
 
     link: Link = Link()
@@ -223,7 +223,7 @@ def _following_noise(plain: CurveModel, working: WorkingCurve) -> list[CurveMode
 
 
 def _spline(plain: CurveModel, working: WorkingCurve) -> CurveModel:
-    """The adaptive spline with the jumps of `plain`. It starts too rough, since what it has smoothed over stays lost."""
+    """The adaptive spline with the jumps of `plain`. It starts too rough, since what it smooths over stays lost."""
     model = CurveModel(features=plain.jumps, roughness=Roughness.even(working, 2 * plain.edf))
     return model.searched(working, REVISE if plain.jumps else TUNE)
 

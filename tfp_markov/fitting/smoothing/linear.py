@@ -169,7 +169,7 @@ class Assessment:
         """
         now, judged, working, link = self, [], self.model.working, self.model.link
         if working.is_exact and self.rough_only and not self.probabilities.argmax() and len(self.families) > 1:
-            # From a flat scale, a quiet stretch seems to gain a fraction of what it does. So the best curve has its try.
+            # From a flat scale, a quiet stretch seems to gain a fraction of what it does. So the best curve gets a try.
             now, judged = replace(self, probabilities=np.append(0.0, self.probabilities[1:])), [self]
         for _ in range(_MOST_EXPANSIONS if working.is_exact and not self.is_converged else 0):
             model, curve = now.model, now.solution.curve
