@@ -49,7 +49,10 @@ def test_clock_time_is_not_step_length():
         def diffusion(self, t, x, p):
             return p.c * t
 
-    assert estimate(Growing(), "c", [1, 2, 3, 4, 5], [0, 1, 0, 2, 0]) == pytest.approx(0.697217, rel=1e-6)
+    t, x = np.arange(1.0, 6), [0, 1, 0, 2, 0]
+    # A step's variance over c² is the integral of t², or in Euler's scheme its value at the start.
+    for model, variances in (Growing(), np.diff(t**3) / 3), (Growing(density="euler"), t[:-1] ** 2):
+        assert estimate(model, "c", t, x) == pytest.approx(np.sqrt(np.mean(np.diff(x) ** 2 / variances)), rel=1e-4)
 
 
 def test_a_missing_value_makes_a_longer_step():

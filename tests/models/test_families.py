@@ -177,7 +177,9 @@ def test_rare_plain_jumps_have_the_interval_of_their_count():
     moves[random.choice(20_000, 12, replace=False)] += random.normal(-0.5, 0.1, 12)
     model = tm.MertonJumpDiffusion()
     model.fit(t, np.exp(np.append(0, moves.cumsum())))
-    expected = 12 / t[-1] * np.exp(np.array([0, -1.96, 1.96]) / np.sqrt(12))
+    means = np.linspace(1, 40, 4000)
+    likely = means[stats.poisson.logpmf(12, means) > stats.poisson.logpmf(12, 12) - stats.chi2.ppf(0.95, 1) / 2]
+    expected = np.array([12, likely[0], likely[-1]]) / t[-1]
     np.testing.assert_allclose(model.curves([0.0])["jump_rate"].iloc[0], expected, rtol=0.03)
 
 

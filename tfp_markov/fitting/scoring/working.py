@@ -108,5 +108,16 @@ class WorkingModel:
             0.0 if penalised else grid.masses.sum() / (_STEPS_PER_MEAN_EDF if is_mean or is_random else _STEPS_PER_EDF)
         )
         curve = WorkingCurve(grid, values, score, information, sums.dispersion[slot], nuisance, most, is_log_scale)
+        curve = replace(curve, noise=self._noise(slot)) if is_mean else curve
         # A random scale that is smoothed too much scatters the scores as heavy tails do, so each is half believed.
         return replace(curve, is_random=True, dispersion=np.sqrt(curve.dispersion)) if is_random else curve
+
+    def _noise(self, slot: int) -> Array | None:
+        """The varying scale of a slot's column, relative to its usual size.
+
+        The slot's own information will not do. It depends on the states, so a prior shaped by it would know the data.
+        """
+        slots, roles = self.state.data.slots, self.state.roles
+        own = roles.volatility & [other.component == slots[slot].component for other in slots]
+        log_scale = self.point.values[own].sum(axis=0)
+        return np.exp(log_scale - np.median(log_scale)) if own.any() else None

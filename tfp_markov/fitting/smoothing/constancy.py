@@ -6,7 +6,8 @@ from scipy.special import chdtrc
 from ...parameters import Array
 from .algebra import inverse_root
 
-# With Normal scores the rule is exact to a tenth. Those of counts, jumps and short series need more room than that.
+# With Normal scores the rule is exact to a tenth. Those of counts, jumps and short series need more room, so the
+# odds of the p-value are multiplied by this.
 _MARGIN = 1.5
 
 
@@ -21,4 +22,5 @@ def smooth_test(values: Array, score: Array, information: Array, dispersion: flo
     statistics = np.cumsum(np.square(response @ basis @ inverse_root(basis.T @ basis))[1:])
     sizes = 2 ** np.arange(int(np.log2(count)) + 1)
     p_values = np.clip(chdtrc(sizes, statistics[sizes - 1]), 1e-300, 1 - 1e-3)
-    return float(min(_MARGIN * np.arctan2(1, np.mean(1 / np.tan(np.pi * p_values))) / np.pi, 1.0))
+    joined = np.arctan2(1, np.mean(1 / np.tan(np.pi * p_values))) / np.pi
+    return float(_MARGIN * joined / (1 + (_MARGIN - 1) * joined))

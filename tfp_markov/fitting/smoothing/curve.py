@@ -216,7 +216,7 @@ def _additive(plain: CurveModel, working: WorkingCurve) -> list[CurveModel]:
 
 def _following_noise(plain: CurveModel, working: WorkingCurve) -> list[CurveModel]:
     """The model that moves most where the noise is largest, if the noise changes and the curve has some shape."""
-    if np.log(working.noise).std() < _UNEVEN_NOISE or plain.edf < _SHAPELESS:
+    if working.noise is None or np.log(working.noise).std() < _UNEVEN_NOISE or plain.edf < _SHAPELESS:
         return []
     model = CurveModel(features=plain.jumps, follows_noise=True).searched(working, TUNE)
     return [model.searched(working, SELECT) if model.log_odds > plain.log_odds - _WINDOW and plain.features else model]

@@ -45,12 +45,8 @@ class WorkingCurve:
     is_log_scale: bool
     # Whether it is known to be a random process, so that smooth priors need not be tried.
     is_random: bool = False
-
-    @cached_property
-    def noise(self) -> Array:
-        """The standard error that one step leaves in each cell, relative to its usual size."""
-        errors = np.sqrt(self.grid.counts / self.information)
-        return errors / np.median(errors)
+    # For a mean beside a varying scale, that scale relative to its usual size.
+    noise: Array | None = None
 
     @cached_property
     def competing(self) -> Nuisance:
