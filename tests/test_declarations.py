@@ -134,7 +134,7 @@ def test_a_users_declarations_give_what_the_built_in_model_gets(reverting):
     }
     own = equation(parameters, lambda x, speed, home, _: speed * (home - x), reverts_linearly=True)
     contents = []
-    for model in (own(), tm.OrnsteinUhlenbeck(sigma=tm.Constant(), density="euler")):
+    for model in (own(density="euler"), tm.OrnsteinUhlenbeck(sigma=tm.Constant(), density="euler")):
         model.fit(reverting)
         contents.append(model.summary().to_dict())
     for ours, theirs in zip(*(content["parameters"].values() for content in contents), strict=True):
@@ -165,7 +165,7 @@ def test_a_subclass_keeps_only_what_its_equations_still_bear_out():
             return p.kappa * (p.mu - x) ** 3
 
     assert (Same().density, Same()._linear_reversion()) == ("exact", "kappa")
-    assert (Cubic().density, Cubic()._linear_reversion()) == ("euler", None)
+    assert (Cubic().density, Cubic()._linear_reversion()) == ("moments", None)
 
 
 def test_declarations_are_checked():

@@ -80,7 +80,7 @@ def test_two_fits_that_overlap_give_blas_its_threads_back(monkeypatch):
     # The first fit starts the second from within its own limit, and ends while the second is still in its.
     second, inside, first_done, seen = threading.Thread(target=fit), threading.Event(), threading.Event(), []
 
-    def meeting(data, fit_constants=stages.fit_constants):
+    def meeting(*arguments, fit_constants=stages.fit_constants):
         if threading.current_thread() is second:
             inside.set()
             first_done.wait(60)
@@ -88,7 +88,7 @@ def test_two_fits_that_overlap_give_blas_its_threads_back(monkeypatch):
             second.start()
             inside.wait(60)
             seen.append(counts())
-        return fit_constants(data)
+        return fit_constants(*arguments)
 
     monkeypatch.setattr(stages, "fit_constants", meeting)
     with threadpool_limits(2, "blas"):

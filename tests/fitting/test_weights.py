@@ -92,7 +92,8 @@ def test_tensors_give_the_distribution_of_the_data_in_a_graph_at_full_precision(
     graph = tf.function(lambda given, y: model(given).log_prob(y), reduce_retracing=True)
     for rows in (slice(None), slice(7), slice(9)):
         found = graph({name: tensor[rows] for name, tensor in given.items()}, steps.y[rows])
-        np.testing.assert_allclose(found, model(data).log_prob(steps.y)[rows], rtol=1e-9)
+        # A graph may add in another order. The last bit of a mean near 1e6 is 1e-8 of a standard deviation.
+        np.testing.assert_allclose(found, model(data).log_prob(steps.y)[rows], rtol=0, atol=1e-7)
     with pytest.raises(tm.InputError, match="'dt' is missing"):
         model({"t": steps.t, "x": steps.x})
     with pytest.raises(tm.InputError, match="x must have the shape"):

@@ -258,7 +258,7 @@ def _from_paths(past: Past, request: _Request, firsts: Array) -> pd.DataFrame | 
                 table = _among(
                     drawn, outcome[kept], portfolio.value(start, start)[kept], ties[kept, horizon - 1], request
                 )
-                table = table.assign(mean=table["median"]) if "mean" in table and not has_mean else table
+                table = table if has_mean or outcome.shape[1] > 1 else table.assign(mean=table["median"])
                 parts.append(table.assign(row=rows[kept, horizon - 1], horizon=horizon))
     return pd.concat(parts) if parts else None
 
