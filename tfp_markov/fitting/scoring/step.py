@@ -41,13 +41,24 @@ def step(state: State, search: Search) -> State:
     # A shortened step may leave weights far out under the priors that were tuned for its whole length.
     short = np.sum((target.weights - state.point.weights) ** 2 / target.variances) * (1 - share) ** 2
     length = (length / new.sums.dispersion.mean() + effects_length + short) / new.edf
-    # The move of one bounded constant would go unseen among hundreds of degrees of freedom.
-    alone = (target.values - state.point.values)[:, 0] ** 2 * np.minimum(np.diag(state.sums.total), 100) / 3
-    length = alone[~state.roles.varying & state.data.bounded].max(initial=length)
+    length = max([length, *_own_lengths(state, target, new)])
     is_exact = share == 1 and all(exact[state.roles.varying]) and not len(point.weights)
     return replace(
         new, reml=restricted.correction(new), move=Move(length, sums.log_prob - state.sums.log_prob, is_exact)
     )
+
+
+def _own_lengths(state: State, target: Point, new: State) -> Array:
+    """The step's length for each parameter alone, which would go unseen among another's many degrees of freedom."""
+    sums, change, weights = state.sums, target.values - state.point.values, target.weights - state.point.weights
+    lengths = change[:, 0] ** 2 * np.minimum(np.diag(sums.total), 100) / 3 * (state.data.bounded & ~state.roles.varying)
+    signal = np.diag(sums.term_information) * target.variances
+    for slot, curve in new.curves.items() if len(new.curves) > 1 else ():
+        own = weights * (state.point.owners == slot)
+        squared = change[slot] @ (sums.information[slot] * change[slot] + 2 * sums.term_cross[slot] @ own)
+        edf = curve.edf + np.sum(signal / (1 + signal), where=state.point.owners == slot)
+        lengths[slot] = (squared + own @ sums.term_information @ own) / new.sums.dispersion[slot] / (edf + 1)
+    return lengths
 
 
 def _backfit(origin: WorkingModel, search: Search) -> tuple[WorkingModel, dict[int, Average], Array]:
