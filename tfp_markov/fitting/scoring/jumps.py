@@ -76,13 +76,8 @@ def _windows(state: State, slot: int) -> tuple[dict[Feature, slice], Array]:
     rows, windows = np.append(0, np.cumsum(grid.counts)), {}
     for feature, low, high in zip(sharp, fences, fences[1:]):
         # A jump right beside another has no steps of its own on that side to be weighed by.
-        if (
-            feature.jump
-            or low
-            and feature.position < grid.u[low]
-            or feature.position > grid.u[high - 1]
-            and high < len(grid)
-        ):
+        crowded = low and feature.position < grid.u[low] or high < len(grid) and feature.position > grid.u[high - 1]
+        if feature.jump or crowded:
             continue
         solution, cell = curve.typical(curve.best).solution, grid.cell(feature.position)
         weight = solution.weights[1 + curve.best.features.index(feature)]

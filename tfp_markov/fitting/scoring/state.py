@@ -61,7 +61,7 @@ class State:
     sums: Sums
     roles: Roles
     curves: Mapping[int, Average]
-    # Whether the scales are heavily penalised. At first they would swell wherever a mean is wrong, and so excuse it.
+    # Whether the scales are still held flat. At first they would swell wherever a mean is wrong, and so excuse it.
     scales_penalised: bool
     # The REML correction (slots, cells) to the scores.
     reml: Array
