@@ -18,7 +18,7 @@ from ..limits import check_count, check_seed, require_memory
 from ..parameters import Array
 from ..progress import progress
 from ..tables import check_level
-from . import probabilities, risk, sampled, tracking
+from . import holds, probabilities, risk, sampled, tracking
 from .future import Future
 from .mixtures import Mixture, batches
 from .observations import fitted_end, given_or_fitted, labels, names, origins_of
@@ -247,7 +247,9 @@ def _from_paths(past: Past, request: _Request, firsts: Array) -> pd.DataFrame | 
         ends = data.t[rows] + (ahead - taken) * (data.t[rows] - data.t[rows - 1])
         origins = np.minimum(data.t[first - 1], np.nextafter(data.t[first], -np.inf))
         state = states and (states[0][first - 1], states[1][first - 1])
-        future = Future(model, tracker, steps, origins, ends, errors[:, rows.T.ravel() - 1], state)
+        places = np.arange(steps.size).reshape(-1, size).T
+        steps, factors = holds.caught_up(model, steps, places, holds.overdue_before(model, data, first))
+        future = Future(model, tracker, steps, origins, ends, errors[:, rows.T.ravel() - 1], state, factors)
         ties = random.random((size, len(ahead), data.dimension))
         values = future.paths(future.posterior(random), count, random)
         for horizon in request.horizons:

@@ -29,8 +29,8 @@ _INSIDE = (
 )
 # The nodes of the quadrature over the first step's tail, which give its mean to about six digits.
 _TAIL_NODES = 24
-# The posterior draws over which the first step is averaged. It has little of their error, so few will do.
-_FIRST_DRAWS = 128
+# After a fit to so many rows, the error of the parameters is a small part of the first step's, and few draws will do.
+_MANY_ROWS, _FEW_DRAWS = 1000, 128
 
 
 def forecast(
@@ -94,7 +94,7 @@ def dated_scenarios(
     """The id of each series, if it has one, with the times and values of its `scenarios`."""
     past, random = _past(model, steps, data, paths, seed), np.random.default_rng(seed)
     for name, outlook in _outlooks(past, steps, covariates):
-        values = outlook.future.paths(outlook.future.posterior(random), paths, random)[0]
+        values = outlook.paths(paths, random)
         yield (
             None if past.data.ids is None else name,
             outlook.index,
@@ -116,15 +116,15 @@ def _past(model: Model, steps: Any, data: Any, paths: int, seed: int | None) -> 
     return past
 
 
-def _outlooks(past: Past, steps: Any, covariates: Any) -> Iterator[tuple[str, "_Outlook"]]:
+def _outlooks(past: Past, steps: Any, covariates: Any) -> Iterator[tuple[str, "Outlook"]]:
     for name, rows in progress("Forecasting", past.series().items()):
         index = (
             past.following(name, rows, int(steps)) if isinstance(steps, int | np.integer) else rows.axis.index(steps)
         )
-        yield name, _Outlook(past, name, rows, index.rename(rows.time_name), covariates)
+        yield name, Outlook(past, name, rows, index.rename(rows.time_name), covariates)
 
 
-class _Outlook:
+class Outlook:
     """The steps that follow one series, at the times of `index`."""
 
     def __init__(self, past: Past, name: str, rows: Trajectory, index: pd.Index, covariates: Any) -> None:
@@ -149,12 +149,16 @@ class _Outlook:
         ids, inputs = None if rows.ids is None else names(rows)[longer], known if rows.covariate_names else None
         whole = model.steps(Trajectory(rows.index.append(index), values, ids, inputs, axis.unit, "calendar").on(axis))
         whole, errors = whole._replace(observed=None), axis.errors(rows.index[-1:].append(index))
-        whole, factors = holds.caught_up(model, whole, count, overdue)
+        whole, factors = holds.caught_up(model, whole, np.arange(whole.size)[None, -count:], overdue[None])
         self.future = Future(
             model, tracker, whole.take(slice(-count, None)), origin, ends[None], errors, state, factors
         )
         history = tracker.history(whole.size) * transitions.remembers(model, whole)
         self.first = whole.take(slice(max(whole.size - count - history, 0), whole.size - count + 1))
+
+    def paths(self, count: int, random: np.random.Generator) -> Array:
+        """(count, steps, columns)"""
+        return self.future.paths(self.future.posterior(random), count, random)[0]
 
     def table(
         self, portfolio: Portfolio, asked: dict[str, float], paths: int, random: np.random.Generator
@@ -194,7 +198,8 @@ class _Outlook:
         future, last, found = self.future, self.last, {name: part.copy() for name, part in found.items()}
         (points, weights), shifts = tracking.nodes(future.tracker.tracks), {}
         is_single, count = len(last) == 1 and not self.model.has_memory and future.factors is None, len(weights)
-        if draws := _FIRST_DRAWS * bool(is_single and posterior):
+        is_sure = len(self.model.fitted or ()) >= _MANY_ROWS
+        if draws := (_FEW_DRAWS if is_sure else DRAWS) * bool(is_single and posterior):
             # The nodes give the mean, with constants at their estimates, and these further ones the rest.
             pairs = np.arange(0, DRAWS, DRAWS // draws)
             points = np.hstack([points, probabilities.even_normals(len(points), draws)])

@@ -28,7 +28,7 @@ class Future(NamedTuple):
 
     `steps` holds the first step of every origin, then the second of every origin, and so on. `errors` (kinds, steps)
     are those of `TimeAxis.errors`. `state` has the means and covariances of a hidden state at the origins.
-    `factors` are those of `holds.caught_up`, for one origin.
+    `factors` are those of `holds.caught_up`.
     """
 
     model: Model
@@ -94,7 +94,8 @@ class Future(NamedTuple):
             start = states(*self.state, random.standard_normal((size, count, self.state[0].shape[-1])))
         values = simulation.run(model, steps, start, random, shifts, noise, size).reshape(size, count, horizon, -1)
         if self.factors is not None:
-            values = holds.scaled(values[0], np.atleast_1d(steps.x[0]), self.factors)[None]
+            lasts = steps.x[:size].reshape(size, -1)
+            values = np.array([holds.scaled(*own) for own in zip(values, lasts, self.factors)])
         return resting.confined(self.model, values, self.ends)[:, :wanted]
 
 

@@ -46,16 +46,30 @@ def overdue(model: Model, name: str, rows: Trajectory) -> Array:
     return holds["shares"] * np.maximum(lengths - holds["usual"], 0.0)
 
 
-def caught_up(model: Model, steps: Steps, count: int, time: Array) -> tuple[Steps, Array | None]:
-    """The steps, with the `time` that all columns are due in the first open one of the last `count`.
+def overdue_before(model: Model, data: Trajectory, rows: Array) -> Array:
+    """`overdue` (rows, columns) for the move to each of these `rows` of the data, from the rows before it."""
+    times, starts = np.zeros((len(rows), data.dimension)), np.array([own.start for own in data.series_rows()])
+    if model.order:
+        # Only a value that has not just moved can be held.
+        is_still = ~(np.abs(data.x[rows - 1] - data.x[rows - 2]) > 0).reshape(times.shape).all(axis=1)
+        for k, row in zip(np.flatnonzero(is_still), rows[is_still]):
+            times[k] = overdue(model, str(names(data, [row])[0]), data[starts[starts < row][-1] : row])
+    return times
 
-    Factors (count, columns) take the rest. As in the fit, a move is scaled where its step cannot be lengthened.
+
+def caught_up(model: Model, steps: Steps, rows: Array, times: Array) -> tuple[Steps, Array | None]:
+    """The steps, of which `rows` (origins, horizon) follow each origin. Its first open one gets the time that all
+    columns are due, by `times` (origins, columns).
+
+    Factors (origins, horizon, columns) take the rest. As in the fit, a move is scaled where its step cannot be longer.
     """
-    if not time.any():
+    if not times.any():
         return steps, None
-    first = np.arange(steps.size) == steps.size - count + np.argmax(steps.dt[-count:] > _SHUT * time.max())
-    dt = steps.dt + first * time.min() * reads_length(model, steps)
-    factors = np.sqrt((steps.dt[:, None] + np.outer(first, time)) / dt[:, None])[-count:]
+    is_open = steps.dt[rows] > _SHUT * times.max(axis=1, keepdims=True)
+    due = (np.arange(rows.shape[1]) == is_open.argmax(axis=1)[:, None])[..., None] * times[:, None]
+    dt = steps.dt.copy()
+    dt[rows] += due.min(axis=-1) * reads_length(model, steps)
+    factors = np.sqrt((steps.dt[rows, None] + due) / dt[rows, None])
     longer = steps._replace(dt=dt, span=steps.dt if steps.span is None else steps.span)
     return longer, None if np.allclose(factors, 1) else factors
 

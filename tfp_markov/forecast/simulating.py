@@ -11,9 +11,11 @@ from ..limits import check_seed, require_memory
 from ..parameters import Array
 from ..simulation import request as requests
 from . import resting
+from .forecasting import Outlook
 from .future import DRAWS, Future
 from .observations import fitted_end
 from .past import latest_rows, recall
+from .updating import SAME
 
 
 def simulate(
@@ -47,11 +49,14 @@ def simulate(
     request = requests.checked(model, t, x0, paths, substeps, noise, covariates, parameter_uncertainty)
     steps, random = request.steps, np.random.default_rng(seed)
     is_later = steps.time(0.5) > (np.inf if model.fitted is None else fitted_end(model))
+    width, count = sum(len(curve.labels) for curve in model.parameter_curves.values()), np.count_nonzero(is_later)
+    require_memory(2 * count * (paths + DRAWS) * width, f"{count:,} steps beyond the fit", "Ask for fewer.")
+    if count and noise is None and substeps == 1 and (outlook := _outlook(model, t, request, covariates)):
+        request.out[1:] = outlook.paths(paths, random).swapaxes(0, 1).reshape(-1, *request.out.shape[1:])
+        return request.out.swapaxes(0, 1)
     start = requests.along_curves(model, request, np.flatnonzero(~is_later), random, parameter_uncertainty)
     if len(rows := np.flatnonzero(is_later)):
         rows = rows[np.argsort(steps.t[rows], kind="stable")]  # a regression takes times in any order
-        width = sum(len(curve.labels) for curve in model.parameter_curves.values())
-        require_memory(2 * len(rows) * (paths + DRAWS) * width, f"{len(rows):,} steps beyond the fit", "Ask for fewer.")
         future = _future(model, steps.take(rows), model.axis.errors(model.axis.index(t)), rows)
         _draw(future, request._replace(start=start), rows, random)
         if resting.rests(model):
@@ -61,6 +66,21 @@ def simulate(
                 resting.confined(model, values, future.ends).swapaxes(1, 2).reshape(-1, *request.out.shape[1:])
             )
     return request.out.swapaxes(0, 1)
+
+
+def _outlook(model: Model, t: Any, request: requests.Request, covariates: Any) -> Outlook | None:
+    """That of a request which goes on from the last observation of a single series.
+
+    More is then known than `x0` tells: a hidden state, a running hold, and the latest covariates.
+    """
+    data, steps = latest_rows(model) or model.fitted, request.steps
+    if data is None or data.ids is not None or not model.order or steps.t[0] != data.t[-1]:
+        return None
+    states = request.start if model.order > 1 else request.out[0][:, None]
+    if not np.allclose(states, data.x[::-1][: model.order], rtol=SAME, atol=0):
+        return None
+    past, given = recall(model), None if covariates is None else steps.covariates
+    return Outlook(past, "", past.data, model.axis.index(t)[1:], given)
 
 
 def _draw(future: Future, request: requests.Request, rows: Array, random: np.random.Generator) -> None:

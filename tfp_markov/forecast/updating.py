@@ -13,7 +13,7 @@ from .observations import bounds, joined, names
 from .past import LATEST, latest_rows, recall, warn_of_gap
 
 # Values that differ by less than this share are the same, written with other digits.
-_SAME = 1e-6
+SAME = 1e-6
 # The most rows of a series that a file keeps beside the state.
 _LAG = 256
 
@@ -97,7 +97,7 @@ def _require_unchanged(known: Trajectory, old: Trajectory) -> None:
         if (place := places.get(key)) is None:
             continue
         for column, before, now in zip(old.columns, np.atleast_1d(known.x[place]), np.atleast_1d(old.x[row])):
-            if abs(now - before) > _SAME * abs(before):
+            if abs(now - before) > SAME * abs(before):
                 raise InputError(
                     f"{column} is {now:.10g} {old.where(row)}, but the model has taken it as {before:.10g}. "
                     "If the history was revised, fit again. To keep the earlier value, give only the later rows."

@@ -121,9 +121,11 @@ class Volatility:
         own = shocks.Filter(shocks.with_tails(self.parameters[:, None, None], df, skewness))
         scales, pairs, shape = scales[:, :, None], pairs.repeat(paths, 0), (len(states), paths, size)
         drawn, whitening = np.empty((gaps.shape[1], len(pairs), size)), np.linalg.inv(self.reference).T
+        # How many numbers a chi-squared draw uses up depends on `df`, so each state has a stream of its own.
+        streams = list(zip(random.spawn(len(states)), df.ravel()))
         for step, elapsed in enumerate(self._elapsed(gaps).T):
             z = random.standard_normal(shape) if normals is None else normals[:, step].reshape(shape)
-            student = z * np.sqrt((df - 2) / random.chisquare(df, (*shape[:2], 1)))
+            student = z * np.sqrt((df - 2) / np.array([stream.chisquare(n, (paths, 1)) for stream, n in streams]))
             z = skewed.skewed(student, random.random(shape), df, skewness).reshape(-1, size)
             z = np.einsum("...ij,...j->...i", self._factors(pairs), z)
             pairs = self.correlations.updated(pairs, z) if self.correlations else pairs

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from copy import copy
 
 import numpy as np
 
@@ -55,6 +56,17 @@ class Noise:
         self._given = None if given is None else given.reshape(*given.shape[:2], -1).swapaxes(0, 1)
         self._proposals = _Stream(_box_muller, self.random)
         self._bytes = _Stream(lambda bits: bits.view(np.uint8), self.random)
+        self._apart: list[Noise] = []
+
+    def apart(self, count: int) -> list["Noise"]:
+        """So many views that share the Normal numbers, and have their own stream for all else.
+
+        How many numbers other samplers use up depends on their parameters, so one would disturb the next.
+        """
+        for _ in range(count - len(self._apart)):
+            self._apart.append(copy(self))
+            self._apart[-1].random = np.random.Generator(np.random.SFC64(self.random.integers(2**63, size=2)))
+        return self._apart
 
     def take(self, steps: int, paths: int, width: int) -> Array:
         """The next numbers, as (steps, paths, width) in float32, or in float64 if they were given."""

@@ -16,7 +16,7 @@ from ..parameters import Array
 from ..progress import progress
 from .move import is_hidden, move, observed
 from .noise import Noise
-from .recursions import Recursion, refined
+from .recursions import NORMAL, Recursion, refined
 from .stepper import Reading, Stepper, reading_for, stepper_for
 
 # So many parameter values are read at once, and so many states are drawn at once.
@@ -172,7 +172,9 @@ def _chain(
             if is_split:
                 plain = (read(part, count, {}, origins) for count in (1, pieces))
                 coefficients = refined(coefficients, *(one.coefficients(part, own, origins) for one, own in plain))
-            blocks = _recurred(stepper.recursion, coefficients, state, noise)
+            # No origin's paths may depend on a later origin's data, not even through the random numbers.
+            noises = [noise] if origins == 1 or coefficients.keys() == NORMAL else noise.apart(origins)
+            blocks = _recurred(stepper.recursion, coefficients, state, noises)
         else:
             blocks = _looped(
                 model, stepper, part, values, state, noise, size, origins, steps.size >= _COMPILE * origins
@@ -182,10 +184,18 @@ def _chain(
             yield block
 
 
-def _recurred(recursion: Recursion, coefficients: dict[str, Array], state: Array, noise: Noise) -> Iterator[Array]:
-    for rows in _slices(max(map(len, coefficients.values())), max(_BLOCK // len(state), 1)):
+def _recurred(
+    recursion: Recursion, coefficients: dict[str, Array], state: Array, noises: list[Noise]
+) -> Iterator[Array]:
+    """Blocks of states. Each of the `noises` drives an equal run of the paths."""
+    runs = list(zip(noises, _slices(len(state), len(state) // len(noises))))
+    for rows in _slices(max(map(len, coefficients.values())), max(_BLOCK * len(runs) // len(state), 1)):
         with np.errstate(all="ignore"):
-            block = recursion.run(state, noise, **{name: part[rows] for name, part in coefficients.items()})
+            parts = [
+                recursion.run(state[own], noise, **{name: part[rows, own] for name, part in coefficients.items()})
+                for noise, own in runs
+            ]
+        block = np.hstack(parts) if len(parts) > 1 else parts[0]
         state = block[-1]
         yield block
 

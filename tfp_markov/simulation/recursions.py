@@ -25,6 +25,8 @@ _LINEAR = {"Neg", "Sum", "Identity", "Reshape", "Squeeze", "ExpandDims", "Broadc
 _SUMS = {"AddV2", "AddN", "Sub"}
 # The coefficients that may have either sign.
 _SIGNED = {"offset", "slope", "size", "skewness"}
+# The coefficients of a recursion that draws Normal numbers alone.
+NORMAL = {"offset", "slope", "scale"}
 
 
 class Recursion(NamedTuple):
