@@ -106,6 +106,13 @@ class Declarations:
         """
         return {}
 
+    def _rival_guess(self, steps: Steps, levels: Mapping[str, Any], evidence: float) -> dict[str, Any]:
+        """Values of constants near which curves may fit better than in a finished fit.
+
+        That ended at these mean `levels`, with this log `evidence` per step.
+        """
+        return {}
+
     def _validate_fit(self, steps: Steps) -> None:
         """Raises a `FitError` if the fit that has just ended is no estimate at all."""
 

@@ -68,12 +68,13 @@ def _jointly(
         # A state is reported when it is left, so that stages which change nothing add no round.
         if state is not before:
             yield Round(before.loss, partial(posterior, before) if first and number >= len(first) else None)
-    # Curves can show steps to be coarse that seemed fine under constants.
-    if rest and coarseness.refine(state.data, state.point):
-        yield from _jointly(model, source, if_rough, coarseness.levels(state.data, state.point))
-    else:
-        best = rivals.best(start, state)
-        yield Round(best.state.loss, lambda: best.posterior)
+    # Curves can show steps to be coarse that seemed fine under constants, and so can a rival's levels.
+    if not (rest and coarseness.refine(state.data, state.point)):
+        last, (state, result) = state, rivals.best(start, state)
+        if state is last or not coarseness.refine(state.data, state.point):
+            yield Round(state.loss, lambda: result)
+            return
+    yield from _jointly(model, source, if_rough, coarseness.levels(state.data, state.point))
 
 
 def _margins_first(model: Model, source: Source, correlation: Curve, rough: bool = False) -> Iterator[Round]:

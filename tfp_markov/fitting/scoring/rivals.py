@@ -1,7 +1,7 @@
 """Rival optima, compared by their evidence. The best is reported, and its bands hold those that come close.
 
 Scoring finds the optimum nearest to its start. There may be a better one: on the other side of a scale that crosses
-zero, or with a curve flat, where that curve trades off against another parameter as a level does against reversion.
+zero, from another start that the model knows of, or with a curve flat. Each rival is fitted only on a sign of it.
 """
 
 from contextlib import suppress
@@ -14,6 +14,7 @@ from scipy.special import softmax
 from ...curves import Constant
 from ...curves.estimate import Estimate
 from ...errors import FitError
+from ..likelihood import coarseness
 from ..likelihood.data_pass import DataPass
 from ..report import Posterior
 from ..smoothing.algebra import small_algebra
@@ -29,11 +30,14 @@ from .working import WorkingModel
 
 # A curve trades off against a level if so many pieces of it, at the least, take this share of the information on it.
 _PIECES, _TRADES_OFF = 32, 0.1
-# A lead in log evidence that a fit from scratch does not make up: this much, and this much for each degree of freedom
-# of the other curves, whose search has its own luck. Tuned on reverting models.
-_DECISIVE, _LUCK = 10.0, 0.25
-# So many times in a row, a mirror image may take the lead.
-_MOST_MIRRORS = 3
+# With a lead of this much in log evidence, a rival has no weight in a band.
+_DECISIVE = 7.0
+# Up to so many degrees of freedom, a curve that passes for constant is the flat fit in all but name.
+_NEARLY_FLAT = 3.0
+# Up to so many degrees of freedom in all, the search for curves ended alike from any start on random truths.
+_PLAIN = 12.0
+# So many times in a row, a mirror image may take the lead. A smaller lead than this is the same optimum found again.
+_MOST_MIRRORS, _SAME = 3, 1.0
 
 
 class Fit(NamedTuple):
@@ -66,61 +70,110 @@ class Fit(NamedTuple):
 
 @small_algebra()
 def best(first: State, last: State) -> Fit:
-    """The best of the fit that went from the `first` state to the `last`, and of its rivals."""
-    winner, losers = Fit.of(last), []
+    """The best of the fit that went from the `first` state to the `last`, and of its rivals.
+
+    A rival that cannot be fitted is no rival.
+    """
+    fit = Fit.of(last)
     with suppress(FitError):
-        for _ in range(_MOST_MIRRORS):
-            if (rival := _mirrored(winner.state)) is None:
-                break
-            if rival.evidence < winner.evidence + 1:
-                losers.append(rival)
-                break
-            winner, losers = rival, [*losers, winner]
-    odds = [(loser, loser.evidence - winner.evidence) for loser in losers]
+        fit = _beside_mirrored(fit)
     with suppress(FitError):
-        winner = _beside_contained(first, winner)
-    state, result = _holding(winner, odds)
-    return Fit(state, signs.off_poles(state, result))
+        fit = _beside_restarted(first, fit)
+    for slot in last.curves:
+        with suppress(FitError):
+            fit = _beside_flat(first, fit, slot)
+    with suppress(FitError):
+        fit = _without_idle(fit)
+    return fit._replace(posterior=signs.off_poles(*fit))
+
+
+def _beside_mirrored(fit: Fit) -> Fit:
+    """The best of `fit` and of those from its mirror images, if a scale can cross zero."""
+    losers = []
+    for _ in range(_MOST_MIRRORS):
+        if (rival := _mirrored(fit.state)) is None:
+            break
+        if rival.evidence < fit.evidence + _SAME:
+            losers.append(rival)
+            break
+        fit, losers = rival, [*losers, fit]
+    return _holding(fit, [(loser, loser.evidence - fit.evidence) for loser in losers])
 
 
 def _mirrored(state: State) -> Fit | None:
-    """The fit from the best mirror image, if a scale can cross zero."""
-    if not state.curves:
-        starts = (point for _, point in signs.mirror_images(state))
-        fits = (Fit.of(stages.finished(stages.fit_constants(state.data, start=start))) for start in starts)
-        return max(fits, key=lambda fit: fit.evidence, default=None)
-    start = signs.best_mirrored(replace(state.shaped or state, shaped=None))
-    return start and Fit.of(stages.reselected(start))
+    if state.curves:
+        start = signs.best_mirrored(replace(state.shaped or state, shaped=None))
+        return Fit.of(stages.reselected(start)) if start else None
+    starts = (point for _, point in signs.mirror_images(state))
+    fits = (Fit.of(stages.finished(stages.constants_from(state.data, start=start))) for start in starts)
+    return max(fits, key=lambda fit: fit.evidence, default=None)
 
 
-def _beside_contained(first: State, fit: Fit) -> Fit:
-    """The better of `fit` and one that starts from the fit which it contains, with doubtful curves flat."""
-    state, nulls, leads = fit.state, {}, {}
-    for slot in state.curves if state.sums.pairs is not None else ():
-        if _trades_off(state.shaped or state, slot):
-            nulls[slot] = Fit.of(_flat(first, state, [slot]))
-            leads[slot] = (fit.evidence - nulls[slot].evidence) / state.sums.dispersion[slot]
-        elif _is_idle(fit, slot):
-            leads[slot] = -np.inf
-    lead = min(leads.values(), default=np.inf)
-    doubtful = [slot for slot, own in leads.items() if own < 0 or own == lead]
-    if lead < _DECISIVE + _LUCK * sum(curve.edf for slot, curve in state.curves.items() if slot not in doubtful):
-        twin = _twin(state, doubtful)
-        contained = Fit.of(twin) if twin else nulls[doubtful[0]] if [*nulls] == doubtful[:1] == doubtful else None
-        contained = contained or Fit.of(_flat(first, state, doubtful))
-        start = _released(contained.state, state, doubtful)
-        rival = Fit.of(_stepped(start, doubtful))
-        if rival.evidence < contained.evidence + LOG_PRIOR_FLAT * len(doubtful):
-            rival = max(rival, Fit.of(stages.fit_levels(start)), key=lambda one: one.evidence)
-        # A fit that is ahead only by the luck of its other curves has no claim.
-        ahead = min(fit.evidence - rival.evidence, lead)
-        flat = contained.evidence + LOG_PRIOR_FLAT - rival.evidence
-        fit = (
-            _holding(fit, [(rival, -ahead), (contained, flat - ahead)])
-            if ahead > 0
-            else _holding(rival, [(fit, ahead), (contained, flat)])
-        )
-    return fit.with_estimates({slot: _tested(fit, null, slot, leads[slot]) for slot, null in nulls.items()})
+def _beside_restarted(first: State, fit: Fit) -> Fit:
+    """The better of `fit` and one with the model's rival guesses, which are held until the curves have their shapes."""
+    if not first.curves:
+        return fit
+    data, size, found = first.data, first.data.source.size, coarseness.levels(fit.state.data, fit.state.point)
+    if not (guesses := data.model._rival_guess(data.source.sample(size), found, fit.evidence / size)):
+        return fit
+    start = stages.constants_from(replace(data, floor=0.0), coarseness.levels(data, first.point), guesses)
+    held = frozenset(slot for name in guesses for slot in data.slots_of(name))
+    loser, winner = sorted([fit, Fit.of(stages.finished(start, held))], key=lambda one: one.evidence)
+    return _holding(winner, [(loser, loser.evidence - winner.evidence)])
+
+
+def _beside_flat(first: State, fit: Fit, slot: int) -> Fit:
+    """The better of `fit` and one that starts with this curve flat, if it trades off as a level does against reversion.
+
+    The working model compares the two at the present values of the other parameters, which presume the variation.
+    So the p-value is raised to what the flat fit bears out, by its scores or by the reciprocal of the Bayes factor.
+    """
+    state = fit.state.shaped or fit.state
+    is_flat = _passes_for_constant(fit, slot) and state.curves[slot].edf < _NEARLY_FLAT
+    if is_flat or state.sums.pairs is None or not _trades_off(state, slot):
+        return fit
+    flat, dispersion = _flat(first, state, slot), state.sums.dispersion[slot]
+    # Beside constants alone, the flat fit's evidence is its likelihood less the cost of the levels. Else it is lower.
+    level_costs = len(state.data.slots) * np.log(state.data.grid.masses.sum()) / 2
+    gain = state.sums.log_prob - flat.sums.log_prob - (fit.posterior.report.complexity - level_costs)
+    if gain > _DECISIVE * dispersion and not np.isin(state.point.owners, slot).any():
+        return _tested(fit, slot, np.exp(-gain / dispersion))
+    null = Fit.of(_settled(flat, slot))
+    if (lead := (fit.evidence - null.evidence) / dispersion) < _DECISIVE:
+        rival = _released(null, state, [slot])
+        ahead, odds = fit.evidence - rival.evidence, null.evidence + LOG_PRIOR_FLAT - rival.evidence
+        if ahead > 0:
+            fit = _holding(fit, [(rival, -ahead), (null, odds - ahead)])
+        else:
+            fit = _holding(rival, [(fit, ahead), (null, odds)])
+    working = WorkingModel.at(null.state.shaped or null.state)
+    by_scores = constancy.smooth_p_value(working.curve(slot, working.nuisance(slot, np.zeros(0, int))))
+    return _tested(fit, slot, min(by_scores, np.exp(-lead)))
+
+
+def _without_idle(fit: Fit) -> Fit:
+    """The fit that starts from the one with `Constant` in place of the curves that were asked for in vain.
+
+    They have swayed the search for the others. For better or worse, that luck would pass for evidence about them.
+    """
+    state, slots = fit.state, fit.state.data.slots
+    busy = {
+        slots[slot].curve.parameter
+        for slot in range(len(slots))
+        if slot not in state.curves
+        or slots[slot].curve.constraint.default is not Constant
+        or fit.estimate(slot).terms
+        or not _passes_for_constant(fit, slot)
+    }
+    idle = [slot for slot in state.curves if slots[slot].curve.parameter not in busy]
+    if not idle or sum(curve.edf for slot, curve in state.curves.items() if slot not in idle) < _PLAIN:
+        return fit
+    data = DataPass.of(flattened(state.data.model, {slots[slot].curve.parameter for slot in idle}), state.data.source)
+    return _released(Fit.of(stages.finished(stages.constants_from(data))), state, idle)
+
+
+def _passes_for_constant(fit: Fit, slot: int) -> bool:
+    return (fit.estimate(slot).p_constant or 0.0) >= constancy.LEVEL
 
 
 def _trades_off(state: State, slot: int) -> bool:
@@ -132,65 +185,51 @@ def _trades_off(state: State, slot: int) -> bool:
     return bool(np.delete(by_pieces - by_level > _TRADES_OFF * (np.diag(sums.total) - by_level), slot).any())
 
 
-def _is_idle(fit: Fit, slot: int) -> bool:
-    """Whether a curve that is constant by default shows no sign of varying, yet has swayed the search for others."""
-    estimate, curves = fit.estimate(slot), fit.state.curves
-    by_request = fit.state.data.slots[slot].curve.constraint.default is Constant
-    others = any(fit.estimate(other).p_constant < constancy.LEVEL for other in curves)
-    return by_request and others and not estimate.terms and estimate.p_constant >= constancy.LEVEL
+def _flat(first: State, state: State, slot: int) -> State:
+    """The best levels with this slot flat in time, apart from its terms, and with the shapes of other curves held."""
+    varying = state.roles.varying & (np.arange(len(state.data.slots)) != slot)
+    curves = {other: curve for other, curve in state.curves.items() if other != slot}
+    start = replace(state.point, values=np.where(varying[:, None], state.point.values, first.point.values))
+    point, sums = levels.maximise(state.data, start, 0.5)
+    roles = state.roles._replace(varying=varying, mean=state.roles.mean & varying)
+    return replace(state, point=point, sums=sums, roles=roles, curves=curves, shaped=None)
 
 
-def _flat(first: State, state: State, slots: list[int]) -> State:
-    """The fit with these slots flat in time, apart from their terms, and with the shapes of other curves held."""
-    state = replace(state.shaped or state, shaped=None)
-    varying = state.roles.varying & ~np.isin(np.arange(len(state.data.slots)), slots)
-    curves = {slot: curve for slot, curve in state.curves.items() if varying[slot]}
-    values = np.where(varying[:, None], state.point.values, first.point.values)
-    state = replace(state, roles=state.roles._replace(varying=varying, mean=state.roles.mean & varying), curves=curves)
-    state = state.at(levels.maximise(state.data, replace(state.point, values=values), 0.05)[0])
+def _settled(flat: State, slot: int) -> State:
+    """The finished state from that of `_flat`."""
+    state = flat.at(levels.maximise(flat.data, flat.point, 0.01)[0])
     state = replace(state, reml=restricted.correction(state))
-    if np.isin(state.point.owners, slots).any() or state.random_effects:
+    if np.isin(state.point.owners, slot).any() or state.random_effects:
         state = stages.converge(step(state, TUNE))
-    return stages.fit_levels(state)
+    return stages.levelled(state)
 
 
-def _twin(state: State, slots: list[int]) -> State | None:
-    """The fit from scratch with `Constant` in these slots, unless that is no model or `_flat` gives the same."""
-    data, names = state.data, {state.data.slots[slot].curve.parameter for slot in slots}
-    whole = len(slots) == sum(slot.curve.parameter in names for slot in data.slots)
-    if not whole or len(slots) == len(state.curves) or np.isin(state.point.owners, slots).any():
-        return None
-    return stages.finished(stages.fit_constants(DataPass.of(flattened(data.model, names), data.source)))
+def _released(contained: Fit, like: State, slots: list[int]) -> Fit:
+    """The `contained` fit with these slots free to vary, as in the state that it is `like`.
 
-
-def _released(contained: State, like: State, slots: list[int]) -> State:
-    """The `contained` fit where it stands, with these slots free to vary as in the state that it is `like`."""
-    state = contained.shaped or contained
-    state = replace(state, data=state.data.under(like.data), roles=like.roles, shaped=None)
-    working, curves = WorkingModel.at(state), dict(state.curves)
+    They take one step, since more might lead back to the optimum that this one is to rival.
+    """
+    state = contained.state.shaped or contained.state
+    state = replace(state.at(state.point, state.data.under(like.data)), roles=like.roles, shaped=None)
+    working, fresh = WorkingModel.at(state), {}
     for slot in slots:
         own = working.curve(slot, working.nuisance(slot, working.beside(slot)))
-        curves[slot] = Average(like.curves[slot].positive).searched(own, TUNE).solved(own, TUNE.priors, True)
-    return replace(state, curves=curves)
+        fresh[slot] = Average(like.curves[slot].positive).searched(own, TUNE).solved(own, TUNE.priors, True)
+    state = replace(state, curves={**state.curves, **fresh})
+    reml = restricted.correction(state)
+    moved = step(replace(state, curves=fresh, reml=reml), TUNE)
+    fit = Fit.of(stages.levelled(replace(moved, curves={**state.curves, **moved.curves}, reml=reml)))
+    if fit.evidence >= contained.evidence + LOG_PRIOR_FLAT * len(slots):
+        return fit
+    return max(fit, Fit.of(stages.levelled(state)), key=lambda one: one.evidence)
 
 
-def _stepped(state: State, slots: list[int]) -> State:
-    """The finished state after one step in these curves. More might lead back to the optimum that it is to rival."""
-    own = replace(state, curves={slot: state.curves[slot] for slot in slots}, reml=restricted.correction(state))
-    moved = step(own, TUNE)
-    return stages.fit_levels(replace(moved, curves={**state.curves, **moved.curves}, reml=own.reml))
-
-
-def _tested(fit: Fit, null: Fit, slot: int, lead: float) -> Estimate:
-    """The slot's estimate, with its p-value no lower than the `null` fit bears out.
-
-    The usual test holds the other parameters at values that presume the variation, and so overstates it.
-    """
-    estimate, working = fit.estimate(slot), WorkingModel.at(null.state.shaped or null.state)
+def _tested(fit: Fit, slot: int, least: float) -> Fit:
+    """The fit with at `least` this p-value for the slot's constancy, unless a cycle has answered for that."""
+    estimate = fit.estimate(slot)
     if any(finding.kind == "cycle" for finding in estimate.findings):
-        return estimate
-    by_scores = constancy.smooth_p_value(working.curve(slot, working.nuisance(slot, np.zeros(0, int))))
-    return constancy.with_p_value(estimate, max(estimate.p_constant or 0.0, min(by_scores, float(np.exp(-lead)))))
+        return fit
+    return fit.with_estimates({slot: constancy.with_p_value(estimate, max(estimate.p_constant or 0.0, float(least)))})
 
 
 def _holding(winner: Fit, rivals: list[tuple[Fit, float]]) -> Fit:

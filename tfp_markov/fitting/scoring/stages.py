@@ -7,7 +7,6 @@ tuned on the benchmark curves.
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import reduce
-from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -40,14 +39,27 @@ _CONSTANT_FLOORS, _SELECTION_FLOOR, _FINAL_FLOOR = (1.0, 0.1, 0.01, 1e-4), 0.1, 
 _OVERDISPERSED = 2.0
 
 
-def fit_constants(data: DataPass, guesses: Mapping[str, Any] | None = None, start: Point | None = None) -> State:
-    """The first state: maximum likelihood if all is constant, and else a rough fit on a sample."""
+def fit_constants(data: DataPass, guesses: Mapping[str, Any] | None = None) -> State:
+    """The first state, under a scheme that suits the steps."""
+    state = constants_from(data, guesses)
+    if coarseness.refine(state.data, state.point):
+        return fit_constants(DataPass.of(data.model, data.source), coarseness.levels(state.data, state.point))
+    return state
+
+
+def constants_from(
+    data: DataPass,
+    guesses: Mapping[str, Any] | None = None,
+    waiting: Mapping[str, Any] | None = None,
+    start: Point | None = None,
+) -> State:
+    """Maximum likelihood if all is constant, and else a rough fit on a sample, with some levels `waiting` as given."""
     sample, few, model = data.source.sample(SAMPLE), data.on_sample(SAMPLE // 4), data.model
     checks.require_estimable(data, sample)
     varies = any(isinstance(slot.curve, Varying) for slot in data.slots)
     spread = sample.spread if data.plan.traits.crosses_zero else 0.0
     # Beside curves that are still constant, tails look heavy and reversion slow, so those wait at their guesses.
-    waiting = model._guess_beside_curves(data.source.sample(data.source.size)) if varies else {}
+    waiting = {**model._guess_beside_curves(data.source.sample(data.source.size)), **(waiting or {})} if varies else {}
     held = np.array([varies and bool(c.constraint.prior or c.parameter in waiting) for c, _ in data.slots])
     lines = tuple(one for one in _requested(data) if isinstance(one.term, Line))
     series = len(model.ids or ()) if any(slot.curve.random_effect for slot in data.slots) else 0
@@ -61,8 +73,6 @@ def fit_constants(data: DataPass, guesses: Mapping[str, Any] | None = None, star
             point, sums = levels.maximise(data, point, 1e-10 * max(10, data.source.size))
     except FitError:
         raise checks.impossible_step(data, point) from None
-    if coarseness.refine(data, point):
-        return fit_constants(DataPass.of(model, data.source), coarseness.levels(data, point))
     checks.require_noise(few if varies else data, sample, sums)
     data = replace(data.scaled_to(sums), floor=spread * varies)
     return State.first(data, point, sums if varies else data.measure(point, sums))
@@ -226,17 +236,24 @@ def following(first: State) -> tuple[list[Stage], list[Stage]]:
     return (SELECTION, FINISH) if first.curves else ([], RANDOM_EFFECTS_ONLY if first.point.offsets.size else [])
 
 
-def finished(first: State) -> State:
-    return reduce(lambda state, stage: stage(state), chain(*following(first)), first)
+def finished(first: State, held: frozenset[int] = frozenset()) -> State:
+    """The last state from the `first`. The levels of the `held` slots stay as they are while features are selected."""
+    selection, finish = following(first)
+    return _through(finish, replace(_through(selection, replace(first, held=held)), held=frozenset()))
 
 
 def reselected(state: State) -> State:
-    """The finished state from one whose curves have been changed by more than a step."""
-    return reduce(
-        lambda state, stage: stage(state),
-        [pilot, find_fast_cycles, find_features, *FINISH],
-        replace(state, cycles_tried=()),
-    )
+    """The last state from one whose curves have been changed by more than a step."""
+    return _through([pilot, find_fast_cycles, find_features, *FINISH], replace(state, cycles_tried=()))
+
+
+def levelled(state: State) -> State:
+    """The last state from one whose curves have their shapes."""
+    return _through(FINISH[FINISH.index(fit_levels) :], state)
+
+
+def _through(stages: list[Stage], state: State) -> State:
+    return reduce(lambda state, stage: stage(state), stages, state)
 
 
 def _requested(data: DataPass) -> list[Attached]:

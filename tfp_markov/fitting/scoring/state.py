@@ -73,6 +73,8 @@ class State:
     cycles_tried: tuple[tuple[int, float, float], ...] = ()
     # The slots whose curve is taken to be a random process, so that smooth priors are no longer tried.
     stochastic: frozenset[int] = frozenset()
+    # The slots whose levels a step leaves where they are.
+    held: frozenset[int] = frozenset()
     # The state in which the curves took their final shapes, once their levels have moved on.
     shaped: "State | None" = None
 

@@ -16,6 +16,8 @@ from .state import State
 
 # Added to the information of a bounded level, so that one the data hardly determine takes short steps.
 _DAMPING = 2.0
+# Added to the information of a level that is held.
+_HOLDING = 1e12
 # A curve is solved together with the levels of so many other curves at most, of those that overlap it this much.
 _MOST_NEIGHBOURS, _LEAST_OVERLAP = 10, 0.05
 # The fewest steps per degree of freedom. With fewer, a mean would swallow the noise and a scale mimic heavy tails.
@@ -91,6 +93,7 @@ class WorkingModel:
         distance = np.concatenate([point.values.mean(axis=1) - centre, point.weights])
         score = np.concatenate([self.score.sum(axis=1), self.term_score]) - precision * distance
         precision[: len(centre)] += np.where(data.bounded, damping, 1e-300)
+        precision[[*self.state.held]] += _HOLDING
         gram = sums.joint_information[np.ix_(unknowns, unknowns)] + np.diag(precision[unknowns])
         cross = np.hstack([sums.coupling(slot or 0).T, sums.term_cross[slot or 0]])[:, unknowns]
         return Nuisance(cross * (slot is not None), gram, score[unknowns])
