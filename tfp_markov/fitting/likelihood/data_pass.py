@@ -48,6 +48,8 @@ class DataPass:
     excluded: Mapping[int, Array] = field(default_factory=dict)
     # The finite difference for each slot of a model with memory. Without them, each pass measures its own first.
     increments: Array | None = None
+    # Whether the score and information of the terms' weights are summed. Otherwise they read as zero.
+    sums_terms: bool = True
     _chunks: dict[int, Chunk] = field(default_factory=dict)
     _traces: kernel.Traces = field(default_factory=dict)
 
@@ -101,6 +103,10 @@ class DataPass:
         """The pass with the model of an `other`, which has the same slots."""
         return replace(self, model=other.model, plan=other.plan, slots=other.slots, _traces=other._traces)
 
+    def for_levels(self, point: Point) -> "DataPass":
+        """The pass for moving only levels and lines. With many other terms it is several times as fast."""
+        return replace(self, sums_terms=any(isinstance(term, Line) for _, term in point.terms))
+
     def score(self, point: Point, sums: Sums) -> float:
         """The log-likelihood of all steps at `point`, given the `sums` of those that are not left out."""
         whole = replace(self, excluded={}, _chunks={}).run(point) if self.excluded else sums
@@ -143,15 +149,17 @@ class DataPass:
 
         def chunk_sums(chunk: Chunk) -> dict[str, Any]:
             sums, rows = self._evaluate(point, chunk, shared)
-            if point.terms:
+            if point.terms and self.sums_terms:
                 sums |= rows.term_sums(point, chunk.features(point, self.plan.traits.integrates), not self.source.whole)
             if point.offsets.size:
                 sums["by_series"] = rows.series_sums(point, grouped, chunk.steps.series)
             chunk.trim(point)
             return sums
 
-        totals: dict[str, Any] = {"term_score": np.zeros(0), "term_information": np.zeros((0, 0)), "pairs": None}
-        totals |= {"term_cross": np.zeros((*point.values.shape, 0)), "by_series": np.zeros((2, *point.offsets.shape))}
+        count = len(point.weights)
+        totals: dict[str, Any] = {"term_score": np.zeros(count), "term_information": np.zeros((count, count))}
+        totals |= {"term_cross": np.broadcast_to(0.0, (*point.values.shape, count)), "pairs": None}
+        totals |= {"by_series": np.zeros((2, *point.offsets.shape))}
         totals |= replicas.total(self.model, self.chunks(), chunk_sums)
         if (pairs := totals["pairs"]) is not None:
             totals |= {"information": np.einsum("ppc->pc", pairs), "total": pairs.sum(axis=2)}

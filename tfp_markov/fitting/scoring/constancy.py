@@ -1,5 +1,6 @@
 """The p-value of the hypothesis that a fitted curve is constant in time, and the findings that it bears out."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -20,6 +21,8 @@ from .working import WorkingModel
 _BAYES_SHARE = 0.1
 # The share that goes to a test of a cycle's first so many harmonics. Those after the third were chosen by their size.
 _HARMONIC_SHARES = {1: 0.5, 3: 0.49, np.inf: 0.01}
+# Below this p-value a cycle needs no finer test, which takes as long as a step of the fit.
+_BEYOND_DOUBT = 1e-9
 # Below this p-value a curve is said to vary.
 LEVEL = 0.05
 
@@ -45,7 +48,10 @@ def tested(estimate: Estimate, working: WorkingModel, slot: int) -> Estimate:
     if estimate.p_constant is None:
         return estimate
     cycles = {n: t for n, (owner, t) in enumerate(working.point.terms) if owner == slot and isinstance(t, Cycle)}
-    p_values = [_cycle_p_value(working, slot, number, cycle) for number, cycle in cycles.items()]
+    p_values = [
+        plain if plain < _BEYOND_DOUBT else _cycle_p_value(working, slot, number, cycle)
+        for plain, (number, cycle) in zip(_shrunk_p_values(estimate), cycles.items())
+    ]
     known = [p_value for p_value, cycle in zip(p_values, cycles.values()) if not cycle.found]
     for term, weight, sd in estimate.feedback:
         known.append(_bayes_p_value(((weight / sd) ** 2 + np.log(sd**2 / term.variances[0])) / 2))
@@ -58,6 +64,15 @@ def tested(estimate: Estimate, working: WorkingModel, slot: int) -> Estimate:
 
 def with_p_value(estimate: Estimate, p_constant: float) -> Estimate:
     return replace(estimate, p_constant=p_constant, findings=estimate.findings if p_constant < LEVEL else [])
+
+
+def _shrunk_p_values(estimate: Estimate) -> Iterator[float]:
+    """For each cycle, that of its clearest wave as it is fitted, by Bonferroni's rule. Shrinkage makes it cautious."""
+    squared_z, start = estimate.weights**2 / (np.square(estimate.weight_factor).sum(axis=1) + 1e-300), 0
+    for term in estimate.terms:
+        if isinstance(term, Cycle):
+            yield len(term.shape) * float(chdtrc(1, squared_z[start : start + len(term.shape)].max()))
+        start += len(term.variances)
 
 
 def _cycle_p_value(working: WorkingModel, slot: int, number: int, cycle: Cycle) -> float:

@@ -108,7 +108,7 @@ class Profile:
         state = self.state
         try:
             point, sums = levels.maximise(
-                state.data, start, _TOLERANCE, state.reml.sum(axis=1), self._held, _MOST_STEPS
+                state.data.for_levels(start), start, _TOLERANCE, state.reml.sum(axis=1), self._held, _MOST_STEPS
             )
         except FitError:
             return None

@@ -45,7 +45,8 @@ def _elasticities(state: State, means: list[int]) -> Array:
 
 def _information(state: State, point: Point, means: list[int]) -> Array:
     """That of the levels of `means`. Without a rule it is their curvature: squared scores follow another law."""
-    data, sums = state.data, state.sums if point is state.point else state.data.run(point)
+    data = state.data.for_levels(point)
+    sums = state.sums if point is state.point else data.run(point)
     if data.plan.traits.has_information:
         return np.diag(sums.total)[means]
     sizes = _CURVATURE_DIFFERENCE * np.sqrt(data.source.weight / np.diag(state.sums.total))

@@ -17,6 +17,9 @@ from .step import step
 _ODDS_PER_DENSITY, _ODDS_PER_EDF, _DECISIVE = 300.0, 1 / 6, 3.0
 # Cells for each degree of freedom. With half as many, they hide a twentieth of the variance that the data leave open.
 _CELLS_PER_EDF = 20
+# Every step's work grows with the cells times the weights of terms. Beside the 177 weights of the cycles in a year of
+# power prices, a cell for each hour made the fit three times as slow, and its evidence lower.
+_MOST_CROSS_TERMS = 1 << 18
 # How far below the smoothed log scale its prediction may lie. It keeps one sudden jump from deciding a drift.
 _LARGEST_SURPRISE = 1.0
 
@@ -28,6 +31,7 @@ def resolved(state: State) -> State:
     state = replace(state, stochastic=found) if found else state
     for _ in range(3 if found else 0):
         cells = _CELLS_PER_EDF * int(max(state.curves[slot].edf for slot in found))
+        cells = min(cells, _MOST_CROSS_TERMS // max(len(state.point.weights), 1))
         if min(cells, state.data.source.size, refinement.FINEST) < 1.5 * len(state.data.grid):
             break
         state = step(refinement.divided(state, cells, refinement.FINEST), TUNE)
@@ -75,7 +79,7 @@ def unbiased(state: State) -> State:
         past = lfilter([0, gain], [1, gain - 1], squares, zi=np.exp(2 * point.values[slot, :1]))[0]
         predicted[slot] = np.maximum(np.log(past) / 2, point.values[slot] - _LARGEST_SURPRISE)
     if (location := state.roles.location).any():
-        best, causal = levels.maximise(data, replace(point, values=predicted), 0.05, held=~location)
+        best, causal = levels.maximise(data.for_levels(point), replace(point, values=predicted), 0.05, held=~location)
         values[location], point = best.values[location], replace(point, weights=best.weights)
         # The sandwich variance of these estimates, as a dispersion of the smoothed fit's information.
         squares = causal.squares * (np.diag(sums.total) / np.diag(causal.total)) ** 2
