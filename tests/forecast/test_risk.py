@@ -76,6 +76,26 @@ def test_scenarios_are_the_paths_of_the_forecast_and_of_a_simulation(waves):
     assert np.std(across[:, -1] - across[:, 9]) == pytest.approx(simulated[:, -1].std(), rel=0.1)
 
 
+def test_a_running_hold_widens_backtests_and_simulations_as_it_does_forecasts():
+    data, model = PAIR["a"].copy(), tm.BrownianMotion(0.0, tm.Constant())
+    data[100:] = data[100]
+    model.fit(data[:100])
+    table, sigma = model.backtest(data, horizon=2, paths=4000), model.curves()["sigma", "estimate"].iloc[0]
+    # The last origin is 17 steps into the hold.
+    np.testing.assert_allclose(table["variance"].iloc[[0, -1]] / sigma**2, [2, 19], rtol=0.1)
+    model.update(data[:118])
+    assert model.simulate([117, 118, 119], data[117], 4000, seed=0)[:, 2].var() / sigma**2 == pytest.approx(19, 0.1)
+
+
+def test_the_paths_of_counts_do_not_depend_on_later_rows():
+    counts, model = np.random.default_rng(0).poisson(6, 40), tm.PoissonProcess(3.0, 0.5)
+    first, second = (
+        model.backtest(tm.Trajectory(range(40), counts + more * (np.arange(40) >= 30)), horizon=3, paths=100)
+        for more in (0, 50)
+    )
+    pd.testing.assert_frame_equal(first.loc[:29], second.loc[:29], check_exact=True)
+
+
 def test_a_portfolio_over_several_horizons_has_its_closed_form():
     table = pair().backtest(PAIR, weights=[2, -1], horizon=[1, 5])
     value = PAIR @ [2, -1]

@@ -11,12 +11,19 @@ import tfp_markov as tm
 DAYS, NOISE = pd.bdate_range("2020", periods=400), np.random.default_rng(0).standard_normal((400, 2))
 WALKS = 100 * np.exp(np.cumsum(0.01 * np.exp(np.sin(np.arange(400) ** 1.2 / 90))[:, None] * NOISE, axis=0))
 PRICES = pd.Series(WALKS[:, 0], DAYS, name="close")
+IDLE = np.isin(DAYS.dayofweek, [1, 2])
 # Each with the most rows of the updates that its file may hold.
 CASES = {
     "prices": (tm.BlackScholes, tm.Trajectory(DAYS, PRICES), 1),
     "columns": (tm.BlackScholes, tm.Trajectory(DAYS, WALKS), 1),
     "series": (tm.BlackScholes, tm.Trajectory(DAYS.repeat(2), WALKS.ravel(), np.tile(["a", "b"], 400)), 2),
     "level": (tm.Regression, tm.Trajectory(DAYS, WALKS[:, 0] + NOISE[:, 1]), 100),
+    "holds": (tm.BlackScholes, tm.Trajectory(DAYS, PRICES.mask(NOISE[:, 1] > 1.3).ffill()), 2),
+    "rests": (
+        lambda: tm.Regression(tm.Varying(period="7D"), tm.Varying(period="7D")),
+        tm.Trajectory(DAYS, ~IDLE * (10 + NOISE[:, 1])),
+        100,
+    ),
     "order 2": (lambda: tm.Autoregression(order=2), tm.Trajectory(DAYS, PRICES), 2),
     "hidden": (
         lambda: tm.BrownianMotion(0.0, tm.Constant(), observation_noise=3.0),

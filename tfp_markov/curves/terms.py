@@ -160,11 +160,15 @@ class Cycle(Term):
         phase = 2 * np.pi * (turns - tf.round(turns))
         # Higher harmonics follow from the first by Chebyshev's recurrence, which is cheaper than more sines.
         cosines, sines = [1.0, tf.cos(phase)], [0.0, tf.sin(phase)]
+        # Outside a graph each of TensorFlow's operations takes far longer to start than NumPy's, for the same digits.
+        if is_eager := tf.executing_eagerly():
+            cosines[1], sines[1] = cosines[1].numpy(), sines[1].numpy()
         twice = 2 * cosines[1]
         for _ in range(1, int(self.harmonics.max())):
             cosines.append(twice * cosines[-1] - cosines[-2])
             sines.append(twice * sines[-1] - sines[-2])
-        waves = tf.stack([wave[int(k)] for wave in (cosines, sines) for k in self.harmonics])
+        waves = [wave[int(k)] for wave in (cosines, sines) for k in self.harmonics]
+        waves = tf.constant(np.array(waves)) if is_eager else tf.stack(waves)
         if span is not None:
             half = np.pi * np.tile(self.harmonics, 2).astype(float)[:, None] * (span / self.period)
             waves *= tf.sin(half) / half

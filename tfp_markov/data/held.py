@@ -4,6 +4,7 @@ A density can grow without bound on exact repeats, so a varying scale or heavy t
 A repeat is a value in its own right only where rounding explains it, or where the data rest, as rain does at zero.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -37,6 +38,22 @@ _TICK_SIZE = 2.0
 _STALE, _STALE_CHANCE = 8, 0.01
 
 
+class Habit(NamedTuple):
+    """What the fitted rows of one column tell about its repeats. Later rows can then be read without them.
+
+    It has its `rest`, if any, which is jittered by up to `spread`; that is NaN if rests are irregular. Runs of at
+    least `shortest` repeats are held. A move lasts at `least` so long, makes up for a `share` of its hold, and on
+    average follows the held time `pooled`.
+    """
+
+    rest: float = np.nan
+    spread: float = 0.0
+    shortest: float = _RUN
+    least: float = 0.0
+    share: float = 1.0
+    pooled: float = 0.0
+
+
 class Moves(NamedTuple):
     """The `steps` that bring news, and which `rows` of the original steps they are.
 
@@ -51,6 +68,7 @@ class Moves(NamedTuple):
     stale: tuple[tuple[float, float, int, int], ...] = ()
     rests: tuple[Rest, ...] = ()
     catch_up: Array | float = 1.0
+    habits: tuple[Habit, ...] = ()
 
 
 def changes(steps: Steps) -> Array:
@@ -67,38 +85,53 @@ def has_repeats(steps: Steps) -> bool:
     return bool((steps.y[1:] == steps.y[:-1] if steps.x is None else steps.y == steps.x).any())
 
 
-def moves(steps: Steps, timed: bool, jitter: bool, until: float = np.inf, unbounded: bool = False) -> Moves:
+def moves(
+    steps: Steps,
+    timed: bool,
+    jitter: bool,
+    until: float = np.inf,
+    unbounded: bool = False,
+    habits: Sequence[Habit] = (),
+) -> Moves:
     """The steps without held values, column by column. The time that those took lengthens the moves that remain.
 
     A step has one length. Where columns need several, or the model is not `timed`, the move is scaled down instead.
     With `jitter`, repeats that stay are spread over their resolution, but for an irregular `Rest`. They cross a
     bound only if the model is `unbounded`. No step after the time `until` bears on those before it, as a backtest
-    requires.
+    requires. Each column's habit is learned from the steps up to then, unless the `habits` are given.
     """
     change, ends, series = changes(steps), steps.time(1.0), np.cumsum(_starts(steps))
     values = steps.y.reshape(change.shape).copy()
     seen = ~np.isnan(values) if steps.observed is None else steps.observed.reshape(change.shape)
     held, lengths, stale, rests = np.zeros(change.shape, bool), np.full(change.shape, np.inf), set(), []
-    catch_up = np.zeros(change.shape[1])
+    catch_up, learned = np.zeros(change.shape[1]), []
     for column in range(change.shape[1]):
         rows = np.flatnonzero(seen[:, column])
         own, value, past = change[rows, column], values[rows, column], ends[rows] <= until
-        found = rest_of(column, value[past], own[past] == 0)
-        rest = found.value if found else np.nan
-        held[rows, column] = is_held = _is_held(np.where(value == rest, np.nan, own), past, steps.x is None)
+        found = None if habits else rest_of(column, value[past], own[past] == 0)
+        habit = habits[column] if habits else _habit(found, value, own, steps.dt[rows] * timed, past, steps.x is None)
+        is_resting = value == habit.rest
+        held[rows, column] = is_held = _is_held(np.where(is_resting, np.nan, own), past, habit.shortest)
         if found and found.is_irregular:
             rests.append(found)
-        elif jitter and (own == 0).any():
-            values[rows, column] = _jittered(value, (value == rest) | (steps.x is None), rest, unbounded)
+        elif jitter and not np.isnan(habit.spread):
+            if (own[past] == 0).any():
+                tied = is_resting[past] | (steps.x is None)
+                values[rows[past], column] = _jittered(value[past], tied, habit, unbounded)
+            # Later rests take their jitter from their time, so that it is the same whichever rows come with them.
+            later = rows[is_resting & ~past]
+            values[later, column] += habit.spread * (pd.util.hash_array(ends[later]) / 2.0**64 - unbounded / 2)
         for start, end in _exceptional(is_held):
             first, last = rows[start], rows[min(end, len(rows) - 1)]
             stale.add((float(steps.t[first]), float(ends[last]), int(last - first + 1), column))
         if steps.x is not None:
-            dt = _resolved(own, steps.dt[rows], past) if timed else steps.dt[rows]
-            lengths[rows[~is_held], column], share = _lengths(own, dt, is_held, series[rows], past)
-            catch_up[column] = 0.0 if found else share
+            dt = np.where(np.abs(own) > 0, np.maximum(steps.dt[rows], habit.least), steps.dt[rows])
+            lengths[rows[~is_held], column], habit = _lengths(own, dt, is_held, series[rows], past, habit, not habits)
+            catch_up[column] = habit.share * np.isnan(habit.rest)
+        learned.append(habit)
     if not held.any() and (steps.x is None or (lengths == steps.dt[:, None])[seen].all()):
-        return Moves(steps._replace(y=values.reshape(steps.y.shape)), rests=tuple(rests), catch_up=catch_up)
+        steps = steps._replace(y=values.reshape(steps.y.shape))
+        return Moves(steps, rests=tuple(rests), catch_up=catch_up, habits=tuple(learned))
 
     kept, log_jacobian = np.flatnonzero((seen & ~held).any(axis=1)), np.zeros(steps.size)
     if steps.x is not None:
@@ -118,7 +151,7 @@ def moves(steps: Steps, timed: bool, jitter: bool, until: float = np.inf, unboun
     steps = steps._replace(y=values.reshape(steps.y.shape), observed=observed).take(kept)
     if steps.first is not None:
         steps = steps._replace(first=np.diff(series[kept], prepend=-1) > 0)
-    return Moves(steps, kept, log_jacobian[kept], tuple(sorted(stale)), tuple(rests), catch_up)
+    return Moves(steps, kept, log_jacobian[kept], tuple(sorted(stale)), tuple(rests), catch_up, tuple(learned))
 
 
 def running(data: Trajectory, are_usual: bool) -> Array:
@@ -156,30 +189,44 @@ def _starts(steps: Steps) -> Array:
     return np.zeros(steps.size, bool) if steps.series is None else np.diff(steps.series, prepend=-2) != 0
 
 
-def _is_held(change: Array, past: Array, independent: bool) -> Array:
-    """All repeats if the `past` has more than rounding explains, and otherwise those in runs.
+def _habit(found: Rest | None, values: Array, change: Array, dt: Array, past: Array, independent: bool) -> Habit:
+    """That of the `past`, but for how held time is shared."""
+    rest, spread = found.value if found else np.nan, np.nan if found and found.is_irregular else 0.0
+    if found and not found.is_irregular:
+        distinct = np.unique(values[past])
+        if inwards := int(rest == distinct[0]) - int(rest == distinct[-1]):
+            spread = inwards * max(np.median(np.diff(distinct)) / 2, _REST_WIDTH * values[past].std())
+    shortest = _shortest_hold(np.where(values == rest, np.nan, change), past, independent)
+    return Habit(rest, spread, shortest, 0.0 if independent else _least_length(change[past], dt[past]))
+
+
+def _shortest_hold(change: Array, past: Array, independent: bool) -> float:
+    """Any repeat is held if the `past` has more than rounding explains, and otherwise those in runs.
 
     Rounding makes a change of zero about as common as one of the smallest size in either direction.
     """
-    repeated, sizes = change == 0, np.abs(change[past & (np.abs(change) > 0)])
+    sizes = np.abs(change[past & (np.abs(change) > 0)])
     if len(sizes) < 3 and past.any():
-        return np.zeros_like(repeated)
+        return np.inf
     tick = sizes.min(initial=np.inf)
     chance = 1.5 * np.count_nonzero(sizes < 1.5 * tick) + 2
-    carried = np.count_nonzero(repeated & past) > max(chance, _RARE * len(sizes))
     # Independent values that hardly exceed their rounding repeat often, and each repeat tells of their mean.
     if independent and len(sizes) and np.median(sizes) < 2.5 * tick:
-        return np.zeros_like(repeated)
-    if carried:
-        return repeated
+        return np.inf
+    return 1 if np.count_nonzero((change == 0) & past) > max(chance, _RARE * len(sizes)) else _RUN
+
+
+def _is_held(change: Array, past: Array, shortest: float) -> Array:
+    """The repeats in runs of the `shortest` length or more. After the `past`, a run counts as far as it has come."""
+    repeated = change == 0
     (starts, ends), rows = runs(repeated), np.flatnonzero(repeated)
     starts, ends = starts.repeat(ends - starts), ends.repeat(ends - starts)
     counted = np.append(0, np.cumsum(past))
-    repeated[rows] = np.where(past[rows], counted[ends] - counted[starts], rows + 1 - starts) >= _RUN
+    repeated[rows] = np.where(past[rows], counted[ends] - counted[starts], rows + 1 - starts) >= shortest
     return repeated
 
 
-def _jittered(values: Array, tied: Array, rest: float, unbounded: bool) -> Array:
+def _jittered(values: Array, tied: Array, habit: Habit, unbounded: bool) -> Array:
     """The `tied` values moved by the standard deviation of their rounding, in a fixed random order."""
     distinct, which, counts = np.unique(values, return_inverse=True, return_counts=True)
     gaps, rows = np.diff(distinct, prepend=-np.inf, append=np.inf), np.flatnonzero(tied & (counts[which] > 1))
@@ -187,10 +234,8 @@ def _jittered(values: Array, tied: Array, rest: float, unbounded: bool) -> Array
     shifts = rounding / np.sqrt(12) * random.choice([-1, 1], len(rows))
     if distinct[0] >= 0:  # data that are never negative may have to stay so
         shifts = np.where(shifts < -values[rows] / 2, -shifts, shifts)
-    if inwards := int(rest == distinct[0]) - int(rest == distinct[-1]):
-        width = max(np.median(gaps[1:-1]) / 2, _REST_WIDTH * values.std())
-        spread = inwards * width * (random.random(len(rows)) - unbounded / 2)
-        shifts = np.where(values[rows] == rest, spread, shifts)
+    if habit.spread:
+        shifts = np.where(values[rows] == habit.rest, habit.spread * (random.random(len(rows)) - unbounded / 2), shifts)
     return values + np.bincount(rows, shifts, len(values))
 
 
@@ -206,26 +251,27 @@ def _scaled(before: Array, after: Array, factor: Array, lengths: Array, past: Ar
     return (after * np.exp(shift), shift) if positive else (after + shift, np.zeros(len(after)))
 
 
-def _resolved(change: Array, dt: Array, past: Array) -> Array:
-    """The lengths `dt`, with one tick of rounded values no surprise in a short step: it may have long been due."""
+def _least_length(change: Array, dt: Array) -> float:
+    """The length in which one tick of rounded values is no surprise. In a shorter step it may have long been due."""
     sizes = np.abs(change)
-    if not (sizes[past] == 0).any() or not (moved := past & (sizes > 0)).any():
-        return dt
-    tick, variance = sizes[moved].min(), np.square(sizes[moved]).sum() / dt[past].sum()
-    least = min(tick**2 / variance / _TICK_SIZE**2, np.median(dt[past]) / 2)
-    return np.where(sizes > 0, np.maximum(dt, least), dt)
+    if not (sizes == 0).any() or not (moved := sizes > 0).any() or not dt.any():
+        return 0.0
+    tick, variance = sizes[moved].min(), np.square(sizes[moved]).sum() / dt.sum()
+    return float(min(tick**2 / variance / _TICK_SIZE**2, np.median(dt) / 2))
 
 
-def _lengths(change: Array, dt: Array, held: Array, series: Array, past: Array) -> tuple[Array, float]:
-    """The lengths of the steps that are not `held`, which take up the held time; and the share below.
+def _lengths(
+    change: Array, dt: Array, held: Array, series: Array, past: Array, habit: Habit, learn: bool
+) -> tuple[Array, Habit]:
+    """The lengths of the steps that are not `held`, which take up the held time; and the habit, if it is to `learn`.
 
     A price that was not quoted makes up for its hold in the next move, whereas a rate that is set moves as far after
     a week as after a year. So a share of each hold goes to its own move, and the rest to all the moves around it.
     That share is the one that predicts the sizes of the `past` moves best, under Laplace noise.
     """
     rows = np.flatnonzero(~held)
-    if len(rows) in (0, len(held)):
-        return dt[rows], 1.0
+    if not len(rows) or len(rows) == len(held) and not habit.pooled:
+        return dt[rows], habit
     following = np.minimum(np.cumsum(~held), len(rows) - 1)
     # A hold at the end of a series has no move of its own.
     ended = (rows[following] > np.arange(len(held))) & (series[rows[following]] == series)
@@ -233,8 +279,11 @@ def _lengths(change: Array, dt: Array, held: Array, series: Array, past: Array) 
     last = np.maximum(np.cumsum(~held) - 1, 0)
     pool = own + np.bincount(last, dt * (held & ~ended & past), len(rows))
     known, sizes = past[rows], np.abs(change[rows])
-    shared = pd.Series(pool).ewm(span=3.5 * _WINDOW).mean().to_numpy(copy=True)
+    earlier = np.full(0 if learn else 10 * _WINDOW, habit.pooled)
+    shared = pd.Series(np.append(earlier, pool)).ewm(span=3.5 * _WINDOW).mean().to_numpy(copy=True)[len(earlier) :]
     shared[known] = gaussian_filter1d(pool[known], _WINDOW)
+    if not learn:
+        return dt[rows] + habit.share * own + (1 - habit.share) * shared, habit
     candidates = [dt[rows] + share * own + (1 - share) * shared for share in _CATCH_UPS]
 
     def log_likelihood(lengths: Array) -> float:
@@ -242,7 +291,7 @@ def _lengths(change: Array, dt: Array, held: Array, series: Array, past: Array) 
         return -np.log(roots * scale + 1e-300).sum()
 
     best = int(np.argmax([log_likelihood(one) + odds for one, odds in zip(candidates, _LOG_ODDS)]))
-    return candidates[best], _CATCH_UPS[best]
+    return candidates[best], habit._replace(share=_CATCH_UPS[best], pooled=pool[known].sum() / max(known.sum(), 1))
 
 
 def _exceptional(held: Array) -> Array:

@@ -12,13 +12,12 @@ from ..data import Trajectory
 from ..data.steps import target_rows
 from ..data.withheld import Withheld
 from ..errors import InputError
-from ..fitting.likelihood.source import moves_of
 from ..interface import Model
 from ..limits import check_count, check_seed, require_memory
 from ..parameters import Array
 from ..progress import progress
 from ..tables import check_level
-from . import holds, probabilities, risk, sampled, tracking
+from . import holds, probabilities, resting, risk, sampled, tracking
 from .future import Future
 from .mixtures import Mixture, batches
 from .observations import fitted_end, given_or_fitted, labels, names, origins_of
@@ -91,7 +90,7 @@ def backtest(
         )
     data, portfolio = past.data, Portfolio.of(model.columns, weights, returns)
     request = _Request(level, portfolio, np.unique(horizon), int(every), int(paths), seed)
-    exact = request.horizons[-1] == 1 and (portfolio.is_plain or data.dimension == 1)
+    exact = request.horizons[-1] == 1 and (portfolio.is_plain or data.dimension == 1) and not resting.rests(model)
     firsts = _firsts(past, request, exact)
     parts = [
         (_one_step if exact else _from_paths)(own, request, firsts & (data.t > start) & (data.t <= end))
@@ -166,7 +165,7 @@ def _one_step(past: Past, request: _Request, firsts: Array) -> pd.DataFrame | No
     """The rows `firsts`, from the distribution of each step. Held values get none; a move is forecast as a move."""
     model, data, tracker, _ = past
     given = model.steps(data)
-    steps, moved, log_jacobian, *_ = moves_of(model, given, fitted_end(model), jitter=False)
+    steps, moved, log_jacobian, *_ = holds.moves(model, given, jitter=False)
     targets = np.arange(len(data))[target_rows(data, model.order)][moved]
     if not (scored := (later := firsts[targets])).any():
         return None
@@ -232,7 +231,7 @@ def _from_paths(past: Past, request: _Request, firsts: Array) -> pd.DataFrame | 
     # A step's parameters are read for each path, piece and pair of columns.
     pieces = transitions.pieces_for(tracker.model, given.take(chosen[:128]), coarse=True) if len(chosen) else 1
     size = int(np.clip(_VALUES // max(width, count * pieces * data.dimension**2 // 4), 1, 128))
-    states, parts = _hidden_states(model, data), []
+    states, is_open, parts = _hidden_states(model, data), ~holds.is_shut(model, given), []
     has_mean = len(chosen) and probabilities.has_mean(transitions.forward(model, given.take(slice(2))))
     for block in progress("Backtesting", range(0, len(chosen), size)):
         # Each block is filled up, and has a stream of its own, so that no row depends on how many follow it.
@@ -255,7 +254,7 @@ def _from_paths(past: Past, request: _Request, firsts: Array) -> pd.DataFrame | 
         for horizon in request.horizons:
             outcome = portfolio.value(outcomes[rows[:, horizon - 1]], start := starts[first])
             kept = (taken[:, horizon - 1] == horizon - 1) & (block + np.arange(size) < len(chosen))
-            if (kept := kept & np.isfinite(outcome).any(axis=1)).any():
+            if (kept := kept & np.isfinite(outcome).any(axis=1) & is_open[own + taken[:, horizon - 1]]).any():
                 drawn = portfolio.value(values[kept, :, horizon - 1], start[kept, None]).swapaxes(1, 2)
                 table = _among(
                     drawn, outcome[kept], portfolio.value(start, start)[kept], ties[kept, horizon - 1], request

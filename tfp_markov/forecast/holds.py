@@ -11,23 +11,41 @@ from ..fitting.likelihood.source import is_continuous, moves_of
 from ..fitting.likelihood.traits import inspect, reads_length
 from ..interface import Model
 from ..parameters import Array
-from .observations import names
+from .observations import fitted_end, names
 
 # A step this much shorter than the hold lies in a closure, where nothing can move.
 _SHUT = 1e-6
 
 
 def fitted_holds(model: Model) -> dict[str, Any]:
-    """The `shares` of `Moves.catch_up`, the `usual` hold, and each series' `last` time with the holds running then."""
+    """The `shares` of `Moves.catch_up`, the `usual` hold, each series' `last` time with the holds running then, and
+    the `habits` (columns, fields)."""
     data, known = model.fitted, model._derived
-    if "holds" not in known and data is not None and not isinstance(data, Withheld) and model.order:
+    if "holds" not in known and data is not None and not isinstance(data, Withheld):
         steps = model.steps(data)
-        shares = moves_of(model, steps, jitter=False).catch_up * is_continuous(inspect(model, steps), steps)
-        series = [data[rows] for rows in data.series_rows()] if held.has_repeats(steps) else []
-        last = {str(names(one[:1])[0]): (float(one.t[-1]), _held_for(model, one)) for one in series}
-        usual = float(np.median(steps.dt)) * (model.report.held / model.report.steps if model.report else 0.0)
-        known["holds"] = {"shares": shares, "usual": usual, "last": last}
+        found, last, usual = moves_of(model, steps, jitter=False), {}, 0.0
+        shares = found.catch_up * is_continuous(inspect(model, steps), steps)
+        if model.order:
+            series = [data[rows] for rows in data.series_rows()] if held.has_repeats(steps) else []
+            last = {str(names(one[:1])[0]): (float(one.t[-1]), _held_for(model, one)) for one in series}
+            usual = float(np.median(steps.dt)) * (model.report.held / model.report.steps if model.report else 0.0)
+        habits = np.array(found.habits or [held.Habit()] * data.dimension)
+        known["holds"] = {"shares": shares, "usual": usual, "last": last, "habits": habits}
     return known.get("holds", {"shares": 0.0, "usual": 0.0, "last": {}})
+
+
+def moves(model: Model, steps: Steps, jitter: bool = True) -> held.Moves:
+    """The `steps` as the fit would count them, but each after its end from the past alone."""
+    habits = [held.Habit(*row) for row in fitted_holds(model).get("habits", ())]
+    return moves_of(model, steps, fitted_end(model), jitter, habits)
+
+
+def is_shut(model: Model, steps: Steps) -> Array:
+    """Which steps only repeat a value while the clock stands still, as on a weekend that was filled in."""
+    shut = np.zeros(steps.size, bool) if steps.span is None else steps.dt < _SHUT * steps.span
+    if shut.any():
+        shut[moves(model, steps, jitter=False).rows] = False
+    return shut
 
 
 def overdue(model: Model, name: str, rows: Trajectory) -> Array:

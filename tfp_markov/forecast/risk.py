@@ -30,20 +30,16 @@ def as_falls(found: dict[str, Array], start: Array) -> dict[str, Array]:
     return found | {name: start - found[name] for name in ("value_at_risk", "expected_shortfall")}
 
 
-def is_lumpy(ordered: Array) -> bool:
-    """Whether paths, sorted along the last axis, take only distinct values, such as counts."""
-    some = ordered.reshape(-1, ordered.shape[-1])[:4]
-    return bool((some % 1 == 0).all() or np.mean(some[:, 1:] == some[:, :-1]) > 0.5)
-
-
 def of_paths(values: Array, asked: dict[str, float]) -> dict[str, Array]:
     """The quantiles, the mean and the mean of the lower tail of values (..., paths)."""
     ordered, count, found = np.sort(values), values.shape[-1], {}
-    lumpy = is_lumpy(ordered)
+    # Between counts or states there is nothing to interpolate.
+    sample = ordered[..., :: 1 + count // 256]
+    is_lumpy = (sample % 1 == 0).all(axis=-1) | (2 * np.count_nonzero(np.diff(sample), axis=-1) < sample.shape[-1])
     for name, probability in asked.items():
-        rank, share = (int(probability * count), 0.0) if lumpy else divmod(probability * (count - 1), 1)
+        rank, share = divmod(probability * (count - 1), 1)
         below, above = ordered[..., int(rank)], ordered[..., min(int(rank) + 1, count - 1)]
-        found[name] = below + share * (above - below)
+        found[name] = np.where(is_lumpy, ordered[..., int(probability * count)], below + share * (above - below))
     tail = ordered[..., : max(round(asked["value_at_risk"] * count), 1)]
     return found | {"expected_shortfall": tail.mean(axis=-1), "mean": ordered.mean(axis=-1)}
 

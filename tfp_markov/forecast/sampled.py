@@ -4,12 +4,13 @@ import numpy as np
 from scipy.special import gammaln, logsumexp
 
 from ..parameters import Array
-from .risk import is_lumpy
 
 # The degrees of freedom of the Student-t kernel. An outcome beyond all paths must not get a density near zero.
 _KERNEL_DF = 4
 # The share of paths at each end that is pulled in before their covariance is taken, as they may have none.
 _WINSORISED = 0.002
+# If so many paths are all whole numbers, the values are counts.
+_FEW = 256
 
 
 def scores(values: Array, outcomes: Array, ties: Array) -> tuple[Array, Array, Array]:
@@ -19,14 +20,15 @@ def scores(values: Array, outcomes: Array, ties: Array) -> tuple[Array, Array, A
     """
     count, missing = values.shape[-1], np.isnan(outcomes)
     points = np.where(missing[..., None], 0.0, np.concatenate([outcomes[..., None], values], -1))
-    ordered = np.sort(values)
-    if is_lumpy(ordered[:1]):
-        white, log_prob = points, np.log(((points == points[..., :1]).all(axis=1).sum(axis=1) - 0.5) / count)
-    else:
-        edge = int(_WINSORISED * count)
-        white, log_prob = _whitened(
-            points, values.clip(ordered[..., edge, None], ordered[..., -1 - edge, None]), missing
-        )
+    # Counts, and an outcome that paths share, such as no rain, have a probability in place of a density.
+    hits = (points == points[..., :1]).all(axis=1).sum(axis=1) - 1
+    is_dense = (hits == 0) & (points[..., 1 : 1 + _FEW] % 1 != 0).any(axis=(1, 2))
+    white, log_prob = points, np.log(np.minimum(hits + 0.5, count) / count)
+    if is_dense.any():
+        rows = slice(None) if is_dense.all() else is_dense
+        ordered, edge = np.sort(values[rows]), int(_WINSORISED * count)
+        tame = values[rows].clip(ordered[..., edge, None], ordered[..., -1 - edge, None])
+        white[rows], log_prob[rows] = _whitened(points[rows], tame, missing[rows])
     pits = np.where(missing, np.nan, _rank(white, ties))
     if outcomes.shape[1] == 1:
         return log_prob, pits[:, 0], pits

@@ -20,11 +20,10 @@ from ..data.steps import Steps, target_rows
 from ..data.withheld import Withheld, same_data
 from ..distributions import noise
 from ..distributions.information import unwrap
-from ..fitting.likelihood.source import moves_of
 from ..interface import Model, with_role
 from ..limits import require_memory
 from ..parameters import Array, Correlation
-from . import drifts, filtering, volatility
+from . import drifts, filtering, holds, volatility
 from .drifts import Track
 from .filtering import GRID, Belief
 from .mixtures import ROWS, WARM_UP, Mixture, batches
@@ -187,7 +186,7 @@ class _Reading(NamedTuple):
 
 def _read(model: Model, data: Trajectory, after: float = -np.inf) -> _Reading:
     """The steps that end `after` a time, but at most the last `WINDOW` of those within the fitted period."""
-    moves = moves_of(model, model.steps(data), fitted_end(model))
+    moves = holds.moves(model, model.steps(data))
     ends = data.t[target_rows(data, model.order)][moves.rows]
     order = np.argsort(ends, kind="stable")
     # A bad tick tells nothing of the parameters.

@@ -1,6 +1,6 @@
 """The steps that a model answers for, and those of a fit in chunks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -61,18 +61,25 @@ def is_continuous(traits: Traits, steps: Steps) -> bool:
     return bool(traits.has_scale or (steps.y % 1 > 0).any())
 
 
-def moves_of(model: Model, steps: Steps, until: float = np.inf, jitter: bool = True) -> Moves:
+def moves_of(
+    model: Model, steps: Steps, until: float = np.inf, jitter: bool = True, habits: Sequence[held.Habit] = ()
+) -> Moves:
     """The steps that fits, scores, checks and the forecast's filter count. See `held.moves`."""
     # In one column the fit itself finds bad ticks, by its residuals.
     sound = without_ticks(steps, until) if steps.y.ndim > 1 else steps
-    if sound is steps and not held.has_repeats(steps) or not is_continuous(traits := inspect(model, steps), steps):
+    is_plain = sound is steps and not held.has_repeats(steps)
+    if is_plain and not any(habit.spread or habit.least or habit.pooled for habit in habits):
+        return Moves(steps)
+    if not is_continuous(traits := inspect(model, steps), steps):
         return Moves(steps)
     # Constants keep their exact maximum likelihood wherever that exists.
     varies = any(isinstance(curve, Varying) for curve in model.parameter_curves.values())
     jitter = jitter and bool(varies or not traits.normal and np.mean(held.changes(steps) == 0) > 0.5)
     # A family with a location that takes values other than positive ones takes any.
-    unbounded = bool(traits.location) and not np.nanmin(steps.y, axis=0).max() > 0
-    return held.moves(sound, reads_length(model, steps), jitter, until, unbounded)
+    # A rest counts among the values, although a few later rows may lack it.
+    lowest = np.fmin(np.nanmin(steps.y, axis=0), [habit.rest for habit in habits] or np.nan)
+    unbounded = bool(traits.location) and not lowest.max() > 0
+    return held.moves(sound, reads_length(model, steps), jitter, until, unbounded, habits)
 
 
 def log_likelihood(model: Model, source: Source) -> float:
