@@ -11,7 +11,7 @@ import tfp_markov as tm
 DAYS, NOISE = pd.bdate_range("2020", periods=400), np.random.default_rng(0).standard_normal((400, 2))
 WALKS = 100 * np.exp(np.cumsum(0.01 * np.exp(np.sin(np.arange(400) ** 1.2 / 90))[:, None] * NOISE, axis=0))
 PRICES = pd.Series(WALKS[:, 0], DAYS, name="close")
-IDLE = np.isin(DAYS.dayofweek, [1, 2])
+IDLE = np.isin(DAYS.day_of_week, [1, 2])
 # Each with the most rows of the updates that its file may hold.
 CASES = {
     "prices": (tm.BlackScholes, tm.Trajectory(DAYS, PRICES), 1),
