@@ -16,12 +16,13 @@ from scipy.signal import lfilter
 
 STEPS, WARM_UP, DAILY = 2500, 500, 0.01
 CACHE = Path(tempfile.gettempdir()) / "tfp-markov-stochvol"
-# The posterior mean of log sigma, its 95% band, and the sampler's CPU seconds, all at stochvol's defaults.
+# The posterior mean of log sigma, its 95% band, and the sampler's CPU seconds, under stochvol's default priors.
 SCRIPT = """
 files <- commandArgs(TRUE)
 set.seed(1)
 y <- scan(files[1], quiet = TRUE)
-seconds <- system.time(fit <- stochvol::svlsample(y, quiet = TRUE))[["user.self"]]
+draws <- {draws}
+seconds <- system.time(fit <- stochvol::svlsample(y, draws, draws / 10, quiet = TRUE))[["user.self"]]
 h <- as.matrix(stochvol::latent(fit)) / 2
 write.table(cbind(colMeans(h), t(apply(h, 2, quantile, c(0.025, 0.975))), seconds), files[2], row.names = FALSE)
 """
@@ -79,14 +80,15 @@ def draw(name: str, seed: int, n: int = STEPS) -> tuple[np.ndarray, np.ndarray]:
     return (np.exp(log_sigma) * shocks)[WARM_UP:], log_sigma[WARM_UP:]
 
 
-def stochvol(returns: np.ndarray, rscript: str, cached: bool) -> tuple[np.ndarray, float]:
+def stochvol(returns: np.ndarray, rscript: str, draws: int, cached: bool) -> tuple[np.ndarray, float]:
     """The estimate of log sigma and its band as (3, steps), and the seconds. Both are kept on disk."""
     CACHE.mkdir(exist_ok=True)
-    result = CACHE / hashlib.sha256(SCRIPT.encode() + returns.tobytes()).hexdigest()
+    code = SCRIPT.format(draws=draws)
+    result = CACHE / hashlib.sha256(code.encode() + returns.tobytes()).hexdigest()
     if not (cached and result.exists()):
         with tempfile.TemporaryDirectory(dir=CACHE) as folder:
             script, given, written = (Path(folder, name) for name in ("script.R", "returns", "result"))
-            script.write_text(SCRIPT)
+            script.write_text(code)
             np.savetxt(given, returns)
             subprocess.run([rscript, script, given, written], check=True)
             written.replace(result)
@@ -110,6 +112,7 @@ def main() -> None:
     parser.add_argument("--rscript", default="Rscript", help="an Rscript that has stochvol")
     parser.add_argument("--model", choices=["BlackScholes", "BrownianMotion"], default="BlackScholes")
     parser.add_argument("--paths", type=int, default=3, help="of each process")
+    parser.add_argument("--draws", type=int, default=3000, help="of stochvol's sampler, whose own default is 20,000")
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--fresh", action="store_true", help="run stochvol again, where its results are on disk")
     options = parser.parse_args()
@@ -118,7 +121,7 @@ def main() -> None:
     for name in PROCESSES:
         for seed in range(options.first_seed, options.first_seed + options.paths):
             (returns, truth), row = draw(name, seed), {"process": name}
-            fits = {"stochvol": stochvol(returns, options.rscript, not options.fresh)}
+            fits = {"stochvol": stochvol(returns, options.rscript, options.draws, not options.fresh)}
             for method, ((estimate, lower, upper), seconds) in (fits | {"ours": ours(returns, options.model)}).items():
                 row |= {method: rmse(estimate, truth), f"{method}, seconds": seconds}
                 row[f"{method}, coverage"] = np.mean((lower <= truth) & (truth <= upper))
