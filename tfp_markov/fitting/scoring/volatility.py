@@ -102,9 +102,12 @@ def widened(estimate: Estimate, state: State, slot: int) -> Estimate:
 def _unresolved(state: State, slot: int) -> float:
     """The variance v of the changes in a log scale that are too quick for its curve.
 
-    They raise the kurtosis of Normal noise, twice the dispersion plus 1, to 3 exp(4 v). By following each step's own
+    They raise the kurtosis of Normal noise to 3 exp(4 v). By following each step's own
     noise, the smoother lowers it again as if v were less by the curve's posterior variance.
     """
     sums = (state.shaped or state).sums
-    squares, information = sums.squares[slot], sums.total[slot, slot]
-    return max(np.log((2 * squares / information + 1) / 3) / 4 + state.curves[slot].edf / information, 0.0)
+    information = sums.total[slot, slot]
+    # The mean square of the shocks. The shapes were final before the level was, so it is not quite 1.
+    second = max(1 + 2 * sums.score[slot].sum() / information, 0.5)
+    kurtosis = max((2 * sums.squares[slot] / information + 2 * second - 1) / second**2, 1.0)
+    return max(np.log(kurtosis / 3) / 4 + state.curves[slot].edf / information, 0.0)
