@@ -1,4 +1,4 @@
-"""Stochastic volatility: default fits against stochvol's sampler with leverage, as a Markdown table."""
+"""Stochastic volatility: default fits against stochvol's sampler with leverage, and how often they find feedback."""
 
 import argparse
 import hashlib
@@ -7,6 +7,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -58,10 +59,10 @@ def rough(rng: np.random.Generator, n: int, hurst: float = 0.1) -> Path_:
     return np.log(DAILY) + path - path.mean(), rng.standard_normal(n)
 
 
-def gjr_garch(rng: np.random.Generator, n: int) -> Path_:
+def gjr_garch(rng: np.random.Generator, n: int, asymmetry: float = 0.12) -> Path_:
     shocks, variance = rng.standard_normal(n), [1.0]
     for shock in shocks[:-1].tolist():
-        variance.append(0.02 + variance[-1] * (0.9 + (0.02 + 0.12 * (shock < 0)) * shock**2))
+        variance.append(0.02 + variance[-1] * (0.9 + (0.08 + asymmetry * ((shock < 0) - 0.5)) * shock**2))
     return np.log(DAILY * np.sqrt(variance)), shocks
 
 
@@ -107,15 +108,43 @@ def ours(returns: np.ndarray, model_name: str) -> tuple[np.ndarray, float]:
     return np.log(curve[["estimate", "lower", "upper"]].to_numpy().T), time.process_time() - started
 
 
+def feedback(paths: int, steps: int = 1000) -> None:
+    """The share of default fits that report feedback, on truths without it and on two with it."""
+    import tfp_markov as tm
+
+    def skewed(rng: np.random.Generator, n: int) -> Path_:
+        return autoregressive(rng, n)[0], (4 - rng.gamma(4, size=n)) / 2
+
+    truths: dict[str, Callable[[np.random.Generator, int], Path_]] = {
+        "Constant, Student-t(4) shocks": lambda rng, n: (np.zeros(n), rng.standard_t(4, n)),
+        "Regimes": lambda rng, n: (np.cumsum(rng.random(n) < 0.005) % 2, rng.standard_normal(n)),
+        "AR(1)": autoregressive,
+        "AR(1), skewed shocks": skewed,
+        "GARCH": partial(gjr_garch, asymmetry=0.0),
+    } | {name: PROCESSES[name] for name in ("AR(1), leverage -0.75", "GJR-GARCH")}
+    rows = []
+    for (number, name), seed in product(enumerate(truths), range(paths)):
+        log_sigma, shocks = truths[name](np.random.default_rng([seed, number]), steps)
+        model = tm.BrownianMotion()
+        model.fit(np.arange(steps + 1.0), np.append(0.0, np.cumsum(np.exp(log_sigma) * shocks)), verbose=0)
+        rows.append({"truth": name, "found": len(model.parameter_curves["sigma"].estimates[0].feedback)})
+    table = pd.DataFrame(rows).groupby("truth", sort=False).mean()
+    print_table(f"Share of {paths} paths of {steps} steps on which feedback is found", table)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("job", nargs="?", choices=["accuracy", "feedback"], default="accuracy")
     parser.add_argument("--rscript", default="Rscript", help="an Rscript that has stochvol")
     parser.add_argument("--model", choices=["BlackScholes", "BrownianMotion"], default="BlackScholes")
-    parser.add_argument("--paths", type=int, default=3, help="of each process")
+    parser.add_argument("--paths", type=int, help="of each process: 3 for accuracy and 40 for feedback")
     parser.add_argument("--draws", type=int, default=3000, help="of stochvol's sampler, whose own default is 20,000")
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--fresh", action="store_true", help="run stochvol again, where its results are on disk")
     options = parser.parse_args()
+    if options.job == "feedback":
+        return feedback(options.paths or 40)
+    options.paths = options.paths or 3
     ours(draw("Heston", 0)[0], options.model)  # the first call traces
     rows = []
     for name in PROCESSES:

@@ -59,8 +59,8 @@ def fit(arguments: Namespace) -> None:
 def _fitted(arguments: Namespace, data: tm.Trajectory) -> tuple[Any, Comparison | None]:
     """The model, and the comparison that it won if the flags left a choice."""
     models = specification.named_models(arguments, data) if arguments.model else []
-    if arguments.constant != [] or arguments.vary or arguments.period:
-        filtering.prepare()  # for the report's forecast
+    if arguments.vary or arguments.period or data.ids:
+        filtering.prepare()  # for the report's forecast; the scale of one series has a filter that needs none
     if len(models) == 1:
         models[0].fit(data)
         return models[0], None

@@ -1,6 +1,6 @@
 """Checks of a model against data. If the model is right, its quantile residuals are independent and standard Normal."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +10,7 @@ from scipy.special import chdtrc, ndtri
 
 from .. import transitions
 from ..curves import Varying
+from ..curves.base import view
 from ..data.rests import always_resting
 from ..data.steps import Steps, target_rows
 from ..errors import InputError
@@ -134,7 +135,16 @@ def _residuals_at_draws(model: Model, steps: Steps, discrete: bool) -> list[Arra
     A fitted curve follows some of the noise, which thins the residuals' tails and makes them alternate. Residuals at
     a posterior draw have no such bias (Johnson, 2007), and the mean over an opposite pair cancels the draw's own noise.
     """
-    shifts = draw_shifts(model, steps.time(0.5), 1, np.random.default_rng(0)) if model.report is not None else {}
+    if model.report is None:
+        return []
+    # Changes too quick for a curve are in the residuals already, and a draw of them would count them twice.
+    curves = {
+        name: curve.at_estimates([replace(estimate, white_sd=0.0) for estimate in curve.estimates])
+        for name, curve in model.parameter_curves.items()
+        if isinstance(curve, Varying) and any(estimate.white_sd for estimate in curve.estimates)
+    }
+    followed = view(model, parameter_curves={**model.parameter_curves, **curves})
+    shifts = draw_shifts(followed, steps.time(0.5), 1, np.random.default_rng(0))
     # Only a curve can follow noise. A constant that the data hardly bound would only add error.
     shifts = {name: shift[0] for name, shift in shifts.items() if isinstance(model.parameter_curves[name], Varying)}
     for name in [name for name in shifts if model.parameters[name].bounded]:

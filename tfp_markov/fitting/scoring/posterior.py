@@ -94,9 +94,11 @@ def _with_profiles(estimates: list[Estimate], state: State, working: WorkingMode
     is_vague = data.bounded & (np.diag(invert(information)) > _VAGUE**2)
     is_flat = np.array([slot.curve.is_flat for slot in data.slots])
     # One vague level bends the likelihood of the others too, though not that of a scale.
-    bent = is_vague | ~state.roles.scale & (
+    bent = is_vague | ~state.roles.scale & ~state.roles.volatility & (
         is_vague.any() or is_flat & (is_flat.sum() > 1 and data.source.size <= _SHORT)
     )
+    # Beside a random scale, locations are fitted under another scale than the one that a profile would hold.
+    bent &= ~(state.roles.location & bool(state.stochastic))
     for slot in np.flatnonzero(bent & (is_flat | state.roles.varying & data.bounded)).tolist():
         sd = float(np.median(estimates[slot].sd(data.grid.nodes)))
         estimates[slot] = replace(estimates[slot], profile=profile(state, slot, information, sd))

@@ -1,13 +1,17 @@
 """Stochastic volatility: a scale that is a random process, and what follows for its band and for a drift beside it."""
 
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 from scipy.signal import lfilter
+from scipy.special import softmax
 
 from ...curves.estimate import Estimate
+from ...parameters import Array
 from ..smoothing.curve import TUNE, Average
 from ..smoothing.priors import Rough
+from ..smoothing.working import CLIP
 from . import levels, refinement
 from .state import State
 from .step import step
@@ -22,6 +26,8 @@ _CELLS_PER_EDF = 20
 _MOST_CROSS_TERMS = 1 << 18
 # How far below the smoothed log scale its prediction may lie. It keeps one sudden jump from deciding a drift.
 _LARGEST_SURPRISE = 1.0
+# The clip is allowed for up to this variance of quick changes, twice that of rough volatility. More is heavy tails.
+_MOST_UNRESOLVED = 0.1
 
 
 def resolved(state: State) -> State:
@@ -102,12 +108,25 @@ def widened(estimate: Estimate, state: State, slot: int) -> Estimate:
 def _unresolved(state: State, slot: int) -> float:
     """The variance v of the changes in a log scale that are too quick for its curve.
 
-    They raise the kurtosis of Normal noise to 3 exp(4 v). By following each step's own
-    noise, the smoother lowers it again as if v were less by the curve's posterior variance.
+    They raise the kurtosis of Normal noise to 3 exp(4 v). By following each step's own noise, the smoother lowers it
+    again as if v were less by the curve's posterior variance. Under other noise they belong to the tails.
     """
+    if not state.data.plan.traits.normal:
+        return 0.0
     sums = (state.shaped or state).sums
     information = sums.total[slot, slot]
     # The mean square of the shocks. The shapes were final before the level was, so it is not quite 1.
     second = max(1 + 2 * sums.score[slot].sum() / information, 0.5)
     kurtosis = max((2 * sums.squares[slot] / information + 2 * second - 1) / second**2, 1.0)
-    return max(np.log(kurtosis / 3) / 4 + state.curves[slot].edf / information, 0.0)
+    seen = np.log(kurtosis / 3) / 4
+    return max(seen + np.interp(seen, *_hidden_by_clip()) + state.curves[slot].edf / information, 0.0)
+
+
+@cache
+def _hidden_by_clip() -> tuple[Array, Array]:
+    """For a range of v: how much of it shows in the kurtosis of clipped shocks, and how much does not."""
+    variances, points = np.linspace(0, _MOST_UNRESOLVED, 11), np.linspace(-6, 6, 121)
+    scales = np.exp(2 * np.outer(np.sqrt(variances), points) - 2 * variances[:, None])
+    squares, weights = np.minimum(scales[..., None] * points**2, CLIP), softmax(-(points**2) / 2)
+    seen = np.log(squares**2 @ weights @ weights / (squares @ weights @ weights) ** 2 / 3) / 4
+    return seen, variances - seen

@@ -210,7 +210,8 @@ def _additive(plain: CurveModel, working: WorkingCurve) -> list[CurveModel]:
     scales = link.predictor(np.interp([f.position for f in plain.features], working.grid.u, working.values))
     features = tuple(replace(feature, size=feature.size * scale) for feature, scale in zip(plain.features, scales))
     # Where the logarithm shows no feature, the parameter itself hardly ever does.
-    model = CurveModel(link, None, features).searched(working, SELECT if plain.has_local_features else REVISE)
+    search = SELECT if plain.has_local_features and not working.is_random else REVISE
+    model = CurveModel(link, None, features).searched(working, search)
     return [model] if link.serves(model.assessment.solution.curve) else []
 
 
