@@ -78,6 +78,19 @@ def diffusion(name: str, seeds: int | None) -> None:
     print_table(name + published, pd.concat([table, summary]))
 
 
+def signs(seeds: int | None) -> None:
+    """E3 on many paths. Its diffusion crosses zero, so a fit can end on the wrong side, or beside a pole."""
+    example, rows = EXAMPLES["E3"], []
+    t, sigma, model = np.linspace(0, example.T, example.n + 1), example.truth["sigma"], Nonlinear()
+    true = Nonlinear(sigma)
+    for x in true.simulate(t, example.x0, paths=seeds or 100, seed=0):
+        model.fit(t, x, verbose=0)
+        error = rmse(model.curves(t)["sigma", "estimate"], sigma(t))
+        rows.append([error, model.evaluate(t, x, verbose=0) - true.evaluate(t, x, verbose=0)])
+    table = pd.DataFrame(rows, columns=["RMSE of sigma", "loss less the truth's"])
+    print_table(f"E3 on {len(table)} paths", table.agg(["median", "mean", "max"]))
+
+
 def regression(seeds: int | None) -> None:
     t = 2 * pi * np.arange(3001) / 3000
 
@@ -138,10 +151,10 @@ def simulation(repeats: int | None) -> None:
 
 
 if __name__ == "__main__":
-    others = {"regression": regression, "simulation": simulation}
+    others = {"signs": signs, "regression": regression, "simulation": simulation}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=[*EXAMPLES, *others], default=[*EXAMPLES, *others])
-    parser.add_argument("--seeds", type=int, help="how many seeds to run (default: five, and ten for E3)")
+    parser.add_argument("--seeds", type=int, help="how many seeds to run (default: five, ten for E3, 100 for signs)")
     arguments = parser.parse_args()
     for study in arguments.only:
         if study in EXAMPLES:

@@ -8,6 +8,7 @@ from scipy.signal import find_peaks
 
 from ...curves import Held, Learned
 from ...curves.base import view
+from ...curves.estimate import Estimate
 from ...parameters import Array
 from ..likelihood.point import Point
 from ..likelihood.source import log_likelihood
@@ -17,6 +18,8 @@ from .refinement import SAMPLE
 from .state import State
 from .step import step
 from .working import WorkingModel
+
+Estimates = dict[str, tuple[Estimate, ...]]
 
 # Under a floor of so many times the residuals' mean square, the information is in proportion to the squared scale.
 _HIGH_FLOOR = 1e4
@@ -64,21 +67,32 @@ def off_poles(state: State, posterior: Posterior) -> Posterior:
 
     The floor hides that a step is all but impossible if a curve happens to give it a scale of nearly zero.
     """
-    model, source, estimates = state.data.model, state.data.source, dict(posterior.estimates)
     for slot in _slots(state) if state.curves else ():
-        curve, component = state.data.slots[slot]
-        own, trials = estimates[curve.parameter], []
-        for shift in _SHIFTS * own[component].sd(state.data.grid.nodes).min():
-            moved = replace(own[component], values=own[component].values + shift)
-            trial = estimates | {curve.parameter: (*own[:component], moved, *own[component + 1 :])}
-            learned = {name: one for name, one in model.parameter_curves.items() if isinstance(one, Learned)}
-            held = {name: Held(one.at_estimates(trial[name])) for name, one in learned.items()}
-            trials.append(
-                (log_likelihood(view(model, parameter_curves=dict(model.parameter_curves) | held), source), trial)
-            )
-        total, estimates = trials[np.nanargmax([total for total, _ in trials] - _SHIFTS**2 / 2)]
+        estimates = posterior.estimates
+        total = _log_likelihood(state, estimates)
+        # A floor lowers the likelihood, unless it hides a pole.
+        if not total > state.data.score(state.point, (state.shaped or state).sums):
+            trials = list(_shifted(state, estimates, slot))
+            totals = np.nan_to_num([_log_likelihood(state, trial) for trial in trials], nan=-np.inf)
+            chosen = int(np.argmax(totals - _SHIFTS**2 / 2))
+            total, estimates = float(totals[chosen]), trials[chosen]
         posterior = Posterior(estimates, replace(posterior.report, log_likelihood=total))
     return posterior
+
+
+def _shifted(state: State, estimates: Estimates, slot: int) -> Iterator[Estimates]:
+    curve, component = state.data.slots[slot]
+    own = estimates[curve.parameter]
+    for shift in _SHIFTS * own[component].sd(state.data.grid.nodes).min():
+        moved = replace(own[component], values=own[component].values + shift)
+        yield estimates | {curve.parameter: (*own[:component], moved, *own[component + 1 :])}
+
+
+def _log_likelihood(state: State, estimates: Estimates) -> float:
+    """Under the curves as the model will read them. Near a pole, those of the data pass are not close enough."""
+    curves = dict(state.data.model.parameter_curves)
+    held = {name: Held(one.at_estimates(estimates[name])) for name, one in curves.items() if isinstance(one, Learned)}
+    return log_likelihood(view(state.data.model, parameter_curves=curves | held), state.data.source)
 
 
 def _slots(state: State) -> list[int]:
