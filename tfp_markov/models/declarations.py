@@ -99,6 +99,10 @@ class Declarations:
         linear = self.reverts_linearly and still_holds(type(self), {"reverts_linearly"}, {"drift"})
         return next(iter(with_role(self, "reversion")), None) if linear else None
 
+    def _weak_priors(self, steps: Steps) -> dict[str, tuple[float, float]]:
+        """The mean and sd of a Normal prior on the unconstrained level of parameters that data may leave open."""
+        return {}
+
     def _guess_beside_curves(self, steps: Steps) -> dict[str, Any]:
         """Guesses for parameters that a first fit, with every curve constant, would get badly wrong.
 

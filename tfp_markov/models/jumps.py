@@ -58,6 +58,19 @@ def _like(jumps: Array, dt: Array) -> dict[str, Any]:
     return {"jump_rate": len(jumps) / dt.sum(), "jump_mean": jumps.mean() / 2, "jump_sd": np.sqrt(np.mean(jumps**2))}
 
 
+def _jump_priors(change: Array, dt: Array) -> dict[str, tuple[float, float]]:
+    """Without a clear jump, the likelihood leaves jumps of any size open, so long as they are rare enough.
+
+    These priors say that they are about as large as the largest move, within a factor of 20. A few jumps outweigh them.
+    """
+    largest = float(np.abs(change).max())
+    return {
+        "jump_rate": (float(np.log(3 / dt.sum())), 4.0),
+        "jump_mean": (0.0, largest),
+        "jump_sd": (float(np.log(largest / 2)), 1.5),
+    }
+
+
 def _warn_of_few_jumps(model: MarkovModel) -> None:
     if has_few_jumps(model):
         message = (
@@ -98,6 +111,9 @@ class MertonJumpDiffusion(MarkovModel, built_in=True):
     def _guess_beside_curves(self, steps: Steps) -> dict[str, Any]:
         return _guess_plain_jumps(np.log(steps.y / steps.x), steps.dt)
 
+    def _weak_priors(self, steps: Steps) -> dict[str, tuple[float, float]]:
+        return _jump_priors(np.log(steps.y / steps.x), steps.dt)
+
     def _validate_fit(self, steps: Steps) -> None:
         _warn_of_few_jumps(self)
 
@@ -127,6 +143,9 @@ class OrnsteinUhlenbeckJumps(Pulled, built_in=True):
 
     def _guess_beside_curves(self, steps: Steps) -> dict[str, Any]:
         return super()._guess_beside_curves(steps) | _guess_plain_jumps(steps.y - steps.x, steps.dt)
+
+    def _weak_priors(self, steps: Steps) -> dict[str, tuple[float, float]]:
+        return _jump_priors(steps.y - steps.x, steps.dt)
 
     def _validate_fit(self, steps: Steps) -> None:
         super()._validate_fit(steps)

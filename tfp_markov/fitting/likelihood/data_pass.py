@@ -40,6 +40,8 @@ class DataPass:
     plan: kernel.Plan
     slots: list[Slot]
     continuous: bool
+    # The mean and the precision of the Normal prior on each slot's level, as (2, slots). Most have no precision.
+    priors: Array
     grid: Grid = None  # type: ignore[assignment]
     # See `robust_normal`. The floor applies only where the scale can cross zero.
     clip: float = NO_CLIP
@@ -58,7 +60,11 @@ class DataPass:
         """The pass over one cell that holds all steps."""
         plan, curves = kernel.plan_for(model, source), model.parameter_curves.values()
         slots = [Slot(curve, k) for curve in curves if isinstance(curve, Learned) for k in range(len(curve.labels))]
-        return cls(model, source, plan, slots, is_continuous(plan.traits, source.sample(256))).regridded(np.zeros(0))
+        continuous, steps = is_continuous(plan.traits, source.sample(256)), source.sample(source.size)
+        # A sample of a stream could miss the very steps that set the size of a prior.
+        weak = model._weak_priors(steps) if steps.size == source.size else {}
+        mean, sd = np.reshape([c.constraint.prior or weak.get(c.parameter, (0.0, np.inf)) for c, _ in slots], (-1, 2)).T
+        return cls(model, source, plan, slots, continuous, np.stack([mean, sd**-2.0])).regridded(np.zeros(0))
 
     @property
     def bounded(self) -> Array:

@@ -10,7 +10,7 @@ from ...curves.terms import Line
 from ...errors import FitError
 from ...parameters import Array
 from ..likelihood.data_pass import DataPass
-from ..likelihood.point import Point, Slot, Sums
+from ..likelihood.point import Point, Sums
 from ..smoothing.algebra import invert
 from .state import State
 
@@ -20,12 +20,6 @@ _LARGEST_STEP = 3.0
 # Where a model gives no guess, these are tried: for a bounded parameter, on its unconstrained scale, and for others.
 _BOUNDED_LEVELS = np.append(0, np.outer([1, 2, 4, 7, 10, 14, 18, 23], [1, -1]))
 _FREE_LEVELS = np.append(0, np.outer([1, -1], 10.0 ** np.arange(-8, 9)))
-
-
-def constraint_priors(slots: list[Slot]) -> tuple[Array, Array]:
-    """Mean and precision of the prior on each slot's level. Most have none."""
-    priors = np.array([slot.curve.constraint.prior or (0.0, np.inf) for slot in slots])
-    return priors[:, 0], priors[:, 1] ** -2.0
 
 
 def held_by_pull(state: State) -> Array:
@@ -80,7 +74,7 @@ def maximise(
     lines = [isinstance(term, Line) for _, term in point.terms for _ in term.variances]
     free = np.flatnonzero(np.concatenate([np.ones(slots, bool) & ~np.asarray(held), np.array(lines, bool)]))
     bounded = data.bounded[np.append(np.arange(slots), point.owners)][free]
-    centre, precision = constraint_priors(data.slots)
+    centre, precision = data.priors
 
     def assess(point: Point, sums: Sums) -> tuple[float, Array]:
         level, score = point.values.mean(axis=1), np.append(sums.score.sum(axis=1), sums.term_score)

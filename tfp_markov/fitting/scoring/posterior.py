@@ -12,21 +12,16 @@ from ...errors import FitError
 from ...parameters import Array
 from ..report import FitReport, Posterior
 from ..smoothing import cycles
-from ..smoothing.algebra import cholesky, inverse_root, invert, small_algebra
+from ..smoothing.algebra import cholesky, inverse_root, small_algebra
 from ..smoothing.posterior import Averages, estimate_curve
 from ..smoothing.working import Nuisance
 from . import constancy, random_effects, volatility
-from .profile import profile
 from .state import State
-from .working import WorkingModel
+from .working import LEAST_INFORMATION, WorkingModel
 
-# With this much information added, the standard deviation of a bounded level is at most 10.
-_LEAST_INFORMATION = 0.01
 # Curves that overlap this much widen each other's bands, through so many cosines in all. A prior holds each of those
 # by about this share of its information. Tuned on the coverage of the benchmark curves.
 _OVERLAP, _MOST_COSINES, _PRIOR_SHARE = 0.15, 120, 0.3
-# Levels are profiled if a bounded one has this standard error, or if several are constant over at most so many steps.
-_VAGUE, _SHORT = 0.1, 2000
 
 
 @small_algebra()
@@ -56,7 +51,6 @@ def posterior(state: State) -> Posterior:
             raise FitError(f"The data do not determine {name}. Give it a fixed value, or try a simpler model.")
         estimates.append(constancy.tested(volatility.widened(estimate, state, slot), working, slot))
         complexity += occam + terms_occam + effects_occam
-    estimates = _with_profiles(estimates, state, working)
     edf = float(sum(estimate.effective_weights for estimate in estimates))
     if any(slot.curve.parameter in data.plan.traits.scale for slot in slots):
         estimates = [replace(e, degrees_of_freedom=max(steps - edf / len(data.model.columns), 1.0)) for e in estimates]
@@ -73,7 +67,7 @@ def _error_of_constants(working: WorkingModel, averages: Mapping[int, Averages])
     """
     state, unknowns = working.state, working.beside(None)
     owners = np.append(np.arange(len(state.data.slots)), state.point.owners)
-    root = inverse_root(working.nuisance(None, unknowns, _LEAST_INFORMATION).gram)
+    root = inverse_root(working.nuisance(None, unknowns, LEAST_INFORMATION).gram)
     kept = ~state.roles.varying[owners[unknowns]]
     unknowns, covariance = unknowns[kept], root[kept] @ root[kept].T
     for slot, average in averages.items() if kept.any() else ():
@@ -85,33 +79,13 @@ def _error_of_constants(working: WorkingModel, averages: Mapping[int, Averages])
     return root * np.sqrt(state.sums.dispersion[owners[unknowns]])[:, None], owners[unknowns]
 
 
-def _with_profiles(estimates: list[Estimate], state: State, working: WorkingModel) -> list[Estimate]:
-    """The estimates with the profile likelihood of each level, unless Laplace's approximation is sure to hold."""
-    data, estimates = state.data, list(estimates)
-    if state.sums.pairs is None or state.point.offsets.size:
-        return estimates
-    information = working.nuisance(None, np.arange(len(estimates)), _LEAST_INFORMATION).gram
-    is_vague = data.bounded & (np.diag(invert(information)) > _VAGUE**2)
-    is_flat = np.array([slot.curve.is_flat for slot in data.slots])
-    # One vague level bends the likelihood of the others too, though not that of a scale.
-    bent = is_vague | ~state.roles.scale & ~state.roles.volatility & (
-        is_vague.any() or is_flat & (is_flat.sum() > 1 and data.source.size <= _SHORT)
-    )
-    # Beside a random scale, locations are fitted under another scale than the one that a profile would hold.
-    bent &= ~(state.roles.location & bool(state.stochastic))
-    for slot in np.flatnonzero(bent & (is_flat | state.roles.varying & data.bounded)).tolist():
-        sd = float(np.median(estimates[slot].sd(data.grid.nodes)))
-        estimates[slot] = replace(estimates[slot], profile=profile(state, slot, information, sd))
-    return estimates
-
-
 def _nuisance(working: WorkingModel, slot: int, unknowns: Array) -> Nuisance:
     """What widens the band of a curve: `unknowns`, after some cosines for each coupled curve.
 
     Those stand in for that curve's own uncertainty. All have moved as far as they should, so their score is zero.
     """
     state, ranks = working.state, working.state.data.grid.ranks
-    plain = working.nuisance(slot, unknowns, _LEAST_INFORMATION)
+    plain = working.nuisance(slot, unknowns, LEAST_INFORMATION)
     overlap, slots = working.overlap(slot), len(state.data.slots)
     coupled = [other for other in state.curves if other != slot and other in unknowns and overlap[other] > _OVERLAP]
     sizes = [int(min(round(state.curves[c].edf) - 1, _MOST_COSINES / len(coupled), len(ranks) / 4)) for c in coupled]

@@ -4,7 +4,7 @@ At each value of one level the others are maximised, and half the log determinan
 (Cox and Reid's adjustment, which is Laplace's integral over them). The shapes of curves are held.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -14,10 +14,16 @@ from scipy.interpolate import PchipInterpolator
 from ...errors import FitError
 from ...parameters import Array
 from ..likelihood.point import Point, Sums
+from ..report import Posterior
 from ..smoothing.algebra import invert
 from . import levels
 from .state import State
+from .working import LEAST_INFORMATION, WorkingModel
 
+# Levels are profiled if a bounded one has this standard error, or if several are constant over at most so many steps.
+_VAGUE, _SHORT = 0.1, 2000
+# A constant's error beyond this multiple of the one with all shapes held is due to a rival, so it is left as it is.
+_OWN_ERROR = 2.0
 # Each side is followed to a signed root of about this, a little beyond the 95% limit, in so many trials at most.
 _ROOT, _MOST_TRIALS = 2.2, 8
 # The data may leave a side open, as they do a level's without reversion. It then reaches so many times Laplace's.
@@ -121,7 +127,7 @@ class Profile:
     def _value(self, point: Point, sums: Sums) -> float:
         """The log-likelihood, with the priors of levels and the REML term of varying means."""
         state, level = self.state, point.values.mean(axis=1)
-        centre, precision = levels.constraint_priors(state.data.slots)
+        centre, precision = state.data.priors
         change = level - state.point.values.mean(axis=1)
         # That term is linear in a log scale. In a rate of reversion it levels off towards zero.
         change = np.where(levels.held_by_pull(state), np.expm1(change), change)
@@ -134,10 +140,34 @@ class Profile:
         return float(np.linalg.slogdet(information[np.ix_(free, free)])[1])
 
 
-def profile(state: State, slot: int, information: Array, sd: float) -> Array:
+def profiled(state: State, posterior: Posterior) -> Posterior:
+    """The posterior with the profile likelihood of each level, unless Laplace's approximation is sure to hold."""
+    data = state.data
+    if state.sums.pairs is None or state.point.offsets.size:
+        return posterior
+    slots = np.arange(len(data.slots))
+    information = WorkingModel.at(state.shaped or state).nuisance(None, slots, LEAST_INFORMATION).gram
+    is_vague = data.bounded & (np.diag(invert(information)) > _VAGUE**2)
+    is_flat = np.array([slot.curve.is_flat for slot in data.slots])
+    is_short = is_flat.sum() > 1 and data.source.size <= _SHORT
+    # One vague level bends the likelihood of the others too, though not that of a scale.
+    bent = is_vague | ~state.roles.scale & ~state.roles.volatility & (is_vague.any() | is_flat & is_short)
+    # Beside a random scale, locations are fitted under another scale than the one that a profile would hold.
+    bent &= ~(state.roles.location & bool(state.stochastic))
+    estimates = {name: list(own) for name, own in posterior.estimates.items()}
+    for slot in slots[bent & (is_flat | state.roles.varying & data.bounded)].tolist():
+        curve, component = data.slots[slot]
+        own = estimates[curve.parameter]
+        sd = float(np.median(own[component].sd(data.grid.nodes)))
+        own[component] = replace(own[component], profile=_table(state, slot, information, sd))
+    return replace(posterior, estimates={name: tuple(own) for name, own in estimates.items()})
+
+
+def _table(state: State, slot: int, information: Array, sd: float) -> Array:
     """`Profile.table` for a level with the standard error `sd`, given the `information` (slots, slots) of all."""
     free = ~levels.held_by_pull(state) | (np.arange(len(information)) == slot)
     column = np.zeros(len(free))
     column[free] = invert(information[np.ix_(free, free)])[free[:slot].sum()]
     held_sd = float(np.sqrt(column[slot]))
-    return Profile(state, slot, held_sd, sd / held_sd, column / column[slot]).table()
+    inflation = min(sd / held_sd, np.inf if state.roles.varying[slot] else _OWN_ERROR)
+    return Profile(state, slot, held_sd, inflation, column / column[slot]).table()

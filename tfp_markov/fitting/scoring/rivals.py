@@ -23,6 +23,7 @@ from ..smoothing.mixtures import covering_variance
 from ..smoothing.priors import LOG_PRIOR_FLAT
 from . import constancy, levels, restricted, signs, stages
 from .posterior import posterior
+from .profile import profiled
 from .requested import flattened
 from .state import State
 from .step import step
@@ -84,7 +85,7 @@ def best(first: State, last: State) -> Fit:
             fit = _beside_flat(first, fit, slot)
     with suppress(FitError):
         fit = _without_idle(fit)
-    return fit._replace(posterior=signs.off_poles(*fit))
+    return fit._replace(posterior=profiled(fit.state, signs.off_poles(*fit)))
 
 
 def _beside_mirrored(fit: Fit) -> Fit:
@@ -192,7 +193,9 @@ def _flat(first: State, state: State, slot: int) -> State:
     start = replace(state.point, values=np.where(varying[:, None], state.point.values, first.point.values))
     point, sums = levels.maximise(state.data, start, 0.5)
     roles = state.roles._replace(varying=varying, mean=state.roles.mean & varying)
-    return replace(state, point=point, sums=sums, roles=roles, curves=curves, shaped=None)
+    return replace(
+        state, point=point, sums=sums, roles=roles, curves=curves, stochastic=state.stochastic - {slot}, shaped=None
+    )
 
 
 def _settled(flat: State, slot: int) -> State:

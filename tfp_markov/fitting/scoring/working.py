@@ -11,13 +11,14 @@ import numpy as np
 from ...parameters import Array
 from ..likelihood.point import Point
 from ..smoothing.working import Nuisance, WorkingCurve
-from .levels import constraint_priors
 from .state import State
 
 # Added to the information of a bounded level, so that one the data hardly determine takes short steps.
 _DAMPING = 2.0
 # Added to the information of a level that is held.
 _HOLDING = 1e12
+# For a band, this much is added instead. The standard deviation of a bounded level is then at most 10.
+LEAST_INFORMATION = 0.01
 # A curve is solved together with the levels of so many other curves at most, of those that overlap it this much.
 _MOST_NEIGHBOURS, _LEAST_OVERLAP = 10, 0.05
 # The fewest steps per degree of freedom. With fewer, a mean would swallow the noise and a scale mimic heavy tails.
@@ -88,7 +89,7 @@ class WorkingModel:
     def nuisance(self, slot: int | None, unknowns: Array, damping: float = _DAMPING) -> Nuisance:
         """`unknowns` under their priors, with their information with the cells of `slot`."""
         point, sums, data = self.point, self.state.sums, self.state.data
-        centre, precision = constraint_priors(data.slots)
+        centre, precision = data.priors
         precision = np.concatenate([precision, sums.dispersion[point.owners] / point.variances])
         distance = np.concatenate([point.values.mean(axis=1) - centre, point.weights])
         score = np.concatenate([self.score.sum(axis=1), self.term_score]) - precision * distance
