@@ -16,6 +16,7 @@ from ..smoothing.algebra import cholesky, inverse_root, small_algebra
 from ..smoothing.posterior import Averages, estimate_curve
 from ..smoothing.working import Nuisance
 from . import constancy, random_effects, volatility
+from .profile import by_link
 from .state import State
 from .working import LEAST_INFORMATION, WorkingModel
 
@@ -104,6 +105,7 @@ def _varying(working: WorkingModel, slot: int, averages: Averages, constants: Ar
     """A varying slot's estimate without its terms, and minus its log Occam factor."""
     state, unknowns, best = working.state, working.beside(slot), working.state.curves[slot].best
     estimate, factor = estimate_curve(averages, constants, state.data.anchor is not None)
+    estimate = estimate if state.roles.volatility[slot] else replace(estimate, profile=by_link(averages.estimate))
     is_own = np.append(np.arange(len(state.data.slots)), state.point.owners)[unknowns] == slot
 
     curve = working.curve(slot, working.nuisance(slot, unknowns))

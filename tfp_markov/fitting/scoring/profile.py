@@ -16,6 +16,7 @@ from ...parameters import Array
 from ..likelihood.point import Point, Sums
 from ..report import Posterior
 from ..smoothing.algebra import invert
+from ..smoothing.curve import Average
 from . import levels
 from .state import State
 from .working import LEAST_INFORMATION, WorkingModel
@@ -25,7 +26,7 @@ _VAGUE, _SHORT = 0.1, 2000
 # A constant's error beyond this multiple of the one with all shapes held is due to a rival, so it is left as it is.
 _OWN_ERROR = 2.0
 # Each side is followed to a signed root of about this, a little beyond the 95% limit, in so many trials at most.
-_ROOT, _MOST_TRIALS = 2.2, 8
+_ROOT, _MOST_TRIALS = 2.2, 16
 # The data may leave a side open, as they do a level's without reversion. It then reaches so many times Laplace's.
 _FURTHEST = 2.0
 # The first stride on a bounded scale.
@@ -161,6 +162,19 @@ def profiled(state: State, posterior: Posterior) -> Posterior:
         sd = float(np.median(own[component].sd(data.grid.nodes)))
         own[component] = replace(own[component], profile=_table(state, slot, information, sd))
     return replace(posterior, estimates={name: tuple(own) for name, own in estimates.items()})
+
+
+def by_link(average: Average) -> Array:
+    """A table like `Profile.table` for a positive curve, as far as its errors are Normal in the parameter itself.
+
+    It is Box and Cox's transformation, whose power is the probability of the additive link.
+    """
+    power = sum(c.share for c in average.candidates if c.model.link.floor is not None)
+    if not power:
+        return np.zeros((2, 0))
+    shifts = np.sinh(np.linspace(-4, 2, 121))
+    errors = np.expm1(power * shifts) / power
+    return np.array([np.where(shifts < 0, np.minimum(errors, shifts / _FURTHEST), errors), shifts])
 
 
 def _table(state: State, slot: int, information: Array, sd: float) -> Array:

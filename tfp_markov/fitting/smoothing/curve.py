@@ -20,7 +20,7 @@ _WINDOW = 4.0
 # A smoother serves until the logarithm of some cell's information has changed by this much. That saves 10% of the time.
 _DRIFT = 0.2
 # The additive link is tried where the log of the curve has a range between these, with a floor this far below it.
-_LINK_RANGE, _LINK_MARGIN = (0.25, 4.0), np.log(2.5)
+_LINK_RANGE, _LINK_MARGIN = (0.25, 4.0), np.log(5.0)
 # A curve of fewer degrees of freedom has no rivals, and on fewer cells or degrees of freedom no spline is tried.
 _SHAPELESS, _FEWEST_CELLS = 4, 20
 # A curve may follow noise whose logarithm has this standard deviation. Then these are minus the log prior odds.
@@ -194,7 +194,7 @@ class Average:
             models.append(model)
             for part, prior in model.assessment.representatives(max(round(priors * share), 1)):
                 candidates.append(Candidate(share * part, model, Solution(linear, model.features, prior)))
-        if all(c.model.link.serves(c.solution.curve) for c in candidates):
+        if all(c.model.link.serves(c.solution.curve, working) for c in candidates):
             return Average(self.positive, tuple(models), tuple(candidates))
         plain = [model for model in models if model.link == Link()]
         plain = plain or [CurveModel(features=tuple(replace(feature, size=1.0) for feature in self.best.features))]
@@ -212,7 +212,7 @@ def _additive(plain: CurveModel, working: WorkingCurve) -> list[CurveModel]:
     # Where the logarithm shows no feature, the parameter itself hardly ever does.
     search = SELECT if plain.has_local_features and not working.is_random else REVISE
     model = CurveModel(link, None, features).searched(working, search)
-    return [model] if link.serves(model.assessment.solution.curve) else []
+    return [model] if link.serves(model.assessment.solution.curve, working) else []
 
 
 def _following_noise(plain: CurveModel, working: WorkingCurve) -> list[CurveModel]:

@@ -181,7 +181,6 @@ class Assessment:
             judged.append(replace(now, evidence=now.evidence - shortfall, is_converged=True))
             # A scoring step in a log scale overshoots upwards and crawls downwards. This is the exact one, bounded.
             further = link.predictor(link.values(model.current) + np.log(np.maximum(1 + 2 * change, 0.15)) / 2)
-            further = further if link.floor is None else np.maximum(further, 1.0)
             now = model.around(further).assess(self.features, self.rough_only)
         return max(judged, key=lambda one: one.evidence, default=self)
 

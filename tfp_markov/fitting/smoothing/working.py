@@ -13,6 +13,8 @@ from .grid import Grid
 CLIP = 16.0
 # A combination of nuisance parameters competes with a curve if slow changes of that explain a tenth of its information.
 _OVERLAP, _MOST_COMPETING, _SLOW_PIECES = 0.1, 8, 96
+# A softplus is within 7% of straight above the first of these. Below the second it is as good as zero.
+_STRAIGHT, _LOWEST = 2.0, -20.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,20 +89,28 @@ class WorkingCurve:
 class Link:
     """The map from the predictor, in which a curve's parts add up, to its unconstrained values.
 
-    Without a `floor` it is the identity. With one, the predictor is a positive parameter itself, in multiples of
-    exp(floor), and not its logarithm. That only serves curves that stay well above the floor.
+    Without a `floor` it is the identity. With one, a positive parameter is exp(floor) times the predictor's softplus.
+    Its parts then add up in the parameter itself, except near zero, which it may approach along a straight line.
     """
 
     floor: float | None = None
 
     def predictor(self, values: Array) -> Array:
-        return values if self.floor is None else np.exp(values - self.floor)
+        if self.floor is None:
+            return values
+        size = np.exp(np.maximum(values - self.floor, _LOWEST))
+        return size + np.log(-np.expm1(-size))
 
     def values(self, predictor: Array) -> Array:
-        return predictor if self.floor is None else self.floor + np.log(np.maximum(predictor, 1.0))
+        return predictor if self.floor is None else self.floor + np.log(_softplus(predictor))
 
     def slope(self, predictor: Array) -> Array:
-        return np.ones_like(predictor) if self.floor is None else 1 / np.maximum(predictor, 1.0)
+        return np.ones_like(predictor) if self.floor is None else -np.expm1(-(size := _softplus(predictor))) / size
 
-    def serves(self, predictor: Array) -> bool:
-        return self.floor is None or bool(predictor.min() > 1)
+    def serves(self, predictor: Array, working: WorkingCurve) -> bool:
+        """A scale's likelihood is far from quadratic near zero, so a scale must stay on the straight part."""
+        return self.floor is None or bool(predictor.min() > (_STRAIGHT if working.is_log_scale else _LOWEST))
+
+
+def _softplus(predictor: Array) -> Array:
+    return np.logaddexp(0.0, np.maximum(predictor, _LOWEST))
