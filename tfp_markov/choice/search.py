@@ -6,13 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ..curves import Learned, Varying
-from ..curves.estimate import shows_variation
+from ..curves import Learned
 from ..data import Trajectory, as_trajectory
 from ..data.steps import make_steps, target_rows
 from ..data.ticks import lone_ticks
-from ..errors import FitError, InputError
-from ..interface import with_role
+from ..errors import InputError
 from ..models import MarkovModel
 from ..models.chain import MOST_STATES
 from ..parameters import Array
@@ -188,23 +186,12 @@ class _Trials:
         return False
 
     def result(self) -> Comparison:
-        if (leader := self.leader()) and self._is_idle(leader):
-            self.contest.errors[leader] = FitError("Its level or drift shows no sign of varying.")
         comparison = self.contest.result(self.skipped)
         if (winner := comparison.table.index[0]) in self.designs:
             comparison.reasons += self._overruled(winner, comparison) + self._barred_from_percent(winner)
             if changes := ", ".join(dict.fromkeys(self.tried)):
                 comparison.reasons.append(f"None of these changes does better: {changes}.")
         return comparison
-
-    def _is_idle(self, label: str) -> bool:
-        """Whether a varying level leads its constant twin without varying, as by a better optimum of other curves."""
-        model, twin = self.contest.models[label], self._built(replace(self.designs[label], level=False))
-        if twin is None or twin[0] == label or twin[0] not in self.contest.order():
-            return False
-        curves = (model.parameter_curves[name] for name in with_role(model, "level", "drift"))
-        estimates = [one for curve in curves if isinstance(curve, Varying) for one in curve.estimates]
-        return bool(estimates) and not any(shows_variation(one.p_constant) for one in estimates)
 
     def _barred_from_percent(self, winner: str) -> list[str]:
         """Says so if a price is modelled in its own units only because of a rare value that is not positive."""

@@ -31,6 +31,7 @@ from ..smoothing.constancy import smooth_test
 from ..smoothing.grid import BASE_CELLS, even_cuts
 from ..smoothing.posterior import extended
 from ..smoothing.shrinkage import best_variances
+from . import own_weights
 from .state import KerasModel, describe, holding, install, learned, source_of
 
 # Distances beyond the data at which a curve is tabulated, in lengths of the data. Further out it is flat.
@@ -60,6 +61,9 @@ def refresh(model: KerasModel) -> None:
     source = state.laplace.data.source
     if tuned:
         edf, occam = state.laplace.write_posterior()
+        # Each of the equations' own weights that the data determine costs as a level does.
+        own = own_weights.effective_number(model, state.laplace.data)
+        edf, occam = edf + own, occam + own * float(np.log(source.weight)) / 2
         report = FitReport(0, np.nan, edf, occam, [*source.stale], held=source.held)
     if not np.isfinite(total := log_likelihood(model, source)):
         raise FitError(_DIVERGED)
