@@ -59,8 +59,11 @@ class LinearModel:
     def around(self, curve: Array) -> "LinearModel":
         """The model of a log scale expanded anew around `curve`. Its evidences stay comparable."""
         gain, score = self.working.exact(self.link.values(curve))
-        nuisance = replace(self.nuisance, score=self.nuisance.score - (curve - self.current) @ self.nuisance.cross)
-        return replace(self, nuisance=nuisance, current=curve, score=score * self.link.slope(curve), gain=gain)
+        score = score * self.link.slope(curve)
+        # What overlaps the curve in a cell shares in the change of that cell's score.
+        shared = (score - self.score) / self.smoother.information @ self.nuisance.cross
+        nuisance = replace(self.nuisance, score=self.nuisance.score + shared)
+        return replace(self, nuisance=nuisance, current=curve, score=score, gain=gain)
 
     def column(self, feature: Feature) -> Array:
         if feature not in self._columns:

@@ -65,8 +65,11 @@ class WorkingCurve:
 
     @cached_property
     def is_exact(self) -> bool:
-        """Whether `exact` holds: this is a log scale, and nothing else trades off against it or is about to move it."""
-        if not self.is_log_scale or len(self.competing.score):
+        """Whether `exact` holds: this is a log scale, and nothing else trades off against it or is about to move it.
+
+        A random one overlaps any term, and needs it all the same: with one step in a cell, scoring swings.
+        """
+        if not self.is_log_scale or not self.is_random and len(self.competing.score):
             return False
         step = invert(self.nuisance.gram) @ self.nuisance.score if len(self.nuisance.score) else np.zeros(0)
         return bool(np.sum((self.nuisance.cross @ step) ** 2 / self.information) < 10)
