@@ -28,6 +28,8 @@ _MOST_CROSS_TERMS = 1 << 18
 _LARGEST_SURPRISE = 1.0
 # The clip is allowed for up to this variance of quick changes, twice that of rough volatility. More is heavy tails.
 _MOST_UNRESOLVED = 0.1
+# Feedback is off by this share of its size if its memory is off by a quarter, as it is on a few thousand steps.
+_MEMORY_ERROR = 0.125
 
 
 def resolved(state: State) -> State:
@@ -95,10 +97,13 @@ def unbiased(state: State) -> State:
 
 
 def widened(estimate: Estimate, state: State, slot: int) -> Estimate:
-    """The estimate with the errors that its curve leaves out: changes within a few steps, and feedback to come."""
+    """The estimate with the errors that its curve leaves out: changes within a few steps, and those of feedback."""
     if slot in state.stochastic:
         estimate = replace(estimate, white_sd=float(np.sqrt(_unresolved(state, slot))))
     for term, weight, _ in estimate.feedback:
+        # Each shock is as uncertain as the scale that it was divided by. A kurtosis that shows more has counted this.
+        share = np.mean(estimate.sd(estimate.knots) ** 2) - estimate.white_sd**2 + _MEMORY_ERROR**2
+        estimate = replace(estimate, white_sd=max(estimate.white_sd, abs(weight) * np.sqrt(term.table.var() * share)))
         beyond = np.maximum(estimate.knots - term.times[-1], 0) + np.maximum(term.times[0] - estimate.knots, 0)
         variance = estimate.rough_sd**2 - weight**2 * term.table.var() * np.expm1(-2 * beyond / term.memory)
         estimate = replace(estimate, rough_sd=np.sqrt(variance))
