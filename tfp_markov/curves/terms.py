@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,6 +13,23 @@ from ..data.recurrence import MONDAY
 from ..data.time_axis import SECONDS, TimeAxis
 from ..data.zones import clock_changes
 from ..parameters import Array, Tensor, interpolate
+
+# NumPy under TensorFlow's names. A cycle takes hundreds of small operations, and outside a graph each of TensorFlow's
+# takes far longer to start.
+_NUMPY = SimpleNamespace(
+    **{same.__name__: same for same in (np.cos, np.sin, np.round, np.minimum, np.maximum)},
+    **{same.__name__: same for same in (np.where, np.searchsorted, np.stack, np.transpose)},
+    convert_to_tensor=np.asarray,
+    gather=np.take,
+    clip_by_value=np.clip,
+    concat=np.concatenate,
+    # A matrix product may round a row differently according to how many others there are.
+    matmul=lambda a, b: np.einsum("ik,kn->in", a, b),
+)
+
+
+def _operations() -> Any:
+    return _NUMPY if tf.executing_eagerly() else tf
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,18 +103,20 @@ class Timetable:
 
     def read(self, t: Tensor, span: Tensor) -> tuple[Tensor, Tensor]:
         """The middles and the lengths of the windows that stand for those of this `span` around `t`."""
-        offset = tf.gather(self.offsets, tf.searchsorted(np.append(self.changes, np.inf), t, "right"))
+        ops = _operations()
+        offset = ops.gather(self.offsets, ops.searchsorted(np.append(self.changes, np.inf), t, "right"))
         middle = t + (offset - self._first_offset) if self.local else t
         if not len(self.sessions):
             return middle, span
         now, slack = (t + offset) % self.week, 1e-8 * self.week
-        opening, close = tf.unstack(tf.gather(self.sessions, tf.searchsorted(self.sessions[:, 1], now - slack)), axis=1)
+        session = ops.searchsorted(self.sessions[:, 1], now - slack)
+        opening, close = (ops.gather(edges, session) for edges in self.sessions.T)
         half = 0.0 if span is None else span / 2
         # A step that starts before its session has passed through a closure, wherever its middle lies.
         closed = now - half < opening - slack
-        start = tf.where(closed, opening, now - half)
-        end = tf.where(closed, close if self.averaged else opening, tf.minimum(now + half, close))
-        return middle + ((start + end) / 2 - now), tf.maximum(end - start, slack)
+        start = ops.where(closed, opening, now - half)
+        end = ops.where(closed, close if self.averaged else opening, ops.minimum(now + half, close))
+        return middle + ((start + end) / 2 - now), ops.maximum(end - start, slack)
 
     def means(self, frequencies: Array, centre: float) -> Array:
         """The means over the open hours of the cosines, and then the sines, that have the phase 0 at `centre`."""
@@ -140,38 +160,39 @@ class Cycle(Term):
 
     def waves(self, t: Tensor, span: Tensor = None) -> Tensor:
         """The cosines and then the sines, as (steps, waves)."""
-        return tf.transpose(self._waves(tf.convert_to_tensor(t - self.centre), span))
+        return tf.convert_to_tensor(_operations().transpose(self._waves(self._centred(t), span)))
 
     def features(self, t: Tensor, covariates: Tensor = None, span: Tensor = None) -> Tensor:
-        centred = tf.convert_to_tensor(t - self.centre)
+        ops, centred = _operations(), self._centred(t)
         waves, (cosine_weights, sine_weights) = self._waves(centred, span), np.split(self.shape, 2)
         derivative = 2 * np.pi * np.tile(self.harmonics, 2) * np.concatenate([sine_weights, -cosine_weights])
-        season, slope = tf.unstack(tf.matmul(np.stack([self.shape, derivative * self.found / self.period]), waves))
-        u = tf.clip_by_value(centred / self.reach, -1.0, 1.0)
+        sums = ops.matmul(np.stack([self.shape, derivative * self.found / self.period]), waves)
+        u = ops.clip_by_value(centred / self.reach, -1.0, 1.0)
         swells = zip((u, 1.5 * u * u - 0.5, u * (2.5 * u * u - 1.5)), self.swell_means)
-        extras = [*(season * (swell - mean) for swell, mean in swells), slope * centred]
-        return tf.transpose(tf.concat([waves, tf.stack(extras)], axis=0))
+        extras = [*(sums[0] * (swell - mean) for swell, mean in swells), sums[1] * centred]
+        return tf.convert_to_tensor(ops.transpose(ops.concat([waves, ops.stack(extras)], axis=0)))
+
+    def _centred(self, t: Tensor) -> Tensor:
+        return _operations().convert_to_tensor(t, np.float64) - self.centre
 
     def _waves(self, centred: Tensor, span: Tensor) -> Tensor:
+        ops = _operations()
+        span = None if span is None else ops.convert_to_tensor(span, np.float64)
         if self.timetable is not None:
             middle, span = self.timetable.read(centred + self.centre, span)
             centred = middle - self.centre
         turns = centred / self.period
-        phase = 2 * np.pi * (turns - tf.round(turns))
+        phase = 2 * np.pi * (turns - ops.round(turns))
         # Higher harmonics follow from the first by Chebyshev's recurrence, which is cheaper than more sines.
-        cosines, sines = [1.0, tf.cos(phase)], [0.0, tf.sin(phase)]
-        # Outside a graph each of TensorFlow's operations takes far longer to start than NumPy's, for the same digits.
-        if is_eager := tf.executing_eagerly():
-            cosines[1], sines[1] = cosines[1].numpy(), sines[1].numpy()
+        cosines, sines = [1.0, ops.cos(phase)], [0.0, ops.sin(phase)]
         twice = 2 * cosines[1]
         for _ in range(1, int(self.harmonics.max())):
             cosines.append(twice * cosines[-1] - cosines[-2])
             sines.append(twice * sines[-1] - sines[-2])
-        waves = [wave[int(k)] for wave in (cosines, sines) for k in self.harmonics]
-        waves = tf.constant(np.array(waves)) if is_eager else tf.stack(waves)
+        waves = ops.stack([wave[int(k)] for wave in (cosines, sines) for k in self.harmonics])
         if span is not None:
-            half = np.pi * np.tile(self.harmonics, 2).astype(float)[:, None] * (span / self.period)
-            waves *= tf.sin(half) / half
+            half = np.pi * self.harmonics.astype(float)[:, None] * (span / self.period)
+            waves *= ops.concat([ops.sin(half) / half] * 2, axis=0)
         if self.timetable is None:
             return waves
         # Over a part of their turn the waves could add up to a constant, and leave the curve's level open.

@@ -232,7 +232,9 @@ def _from_paths(past: Past, request: _Request, firsts: Array) -> pd.DataFrame | 
     pieces = transitions.pieces_for(tracker.model, given.take(chosen[:128]), coarse=True) if len(chosen) else 1
     size = int(np.clip(_VALUES // max(width, count * pieces * data.dimension**2 // 4), 1, 128))
     states, is_open, parts = _hidden_states(model, data), ~holds.is_shut(model, given), []
-    has_mean = len(chosen) and probabilities.has_mean(transitions.forward(model, given.take(slice(2))))
+    has_mean = len(chosen) and probabilities.has_mean(
+        transitions.forward(tracker.model, given.take(slice(2)), pieces=1)
+    )
     for block in progress("Backtesting", range(0, len(chosen), size)):
         # Each block is filled up, and has a stream of its own, so that no row depends on how many follow it.
         own = chosen[np.minimum(block + np.arange(size), len(chosen) - 1)]

@@ -128,10 +128,12 @@ class Volatility:
             student = z * np.sqrt((df - 2) / np.array([stream.chisquare(n, (paths, 1)) for stream, n in streams]))
             z = skewed.skewed(student, random.random(shape), df, skewness).reshape(-1, size)
             z = np.einsum("...ij,...j->...i", self._factors(pairs), z)
-            pairs = self.correlations.updated(pairs, z) if self.correlations else pairs
             scales = own.aged(scales, elapsed[:, None, None])
             errors = z.reshape(shape) * np.exp(own.log_scale(scales))
-            scales, drawn[step] = own.updated(scales, errors), np.dot(errors.reshape(-1, size), whitening)
+            drawn[step] = np.dot(errors.reshape(-1, size), whitening)
+            if step + 1 < len(drawn):
+                scales = own.updated(scales, errors)
+                pairs = self.correlations.updated(pairs, z) if self.correlations else pairs
         return drawn.swapaxes(0, 1)
 
 
