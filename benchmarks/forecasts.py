@@ -7,14 +7,10 @@ percent log return; lower is better. Ours is `BlackScholes()` with no options. T
 The data come with `arch` and `pymle`.
 """
 
-# ruff: noqa: E402
 import sys
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
-
-# Numba, which `arch` imports, would take the benchmark beside this one for the package of the same name.
-sys.modules["coverage"] = None
 
 import numpy as np
 import pandas as pd
@@ -62,8 +58,7 @@ def before(prices: pd.Series | pd.DataFrame, date: str = SPLIT) -> int:
 def ours(prices: pd.Series | pd.DataFrame, fitted: int, noise: str = "normal") -> pd.DataFrame:
     """The `log_prob` and `pit` of the returns after the first `fitted` prices."""
     model = tm.BlackScholes(noise=noise)
-    # To fit the curves of many pairs takes minutes, and the filter needs only their levels.
-    model.adapt(prices.iloc[:fitted]) if prices.size > 5 * len(prices) else model.fit(prices.iloc[:fitted], verbose=0)
+    model.fit(prices.iloc[:fitted], verbose=0)
     table = model.backtest(prices)
     return table.assign(log_prob=table["log_prob"] + np.log(pd.DataFrame(prices) / 100).sum(axis=1)[table.index])
 
@@ -139,14 +134,10 @@ def breaches() -> None:
 def joint() -> None:
     pair = pd.DataFrame(FIVE)[["S&P 500", "NASDAQ"]].dropna()
     mixed = pd.DataFrame(FIVE).drop(columns="NASDAQ").dropna()
-    random = np.random.default_rng(0)
-    # Twenty shares with a market factor whose volatility has leverage, and each its own besides.
-    returns = np.transpose([stochastic(random, 3000, -0.3) for _ in range(20)]) + stochastic(random, 3000)[:, None]
     jobs = {
         "S&P 500 with NASDAQ": (pair, before(pair)),
         "S&P 500, WTI, rate and EUR/USD": (mixed, before(mixed)),
         "Three Fama-French factors, monthly": (priced(FACTORS.to_numpy()), 500),
-        "Twenty simulated shares": (priced(returns), 1500),
     }
     rows = {}
     for name, job in jobs.items():

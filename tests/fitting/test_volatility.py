@@ -1,5 +1,6 @@
 """Stochastic volatility: feedback from past shocks, the band of a rough scale, and a drift beside one."""
 
+import keras
 import numpy as np
 import pandas as pd
 import pytest
@@ -90,6 +91,18 @@ def test_feedback_is_a_weight_that_is_saved_and_exported(leveraged, tmp_path):
     assert feedback(loaded)["estimate"] == 0 and np.diff(np.log(loaded.curves(T)["sigma", "estimate"])).std() < 0.03
 
 
+def test_simulated_paths_have_the_whole_scale_and_an_optimizer_keeps_it(leveraged, tmp_path):
+    model, x, _ = leveraged
+    sigma = model.curves(T[:-1] + 0.5)["sigma", "estimate"].to_numpy()
+    assert np.std(np.log(np.diff(model.simulate(T, 0.0, paths=400, seed=0)).std(axis=0) / sigma)) < 0.05
+    model.save(tmp_path / "model.keras")
+    trained = tm.load(tmp_path / "model.keras")
+    trained.compile(keras.optimizers.Adam(1e-3))
+    trained.fit(T, x, epochs=2, verbose=0)
+    before, after = feedback(model)["estimate"], feedback(trained)["estimate"]
+    assert after != before and after == pytest.approx(before, rel=0.1)
+
+
 def test_skewed_noise_and_rough_scales_do_not_pass_for_feedback():
     found, errors = 0, []
     for seed in range(8):
@@ -143,6 +156,14 @@ def test_correlated_columns_keep_their_own_scales_and_shocks():
     for column, name in enumerate(["sigma[a]", "sigma[b]"]):
         alone = fitted(tm.BrownianMotion(), T, x[:, column])
         assert scores(both, truth[:, column], name)[0] < 1.05 * scores(alone, truth[:, column])[0]
+
+
+def test_vague_tails_do_not_stretch_the_band_of_a_price_s_scale(leveraged):
+    _, x, truth = leveraged
+    model = fitted(tm.BlackScholes(noise="student"), T, np.exp(x / 100))
+    estimate, lower, upper = np.log(model.curves(T[:-1])["sigma"].to_numpy().T * 100)
+    np.testing.assert_allclose(upper - estimate, estimate - lower, rtol=0.05)
+    assert 0.9 < np.mean((lower < truth) & (truth < upper)) < 0.99
 
 
 def test_the_band_of_a_scale_holds_changes_that_are_too_quick_to_follow():

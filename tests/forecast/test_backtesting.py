@@ -22,7 +22,7 @@ def test_oil_is_forecast_as_well_as_by_garch(oil):
     # GARCH(1,1) with Student-t noise scores 2.027 on these days; see benchmarks/forecasts.py.
     table = oil[2]
     assert len(table) == 2265
-    assert -(table["log_prob"] + np.log(table["observed"] / 100)).mean() < 2.027 + 0.005
+    assert -(table["log_prob"] + np.log(table["observed"] / 100)).mean() < 2.027
     assert tm.coverage(table)["p_rate"][0.01] > 0.05
     assert (table["observed"] < table["lower"]).equals(table["pit"] < 0.025)
 

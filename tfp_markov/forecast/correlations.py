@@ -15,10 +15,12 @@ from scipy.special import gammaln, softmax
 from ..parameters import Array
 
 # The steps in which each average forgets by a factor of e, for two columns. More columns need more steps.
-_MEMORIES = np.array([12.0, 60.0, 300.0])
-# The prior on the log of each average's weight over the target's. It favours the slowest, which costs little where
-# correlations are constant, and follows a change that the fitted data did not show.
+_MEMORIES = np.array([12.0, 60.0, 300.0, 1000.0])
+# The prior on the log of each average's weight over the last one's. It favours the slow ones, which cost little where
+# correlations are constant, and follow a lasting change that the fitted data did not show.
 _ODDS, _ODDS_SD = np.array([-1.0, 0.0, 1.5]), 1.0
+# The weight that stays on the target, which keeps the matrix from turning singular.
+_ANCHOR = 0.01
 # A product counts as in the scatter matrix of a Student-t with so many degrees of freedom, which tames a crash.
 _ROBUST = 8.0
 # The weights are tuned on at most so many entries of matrices.
@@ -41,7 +43,7 @@ class Correlations:
     @property
     def empty(self) -> Array:
         """The state before any data."""
-        return np.zeros((len(self.weights), len(self._triangle[0])))
+        return np.zeros((len(_MEMORIES), len(self._triangle[0])))
 
     def factor(self, states: Array) -> Array:
         """The Cholesky factors (..., d, d) of the correlation matrices."""
@@ -90,7 +92,7 @@ def _target(z: Array, guess: Array) -> Array:
     size, target = len(guess), guess
     for _ in range(4):
         change = np.zeros(guess.shape)
-        change[np.tril_indices(size)] = Correlations(target, _ODDS)._departures(z).mean(axis=0)
+        change[np.tril_indices(size)] = Correlations(target, 0 * _MEMORIES)._departures(z).mean(axis=0)
         target = target + change + np.tril(change, -1).T
         target = target / np.sqrt(np.outer(np.diag(target), np.diag(target)))
     # With many columns and few rows the smallest eigenvalues come out too small, so the pairs are pooled a little.
@@ -101,7 +103,7 @@ def _target(z: Array, guess: Array) -> Array:
 def tune(z: Array, guess: Array) -> tuple[Correlations, float]:
     """The correlations that best predict the errors (steps, d), and the `df` of their joint noise."""
     size, target = z.shape[1], _target(z, guess)
-    plain = Correlations(target, _ODDS)
+    plain = Correlations(target, 0 * _MEMORIES)
     rows = np.arange(1, len(z))[:: 1 + len(z) * size**2 // _MOST_ENTRIES]
     states, z = plain.run(z, plain.empty)[rows - 1], z[rows]
     seen = ~np.isnan(z)
@@ -109,7 +111,7 @@ def tune(z: Array, guess: Array) -> tuple[Correlations, float]:
     both = seen[gaps, :, None] & seen[gaps, None]
 
     def unpacked(point: Array) -> tuple[Correlations, float]:
-        weights = softmax(np.append(_ODDS + _ODDS_SD * point[1:], 0.0))[:-1]
+        weights = (1 - _ANCHOR) * softmax(np.append(_ODDS + _ODDS_SD * point[1:], 0.0))
         return Correlations(target, weights), 2.1 + float(np.exp(2 + point[0]))
 
     def loss(point: Array) -> float:
