@@ -124,14 +124,18 @@ def _beside_restarted(first: State, fit: Fit) -> Fit:
 
 
 def _beside_flat(first: State, fit: Fit, slot: int) -> Fit:
-    """The better of `fit` and one that starts with this curve flat, if it trades off as a level does against reversion.
+    """The better of `fit` and one that starts with this curve flat, if its shape is in doubt.
 
-    The working model compares the two at the present values of the other parameters, which presume the variation.
+    It is if the curve passes for constant, or if it trades off as a level does against reversion. The working
+    model compares it with a flat one at the present values of the other parameters, which presume the variation.
     So the p-value is raised to what the flat fit bears out, by its scores or by the reciprocal of the Bayes factor.
     """
     state = fit.state.shaped or fit.state
-    is_flat = _passes_for_constant(fit, slot) and state.curves[slot].edf < _NEARLY_FLAT
-    if is_flat or state.sums.pairs is None or not _trades_off(state, slot):
+    if _passes_for_constant(fit, slot):
+        is_doubtful = state.curves[slot].edf > _NEARLY_FLAT or state.curves[slot].best.has_local_features
+    else:
+        is_doubtful = state.sums.pairs is not None and _trades_off(state, slot)
+    if not is_doubtful:
         return fit
     flat, dispersion = _flat(first, state, slot), state.sums.dispersion[slot]
     # Beside constants alone, the flat fit's evidence is its likelihood less the cost of the levels. Else it is lower.
