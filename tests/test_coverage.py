@@ -99,3 +99,9 @@ def test_few_jumps_leave_intervals_that_are_wide_but_of_the_size_of_the_data(fal
     assert -0.5 < lower < -fall < upper < 0.5
     rate = model.curves(t[:1])["jump_rate"].iloc[0]
     assert rate["lower"] < 1 / t[-1] < rate["upper"]
+
+
+def test_a_scale_that_trades_off_against_an_exponent_keeps_its_band(study):
+    """Under the additive link, this fit once left the ridge of the two and ended with a band of no width."""
+    rows = {row["parameter"]: row for row in study.measure(study.Case("CEV", "sigma", "step", 100))}
+    assert rows["sigma"]["covered"] > 0.9 and rows["gamma"]["covered"] == 1

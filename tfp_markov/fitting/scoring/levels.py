@@ -73,7 +73,9 @@ def maximise(
     slots = len(data.slots)
     lines = [isinstance(term, Line) for _, term in point.terms for _ in term.variances]
     free = np.flatnonzero(np.concatenate([np.ones(slots, bool) & ~np.asarray(held), np.array(lines, bool)]))
-    bounded = data.bounded[np.append(np.arange(slots), point.owners)][free]
+    # An exponent acts on a logarithm, so it needs short steps as much as a bounded level does.
+    is_exponent = [slot.curve.constraint.role == "exponent" for slot in data.slots]
+    bounded = (data.bounded | np.array(is_exponent, bool))[np.append(np.arange(slots), point.owners)][free]
     centre, precision = data.priors
 
     def assess(point: Point, sums: Sums) -> tuple[float, Array]:

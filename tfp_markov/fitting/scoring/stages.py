@@ -5,6 +5,7 @@ tuned on the benchmark curves.
 """
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 from typing import Any
@@ -37,14 +38,21 @@ _NEAR, _CONVERGED, _FAR = 3.0, 0.3, 2.0
 _CONSTANT_FLOORS, _SELECTION_FLOOR, _FINAL_FLOOR = (1.0, 0.1, 0.01, 1e-4), 0.1, 1e-4
 # The dispersion of a scale at which its pilot is tried again. Student-t noise with 6 degrees of freedom stays below.
 _OVERDISPERSED = 2.0
+# A rise in the loss per step that is far beyond any difference between two schemes that work.
+_BLOWN_UP = 1.0
 
 
 def fit_constants(data: DataPass, guesses: Mapping[str, Any] | None = None) -> State:
     """The first state, under a scheme that suits the steps."""
     state = constants_from(data, guesses)
-    if coarseness.refine(state.data, state.point):
-        return fit_constants(DataPass.of(data.model, data.source), coarseness.levels(state.data, state.point))
-    return state
+    if not coarseness.refine(state.data, state.point):
+        return state
+    finer = DataPass.of(data.model, data.source)
+    # On few steps, levels that suited the rougher scheme may blow up the finer one. The model's own guess is safer.
+    with suppress(FitError):
+        if (refit := fit_constants(finer, coarseness.levels(state.data, state.point))).loss < state.loss + _BLOWN_UP:
+            return refit
+    return fit_constants(finer)
 
 
 def constants_from(

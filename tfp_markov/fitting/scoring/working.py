@@ -112,7 +112,8 @@ class WorkingModel:
             0.0 if penalised else grid.masses.sum() / (_STEPS_PER_MEAN_EDF if is_mean or is_random else _STEPS_PER_EDF)
         )
         curve = WorkingCurve(grid, values, score, information, sums.dispersion[slot], nuisance, most, is_log_scale)
-        curve = replace(curve, noise=self._noise(slot)) if is_mean else curve
+        is_scale = bool(is_log_scale or self.state.roles.volatility[slot])
+        curve = replace(curve, is_scale=is_scale, noise=self._noise(slot) if is_mean else None)
         # A random scale that is smoothed too much scatters the scores as heavy tails do, so each is half believed.
         return replace(curve, is_random=True, dispersion=np.sqrt(curve.dispersion)) if is_random else curve
 

@@ -206,6 +206,9 @@ def _additive(plain: CurveModel, working: WorkingCurve) -> list[CurveModel]:
     edf, (low, high) = plain.assessment.solution.prior.edf, _LINK_RANGE
     if not ((plain.features or edf > 1.5) and edf < 150 and low < np.ptp(working.values) < high):
         return []
+    # A scale trades off against a power of the state along a line that is straight only in its logarithm.
+    if working.is_scale and len(working.competing.score) and not working.is_log_scale:
+        return []
     link = Link(float(working.values.min() - _LINK_MARGIN))
     scales = link.predictor(np.interp([f.position for f in plain.features], working.grid.u, working.values))
     features = tuple(replace(feature, size=feature.size * scale) for feature, scale in zip(plain.features, scales))

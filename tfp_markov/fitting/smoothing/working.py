@@ -47,6 +47,8 @@ class WorkingCurve:
     is_log_scale: bool
     # Whether it is known to be a random process, so that smooth priors need not be tried.
     is_random: bool = False
+    # Whether it is the scale of any noise, Normal or not.
+    is_scale: bool = False
     # For a mean beside a varying scale, that scale relative to its usual size.
     noise: Array | None = None
 
@@ -112,7 +114,7 @@ class Link:
 
     def serves(self, predictor: Array, working: WorkingCurve) -> bool:
         """A scale's likelihood is far from quadratic near zero, so a scale must stay on the straight part."""
-        return self.floor is None or bool(predictor.min() > (_STRAIGHT if working.is_log_scale else _LOWEST))
+        return self.floor is None or bool(predictor.min() > (_STRAIGHT if working.is_scale else _LOWEST))
 
 
 def _softplus(predictor: Array) -> Array:
