@@ -112,6 +112,20 @@ def backtest(
     return table
 
 
+def fitted_pits(model: Model) -> Array | None:
+    """The `pit` (steps, columns) of each of the last fitted steps, as forecast from the steps before it.
+
+    It is None unless forecasts have a noise of their own, which is quick to follow. Their few constants are in sample.
+    """
+    if (data := model.fitted) is None or isinstance(data, Withheld) or not tracking.is_quick(model, len(data)):
+        return None
+    if (tuned := tracking.track(model, data)).volatility is None:
+        return None
+    past = Past(model, data, tracking.track(model, data, tuned.state(-np.inf)), {})
+    table = _one_step(past, None, data.t >= np.sort(data.t)[-tracking.WINDOW :][0])
+    return None if table is None else table[list(range(data.dimension))].to_numpy()
+
+
 def _firsts(past: Past, request: _Request, exact: bool) -> Array:
     """Which rows are the first that some forecast is for."""
     data, firsts = past.data, np.zeros(len(past.data), bool)
@@ -161,7 +175,7 @@ def _fits(past: Past, refit: Any) -> Iterator[tuple[Past, float, float]]:
         yield past, start, stop
 
 
-def _one_step(past: Past, request: _Request, firsts: Array) -> pd.DataFrame | None:
+def _one_step(past: Past, request: _Request | None, firsts: Array) -> pd.DataFrame | None:
     """The rows `firsts`, from the distribution of each step. Held values get none; a move is forecast as a move."""
     model, data, tracker, _ = past
     given = model.steps(data)
@@ -184,7 +198,7 @@ def _one_step(past: Past, request: _Request, firsts: Array) -> pd.DataFrame | No
     table = pd.concat(parts)[later[scored]].assign(row=targets[later], horizon=1)
     log_factors = np.broadcast_to(log_jacobian, len(later))[later]
     table["log_prob"] += log_factors
-    if data.dimension > 1:
+    if data.dimension > 1 or request is None:
         return table
     portfolio, start = request.portfolio, origins_of(data)[targets[later], 0]
     found = {name: table[name].to_numpy() for name in _COLUMNS[2:] if name not in ("variance", "loss")}
@@ -202,7 +216,8 @@ def _single(found: dict[str, Array], start: Array) -> pd.DataFrame:
     return pd.DataFrame(risk.as_falls(found, start) | {"loss": start - found["observed"]})[_COLUMNS]
 
 
-def _score(mixture: Mixture, weights: Array, request: _Request, random: np.random.Generator) -> pd.DataFrame:
+def _score(mixture: Mixture, weights: Array, request: _Request | None, random: np.random.Generator) -> pd.DataFrame:
+    """Without a `request`, only the scores that several columns have."""
     distribution, outcomes = mixture.distribution, mixture.steps.y
     size, discrete = len(outcomes) // len(weights), probabilities.is_discrete(distribution, outcomes)
     # Streams of their own keep the numbers for one step the same, however many steps follow it.
@@ -210,7 +225,7 @@ def _score(mixture: Mixture, weights: Array, request: _Request, random: np.rando
     located = probabilities.locate(distribution, outcomes, discrete, ranks).reshape(2, len(weights), size, -1)
     pits = probabilities.uniform(np.clip(np.einsum("k,akns->ans", weights, located), 0, 1), ties)
     table = pd.DataFrame({"log_prob": logsumexp(mixture.log_probs(), axis=0, b=weights[:, None]), "pit": pits[:, 0]})
-    if outcomes.ndim > 1:
+    if outcomes.ndim > 1 or request is None:
         logarithms = np.log(np.maximum(pits, 1e-300))  # Fisher's combination of the lower tails
         joint = chdtrc(2 * np.isfinite(logarithms).sum(axis=1), -2 * np.nansum(logarithms, 1))
         return table.assign(pit=joint).join(pd.DataFrame(pits))

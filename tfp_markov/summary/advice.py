@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import ndtr, pdtrc
 
 from .. import transitions
 from ..curves import Constant, Fixed, Learned, Varying
@@ -14,6 +16,8 @@ from ..distributions import tfd
 from ..distributions.information import unwrap
 from ..errors import InputError
 from ..fitting.likelihood.source import moves_of
+from ..forecast.backtesting import fitted_pits
+from ..forecast.probabilities import normal_scores
 from ..interface import Model, with_role
 from ..parameters import Array, Role
 from .expected import sample, states_of
@@ -22,6 +26,9 @@ from .expected import sample, states_of
 _COARSE = 0.2
 # A residual this far out is rare enough to count, and an autocorrelation below this explains under 1% of the variance.
 _FAR, _SLIGHT = 3.0, 0.1
+# A z-score beyond this is no chance.
+_CLEAR = 2.0
+_OWN_NOISE = "Forecasts learn their noise from one-step errors, and are not affected"
 _LEVELS: tuple[Role, ...] = ("level", "drift")
 
 
@@ -62,6 +69,11 @@ def _families(model: Model) -> set[str]:
     return {name, *(f"{name} with order={order}" for order in range(2, model.order + 1))}
 
 
+def _extremes(scores: Array) -> tuple[int, float]:
+    """How many Normal scores lie far out, and to two digits how many should."""
+    return int(np.sum(np.abs(scores) > _FAR)), float(f"{2 * ndtr(-_FAR) * np.isfinite(scores).sum():.2g}")
+
+
 def _size(correlation: float) -> str:
     return f"(correlation {correlation:.2g}{', too little to matter for most uses' * bool(abs(correlation) < _SLIGHT)})"
 
@@ -100,13 +112,15 @@ class Adviser:
         side = "high" if skew > 0 else "low"
         skewed = f"skewed (skewness {cubes.mean():.2g}): {side} values go further than the model expects"
         by_skew = self._for_skew(skew > 0)
-        if tails > max(abs(skew) / 2, 1) or tails > 2:
-            far, due = np.sum(np.abs(scores) > _FAR), 0.0027 * len(scores)
-            count = f": {far:,} lie beyond {_FAR:g} standard deviations, where {float(f'{due:.2g}'):g} should"
+        if tails > max(abs(skew) / 2, 1) or tails > _CLEAR:
+            far, due = _extremes(scores)
+            count = (
+                f": {far:,} {'lies' if far == 1 else 'lie'} beyond {_FAR:g} standard deviations, where {due:g} should"
+            )
             text = f"The residuals have heavier tails than the model allows{count * bool(far > 1.5 * due)}."
             text += f" They are also {skewed}." * bool(is_skewed)
             remedies = dict.fromkeys([*(by_skew if is_skewed else ()), *self._student(), *self._dispersion()])
-            return Flaw(text, tuple(remedies), f"Expect more extremes than it forecasts. The largest is {worst}.")
+            return Flaw(text, tuple(remedies), f"The largest is {worst}. {self._of_extremes(tails)}")
         if -tails > abs(skew):
             text = "The residuals have lighter tails than the model expects."
             return Flaw(text, self._freed(*_LEVELS), "Look for rounding, or for limits to the values.")
@@ -125,7 +139,7 @@ class Adviser:
         text = f"The residuals are {size.format('wider' if ratio > 1 else 'narrower')} the model says."
         remedies = self._dispersion() if ratio > 1 else ()
         remedies += self._freed("scale") + (self._student() if ratio < 1 else ())
-        return Flaw(text, remedies, self._refit or f"Its intervals are too {'narrow' if ratio > 1 else 'wide'}.")
+        return Flaw(text, remedies, self._refit or self._of_width(ratio))
 
     def links(self) -> Flaw:
         pairs = [name for name, declared in self.model.parameters.items() if declared.shape == "pairs"]
@@ -170,7 +184,7 @@ class Adviser:
             return Flaw(text, self._student())
         text = f"Large moves come in clusters that the model does not follow {_size(value)}."
         remedies = self._freed("scale") + self._dispersion()
-        return Flaw(text, remedies, "Expect more risk after a large move than it forecasts." * bool(value > _SLIGHT))
+        return Flaw(text, remedies, self._of_clusters(len(correlations)) if value > _SLIGHT else "")
 
     def step_length(self, long_are_wide: bool, reverses: bool) -> Flaw:
         """For residuals whose size goes with the step's length. Noise or reversion would also make moves reverse."""
@@ -212,6 +226,35 @@ class Adviser:
             here = moments(few.x)
             change = np.abs(moments(few.x + reach * here[1]) - here) / (reach * here[1])
             return float(np.nan_to_num(change).clip(max=2).mean(axis=1).max())
+
+    @cached_property
+    def _forecast_errors(self) -> Array | None:
+        """As Normal scores (steps, columns). Forecasts learn their own noise, so they need not share a curve's flaws."""
+        pits = fitted_pits(self.model) if self.data is self.model.fitted else None
+        return None if pits is None else normal_scores(pits)
+
+    def _of_extremes(self, tails: float) -> str:
+        if tails > _CLEAR and (errors := self._forecast_errors) is not None:
+            far, due = _extremes(errors)
+            if far <= due or pdtrc(far - 1, due) > ndtr(-_CLEAR):
+                return f"{_OWN_NOISE}: {far:,} of their errors lie beyond {_FAR:g}, where {due:g} should."
+        return "Expect more extremes than it forecasts."
+
+    def _of_width(self, ratio: float) -> str:
+        chance = _CLEAR / np.sqrt(2 * self.steps.y.size)
+        if abs(ratio - 1) > chance and (errors := self._forecast_errors) is not None:
+            if abs(np.nanstd(errors) - 1) < _CLEAR / np.sqrt(2 * errors.size):
+                return f"{_OWN_NOISE}: their errors are as wide as they should be."
+        return f"Its intervals are too {'narrow' if ratio > 1 else 'wide'}."
+
+    def _of_clusters(self, lags: int) -> str:
+        if (errors := self._forecast_errors) is not None:
+            squares = np.nan_to_num(errors**2 - np.nanmean(errors**2))
+            if all(
+                np.vdot(squares[k:], squares[:-k]) < _SLIGHT * np.vdot(squares, squares) for k in range(1, lags + 1)
+            ):
+                return f"{_OWN_NOISE}: their errors hardly cluster."
+        return "Expect more risk after a large move than it forecasts."
 
     @property
     def _refit(self) -> str:
