@@ -10,13 +10,14 @@ import numpy as np
 from scipy import fft, linalg, ndimage, signal, special, stats
 
 from .. import transitions
+from ..curves import Learned
 from ..data import Trajectory
 from ..data.steps import Steps, make_steps
 from ..data.ticks import lone_ticks
 from ..forecast import probabilities
 from ..interface import Model, with_role
 from ..models.facts import fitted_values
-from ..parameters import Array
+from ..parameters import Array, Skewness
 
 _MOST_VALUES = 1 << 15
 # The checks of a fit look this far back.
@@ -37,13 +38,15 @@ _SIGNIFICANT, _MATERIAL = 1.35, 0.0005
 class Clues:
     """`residuals` (steps, columns) have a constant scale, and `dt` holds the lengths of their steps.
 
-    They come from a model that keeps the shares `memory` of its last gaps from its level.
+    They come from a model that keeps the shares `memory` of its last gaps from its level, and whose own skewness
+    gains `fitted_skew`.
     """
 
     residuals: Array
     dt: Array
     memory: tuple[float, ...] = ()
     series: Array | None = None
+    fitted_skew: float = 0.0
 
     @classmethod
     def of_fit(cls, model: Model, steps: Steps) -> "Clues":
@@ -57,7 +60,8 @@ class Clues:
             residuals = np.where(steps.observed, residuals, np.nan)
         moved = _moved(steps)
         series = None if steps.series is None else steps.series[moved]
-        return cls(residuals[moved], steps.dt[moved], memory_of(model, float(np.median(steps.dt))), series)
+        memory = memory_of(model, float(np.median(steps.dt)))
+        return cls(residuals[moved], steps.dt[moved], memory, series, _gain_of_skewness(model))
 
     @classmethod
     def of_pilot(cls, data: Trajectory, logarithms: bool) -> tuple["Clues", float]:
@@ -202,6 +206,14 @@ def memory_of(model: Model, step: float) -> tuple[float, ...]:
         return (float(np.exp(-np.median(fitted_values(model, *rates)) * step)),)
     names = [name for name, declared in model.parameters.items() if declared.role is None]
     return tuple(float(np.median(values)) for values in fitted_values(model, *names))
+
+
+def _gain_of_skewness(model: Model) -> float:
+    """Half of Wald's statistic for the learned skewness of the noise, if it has one."""
+    curves = [
+        c for c in model.parameter_curves.values() if isinstance(c, Learned) and isinstance(c.constraint, Skewness)
+    ]
+    return sum(float(one.values[0] / one.sd(one.knots[:1])[0]) ** 2 / 2 for curve in curves for one in curve.estimates)
 
 
 def _excerpt(steps: Steps) -> Steps:

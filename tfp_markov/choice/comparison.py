@@ -28,7 +28,6 @@ from ..summary.display import Printable, Section
 from .clues import Clues
 from .designs import MODELS, command_name
 from .mimicry import learns_reversion
-from .moves import HOPELESS
 
 # A random walk mimics reversion far better than chance mimics an ordinary parameter: twice the log likelihood
 # ratio has a 99% point near 11.8 (the square of Dickey and Fuller's 3.43), not 6.6. Half the gap is charged.
@@ -236,8 +235,6 @@ def _is_hopeless(model: MarkovModel, contest: Contest) -> bool:
     # An exact density may be skewed, as its twin with Student-t noise is not.
     if _density(model) != _density(scores[twins[0]].model):
         return False
-    if Clues.of_fit(scores[twins[0]].model, scores[twins[0]].steps).tails > HOPELESS:
-        return True
     behind = -contest.ranking()["difference"]
     normal = [label for label, score in scores.items() if score.model.noise == "normal"]
     # If a good family loses much by Normal noise, the tails are heavy under any family.

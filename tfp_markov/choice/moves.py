@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .clues import MOST_LAGS, Clues
+from .comparison import FAR_BEHIND
 from .designs import Design, Noise
 
 # A clue is rough, so a change that could lose is passed over only if it would lose this much in log-likelihood.
@@ -35,7 +36,8 @@ def moves(design: Design, clues: Clues, seasonal: bool) -> Iterator[Move]:
     if design.noise != "skew-student":
         yield Move("skewed noise", replace(design, noise="skew-student", error=False), clues.skew > worthwhile)
     if design.noise != "student":
-        yield Move("Student-t noise", replace(design, noise="student", error=False), clues.skew < HOPELESS)
+        promising = clues.skew < HOPELESS and clues.fitted_skew < FAR_BEHIND
+        yield Move("Student-t noise", replace(design, noise="student", error=False), promising)
     if design.noise != "normal":
         yield Move("Normal noise", replace(design, noise="normal"), max(clues.tails, clues.skew) < HOPELESS)
 

@@ -117,6 +117,8 @@ def _starts(data: Trajectory, screen: bool) -> tuple[list[Design], list[MarkovMo
     pilot = pilots[logarithms][0]
     first = Design("reverting", logarithms, "student" if pilot.tails > FAR_BEHIND else "normal")
     designs, seasonal = [], screen and pilot.season > HOPELESS
+    if seasonal and first.noise == "student" and pilot.skew > HOPELESS:  # a fit with cycles is too slow to repeat
+        first = replace(first, noise="skew-student")
     if not seasonal:
         designs += [replace(first, process="walk", logarithms=positive), first]
     if data.dimension <= _FEW_COLUMNS or seasonal or not screen:

@@ -12,6 +12,8 @@ from ..parameters import Array, Tensor, interpolate
 from .terms import Feedback, Term, all_features
 
 _CHUNK = 1 << 16
+# So many features are worked out at once. They stay in the processor's cache, which is several times as fast.
+_FEATURE_BLOCK = 1 << 19
 
 
 def _empty(*shape: int) -> Any:
@@ -42,11 +44,20 @@ def evaluate(
         if covariates is not None:
             width = covariates.shape[-1]
             covariates = tf.reshape(tf.broadcast_to(covariates, tf.concat([tf.shape(t), [width]], 0)), [-1, width])
-        features = all_features(terms, tf.reshape(t, [-1]), covariates)
-        value += tf.reshape(tf.linalg.matvec(features, weights), tf.shape(t))
+        value += tf.reshape(_weighted(terms, weights, tf.reshape(t, [-1]), covariates), tf.shape(t))
     if offsets.shape[0] and series is not None:
         value += tf.gather(tf.pad(offsets, [[1, 0]]), series + 1)
     return value
+
+
+def _weighted(terms: list[Term], weights: Tensor, t: Tensor, covariates: Tensor) -> Tensor:
+    """The features at flat times `t` times their `weights`."""
+    size = max(_FEATURE_BLOCK // max(sum(len(term.variances) for term in terms), 1), 1)
+    if not tf.executing_eagerly() or len(t) <= size:
+        return tf.linalg.matvec(all_features(terms, t, covariates), weights)
+    blocks = (slice(start, start + size) for start in range(0, len(t), size))
+    parts = [_weighted(terms, weights, t[rows], None if covariates is None else covariates[rows]) for rows in blocks]
+    return tf.concat(parts, 0)
 
 
 @dataclass(eq=False)

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import chdtrc
 
-from ...curves.estimate import Estimate
+from ...curves.estimate import Estimate, shows_variation
 from ...curves.terms import Cycle
 from ..likelihood.point import Attached
 from ..smoothing.algebra import invert
@@ -23,8 +23,6 @@ _BAYES_SHARE = 0.1
 _HARMONIC_SHARES = {1: 0.5, 3: 0.49, np.inf: 0.01}
 # Below this p-value a cycle needs no finer test, which takes as long as a step of the fit.
 _BEYOND_DOUBT = 1e-9
-# Below this p-value a curve is said to vary.
-LEVEL = 0.05
 
 
 def p_value(state: State, slot: int, model: LinearModel, log_odds: float) -> float:
@@ -57,13 +55,13 @@ def tested(estimate: Estimate, working: WorkingModel, slot: int) -> Estimate:
         known.append(_bayes_p_value(((weight / sd) ** 2 + np.log(sd**2 / term.variances[0])) / 2))
     # By Bonferroni's rule. A period that was searched for has answered for that by its odds.
     tests = 1 + len(known)
-    supported = (tests * p_value < LEVEL for p_value in p_values)
+    supported = (shows_variation(tests * p_value) for p_value in p_values)
     findings = [finding for finding in estimate.findings if finding.kind != "cycle" or next(supported)]
     return with_p_value(replace(estimate, findings=findings), min(tests * min([estimate.p_constant, *known]), 1.0))
 
 
 def with_p_value(estimate: Estimate, p_constant: float) -> Estimate:
-    return replace(estimate, p_constant=p_constant, findings=estimate.findings if p_constant < LEVEL else [])
+    return replace(estimate, p_constant=p_constant, findings=estimate.findings if shows_variation(p_constant) else [])
 
 
 def _shrunk_p_values(estimate: Estimate) -> Iterator[float]:

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import softmax
 
 from ...curves import Constant
-from ...curves.estimate import Estimate
+from ...curves.estimate import Estimate, shows_variation
 from ...errors import FitError
 from ..likelihood import coarseness
 from ..likelihood.data_pass import DataPass
@@ -178,7 +178,7 @@ def _without_idle(fit: Fit) -> Fit:
 
 
 def _passes_for_constant(fit: Fit, slot: int) -> bool:
-    return (fit.estimate(slot).p_constant or 0.0) >= constancy.LEVEL
+    return not shows_variation(fit.estimate(slot).p_constant)
 
 
 def _trades_off(state: State, slot: int) -> bool:
