@@ -87,7 +87,7 @@ def test_clues_are_the_gains_of_the_fits_that_they_stand_for():
 def test_an_index_has_a_volatility_in_percent_though_its_moves_in_points_are_steadier():
     random, log_scale, price = np.random.default_rng(0), 0.0, [1000.0]
     for shock, other in random.standard_normal((1500, 2)):
-        price.append(price[-1] * np.exp(0.011 * np.exp(log_scale) * shock))
+        price.append(price[-1] + 11 * np.exp(log_scale) * shock)
         log_scale = 0.985 * log_scale - 0.06 * shock + 0.04 * other  # falls raise the volatility
     result = tm.compare((pd.bdate_range("2010", periods=1501), price))
     assert type(result.best) is tm.BlackScholes

@@ -137,3 +137,14 @@ def test_remedies_must_match_the_pattern_of_the_residuals():
     text = advice(tm.BrownianMotion(sigma=C()), x, t)
     assert "lag of 1" in text and "Short steps move more" in text
     assert "mu=" not in text and "observation_noise" not in text
+
+
+def test_forecasts_are_blamed_only_for_their_own_errors():
+    shocks = np.random.default_rng(0).standard_t(4, len(T))
+    walk = np.cumsum(shocks * np.exp(lfilter([0.1], [1, -0.98], NOISE[0])))
+    # A varying scale brings forecasts with tails of their own. A constant one keeps the Normal noise.
+    for sigma, verdict in [(tm.Varying(), "are not affected"), (C(), "Expect more extremes than it forecasts")]:
+        model = tm.BrownianMotion(sigma=sigma)
+        model.fit(T, walk)
+        flaw = model.diagnose().flaws[0]
+        assert "heavier tails" in flaw.text and verdict in flaw.otherwise

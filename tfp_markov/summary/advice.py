@@ -229,7 +229,7 @@ class Adviser:
 
     @cached_property
     def _forecast_errors(self) -> Array | None:
-        """As Normal scores (steps, columns). Forecasts learn their own noise, so they need not share a curve's flaws."""
+        """As Normal scores (steps, columns). Forecasts learn their own noise, and need not share a curve's flaws."""
         pits = fitted_pits(self.model) if self.data is self.model.fitted else None
         return None if pits is None else normal_scores(pits)
 
@@ -241,10 +241,9 @@ class Adviser:
         return "Expect more extremes than it forecasts."
 
     def _of_width(self, ratio: float) -> str:
-        chance = _CLEAR / np.sqrt(2 * self.steps.y.size)
-        if abs(ratio - 1) > chance and (errors := self._forecast_errors) is not None:
-            if abs(np.nanstd(errors) - 1) < _CLEAR / np.sqrt(2 * errors.size):
-                return f"{_OWN_NOISE}: their errors are as wide as they should be."
+        errors = self._forecast_errors if abs(ratio - 1) > _CLEAR / np.sqrt(2 * self.steps.y.size) else None
+        if errors is not None and abs(np.nanstd(errors) - 1) < _CLEAR / np.sqrt(2 * errors.size):
+            return f"{_OWN_NOISE}: their errors are as wide as they should be."
         return f"Its intervals are too {'narrow' if ratio > 1 else 'wide'}."
 
     def _of_clusters(self, lags: int) -> str:
