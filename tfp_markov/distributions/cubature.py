@@ -16,6 +16,10 @@ from .moments import Averages, Field, Place, as_diagonal, diagonal, updated
 
 # Products of two coordinates cost d (d - 1) more points, so beyond this dimension their covariance is left out of E f.
 _MOST_PAIRED = 6
+# Points go at most this share of the way to a bound, where the equations may have a pole.
+_TOWARDS_BOUND = 0.9
+# Near a bound the points lie closer than the spread. Their curvature says nothing beyond so many times their distance.
+_MOST_EXTRAPOLATED = 30.0
 # A jump is sought within so many standard deviations of a step, by cutting that range into eighths so many times.
 _REACH, _CUTS = 5.0, 13
 # One below this share of the step's noise is left to the differences.
@@ -47,7 +51,12 @@ def averages(terms: Terms, support: tuple[float, float], jumps: Jumps | None = N
         # The three-point Gauss-Hermite rule has its points at √3 standard deviations.
         width = tf.sqrt(3 * variance + 1e-14 * tf.square(mean) + 1e-200)
         if np.isfinite(support).any():
-            width = tf.minimum(width, tf.maximum(0.9 * tf.minimum(mean - support[0], support[1] - mean), 1e-100))
+            room = tf.minimum(mean - support[0], support[1] - mean)
+            width = tf.minimum(width, tf.maximum(_TOWARDS_BOUND * room, 1e-100))
+            # A trial stage may have a negative variance.
+            kept = _MOST_EXTRAPOLATED * width
+            kept /= tf.maximum(tf.sqrt(tf.abs(diagonal(covariance)) + 1e-200), kept)
+            covariance *= kept * tf.expand_dims(kept, 1)
         else:
             # Equations may have a range that they do not declare, as a square root has.
             total = sum(tf.reduce_sum(part, list(range(part.shape.rank - 1))) for part in terms(place, points(width)))
@@ -82,7 +91,7 @@ def averages(terms: Terms, support: tuple[float, float], jumps: Jumps | None = N
     return field
 
 
-def find_jumps(terms: Terms, states: Tensor, duration: Tensor, copies: int = 1) -> Jumps:
+def find_jumps(terms: Terms, support: tuple[float, float], states: Tensor, duration: Tensor, copies: int = 1) -> Jumps:
     """The largest jump along each coordinate that a step from `states` may meet. Runs of `copies` share its place."""
     size, rows = states.shape[0], tf.range(tf.size(duration))
     axes, eighths = np.eye(size)[..., None, None], np.linspace(0, 1, 9)[:, None]
@@ -109,7 +118,8 @@ def find_jumps(terms: Terms, states: Tensor, duration: Tensor, copies: int = 1) 
             return low, width / 8, tf.ensure_shape(tf.reduce_max(excess, 1), low.shape)
 
         # What is left of a smooth curve's excess shrinks 64 times with each cut.
-        first = start - reach, 2 * reach, tf.ones_like(start)
+        below, above = (tf.minimum(reach, _TOWARDS_BOUND * room) for room in (start - support[0], support[1] - start))
+        first = start - below, below + above, tf.ones_like(start)
         low, width, excess = tf.while_loop(
             lambda *state: tf.reduce_any(state[2] > _LEAST_JUMP), cut, first, maximum_iterations=_CUTS
         )

@@ -62,7 +62,8 @@ class Substeps:
         copies, size = 1 + len(moved), self.mean.shape[0]
         mean, terms = tf.repeat(self.mean, copies, 1), self._terms(moved)
         duration = tf.repeat(tf.where(wanted, self.duration, np.float64(0)), copies)
-        field = cubature.averages(terms, self.model.support, cubature.find_jumps(terms, mean, duration, copies))
+        support = self.model.support
+        field = cubature.averages(terms, support, cubature.find_jumps(terms, support, mean, duration, copies))
         zeros = tf.zeros_like(mean[:, None] * mean)
         flow = zeros + np.eye(size)[..., None] if with_flow else None
         end = moments.carry(field, Moments(mean, zeros, flow), duration)

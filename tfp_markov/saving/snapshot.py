@@ -45,7 +45,7 @@ def take(model: KerasModel) -> Snapshot:
     fits: dict[str, Sequence[ComponentFit]] = {name: curve.fits for name, curve in learned(model).items()}
     state = model._state
     fit = Snapshot(_kinds(model), list(model.columns), model.fitted, fits, state.report, state.described, state.derived)
-    return replace(fit, scheme=state.scheme and tuple(state.scheme))
+    return replace(fit, scheme=state.scheme and (state.scheme.longest, state.scheme.coarse))
 
 
 def without_data(model: KerasModel, for_forecasts: bool) -> Snapshot:
