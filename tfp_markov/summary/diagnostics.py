@@ -9,10 +9,11 @@ from scipy import stats
 from scipy.special import chdtrc, ndtri
 
 from .. import transitions
-from ..curves import Varying
+from ..curves import Learned, Varying
 from ..curves.base import view
 from ..data.rests import always_resting
 from ..data.steps import Steps, target_rows
+from ..data.withheld import same_data
 from ..errors import InputError
 from ..fitting.likelihood.source import moves_of
 from ..forecast import probabilities
@@ -26,6 +27,10 @@ from .display import Printable, Section
 
 _FEWEST = 8
 _LAGS_TESTED, _LAGS_SHOWN, _QQ_POINTS = 10, 30, 500
+# So many lags are tested beyond those that a model has fitted.
+_SPARE_LAGS = 5
+# The freedom that a fit takes is measured on so many values, by moving each parameter this share of its error.
+_MOST_REGRESSED, _NUDGE = 1 << 13, 0.01
 # Beyond so many values, the checks take evenly spread runs of steps. They already see every flaw that matters.
 _MOST_TESTED, _RUNS = 1 << 19, 64
 # On a log or logit scale, a Normal posterior is no guide beyond this, as for a move that was never seen.
@@ -84,12 +89,15 @@ def diagnose(model: Model, data: Any = None, level: float = 0.95) -> Diagnosis:
 
     lags = np.arange(1, min(_LAGS_SHOWN, steps.size // 4) + 1)
     signed, squared = (_autocorrelations(values, runs, lags) for values in (drawn, drawn**2))
+    memory = [] if discrete or not same_data(data, model.fitted) else _learned_memory(model)
+    tested = slice(max(_LAGS_TESTED, min(model.order, len(memory)) + _SPARE_LAGS))
+    lost = _freedom_lost(model, steps, memory, lags[tested])
     worst = data.where(int(places[np.nanargmax(np.abs(plain)) // plain.shape[1]]))
-    adviser, tested = Adviser(model, data, steps, discrete), slice(_LAGS_TESTED)
+    adviser = Adviser(model, data, steps, discrete)
     checks = {
         "distribution": _check_distribution(adviser, drawn, worst),
-        "autocorrelation": _joined(signed[1], adviser.memory(signed[0][tested])),
-        "autocorrelation of squares": _joined(squared[1], adviser.clusters(squared[0][tested])),
+        "autocorrelation": _joined(signed[1][tested], adviser.memory(signed[0][tested]), lost),
+        "autocorrelation of squares": _joined(squared[1][tested], adviser.clusters(squared[0][tested])),
     }
     if np.quantile(steps.dt, 0.95) > 1.5 * np.quantile(steps.dt, 0.05):
         checks["step length"] = _check_step_length(adviser, drawn, steps, signed[0][0] < 0)
@@ -167,12 +175,42 @@ def _autocorrelations(values: Array, runs: Array, lags: Array) -> tuple[Array, A
         pairs = seen[lag:] & seen[:-lag] & (runs[lag:] == runs[:-lag])[:, None]
         sums[row] = np.einsum("snc,snc,nc->c", values[:, lag:], values[:, :-lag], pairs) / len(values)
         counts[row] = np.maximum(pairs.sum(axis=0), 1)
-    return sums.sum(axis=1) / counts.sum(axis=1), (sums / np.sqrt(counts))[:_LAGS_TESTED]
+    return sums.sum(axis=1) / counts.sum(axis=1), sums / np.sqrt(counts)
 
 
-def _joined(scores: Array, flaw: Flaw) -> _Check:
+def _learned_memory(model: Model) -> list[str]:
+    """The learned parameters that may set how a value depends on earlier ones."""
+    curves = model.parameter_curves.items() if model.order else ()
+    learned = [name for name, curve in curves if isinstance(curve, Learned) and curve.labels]
+    return [name for name in learned if model.parameters[name].role in (None, "reversion")]
+
+
+def _freedom_lost(model: Model, steps: Steps, memory: list[str], lags: Array) -> float:
+    """The degrees of freedom that a fit of the parameters `memory` takes from the autocorrelations at `lags`.
+
+    A fit leaves the residuals orthogonal to their derivatives, so each lag loses the share of the lagged residuals that
+    those explain. That is one for each coefficient of an autoregression, and less where memory outlasts the lags.
+    """
+    if not memory:
+        return 0.0
+    steps, slopes = steps.take(slice(_MOST_REGRESSED // len(model.columns))), []
+    residuals = _residuals(model, steps, False)
+    for name in memory:
+        curve = model.parameter_curves[name]
+        assert isinstance(curve, Learned)
+        sd = np.array([estimate.sd(steps.t[:1])[0] for estimate in curve.estimates])
+        shift = np.tile(_NUDGE * np.where(sd > 0, np.minimum(sd, 1), 1), (steps.size, 1))
+        slopes.append(_residuals(model, steps, False, {name: shift}) - residuals)
+    lost = 0.0
+    for own, columns in zip(_standardised(residuals[None])[0].T, _standardised(np.array(slopes)).T):
+        lagged = np.column_stack([np.pad(own, (lag, 0))[: len(own)] for lag in lags])
+        lost += np.sum(np.square(columns @ np.linalg.lstsq(columns, lagged, rcond=1e-4)[0])) / len(own)
+    return lost
+
+
+def _joined(scores: Array, flaw: Flaw, lost: float = 0.0) -> _Check:
     """The chi-squared test that z-scores are standard Normal. For autocorrelations it is Ljung and Box's."""
-    return _Check(float(np.sum(scores**2)), float(chdtrc(scores.size, np.sum(scores**2))), flaw)
+    return _Check(float(np.sum(scores**2)), float(chdtrc(max(scores.size - lost, 1), np.sum(scores**2))), flaw)
 
 
 def _check_distribution(adviser: Adviser, scores: Array, largest: str) -> _Check:
