@@ -18,6 +18,7 @@ from ..forecast import probabilities
 from ..interface import Model, with_role
 from ..models.facts import fitted_values
 from ..parameters import Array, Skewness
+from . import echoes
 
 _MOST_VALUES = 1 << 15
 # The checks of a fit look this far back.
@@ -47,6 +48,9 @@ class Clues:
     memory: tuple[float, ...] = ()
     series: Array | None = None
     fitted_skew: float = 0.0
+    # Which of all steps those are, and what the model's seasonal lags gain.
+    kept: Array | None = None
+    seasonal_lags: float = 0.0
 
     @classmethod
     def of_fit(cls, model: Model, steps: Steps) -> "Clues":
@@ -61,20 +65,22 @@ class Clues:
         moved = _moved(steps)
         series = None if steps.series is None else steps.series[moved]
         memory = memory_of(model, float(np.median(steps.dt)))
-        return cls(residuals[moved], steps.dt[moved], memory, series, _gain_of_skewness(model))
+        skew, seasonal = _gain_of_skewness(model), echoes.fitted_gain(model)
+        return cls(residuals[moved], steps.dt[moved], memory, series, skew, moved, seasonal)
 
     @classmethod
     def of_pilot(cls, data: Trajectory, logarithms: bool) -> tuple["Clues", float]:
         """Of least squares on the value before, and the log-likelihood of that with Laplace noise of constant scale."""
         steps = _excerpt(make_steps(data, 1))
-        steps = steps.take(_moved(steps))
+        steps = steps.take(moved := _moved(steps))
         x, y = ((np.log(side) if logarithms else side).reshape(steps.size, -1) for side in (steps.x, steps.y))
         change = (y - x) / np.sqrt(steps.dt)[:, None]
         change, gap = (np.nan_to_num(part - np.nanmean(part, axis=0)) for part in (change, x))
         change -= gap * (gap * change).sum(axis=0) / np.maximum(np.square(gap).sum(axis=0), 1e-300)
         size = np.maximum(np.abs(change).mean(axis=0), 1e-300)
         local = np.maximum(ndimage.uniform_filter1d(np.abs(change), _NEIGHBOURS, axis=0), size * 1e-6)
-        return cls(change / local, steps.dt), -float(steps.size * np.log(size).sum() + logarithms * np.nansum(y))
+        clues = cls(change / local, steps.dt, series=steps.series, kept=moved)
+        return clues, -float(steps.size * np.log(size).sum() + logarithms * np.nansum(y))
 
     @property
     def worthwhile(self) -> float:
@@ -174,6 +180,15 @@ class Clues:
         """What the best cycle gains. It must stand out from the frequencies around it, as no smooth track does."""
         around = ndimage.median_filter(self._power, (_NEIGHBOURS, 1)) / np.log(2)
         return float((self._power * (self._power > _PEAK * around))[_NEIGHBOURS // 2 :].max(initial=0))
+
+    @cached_property
+    def echo(self) -> tuple[int | None, float]:
+        """The season, in steps, whose earlier cycles best predict the residuals, and what they gain."""
+        if self.kept is None or self._scores.shape[1] > 1:
+            return None, 0.0
+        scores = np.zeros(len(self.kept))
+        scores[self.kept] = self._scores[:, 0]
+        return echoes.strongest(scores, self.dt, self.series)
 
     @property
     def level(self) -> float:

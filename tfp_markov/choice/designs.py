@@ -53,7 +53,7 @@ _LINEAR = (
 class Design:
     """A model of continuous values. `level` lets the level or the drift vary, and `error` adds observation noise.
 
-    `own_level` and `own_scale` give each series a random effect in those.
+    `own_level` and `own_scale` give each series a random effect in those. `season` is that of an autoregression.
     """
 
     process: Process
@@ -64,6 +64,7 @@ class Design:
     order: int = 1
     own_level: bool = False
     own_scale: bool = False
+    season: int | None = None
 
     def build(self, data: Trajectory) -> MarkovModel | None:
         """The unfitted model, or None if no built-in one has these traits and takes these data."""
@@ -80,6 +81,7 @@ class Design:
             return None
         settings: dict[str, Any] = {} if self.noise == "jumps" else {"noise": self.noise}
         level, scale = ("mean", "scale") if self.process == "independent" else ("mu", "sigma")
+        level = "intercept" if self.season else level
         if any(rest.is_irregular for rest in rests_of(data)):  # anything more flexible would collapse onto them
             if self.noise != "normal" or self.own_scale:
                 return None
@@ -94,13 +96,14 @@ class Design:
         if self.logarithms and self.process in ("independent", "autoregression"):
             settings["logarithmic"] = True
         if self.process == "autoregression":
-            settings["order"] = self.order
+            settings |= {"order": self.order} | ({"season": self.season} if self.season else {})
         return family(**settings)
 
     @property
     def details(self) -> list[str]:
         """What the name of the family leaves unsaid."""
         order = [f"order {self.order}"] * (self.process == "autoregression")
+        order += [f"season {self.season}"] * bool(self.season)
         return order + ["logarithms"] * (self.logarithms and self.process in ("independent", "autoregression"))
 
 

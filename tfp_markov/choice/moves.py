@@ -28,18 +28,23 @@ def moves(design: Design, clues: Clues, seasonal: bool) -> Iterator[Move]:
     They cover all that the checks of a fit advise. `seasonal` says that the data have a cycle beyond doubt.
     """
     steps, process = len(clues.dt), design.process
+    # What is lost in another family, less what the coefficients cost.
+    lost = max(clues.seasonal_lags - HOPELESS, 0.0)
     worthwhile = clues.worthwhile
     has_level, level = process not in ("walk", "velocity"), design.level or process == "independent"
     # What a model of another family starts from.
     plain = Design("reverting", own_level=design.own_level, own_scale=design.own_scale)
 
+    # Seasonal lags are slow to fit, and forecasts tune tails of their own, so there only a clear gain is worth a fit.
+    by_skew, by_tails = (clues.skew > FAR_BEHIND, clues.tails > FAR_BEHIND) if lost else (clues.skew > worthwhile, True)
     if design.noise != "skew-student":
-        yield Move("skewed noise", replace(design, noise="skew-student", error=False), clues.skew > worthwhile)
+        yield Move("skewed noise", replace(design, noise="skew-student", error=False), by_skew)
     if design.noise != "student":
-        promising = clues.skew < HOPELESS and clues.fitted_skew < FAR_BEHIND
+        promising = by_tails and clues.skew < HOPELESS and clues.fitted_skew < FAR_BEHIND
         yield Move("Student-t noise", replace(design, noise="student", error=False), promising)
     if design.noise != "normal":
-        yield Move("Normal noise", replace(design, noise="normal"), max(clues.tails, clues.skew) < HOPELESS)
+        promising = max(clues.tails, clues.skew) < HOPELESS and not lost
+        yield Move("Normal noise", replace(design, noise="normal"), promising)
 
     if design.logarithms:
         yield Move("the values' own units", replace(design, logarithms=False))
@@ -74,7 +79,8 @@ def moves(design: Design, clues: Clues, seasonal: bool) -> Iterator[Move]:
         independent = replace(independent, noise="normal" if design.noise == "jumps" else design.noise)
         yield Move("independent values", independent, against_none < HOPELESS or clues.error > HOPELESS)
     if process != "reverting":
-        yield Move("reversion", replace(design, process="reverting", level=level, order=1))
+        reverting = replace(design, process="reverting", level=level, order=1, season=None)
+        yield Move("reversion", reverting, not lost)
     elif not design.error:
         yield Move("a square-root diffusion", replace(design, process="square-root", logarithms=False))
         yield Move("a pull of constant strength", replace(design, process="threshold", level=False), not seasonal)
@@ -84,23 +90,29 @@ def moves(design: Design, clues: Clues, seasonal: bool) -> Iterator[Move]:
         jumping = replace(design, noise="jumps", error=False)
         if process != "walk" or not design.logarithms:
             jumping = replace(plain, noise="jumps", level=level)
-        yield Move("jumps", jumping, clues.jumps > worthwhile)
+        yield Move("jumps", jumping, clues.jumps > worthwhile + lost)
 
     if design.error:
         yield Move("no observation noise", replace(design, error=False))
     elif process != "independent":
         # Only a filter sees through the error. It needs a linear model with Normal noise.
         linear = design if process in ("walk", "velocity") else replace(plain, level=level)
-        promising = clues.error > worthwhile and clues.tails < clues.error + HOPELESS
+        promising = clues.error > worthwhile + lost and clues.tails < clues.error + HOPELESS
         yield Move("observation noise", replace(linear, noise="normal", error=True), promising)
 
     if process == "walk":
         promising = clues.persistence > worthwhile and clues.tails < clues.persistence + HOPELESS
         yield Move("a velocity", replace(plain, process="velocity", error=design.error), promising)
     # An autoregression has no drift, and no volatility per year, so it is no model of a price.
-    if process != "walk" or not design.logarithms:
+    if design.season:
+        yield Move("a higher order", replace(design, order=design.order + 1), abs(clues.persistence) > FAR_BEHIND)
+        yield Move("no seasonal lags", replace(design, season=None), not lost)
+    elif process != "walk" or not design.logarithms:
         noise: Noise = "student" if design.noise == "jumps" else design.noise
         lagged = replace(plain, process="autoregression", logarithms=design.logarithms, noise=noise, level=level)
+        season, gain = clues.echo
+        if season:
+            yield Move("seasonal lags", replace(lagged, order=max(design.order, 2), season=season), gain > FAR_BEHIND)
         more, gain = clues.lags
         # A velocity is a second lag under another name, and its residuals do not count the lags beyond it.
         order = 2 if process == "velocity" else len(clues.memory) + more

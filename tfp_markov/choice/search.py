@@ -121,7 +121,9 @@ def _starts(data: Trajectory, screen: bool) -> tuple[list[Design], list[MarkovMo
         first = replace(first, noise="skew-student")
     if not seasonal:
         designs += [replace(first, process="walk", logarithms=positive), first]
-    if data.dimension <= _FEW_COLUMNS or seasonal or not screen:
+    if seasonal and pilot.echo[1] > HOPELESS:
+        designs.append(replace(first, process="autoregression", level=True, order=2, season=pilot.echo[0]))
+    elif data.dimension <= _FEW_COLUMNS or seasonal or not screen:
         designs.append(replace(first, level=True))
     if len(data.ids or ()) > 1:  # levels that differ pass for a lack of reversion
         designs.append(replace(first, level=seasonal, own_level=True))

@@ -10,35 +10,57 @@ from ..curves import Constant
 from ..data import Trajectory
 from ..data.steps import Steps
 from ..errors import InputError
+from ..limits import require_memory
 from ..parameters import Constraint, Positive, Real, Values
 from .discrete_time import DiscreteTime
 from .roles import LEVEL
 from .sde import MaybeLogarithmic
 
-_HIGHEST_ORDER = 64
+_HIGHEST_ORDER, _LONGEST_SEASON = 64, 366
+# The profile is a mean over so many cycles. That is a week of days, so each day of the week counts once.
+CYCLES = 7
+# A long record of cycles usually lacks a few rows. Each puts the seasonal lags one step off, for `CYCLES` cycles.
+RARE_GAPS = 0.001
 
 
 class Autoregression(DiscreteTime, MaybeLogarithmic, built_in=True):
-    """X[n] - mu = phi1 (X[n-1] - mu) + ... + sigma noise, with `order` coefficients."""
+    """X[n] - mu = phi1 (X[n-1] - mu) + ... + sigma noise, with `order` coefficients.
 
-    def __init__(self, *curves: Any, order: int = 1, **named: Any) -> None:
+    A `season` of so many steps adds the terms of `seasonal_lags`, which carry the shape of recent cycles into the next.
+    Its coefficients add up to nearly 1, which would leave `mu` undetermined, so an `intercept` takes its place.
+    """
+
+    def __init__(self, *curves: Any, order: int = 1, season: int | None = None, **named: Any) -> None:
         if not isinstance(order, Integral) or not 1 <= order <= _HIGHEST_ORDER:
             raise InputError(f"order must be a whole number from 1 to {_HIGHEST_ORDER}, not {order!r}.")
-        self.order = int(order)
+        if season is not None and not (isinstance(season, Integral) and 2 <= season <= _LONGEST_SEASON):
+            raise InputError(
+                f"season is the number of steps in a cycle, from 2 to {_LONGEST_SEASON}, such as 24 for the day in "
+                f"hourly data. It cannot be {season!r}."
+            )
+        self._recent, self.season = int(order), season and int(season)
+        self.order = max(map(max, self._lags.values()))
+        self._tolerated_gaps = RARE_GAPS * bool(season)
         super().__init__(*curves, **named)
 
+    @property
+    def _lags(self) -> dict[str, range]:
+        """For each coefficient, the lags whose mean it multiplies."""
+        recent = {f"phi{lag}": range(lag, lag + 1) for lag in range(1, self._recent + 1)}
+        return recent | (seasonal_lags(self.season, self._recent) if self.season else {})
+
     def declare(self) -> dict[str, Constraint]:
-        coefficients = {f"phi{lag + 1}": Real(Constant) for lag in range(self.order)}
         scale = Positive(role="scale", relative=self.logarithmic)
-        return {"mu": LEVEL, "sigma": scale, **coefficients, **super().declare()}
+        level = "intercept" if self.season else "mu"
+        return {level: LEVEL, "sigma": scale, **dict.fromkeys(self._lags, Real(Constant)), **super().declare()}
 
     @property
     def options(self) -> dict[str, Any]:
-        return super().options | {"order": self.order}
+        return super().options | {"order": self._recent} | ({"season": self.season} if self.season else {})
 
     def transition(self, step: Steps, p: Values) -> Any:
-        past = self._past(step)
-        mean, sd = p.mu + sum(p[f"phi{lag + 1}"] * (x - p.mu) for lag, x in enumerate(past)), p.sigma
+        level, centre = (p.intercept, 0.0) if self.season else (p.mu, p.mu)
+        mean, sd = level + sum(p[name] * (x - centre) for name, x in self._past(step).items()), p.sigma
         if (hours := self.axis.hours) is not None:
             # Across a closure, the noise is that of as many steps as the closure counts for.
             closed = step.span >= self.axis.length("minute") * min(closure.minutes for closure in hours.weekly) * 0.99
@@ -53,11 +75,36 @@ class Autoregression(DiscreteTime, MaybeLogarithmic, built_in=True):
     def guess(self, steps: Steps) -> dict[str, Any]:
         y = self._modelled(steps.y)
         mu = y.mean()
-        past = np.stack(self._past(steps), axis=1) - mu
+        past = np.stack(list(self._past(steps).values()), axis=1) - mu
         phi = np.linalg.lstsq(past, y - mu)[0]
-        coefficients = {f"phi{lag + 1}": value for lag, value in enumerate(phi)}
-        return {"mu": mu, "sigma": np.std(y - past @ phi), **coefficients}
+        level = {"intercept": mu * (1 - phi.sum())} if self.season else {"mu": mu}
+        return {**level, "sigma": np.std(y - past @ phi), **dict(zip(self._lags, phi))}
 
-    def _past(self, step: Steps) -> list[Any]:
-        past = [step.x] if self.order == 1 else [step.history[:, lag] for lag in range(self.order)]
-        return [self._modelled(x) for x in past]
+    def steps(self, data: Any) -> Steps:
+        steps = super().steps(data)
+        if self.season:
+            require_memory(3 * steps.history.size, f"Reading {self.order:,} lags at each step", "Use fewer rows.")
+        return steps
+
+    def _past(self, step: Steps) -> dict[str, Any]:
+        """What each coefficient multiplies."""
+        past, lags = self._modelled(step.x[:, None] if self.order == 1 else step.history), self._lags
+        if not self.season:
+            return {name: past[:, own[0] - 1] for name, own in lags.items()}
+        weights = np.array([np.bincount(own, minlength=self.order + 1)[1:] / len(own) for own in lags.values()])
+        return dict(zip(lags, tf.unstack(tf.matmul(weights, past, transpose_b=True), len(lags))))
+
+
+def seasonal_lags(season: int, order: int) -> dict[str, range]:
+    """The lags around one cycle ago, their means over `CYCLES` cycles, and the levels of the last and of all those.
+
+    The neighbours of the seasonal lag let the model take the change at that time of the cycle, and not only the value.
+    Means stand in for many coefficients of their own, as in a heterogeneous autoregression.
+    """
+    near = range(season - 1, season + 2)
+    lags = {f"phi{lag}": range(lag, lag + 1) for lag in near}
+    lags |= {f"profile{lag}": range(lag, lag + CYCLES * season, season) for lag in near}
+    # If each lag of a cycle has a coefficient already, their mean adds nothing.
+    if order < season - 2:
+        lags |= {"last_cycle": range(1, season + 1), "all_cycles": range(1, CYCLES * season + 1)}
+    return lags

@@ -66,7 +66,12 @@ def _features(model: Model) -> set[str]:
 
 def _families(model: Model) -> set[str]:
     name = type(model).__name__
-    return {name, *(f"{name} with order={order}" for order in range(2, model.order + 1))}
+    return {name, *(f"{name} with order={order}" for order in range(2, _order(model) + 1))}
+
+
+def _order(model: Model) -> int:
+    """How many of the latest values the model reads. A season reads earlier ones besides."""
+    return model.options.get("order", model.order)
 
 
 def _extremes(scores: Array) -> tuple[int, float]:
@@ -203,19 +208,17 @@ class Adviser:
         """A scheme that is too rough for the steps biases the estimates, though the residuals may look right."""
         if (sde := self.model._as_sde()) is None or sde.density not in ("euler", "milstein"):
             return None
-        if (change := self._change_within_steps(1.0)) < _COARSE:
+        if (change := self._change_within_steps()) < _COARSE:
             return None
         text = (
             f'The steps are coarse for density="{sde.density}": the drift or the diffusion changes by about '
             f"{change:.0%} within one, which biases the estimates."
         )
-        # The schemes of higher order use derivatives, so they cannot see a threshold.
-        better = ["exact", *(["shoji-ozaki", "kessler"] if self._change_within_steps(1e-3) > change / 2 else [])]
-        remedies = [Remedy(f'density="{name}"') for name in better if self._takes(density=name)]
+        remedies = [Remedy(f'density="{name}"') for name in ("exact", "moments") if self._takes(density=name)]
         return Flaw(text, tuple(remedies[:1]), "Sample more often.")
 
-    def _change_within_steps(self, reach: float) -> float:
-        """How much a step's drift or noise changes with a start that is `reach` noises away, relative to that."""
+    def _change_within_steps(self) -> float:
+        """How much a step's drift or noise changes with a start that is one noise away, relative to that noise."""
 
         def moments(x: Array) -> Array:
             law = transitions.forward(self.model, few._replace(x=x))
@@ -224,7 +227,7 @@ class Adviser:
         few = sample(self.steps)
         with np.errstate(all="ignore"):
             here = moments(few.x)
-            change = np.abs(moments(few.x + reach * here[1]) - here) / (reach * here[1])
+            change = np.abs(moments(few.x + here[1]) - here) / here[1]
             return float(np.nan_to_num(change).clip(max=2).mean(axis=1).max())
 
     @cached_property
@@ -353,9 +356,10 @@ class Adviser:
     def _longer_memory(self, lag: int, value: float) -> tuple[Remedy, ...]:
         remedies = self._velocity() if lag == 1 and value > _SLIGHT else ()
         # An autoregression counts steps, so they must be alike, and its noise does not grow with the value.
-        suits = not self.relative or self._takes(order=self.model.order + 1)
+        suits = not self.relative or self._takes(order=2)
         if self.is_path and suits and np.mean(self.steps.dt > 1.5 * np.median(self.steps.dt)) < 0.01:
-            order = max(self.model.order + 1, lag + (self.model.order == 1))
+            own = _order(self.model)
+            order = max(own + 1, lag + (own == 1))
             remedies += (Remedy(f"Autoregression with order={order}", name="a higher order"),)
         return remedies
 

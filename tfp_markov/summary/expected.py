@@ -26,7 +26,9 @@ from .units import usual_step
 _LEAST_PULL = 3.0
 # Newton's method needs one round where the mean is linear in the state. It must come within this share of the spread.
 _ROUNDS, _TOLERANCE = 5, 1e-3
-# Values that swing by more than this share of their level's swing are told well enough by the level.
+# Beyond so many earlier values, one gradient is quicker than a difference for each.
+_MOST_NUDGED = 8
+# Values that swing within this factor of their level's swing are told well enough by the level.
 _FOLLOWS = 0.8
 # Cycles that follow the calendar: their length in days, and the pandas period at whose start one starts.
 CALENDAR = {1.0: "D", 7.0: "W", 365.25 / 12: "M", 365.25: "Y"}
@@ -79,6 +81,8 @@ def expected(model: Model, data: Trajectory) -> Expected | None:
 
     def slopes(steps: Steps, past: Array, mean: Array) -> Array:
         """Of each column's mean in its own earlier values, as (order, steps, columns)."""
+        if order > _MOST_NUDGED and data.dimension == 1:
+            return _gradients(model, steps, past[..., 0], is_log).T[..., None]
         nudges = np.eye(order)[:, :, None] * _TOLERANCE * spread
         return np.array([means(steps, past + nudge) - mean for nudge in nudges]) / (_TOLERANCE * spread)
 
@@ -106,6 +110,16 @@ def expected(model: Model, data: Trajectory) -> Expected | None:
         # The distribution does not know its mean, or the model refuses a state between those that can occur.
         pass
     return None
+
+
+def _gradients(model: Model, steps: Steps, past: Array, is_log: bool) -> Array:
+    """Of each step's mean in the `past` (steps, order) of one column, both on the scale of the equation."""
+    with tf.GradientTape(watch_accessed_variables=False) as tape:
+        tape.watch(watched := tf.constant(past))
+        history = tf.exp(watched) if is_log else watched
+        law = transitions.forward(model, steps._replace(x=history[:, 0], history=history), pieces=1)
+        mean = transitions.centre(unwrap(law)[0])
+    return tape.gradient(mean, watched, unconnected_gradients=tf.UnconnectedGradients.ZERO).numpy()
 
 
 def _carried(gaps: Array, rows: Array, slopes: Array) -> Array:
@@ -173,7 +187,7 @@ def _swings(part: Component, data: Trajectory, path: Expected) -> dict[tuple[str
         start = turn_start(part.model, cycle, data.t)
         swing = folded(part.model, cycle, start, data.t[path.rows], path.values[:, part.position])
         level = part.constrain(part.typical() + part.term(cycle, cycle.waves(cycle.turn(start, 241)))[0])
-        if path.is_median or np.ptp(swing[1]) < _FOLLOWS * np.ptp(level):
+        if path.is_median or not _FOLLOWS * np.ptp(level) <= np.ptp(swing[1]) <= np.ptp(level) / _FOLLOWS:
             observed = data.x.reshape(len(data), -1)[path.rows, part.position]
             means = folded(part.model, cycle, start, data.t[path.rows], observed)
             found[part.name, cycle.period] = np.vstack([swing, np.interp(swing[0], *means)])

@@ -24,6 +24,8 @@ from .traits import Traits, inspect, signature
 
 # Up to this many learned components, the information between each pair of them is kept cell by cell.
 _NARROW = 12
+# More are kept if each is a parameter of its own. Those overlap strongly, as a level's cycle does with seasonal lags.
+_NARROW_SCALARS = 20
 # Up to this many steps, they are coarse enough for a learned curve's change within one to matter.
 _COARSE = 2000
 
@@ -126,7 +128,8 @@ def evaluate_chunk(model: Model, plan: Plan, inputs: dict[str, Tensor]) -> Outpu
         directions = [(j, steps.weight if factor is None else steps.weight * factor) for j, factor in directions]
 
     cells = tf.shape(inputs["level:" + names[0]])[0]
-    summed = _narrow_sums if sum(value.shape[1] for value in values) <= _NARROW else _wide_sums
+    widths = [value.shape[1] for value in values]
+    summed = _narrow_sums if sum(widths) <= (_NARROW if max(widths) > 1 else _NARROW_SCALARS) else _wide_sums
     sums, rows = summed(score, directions, zeros, lambda v: by_cell(v, inputs["cell"], cells, not model.has_memory))
     sums |= {"log_prob": tf.reduce_sum(log_prob), "largest": tf.maximum(tf.reduce_max(law.squared_residuals), 0.0)}
     return sums, rows | {"log_prob": log_prob, "squared_residuals": law.squared_residuals, "shocks": law.shocks}
