@@ -15,8 +15,9 @@ _STEPS, _PROBES, _MOST_PROBES = 1024, 32, 256
 def effective_number(model: KerasModel, data: DataPass) -> float:
     """MacKay's number of well-determined weights: the sum of λ / (λ + α) over the eigenvalues of their information.
 
-    The prior precision α is that of the weights' own size. Scores summed with random signs have the information as
-    their covariance, so a few backward passes show its leading eigenvalues, however many weights there are.
+    No penalty holds them, so the prior is wide: 1 / α is 1, or their mean square if that is larger.
+    Scores summed with random signs have the information as their covariance, so a few backward passes show its
+    leading eigenvalues, however many weights there are.
     """
     networks = (curve.network for curve in learned(model).values() if curve.network is not None)
     of_curves = {id(weight) for network in networks for weight in network.weights}
@@ -33,7 +34,7 @@ def effective_number(model: KerasModel, data: DataPass) -> float:
         return np.concatenate([np.ravel(tf.convert_to_tensor(part)) for part in parts]).astype(float)
 
     random, probes, number = np.random.default_rng(0), list[np.ndarray](), np.inf
-    scale = np.mean(flat(values) ** 2) * data.source.weight / steps.size
+    scale = max(np.mean(flat(values) ** 2), 1.0) * data.source.weight / steps.size
     # The count cannot exceed that of the probes, and falls short if it comes near.
     while number > len(probes) / 4 and len(probes) < _MOST_PROBES:
         for signs in random.choice([-1.0, 1.0], (_PROBES, *log_probs.shape)):
