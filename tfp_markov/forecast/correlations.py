@@ -54,9 +54,9 @@ class Correlations:
         return np.linalg.cholesky(matrices) / np.sqrt(entries[..., rows == columns, None])
 
     def updated(self, states: Array, z: Array) -> Array:
-        """The states (rows, ...) after one more error (rows, d) each."""
+        """The states after one more error (..., d) each. They broadcast, so paths may share their start."""
         kept = self._kept[:, None]
-        return kept * states + (1 - kept) * self._departures(z)[:, None]
+        return kept * states + (1 - kept) * self._departures(z.reshape(-1, z.shape[-1])).reshape(*z.shape[:-1], 1, -1)
 
     def run(self, z: Array, start: Array) -> Array:
         """The states after each of the errors (steps, d)."""

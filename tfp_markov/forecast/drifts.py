@@ -7,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from .. import transitions
-from ..curves import Varying, as_curve
+from ..curves import Learned, Varying, as_curve
 from ..curves.base import view
 from ..curves.estimate import Estimate, shows_variation
 from ..data.steps import Steps
@@ -76,7 +76,11 @@ def levelled(model: Model, tracks: list[Track], levels: dict[str, Array]) -> Any
     wanted = {name: dict(enumerate(values)) for name, values in levels.items()}
     for track in tracks:
         wanted.setdefault(track.name, {})[track.component] = track.level
-    curves: dict[str, Any] = dict(model.parameter_curves)
+    # Constants are read far faster from their estimates than from their weights.
+    curves: dict[str, Any] = {
+        name: curve.at_estimates(curve.estimates) if isinstance(curve, Learned) and curve.is_flat else curve
+        for name, curve in model.parameter_curves.items()
+    }
     for name, own in wanted.items():
         curve = curves[name]
         if name in levels and isinstance(curve.constraint, Correlation) and not (curve.periods or curve.inputs):

@@ -119,17 +119,17 @@ class Volatility:
         df, skewness = (part[:, None] for part in self._tails.at(tails))
         # The filter must expect these tails, or its level would wander off.
         own = shocks.Filter(shocks.with_tails(self.parameters[:, None, None], df, skewness))
-        scales, pairs, shape = scales[:, :, None], pairs.repeat(paths, 0), (len(states), paths, size)
-        drawn, whitening = np.empty((gaps.shape[1], len(pairs), size)), np.linalg.inv(self.reference).T
+        scales, pairs, shape = scales[:, :, None], pairs[:, None], (len(states), paths, size)
+        drawn, whitening = np.empty((gaps.shape[1], len(states) * paths, size)), np.linalg.inv(self.reference).T
         # How many numbers a chi-squared draw uses up depends on `df`, so each state has a stream of its own.
         streams = list(zip(random.spawn(len(states)), df.ravel()))
         for step, elapsed in enumerate(self._elapsed(gaps).T):
             z = random.standard_normal(shape) if normals is None else normals[:, step].reshape(shape)
             student = z * np.sqrt((df - 2) / np.array([stream.chisquare(n, (paths, 1)) for stream, n in streams]))
-            z = skewed.skewed(student, random.random(shape), df, skewness).reshape(-1, size)
+            z = skewed.skewed(student, random.random(shape), df, skewness)
             z = np.einsum("...ij,...j->...i", self._factors(pairs), z)
             scales = own.aged(scales, elapsed[:, None, None])
-            errors = z.reshape(shape) * np.exp(own.log_scale(scales))
+            errors = z * np.exp(own.log_scale(scales))
             drawn[step] = np.dot(errors.reshape(-1, size), whitening)
             if step + 1 < len(drawn):
                 scales = own.updated(scales, errors)
