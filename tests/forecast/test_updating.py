@@ -84,6 +84,7 @@ def test_rows_count_once_and_a_revised_history_is_refused(model):
 
 def test_a_gap_is_named(model):
     for call in (lambda: model.forecast(1, PRICES[390:391]), lambda: model.update(PRICES[390:391])):
-        with pytest.warns(tm.FitWarning, match="gap of 337 days, from 2020-07-28 to 2021-06-30.*`update`"):
+        with pytest.warns(tm.FitWarning, match="gap of 337 days, from 2020-07-28 to 2021-06-30.*`update`") as caught:
             call()
+        assert caught[0].filename == __file__
     assert model.update(PRICES[392:393]) == 1  # a holiday is none

@@ -97,7 +97,9 @@ def update(arguments: Namespace) -> None:
     def one(job: _Job) -> list[str]:
         if count := job.model.update(job.data):
             job.model.save(draft / job.file.name, include_data=job.model.data is not None)
-        return [job.id or job.file.name, f"{count:,}", str((latest_rows(job.model) or job.model.fitted).index.max())]
+        # An index leaves out the time of day if all its times are midnights.
+        times = (latest_rows(job.model) or job.model.fitted).index.sort_values()[-2:].astype(str)
+        return [job.id or job.file.name, f"{count:,}", times[-1]]
 
     arguments.saved = arguments.saved.resolve()  # a link stays one
     folder = arguments.saved / model_files.FOLDER if arguments.saved.is_dir() else arguments.saved.parent

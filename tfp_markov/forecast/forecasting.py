@@ -1,6 +1,5 @@
 """Forecasts of the steps after the data, and the scenarios that they summarise."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
@@ -11,7 +10,7 @@ import tensorflow as tf
 
 from .. import simulation, transitions
 from ..data import Trajectory
-from ..errors import FitWarning, InputError
+from ..errors import InputError, warn
 from ..interface import HiddenState, Model
 from ..limits import check_count, check_seed, require_memory
 from ..parameters import Array
@@ -112,7 +111,7 @@ def _past(model: Model, steps: Any, data: Any, paths: int, seed: int | None) -> 
     width = len(model.columns) + sum(len(curve.labels) for curve in model.parameter_curves.values())
     require_memory(2 * count * paths * width, f"{paths:,} paths of {count:,} steps", "Ask for fewer steps or paths.")
     if past.data.t.max() < fitted_end(model):
-        warnings.warn(_INSIDE, FitWarning, stacklevel=4)
+        warn(_INSIDE)
     return past
 
 

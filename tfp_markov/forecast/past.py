@@ -1,6 +1,5 @@
 """What is known where a forecast starts: the fit's rows, those of `update` and the user's, and the filters' states."""
 
-import warnings
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +8,7 @@ import pandas as pd
 from ..curves import Varying
 from ..data import Trajectory
 from ..data.withheld import Withheld
-from ..errors import FitWarning
+from ..errors import warn
 from ..interface import Model
 from ..parameters import Array
 from . import holds, resting, tracking
@@ -130,10 +129,8 @@ def warn_of_gap(model: Model, data: Trajectory, own: Trajectory) -> None:
     if usual.size and model.axis.lengths(data.index[row - 1 : row + 1])[0] > _LONGER * np.quantile(usual, 0.99) > 0:
         start, end = (model.axis.label(time, float(np.median(usual))) for time in data.t[row - 1 : row + 1])
         series = f" in series {names(data, [row])[0]}" * (data.series is not None)
-        warnings.warn(
+        warn(
             f"There is a gap of {model.axis.duration(data.t[row] - data.t[row - 1])}{series}, from {start} to {end}. "
             "The model has not seen what happened in it, so its risk may be far off. Give it every row since "
-            f"{start}, with `update` or as the data.",
-            FitWarning,
-            stacklevel=5,
+            f"{start}, with `update` or as the data."
         )

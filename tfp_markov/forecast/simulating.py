@@ -42,7 +42,8 @@ def simulate(
         seed: The same seed gives the same paths, and gives two models the same noise.
         substeps: Into how many steps an SDE cuts each interval of `t`, which makes approximate steps more accurate.
         noise: The standard Normal numbers that drive the steps, (paths, steps) or (paths, steps, sources of noise).
-        covariates: One row for each time. By default they are held at their means.
+        covariates: One row for each time. By default they are held at their means, or from the last observation on at
+            their last values.
         parameter_uncertainty: Whether each path follows its own draw of the curves within the fitted times.
     """
     check_seed(seed)
