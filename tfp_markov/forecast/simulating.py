@@ -50,7 +50,7 @@ def simulate(
     request = requests.checked(model, t, x0, paths, substeps, noise, covariates, parameter_uncertainty)
     steps, random = request.steps, np.random.default_rng(seed)
     is_later = steps.time(0.5) > (np.inf if model.fitted is None else fitted_end(model))
-    width, count = sum(len(curve.labels) for curve in model.parameter_curves.values()), np.count_nonzero(is_later)
+    width, count = sum(len(curve.labels) for curve in model.parameter_curves.values()), int(is_later.sum())
     require_memory(2 * count * (paths + DRAWS) * width, f"{count:,} steps beyond the fit", "Ask for fewer.")
     if count and noise is None and substeps == 1 and (outlook := _outlook(model, t, request, covariates)):
         request.out[1:] = outlook.paths(paths, random).swapaxes(0, 1).reshape(-1, *request.out.shape[1:])
