@@ -131,3 +131,11 @@ def test_information_is_the_variance_of_the_score(family, arguments, tolerance):
         slopes = [tape.gradient(axis.value, value, unconnected_gradients="zero") for axis in axes]
         information = sum(axis.information * slope**2 for axis, slope in zip(axes, slopes))
         assert float(information[0]) == pytest.approx(np.var(tape.gradient(log_prob, value)), rel=tolerance)
+
+
+@pytest.mark.parametrize(("count", "x"), [(1 / 252, -0.8), (1 / 252, 0.3), (100.0, -0.5)])
+def test_jumps_reach_a_value_that_takes_an_unlikely_number_of_them(count, x):
+    jumps, noise = np.arange(1000), 0.2**2 / 252
+    terms = stats.poisson.logpmf(jumps, count) + stats.norm.logpdf(x, -0.05 * jumps, np.sqrt(noise + 0.02**2 * jumps))
+    found = NormalWithJumps(0.0, noise, count, -0.05, 0.02**2).log_prob(np.float64(x))
+    assert float(found) == pytest.approx(np.logaddexp.reduce(terms), abs=1e-3)

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 import tensorflow_probability as tfp
 from scipy import stats
+from scipy.signal import lfilter
 
 import tfp_markov as tm
 from tfp_markov.summary import diagnostics
@@ -116,3 +117,12 @@ def test_a_fast_cycle_is_integrated_within_each_step():
     residuals = fitted(model, x).residuals["x"]
     within = model.curves((T[:-1, None] + np.linspace(0.01, 0.99, 50)).ravel())["sigma", "estimate"].to_numpy()
     np.testing.assert_allclose(residuals, np.diff(x) / np.sqrt(np.mean(within.reshape(-1, 50) ** 2, axis=1)), rtol=0.01)
+
+
+def test_ljung_box_loses_a_degree_of_freedom_for_each_fitted_lag():
+    x = lfilter([1], [1, -0.4, 0.2, -0.1, 0, -0.1, -0.1], np.random.default_rng(0).standard_normal(len(T)))
+    model = tm.Autoregression(order=5, sigma=tm.Constant())
+    own, other = fitted(model, x), model.diagnose((T, x[::-1]))
+    for result, freedom in [(own, 5), (other, 10)]:
+        statistic, p_value, _ = result.table.loc["autocorrelation"]
+        assert p_value == pytest.approx(stats.chi2.sf(statistic, freedom), rel=0.1)

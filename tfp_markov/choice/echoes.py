@@ -23,12 +23,19 @@ def strongest(scores: Array, dt: Array, series: Array | None) -> tuple[int | Non
     if not len(seasons) or np.mean(np.abs(dt / np.median(dt) - 1) > 0.5) > RARE_GAPS:
         return None, 0.0
     sums = _peaks(scores, seasons).sum(axis=1)
-    season = int(seasons[np.argmax(sums >= _AS_GOOD * sums.max())])
-    # What is the same in every week, or other run of so many cycles, is left to the level's own cycles.
+    first = int(seasons[np.argmax(sums >= _AS_GOOD * sums.max())])
+    # A fixed cycle with several peaks, as a day has with its morning and evening, makes a part of it look whole.
+    gains = {season: _gain(scores, season) for season in first * np.arange(1, 5) if season <= seasons[-1]}
+    season = max(gains, key=gains.__getitem__)
+    return int(season), gains[season]
+
+
+def _gain(scores: Array, season: int) -> float:
+    """By the last cycle, or by the mean of several. What is the same in each run of `CYCLES` is left to the level."""
     phase = np.arange(len(scores)) % (CYCLES * season)
     rest = scores - (np.bincount(phase, scores) / np.bincount(phase))[phase]
     peaks = _peaks(rest, np.array([season]))[0, :-1]
-    return season, len(scores) * max(peaks[0], peaks.sum() / np.sqrt(len(peaks)), 0.0) ** 2 / 2
+    return float(len(scores) * max(peaks[0], peaks.sum() / np.sqrt(len(peaks)), 0.0) ** 2 / 2)
 
 
 def _peaks(scores: Array, seasons: Array) -> Array:

@@ -19,7 +19,7 @@ from ..data.steps import Steps, make_steps
 from ..data.withheld import Withheld
 from ..errors import InputError
 from ..export import export
-from ..fitting.keras import evaluation, laplace, objective, training
+from ..fitting.keras import evaluation, laplace, objective, own_weights, training
 from ..fitting.keras import steps as single
 from ..fitting.keras.state import State
 from ..fitting.report import FitReport
@@ -119,6 +119,9 @@ class MarkovModel(Declarations, keras.Model):
     def call(self, inputs: Mapping[str, Tensor], training: bool = False) -> Any:
         with tracing(self):
             model = schemes.on_fitted_steps(self) if training else self
+            # Where only parameters need gradients, substeps get them by differences, which is far quicker.
+            if training and self._state.is_fitting and schemes.chooses(self) and not own_weights.of_equations(self):
+                model = schemes.for_data_pass(self)
             return transitions.forward(model, Steps(**inputs), pieces=batches.fitted_pieces(self, coarse=training))
 
     def train_on_batch(self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False) -> Any:

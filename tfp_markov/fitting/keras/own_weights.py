@@ -12,6 +12,13 @@ from .state import KerasModel, learned, users_weights
 _STEPS, _PROBES, _MOST_PROBES = 1024, 32, 256
 
 
+def of_equations(model: KerasModel) -> list[keras.Variable]:
+    """The trainable weights that belong to no curve."""
+    networks = (curve.network for curve in learned(model).values() if curve.network is not None)
+    of_curves = {id(weight) for network in networks for weight in network.weights}
+    return [weight for weight in users_weights(model) if weight.trainable and id(weight) not in of_curves]
+
+
 def effective_number(model: KerasModel, data: DataPass) -> float:
     """MacKay's number of well-determined weights: the sum of λ / (λ + α) over the eigenvalues of their information.
 
@@ -19,10 +26,7 @@ def effective_number(model: KerasModel, data: DataPass) -> float:
     Scores summed with random signs have the information as their covariance, so a few backward passes show its
     leading eigenvalues, however many weights there are.
     """
-    networks = (curve.network for curve in learned(model).values() if curve.network is not None)
-    of_curves = {id(weight) for network in networks for weight in network.weights}
-    own = [weight for weight in users_weights(model) if weight.trainable and id(weight) not in of_curves]
-    if not own:
+    if not (own := of_equations(model)):
         return 0.0
     # Tensors stand in for the variables, which under a strategy have no gradient outside a replica.
     steps, values = next(iter(data.on_sample(_STEPS).source)), [tf.constant(weight.numpy()) for weight in own]
