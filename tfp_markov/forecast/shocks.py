@@ -36,11 +36,15 @@ PRIOR = np.array(
 LEVEL, SIZE, SIGN, MEMORY, DF, SKEW = 0, slice(1, 3), slice(3, 5), slice(5, 7), 7, 8
 WIDTH = 5
 # The alert copy's gains and memories: about those of RiskMetrics, whose variance takes 6% of each squared error.
-_ALERT = np.array([-np.inf, np.log(0.035), 0.0, 0.0, np.log(10), np.log(250)])
+_ALERT = np.array([-np.inf, np.log(0.03), 0.0, 0.0, np.log(10), np.log(250)])
 # Its lead is its gain in log density over so many steps, with at most so much from one. At `_ODDS` it has half the say.
 _LEAD_KEPT, _MOST_LEAD, _ODDS = np.exp(-1 / 150), 5.0, 2.5
 # Up to about this square, an error counts as in a GARCH model. Beyond it, its size counts by its logarithm.
 _BEND = 8.0
+# With this bend the alert copy follows RiskMetrics, which raises the log scale by log(1 + 0.06 z²) / 2, at any size.
+_ALERT_BEND = 1 / 0.06
+# Neither copy foresees a break, so each standard deviation beyond the first number adds to the lead, up to the second.
+_BREAK, _MOST_BREAK = 7.0, 12.0
 # The trapezoidal rule on these points integrates over noise with any tails.
 _GRID = np.sinh(np.linspace(-6, 6, 121))
 # Newton's method takes so many steps at once, and leaves an error of about the square of this tolerance.
@@ -69,37 +73,38 @@ def quadrature(df: Any, skewness: Any) -> tuple[Array, Array]:
     return z, weights / weights.sum(axis=0)
 
 
-def _news(z: Array) -> tuple[Array, Array]:
+def _news(z: Array, bend: float = _BEND) -> tuple[Array, Array]:
     """The size of standardised errors, like z² near 0, and their sign, like z near 0 but bounded."""
-    swollen = 1 + z * z / _BEND
-    return _BEND * np.log(swollen), z / np.sqrt(swollen)
+    swollen = 1 + z * z / bend
+    return bend * np.log(swollen), z / np.sqrt(swollen)
 
 
-def _usual_news(parameters: Array) -> Array:
+def _usual_news(parameters: Array, bend: float = _BEND) -> Array:
     """The expected `_news`. Without it the level would depend on the gains."""
     z, weights = quadrature(*tails(parameters))
-    return np.array([(weights * part).sum(axis=0) for part in _news(z)])
+    return np.array([(weights * part).sum(axis=0) for part in _news(z, bend)])
 
 
 class _Recursion:
     """The two components under one set of parameters."""
 
-    def __init__(self, parameters: Array) -> None:
+    def __init__(self, parameters: Array, bend: float = _BEND) -> None:
+        self.bend, self.usual = bend, _usual_news(parameters, bend)
         self.parameters, self.level, self.rates = parameters, parameters[LEVEL], np.exp(-parameters[MEMORY])
-        self.size, self.sign, self.usual = np.exp(parameters[SIZE]), parameters[SIGN], _usual_news(parameters)
+        self.size, self.sign = np.exp(parameters[SIZE]), parameters[SIGN]
 
     def decays(self, elapsed: Array) -> Array:
         return np.array([np.exp(-rate * elapsed) for rate in self.rates])
 
     def pushes(self, z: Array) -> Array:
         """What the errors add to the components. A missing one adds nothing."""
-        size, sign = (np.where(np.isnan(z), 0.0, part - usual) for part, usual in zip(_news(z), self.usual))
+        size, sign = (np.where(np.isnan(z), 0.0, part - usual) for part, usual in zip(_news(z, self.bend), self.usual))
         return np.array([on_size * size + on_sign * sign for on_size, on_sign in zip(self.size, self.sign)])
 
     def linearised(self, z: Array, decays: Array) -> tuple[Array, Array]:
         """The derivatives (2, steps) of `pushes` by the log scale, and the bands of the recursion of small changes."""
         z = np.where(np.isnan(z), 0.0, z)
-        inverse = 1 / (1 + z * z / _BEND)
+        inverse = 1 / (1 + z * z / self.bend)
         slopes = -z * inverse * (2 * self.size[:, None] * z + self.sign[:, None] * np.sqrt(inverse))
         # The unknowns alternate between the components. Each has its effects on the next three in one row.
         bands, (fast, slow) = np.zeros((len(z), 2, 4)), decays[:, 1:] * slopes[:, :-1]
@@ -147,7 +152,7 @@ class Filter:
         alert = parameters.copy()
         alert.T[..., SIZE.start : MEMORY.stop] = _ALERT
         self.level, self.tails = parameters[LEVEL], tails(parameters)
-        self.copies = _Recursion(parameters), _Recursion(alert)
+        self.copies = _Recursion(parameters), _Recursion(alert, _ALERT_BEND)
 
     def aged(self, state: Array, elapsed: Array) -> Array:
         """The state that the next error meets."""
@@ -166,8 +171,8 @@ class Filter:
             z = errors * np.exp(-log_scale)
             state[own] = aged[own] + copy.pushes(z)
             densities.append(skewed.log_density(z, *self.tails) - log_scale)
-        gain = np.where(np.isnan(errors), 0.0, (densities[1] - densities[0]).clip(-_MOST_LEAD, _MOST_LEAD))
-        state[4] = _LEAD_KEPT * aged[4] + gain
+        gain = (densities[1] - densities[0]).clip(-_MOST_LEAD, _MOST_LEAD) + (np.abs(z) - _BREAK).clip(0, _MOST_BREAK)
+        state[4] = _LEAD_KEPT * aged[4] + np.where(np.isnan(errors), 0.0, gain)
         return state
 
     def run(self, errors: Array, elapsed: Array, start: Array) -> Array:
