@@ -113,6 +113,8 @@ class CurveModel:
             model = new.linear(working, working.competing)
         best = model.assess(self.features, search.rough_only).converged()
         best = selection.revised(best) if search.moves_features else best
+        # Far from its optimum, a quadratic model makes much of one odd step. An exact one has judged it rightly.
+        best = selection.pruned(best) if search.tries_rivals and not working.is_exact else best
         # A spline has bent to any feature that it lacks, so none would seem to gain.
         best = selection.extended(best) if search.adds_features and not self.roughness else best
         # The level's prior is flat on the unconstrained scale, whatever the link.

@@ -68,11 +68,16 @@ def revised(best: Assessment) -> Assessment:
         moved = _moved(best, number).converged()
         same_kind = moved.features[number].kind == best.features[number].kind
         best = moved if moved.log_odds > best.log_odds - _MOVE_SLACK * same_kind else best
-    for feature in best.features:
-        best = _better(best, best.model.assess([other for other in best.features if other is not feature]))
-    best = _with_plateau(_with_steps(best))
+    best = _with_plateau(_with_steps(pruned(best)))
     if all(feature.kind != "trend" for feature in best.features):
         best = _better(best, best.model.assess((_trend(best.model, best.features), *best.features)))
+    return best
+
+
+def pruned(best: Assessment) -> Assessment:
+    """Drops the features that no longer pay."""
+    for feature in best.features:
+        best = _better(best, best.model.assess([other for other in best.features if other is not feature]))
     return best
 
 
