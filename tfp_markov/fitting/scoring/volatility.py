@@ -36,14 +36,15 @@ def resolved(state: State) -> State:
     """Finds the scales that are random processes, and gives them as many cells as the data can use."""
     steps = state.data.grid.masses.sum()
     found = frozenset(s for s, curve in state.curves.items() if state.roles.volatility[s] and _is_random(curve, steps))
-    state = replace(state, stochastic=found) if found else state
+    before, state = state, replace(state, stochastic=found) if found else state
     for _ in range(3 if found else 0):
         cells = _CELLS_PER_EDF * int(max(state.curves[slot].edf for slot in found))
         cells = min(cells, _MOST_CROSS_TERMS // max(len(state.point.weights), 1))
         if min(cells, state.data.source.size, refinement.FINEST) < 1.5 * len(state.data.grid):
             break
         state = step(refinement.divided(state, cells, refinement.FINEST), TUNE)
-    return state
+    # A scale that then loses most of its shape was a few bursts, which a stationary process can only smooth over.
+    return before if any(state.curves[slot].edf < before.curves[slot].edf / 2 for slot in found) else state
 
 
 def looks_random(state: State) -> bool:
