@@ -131,17 +131,19 @@ def _beside_flat(first: State, fit: Fit, slot: int) -> Fit:
     So the p-value is raised to what the flat fit bears out, by its scores or by the reciprocal of the Bayes factor.
     """
     state = fit.state.shaped or fit.state
+    has_terms = np.isin(state.point.owners, slot).any()
+    has_shape = state.curves[slot].edf > _NEARLY_FLAT or state.curves[slot].best.has_local_features
     if _passes_for_constant(fit, slot):
-        is_doubtful = state.curves[slot].edf > _NEARLY_FLAT or state.curves[slot].best.has_local_features
+        is_doubtful = has_shape
     else:
-        is_doubtful = state.sums.pairs is not None and _trades_off(state, slot)
+        is_doubtful = (has_shape or not has_terms) and state.sums.pairs is not None and _trades_off(state, slot)
     if not is_doubtful:
         return fit
     flat, dispersion = _flat(first, state, slot), state.sums.dispersion[slot]
     # Beside constants alone, the flat fit's evidence is its likelihood less the cost of the levels. Else it is lower.
     level_costs = len(state.data.slots) * np.log(state.data.grid.masses.sum()) / 2
     gain = state.sums.log_prob - flat.sums.log_prob - (fit.posterior.report.complexity - level_costs)
-    if gain > _DECISIVE * dispersion and not np.isin(state.point.owners, slot).any():
+    if gain > _DECISIVE * dispersion and not has_terms:
         return _tested(fit, slot, np.exp(-gain / dispersion))
     null = Fit.of(_settled(flat, slot))
     if (lead := (fit.evidence - null.evidence) / dispersion) < _DECISIVE:
