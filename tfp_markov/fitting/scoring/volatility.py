@@ -101,7 +101,7 @@ def widened(estimate: Estimate, state: State, slot: int) -> Estimate:
     """The estimate with the errors that its curve leaves out: changes within a few steps, and those of feedback."""
     if slot in state.stochastic:
         estimate = replace(estimate, white_sd=float(np.sqrt(_unresolved(state, slot))))
-    for term, weight, _ in estimate.feedback:
+    for term, weight, _ in estimate.feedback if slot in state.curves else ():
         # Each shock is as uncertain as the scale that it was divided by. A kurtosis that shows more has counted this.
         share = np.mean(estimate.sd(estimate.knots) ** 2) - estimate.white_sd**2 + _MEMORY_ERROR**2
         estimate = replace(estimate, white_sd=max(estimate.white_sd, abs(weight) * np.sqrt(term.table.var() * share)))
