@@ -63,7 +63,7 @@ def test_entries_may_be_stacked():
 
     shocks = np.diff(X, axis=0) - X[:-1, ::-1] * [1, -2]
     for diffusion, b in [(matrix, [[2, 0], [2, 6]]), (lambda x, p: tf.stack([p.a, 3 * p.a], -1), [[2, 0], [0, 6]])]:
-        model = equation(drift, diffusion)(2.0)
+        model = equation(drift, diffusion)(2.0, density="euler")
         expected = stats.multivariate_normal(cov=np.array(b) @ np.transpose(b)).logpdf(shocks)
         assert model.evaluate(T, X) == pytest.approx(-expected.mean())
         step = model.simulate([0, 1], [1, 1], noise=[[[1, 1]]])[0, 1]
@@ -144,7 +144,8 @@ def test_a_replaced_drift_is_not_hidden_by_the_parents_exact_density():
 
     x = X[:, 0]
     expected = -stats.norm.logpdf(x[1:], x[:-1] - 0.1 * x[:-1] ** 3).mean()
-    assert Cubic(0.1, 0, 1).evaluate(T, x) == pytest.approx(expected)
+    assert Cubic(0.1, 0, 1).density == "moments"
+    assert Cubic(0.1, 0, 1, density="euler").evaluate(T, x) == pytest.approx(expected)
     model = Cubic(sigma=1.0, mu=0.0)
     model.fit(T, x, verbose=0)
     assert "median_unbiased" not in model.summary().to_dict()["parameters"]["kappa"]

@@ -76,7 +76,7 @@ def for_detail(state: State) -> State:
         if curve.best.roughness or curve.best.is_uneven and curve.edf > len(grid) / _CELLS_PER_EDF:
             wanting |= np.pad(_misses(state, [slot])[0], 1, "edge") > _LARGEST_MISS
             wanting |= curve.typical(curve.best).solution.leverage() > 1 / _CELLS_PER_EDF
-    wanting = (np.convolve(wanting, np.ones(3), "same") > 0) & (grid.counts > 1)
+    wanting = (np.convolve(wanting, np.ones(3))[1:-1] > 0) & (grid.counts > 1)
     if not wanting.any() or len(grid) + 3 * wanting.sum() > _MOST_CELLS:
         return state
     cuts = grid.edges[:-1][wanting] + np.outer([0.25, 0.5, 0.75], np.diff(grid.edges)[wanting])
