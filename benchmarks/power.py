@@ -49,12 +49,17 @@ def spikes(model: tm.MarkovModel, data: tm.Trajectory, split: int, paths: int) -
         return np.diff(model.scenarios(steps, data[:origin], paths, seed=origin), prepend=data.x[origin - 1])
 
     print("\n| Hours with | A spike up | A spike down |\n|---|---|---|")
-    for name, found in {
-        "The data": np.diff(data.x[split - 1 :]),
-        "A day's scenarios, every third day": np.array([changes(day, 24) for day in range(split, len(data), 72)]),
-        "Scenarios from the end of the fit": changes(split, len(data) - split),
+    for name, find in {
+        "The data": lambda: np.diff(data.x[split - 1 :]),
+        "A day's scenarios, every third day": lambda: np.array([changes(n, 24) for n in range(split, len(data), 72)]),
+        "Scenarios from the end of the fit": lambda: changes(split, len(data) - split),
     }.items():
-        print(f"| {name} | {np.mean(found > rise):.1%} | {np.mean(found < fall):.1%} |")
+        try:
+            found = find()
+        except tm.InputError as error:
+            print(f"| {name} | {str(error).splitlines()[0]} | |")
+        else:
+            print(f"| {name} | {np.mean(found > rise):.1%} | {np.mean(found < fall):.1%} |")
 
 
 def main(data: tm.Trajectory, tested: int, paths: int) -> None:
