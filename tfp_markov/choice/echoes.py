@@ -25,9 +25,9 @@ def strongest(scores: Array, dt: Array, series: Array | None) -> tuple[int | Non
     sums = _peaks(scores, seasons).sum(axis=1)
     first = int(seasons[np.argmax(sums >= _AS_GOOD * sums.max())])
     # A fixed cycle with several peaks, as a day has with its morning and evening, makes a part of it look whole.
-    gains = {season: _gain(scores, season) for season in first * np.arange(1, 5) if season <= seasons[-1]}
+    gains = {season: _gain(scores, season) for season in range(first, 5 * first, first) if season <= seasons[-1]}
     season = max(gains, key=gains.__getitem__)
-    return int(season), gains[season]
+    return season, gains[season]
 
 
 def _gain(scores: Array, season: int) -> float:

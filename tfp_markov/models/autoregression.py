@@ -38,7 +38,8 @@ class Autoregression(DiscreteTime, MaybeLogarithmic, built_in=True):
                 f"season is the number of steps in a cycle, from 2 to {_LONGEST_SEASON}, such as 24 for the day in "
                 f"hourly data. It cannot be {season!r}."
             )
-        self._recent, self.season = int(order), season and int(season)
+        self._recent: int = int(order)
+        self.season: int | None = season and int(season)
         self.order = max(map(max, self._lags.values()))
         self._tolerated_gaps = RARE_GAPS * bool(season)
         super().__init__(*curves, **named)
