@@ -80,6 +80,8 @@ class Profile:
         target, bounded = _ROOT * self.inflation, self.state.data.bounded
         end, inner, inner_root, outer, outer_root = _FURTHEST * target * self.sd, self._origin, 0.0, np.inf, np.inf
         trials, direction, slope = [], self.direction, 1 / self.sd
+        is_scale = np.array([slot.curve.constraint.role == "scale" for slot in self.state.data.slots])
+        is_scale &= self.state.data.slots[self.slot].curve.constraint.role == "exponent"
         for _ in range(_MOST_TRIALS):
             here = abs(inner.shift)
             if outer < np.inf:
@@ -88,7 +90,8 @@ class Profile:
                 longest = max(_STRIDE, here) if bounded[self.slot] else np.inf
                 stride = min((target - inner_root) / max(slope, 1e-300), longest, end - here)
             change = sign * stride * direction
-            change = np.where(bounded, np.clip(change, -_STRIDE, _STRIDE), change)
+            # A log scale follows an exponent along a straight ridge, which a shorter move would leave.
+            change = np.where(bounded & ~is_scale, np.clip(change, -_STRIDE, _STRIDE), change)
             change[self.slot] = sign * stride
             trial = self._maximised(sign * (here + stride), inner.point.moved(np.arange(len(change)), change))
             drop = np.inf if trial is None else self._origin.value - trial.value - trial.adjustment
