@@ -90,14 +90,20 @@ class Rows:
             return self.diagonal[slot]
         return self.pairs.get(f"{min(slot, other)},{max(slot, other)}")
 
-    def term_sums(self, point: Point, features: list[Tensor], in_order: bool) -> dict[str, Array]:
-        """The score of the terms' weights, and their information with each other and with each cell."""
+    def term_sums(self, point: Point, features: list[Tensor], in_order: bool, flat: list[int]) -> dict[str, Array]:
+        """The score of the terms' weights, and their information with each other and with each cell.
+
+        `flat` slots have no terms and move in all cells alike, so their first cell takes the sum.
+        """
         (slots, cells), count = point.values.shape, len(point.weights)
         score, gram, cross = np.zeros(count), np.zeros((count, count)), np.zeros((slots, cells, count))
         for (owner, _), columns, own in zip(point.terms, point.columns, features):
             score[columns] = tf.linalg.matvec(own, self.score[owner], transpose_a=True)
             for slot in range(slots):
                 if (information := self.information(slot, owner)) is None:
+                    continue
+                if slot in flat:
+                    cross[slot, 0, columns] = tf.linalg.matvec(own, information, transpose_a=True)
                     continue
                 weighted = own * information[:, None]
                 cross[slot, :, columns] = by_cell(weighted, self.cell, cells, in_order)

@@ -152,11 +152,15 @@ class DataPass:
         if self.increments is None and self.model.has_memory:
             return self.scaled_to(replace(self, increments=np.full(len(self.slots), _INCREMENT)).run(point)).run(point)
         shared, grouped = self._shared_inputs(point), [n for n, s in enumerate(self.slots) if s.curve.random_effect]
+        # Squared scores are calibrated cell by cell.
+        ruled = self.slots if self.plan.traits.has_information else []
+        flat = [number for number, slot in enumerate(ruled) if slot.curve.is_flat and number not in point.owners]
 
         def chunk_sums(chunk: Chunk) -> dict[str, Any]:
             sums, rows = self._evaluate(point, chunk, shared)
             if point.terms and self.sums_terms:
-                sums |= rows.term_sums(point, chunk.features(point, self.plan.traits.integrates), not self.source.whole)
+                features = chunk.features(point, self.plan.traits.integrates)
+                sums |= rows.term_sums(point, features, not self.source.whole, flat)
             if point.offsets.size:
                 sums["by_series"] = rows.series_sums(point, grouped, chunk.steps.series)
             chunk.trim(point)

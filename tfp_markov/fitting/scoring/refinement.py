@@ -16,6 +16,10 @@ from .step import step
 SAMPLE = 16384
 # The most cells for any curve, and for a scale that is a random process.
 _MOST_CELLS, FINEST = 8192, 65536
+# A step's work grows with the cells times the weights of terms. Beside the 177 weights of the cycles in a year of
+# power prices, a cell for each hour made the fit three times as slow, and its evidence lower. With so many steps to a
+# cell, the data pass costs more than the cells do.
+_MOST_CROSS_TERMS, _STEPS_PER_CELL = 1 << 18, 8
 # Tuned on the benchmark curves: the fewest cells per degree of freedom, and the largest share of a step's variance by
 # which straight pieces may miss a smooth curve.
 _CELLS_PER_EDF, _LARGEST_MISS = 3.5, 0.005
@@ -41,9 +45,15 @@ def divided(state: State, cells: int, most: int = _MOST_CELLS) -> State:
     return regridded(state, np.append(cuts, grid.edges[1:-1][narrow[1:] | narrow[:-1]]))
 
 
+def affordable(state: State) -> int:
+    """The most cells that a rough curve gets."""
+    size = state.data.source.size
+    return min(max(_MOST_CROSS_TERMS // max(len(state.point.weights), 1), size // _STEPS_PER_CELL), size)
+
+
 def for_roughness(state: State) -> State:
     """Divides all cells while some curve has nearly as many degrees of freedom as there are cells."""
-    while (cells := len(state.data.grid)) < min(_MOST_CELLS / 2, state.data.source.size / 1.5):
+    while (cells := len(state.data.grid)) < min(_MOST_CELLS / 2, affordable(state) / 1.5):
         if max(curve.edf * (not curve.best.roughness) for curve in state.curves.values()) < cells / _CELLS_PER_EDF:
             break
         if len((state := divided(state, 3 * cells)).data.grid) <= cells:

@@ -21,9 +21,6 @@ from .step import step
 _ODDS_PER_DENSITY, _ODDS_PER_EDF, _DECISIVE = 300.0, 1 / 6, 3.0
 # Cells for each degree of freedom. With half as many, they hide a twentieth of the variance that the data leave open.
 _CELLS_PER_EDF = 20
-# Every step's work grows with the cells times the weights of terms. Beside the 177 weights of the cycles in a year of
-# power prices, a cell for each hour made the fit three times as slow, and its evidence lower.
-_MOST_CROSS_TERMS = 1 << 18
 # How far below the smoothed log scale its prediction may lie. It keeps one sudden jump from deciding a drift.
 _LARGEST_SURPRISE = 1.0
 # The clip is allowed for up to this variance of quick changes, twice that of rough volatility. More is heavy tails.
@@ -39,8 +36,8 @@ def resolved(state: State) -> State:
     before, state = state, replace(state, stochastic=found) if found else state
     for _ in range(3 if found else 0):
         cells = _CELLS_PER_EDF * int(max(state.curves[slot].edf for slot in found))
-        cells = min(cells, _MOST_CROSS_TERMS // max(len(state.point.weights), 1))
-        if min(cells, state.data.source.size, refinement.FINEST) < 1.5 * len(state.data.grid):
+        cells = min(cells, refinement.affordable(state), refinement.FINEST)
+        if cells < 1.5 * len(state.data.grid):
             break
         state = step(refinement.divided(state, cells, refinement.FINEST), TUNE)
     # A scale that then loses most of its shape was a few bursts, which a stationary process can only smooth over.
