@@ -85,7 +85,7 @@ class CurveModel:
         squares = (np.diff(solution.curve - local) / gaps) ** 2
         return bool(gaps @ squares**2 * gaps.sum() > (3 + 2 * np.sqrt(24 / solution.prior.edf)) * (gaps @ squares) ** 2)
 
-    def linear(self, working: WorkingCurve, nuisance: Nuisance) -> LinearModel:
+    def linear(self, working: WorkingCurve, nuisance: Nuisance, drift: float = _DRIFT) -> LinearModel:
         predictor, last = self.link.predictor(working.values), self.assessment and self.assessment.model
         slope = self.link.slope(predictor)
         information, score = working.information * slope**2, working.score * slope
@@ -93,7 +93,7 @@ class CurveModel:
         if (
             smoother is None
             or smoother.only is not None
-            or np.abs(np.log(information / smoother.information)).max() > _DRIFT
+            or np.abs(np.log(information / smoother.information)).max() > drift
         ):
             u = working.grid.u if self.warp is None else self.warp(working.grid.u)
             envelope = working.noise if self.follows_noise else None
@@ -180,15 +180,16 @@ class Average:
         models.sort(key=lambda model: -model.log_odds)
         return replace(self, models=tuple(m for m in models if m.log_odds >= models[0].log_odds - _WINDOW))
 
-    def solved(self, working: WorkingCurve, priors: int, searched: bool = False) -> "Average":
+    def solved(self, working: WorkingCurve, priors: int, searched: bool = False, drift: float = _DRIFT) -> "Average":
         """The average with candidates from about so many `priors` in all.
 
         If it has just been `searched`, the solutions start from where the search expanded the likelihood.
+        The smoothness is tuned again if the log information has changed by more than `drift` since.
         """
         odds = np.exp([model.log_odds - self.best.log_odds for model in self.models])
         models, candidates = [], []
         for model, share in zip(self.models, odds / odds.sum()):
-            linear = model.linear(working, working.nuisance)
+            linear = model.linear(working, working.nuisance, drift)
             if linear.smoother is not model.assessment.model.smoother:
                 model = replace(model, assessment=linear.assess(model.features).converged())
             if searched and working.is_exact and model.assessment.model.working.is_exact:

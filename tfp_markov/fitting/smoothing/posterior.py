@@ -23,6 +23,9 @@ _LASTING = ("step", "ramp", "bend", "kink", "trend")
 # For a band, a prior that leaves so many degrees of freedom has half its odds. Tuned on the coverage study. If the odds
 # of all priors fall by less than this share, it makes no difference.
 _SOME_VARIATION, _SAME = 0.3, 0.05
+# The evidence for the smoothness may have a second mode, and a band must describe the one that was fitted. It is the
+# other if it has so many times the degrees of freedom, or of a few.
+_OTHER_MODE, _FEW = 3, 10
 
 
 class Averages(NamedTuple):
@@ -38,14 +41,16 @@ class Averages(NamedTuple):
 
     @classmethod
     def of(cls, average: Average, working: WorkingCurve) -> "Averages":
-        average, models, lost = average.solved(working, TUNE.priors), [], 0.0
+        fitted, average, models, lost = average, average.solved(working, TUNE.priors), [], 0.0
+        if average.edf > _OTHER_MODE * max(fitted.edf, _FEW):
+            average = fitted.solved(working, TUNE.priors, drift=np.inf)
         for model in average.models:
             edf = np.concatenate([family.edf for family in model.assessment.families])
             odds = model.assessment.probabilities * (edf + 1e-9) / (edf + _SOME_VARIATION)
             models.append(replace(model, assessment=replace(model.assessment, probabilities=odds / odds.sum())))
             lost = max(lost, 1 - odds.sum())
-        band = replace(average, models=tuple(models)).solved(working, TUNE.priors) if lost > _SAME else average
-        return cls(working, average, band)
+        band = replace(average, models=tuple(models))
+        return cls(working, average, band.solved(working, TUNE.priors, drift=np.inf) if lost > _SAME else average)
 
     def added_covariance(self) -> Array:
         """What the curve's unknown shape adds to the covariance of its nuisance parameters, at a dispersion of 1."""
