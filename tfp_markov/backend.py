@@ -15,7 +15,7 @@ def _chosen_backend() -> tuple[str, str]:
     path = Path(os.path.expanduser(os.environ.get("KERAS_HOME", "~/.keras")), "keras.json")
     try:
         return json.loads(path.read_bytes()).get("backend", "tensorflow"), f"{path} names"
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return "tensorflow", "the default is"
 
 

@@ -35,7 +35,7 @@ def explained(model: Any) -> Iterator[None]:
     """Turns a known mistake in the equations of `model` into an `InputError`. Other errors pass as they are."""
     try:
         yield
-    except (InputError, tf.errors.OperatorNotAllowedInGraphError):
+    except InputError, tf.errors.OperatorNotAllowedInGraphError:
         raise
     except (TypeError, ValueError, tf.errors.InvalidArgumentError) as error:
         for sign, remedy in _REMEDIES.items():

@@ -292,16 +292,16 @@ class Values:
     def __getitem__(self, name: str) -> Tensor:
         return getattr(self, name)
 
-    def rows(self, rows: slice) -> "Values":
+    def rows(self, rows: slice) -> Values:
         """The parameters at the starts of some of the steps."""
         return Values(lambda name, _: self._source(name, None)[rows], self._step.take(rows))
 
-    def at(self, u: Tensor) -> "Values":
+    def at(self, u: Tensor) -> Values:
         """The parameters at times `u` between `step.t` and `step.t + step.dt`. Leading axes of `u` are kept."""
         fraction = tf.math.divide_no_nan(u - self._step.t, self._step.dt)
         return Values(self._source, self._step, self._count, fraction if self._flat else fraction[..., 0])
 
-    def pieces(self) -> tuple["Values", Tensor]:
+    def pieces(self) -> tuple[Values, Tensor]:
         """Cuts each step into equal pieces, short enough for the parameters to count as constant in each.
 
         Returns their values, with the pieces on a new first axis, and the length of a piece.

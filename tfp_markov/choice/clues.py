@@ -53,7 +53,7 @@ class Clues:
     seasonal_lags: float = 0.0
 
     @classmethod
-    def of_fit(cls, model: Model, steps: Steps) -> "Clues":
+    def of_fit(cls, model: Model, steps: Steps) -> Clues:
         steps, random = _excerpt(steps), np.random.default_rng(0)
         located = probabilities.locate(transitions.forward(model, steps, pieces=1), steps.y, False, random)[1]
         residuals = probabilities.normal_scores(located)
@@ -69,7 +69,7 @@ class Clues:
         return cls(residuals[moved], steps.dt[moved], memory, series, skew, moved, seasonal)
 
     @classmethod
-    def of_pilot(cls, data: Trajectory, logarithms: bool) -> tuple["Clues", float]:
+    def of_pilot(cls, data: Trajectory, logarithms: bool) -> tuple[Clues, float]:
         """Of least squares on the value before, and the log-likelihood of that with Laplace noise of constant scale."""
         steps = _excerpt(make_steps(data, 1))
         steps = steps.take(moved := _moved(steps))

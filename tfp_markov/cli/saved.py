@@ -6,7 +6,7 @@ from argparse import Namespace
 from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -26,8 +26,6 @@ from . import model_files
 from .destination import drafting
 from .messages import UsageError, complain, explain
 from .tables import read, read_wide, write_csv
-
-Result = TypeVar("Result")
 
 
 class _Job(NamedTuple):
@@ -152,7 +150,7 @@ def export(arguments: Namespace) -> None:
     print(printable(f"Wrote {what} to {arguments.out}"))
 
 
-def _each(
+def _each[Result](
     arguments: Namespace, work: Callable[[_Job], Result], load: Callable[[Path], Any] = model_files.load
 ) -> dict[str | None, Result]:
     """The result for each saved model, by id. Of several, one that fails is named and the others go on."""

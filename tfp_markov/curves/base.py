@@ -85,7 +85,7 @@ class Curve(keras.layers.Layer):
         largest = change.max()
         return float(np.sqrt(largest * (1 + largest) / self.negligible))
 
-    def copy(self) -> "Curve":
+    def copy(self) -> Curve:
         """An unfitted curve with the same settings."""
         return type(self)(**self.get_config())
 

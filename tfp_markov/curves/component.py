@@ -32,7 +32,7 @@ class ComponentFit:
     variances: Array | None = None
 
     @classmethod
-    def at_mode(cls, posterior: Estimate, span: tuple[float, float], steps: float, bounded: bool) -> "ComponentFit":
+    def at_mode(cls, posterior: Estimate, span: tuple[float, float], steps: float, bounded: bool) -> ComponentFit:
         """The weights of a `posterior` of the default estimator. A `bounded` parameter has a scale of its own."""
         scale = 1.0
         if not bounded:

@@ -134,12 +134,12 @@ class Estimate:
     profile: Array = _empty(2, 0)
 
     @classmethod
-    def constant(cls, value: float, factor: Array | None = None) -> "Estimate":
+    def constant(cls, value: float, factor: Array | None = None) -> Estimate:
         """A flat curve. `factor` is its row of the factor that all constants share."""
         factor = np.zeros(0) if factor is None else factor
         return cls(np.array([0.0, 1.0]), np.full(2, value), np.stack([factor, factor]), shared=len(factor))
 
-    def with_offsets(self, offsets: Array, sd: Array, spread: float, widened: float = 0.0) -> "Estimate":
+    def with_offsets(self, offsets: Array, sd: Array, spread: float, widened: float = 0.0) -> Estimate:
         """The estimate with a random effect. The curve is the mean of a population, which the series sample.
 
         Its band takes the spread as `widened` for its own uncertainty, if that is more.
@@ -155,7 +155,7 @@ class Estimate:
         rows = zip((term for term in self.terms for _ in term.variances), self.weights, self.weight_factor)
         return [(term, weight, float(np.linalg.norm(row))) for term, weight, row in rows if isinstance(term, Feedback)]
 
-    def without_feedback(self) -> "Estimate":
+    def without_feedback(self) -> Estimate:
         """The estimate without its response to the fitted shocks, for a filter that follows the shocks itself."""
         if not self.feedback:
             return self
@@ -204,7 +204,7 @@ class Estimate:
         inside = np.clip(errors, *self.profile[0, [0, -1]])
         return np.maximum(np.sign(errors) * (np.interp(inside, *self.profile) + errors - inside), 0.0)
 
-    def without_distance(self) -> "Estimate":
+    def without_distance(self) -> Estimate:
         """The estimate with the posterior's own error alone."""
         if not self.is_off_mode:
             return self

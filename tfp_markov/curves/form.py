@@ -50,7 +50,7 @@ class Form:
     output: Output | None = None
 
     @classmethod
-    def of(cls, estimate: Estimate, span: tuple[float, float], scale: float, cosines: int | None = None) -> "Form":
+    def of(cls, estimate: Estimate, span: tuple[float, float], scale: float, cosines: int | None = None) -> Form:
         """The form that holds `estimate` exactly, or else its first `cosines`, for data in this `span` of time.
 
         `scale` is a change of the curve that an optimizer may count as 1.
@@ -68,7 +68,7 @@ class Form:
         units = scale / np.maximum(np.concatenate([*form.orders, np.zeros(len(estimate.offsets))]), 1)
         return replace(form, series=len(estimate.offsets), units=units)
 
-    def with_network(self, output: Output, span: tuple[float, float]) -> "Form":
+    def with_network(self, output: Output, span: tuple[float, float]) -> Form:
         """The form with a network in place of its table, up to one length of the `span` beyond each end."""
         knots, places = np.add(span, np.ptp(span) * np.array([-1, 1])), np.zeros(2, int)
         return Form(knots, np.zeros(2), places, 1, 0, self.terms, self.series, self.units[self.cosines :], output)

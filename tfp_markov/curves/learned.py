@@ -106,7 +106,7 @@ class Learned(Curve, built_in=True):
             self.__dict__.update(_estimates=estimates, _centred_on=now)
         return self._estimates
 
-    def at_estimates(self, estimates: Sequence[Estimate]) -> "Learned":
+    def at_estimates(self, estimates: Sequence[Estimate]) -> Learned:
         """A view of the curve that has these estimates, one for each component, in place of its weights."""
         return view(self, _fits=(), _estimates=tuple(estimates))
 
@@ -166,7 +166,7 @@ class Learned(Curve, built_in=True):
         value = forward(centre).numpy()
         return value, np.tanh(np.arctanh(value) - ratio * below), np.tanh(np.arctanh(value) + ratio * above)
 
-    def copy(self) -> "Learned":
+    def copy(self) -> Learned:
         """An unfitted curve with the same settings. One that is not trainable keeps its fit."""
         twin = type(self)(**self.get_config())
         if not self.trainable:

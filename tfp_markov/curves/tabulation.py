@@ -70,7 +70,7 @@ def _beyond(function: Callable[[Array], Array], start: float, length: float, flo
         try:
             with np.errstate(all="ignore"):
                 knots, error = _refined(function, np.unique(start + reach * np.linspace(0, 1, 4097)), floor)
-        except (ValueError, LookupError, ArithmeticError):  # the function need not be defined beyond the data
+        except ValueError, LookupError, ArithmeticError:  # the function need not be defined beyond the data
             continue
         if error <= _TOLERANCE:
             return knots

@@ -86,7 +86,7 @@ class Timetable:
     averaged: bool
 
     @classmethod
-    def of(cls, axis: TimeAxis, period: float | None, averaged: bool) -> "Timetable | None":
+    def of(cls, axis: TimeAxis, period: float | None, averaged: bool) -> Timetable | None:
         """That of a cycle whose `period` is known, or is None for one that was found. None if it changes nothing."""
         if axis.hours is None and axis.local is None:
             return None
@@ -154,7 +154,7 @@ class Cycle(Term):
     timetable: Timetable | None = None
     swell_means: tuple[float, ...] = (0.0, 0.0, 0.0)
 
-    def on(self, axis: TimeAxis, averaged: bool) -> "Cycle":
+    def on(self, axis: TimeAxis, averaged: bool) -> Cycle:
         """The cycle with the local time and the open hours of `axis`. See `Timetable`."""
         return replace(self, timetable=Timetable.of(axis, None if self.found else self.period, averaged))
 

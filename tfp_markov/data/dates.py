@@ -294,7 +294,7 @@ def localized(times: pd.DatetimeIndex, timezone: str, series: Any = None) -> pd.
     """Times in file order, placed in a zone. An hour that daylight saving skips becomes NaT."""
     try:
         zone = zoneinfo.ZoneInfo(timezone)
-    except (zoneinfo.ZoneInfoNotFoundError, ValueError, OSError):
+    except zoneinfo.ZoneInfoNotFoundError, ValueError, OSError:
         raise InputError(f"There is no time zone {timezone!r}. Set `timezone` to a name like Europe/Paris.") from None
     if times.tz is not None:
         return times.tz_convert(zone)

@@ -49,7 +49,7 @@ class Hours:
     holiday_share: float = 0.0
 
     @classmethod
-    def find(cls, sessions: Sessions, zone: tzinfo) -> "Hours | None":
+    def find(cls, sessions: Sessions, zone: tzinfo) -> Hours | None:
         """The hours that the sessions keep, with all closures at the rate of open time. None if no gap recurs."""
         is_open = open_week(sessions, zone)
         if is_open.all():
@@ -73,7 +73,7 @@ class Hours:
         closures = (*hours.closures, Closure(HOLIDAY, (), round(day)))
         return replace(hours, closures=closures, holidays=holidays, holiday_share=float(share))
 
-    def around_zeros(self, recorded: "Hours | None", step: float) -> "Hours | None":
+    def around_zeros(self, recorded: Hours | None, step: float) -> Hours | None:
         """These hours of the counts that are not zero, as those of all rows, which have the `recorded` hours.
 
         A count covers the `step` before its time, so the opening is at the last zero. None if no zeros recur.
@@ -125,7 +125,7 @@ class Hours:
         """The standard error of the logarithm of `pace`."""
         return float(np.linalg.norm(self.shares * self.rates * [c.error for c in self.closures]) / self.pace)
 
-    def at_rates(self, rates: Iterable[float], errors: Iterable[float]) -> "Hours":
+    def at_rates(self, rates: Iterable[float], errors: Iterable[float]) -> Hours:
         changed = zip(self.closures, map(float, rates), map(float, errors))
         return replace(self, closures=tuple(replace(old, rate=rate, error=error) for old, rate, error in changed))
 
@@ -166,7 +166,7 @@ class Hours:
         }
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "Hours":
+    def from_config(cls, config: dict[str, Any]) -> Hours:
         return cls(
             tuple(
                 Closure(c["name"], tuple(c["starts"]), c["minutes"], c["rate"], c["error"]) for c in config["closures"]

@@ -36,7 +36,7 @@ class Sessions:
     gap: float
 
     @classmethod
-    def of(cls, index: pd.DatetimeIndex, series: np.ndarray | None) -> "Sessions | None":
+    def of(cls, index: pd.DatetimeIndex, series: np.ndarray | None) -> Sessions | None:
         """Those of times that are sorted within each series. None if there is no step."""
         steps = np.diff(index.asi8)
         if series is not None:
@@ -53,7 +53,7 @@ class Sessions:
         return cls.joined([cls(unix_seconds(starts), unix_seconds(ends), step, gap)])
 
     @classmethod
-    def joined(cls, parts: Sequence["Sessions"]) -> "Sessions":
+    def joined(cls, parts: Sequence[Sessions]) -> Sessions:
         """The stretches in which any of the parts has data."""
         starts, ends = np.concatenate([p.starts for p in parts]), np.concatenate([p.ends for p in parts])
         step, gap = np.median([(part.step, part.gap) for part in parts], axis=0)

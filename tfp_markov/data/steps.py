@@ -38,7 +38,7 @@ class Steps(NamedTuple):
         return len(self.t)
 
     @classmethod
-    def joined(cls, parts: Iterable["Steps"]) -> "Steps":
+    def joined(cls, parts: Iterable[Steps]) -> Steps:
         return cls._make(None if field[0] is None else np.concatenate(field) for field in zip(*parts))
 
     @property
@@ -46,13 +46,13 @@ class Steps(NamedTuple):
         """The size of the residuals before any fit: the variance of the values, or of their changes per unit time."""
         return np.var(self.y) if self.x is None else np.mean((self.y - self.x) ** 2 / self.dt)
 
-    def map(self, function: Callable[[Any], Any]) -> "Steps":
+    def map(self, function: Callable[[Any], Any]) -> Steps:
         return Steps._make(None if field is None else function(field) for field in self)
 
-    def take(self, rows: Any) -> "Steps":
+    def take(self, rows: Any) -> Steps:
         return self.map(lambda field: field[rows])
 
-    def chunks(self, size: int) -> Iterator["Steps"]:
+    def chunks(self, size: int) -> Iterator[Steps]:
         return (self.take(slice(start, start + size)) for start in range(0, self.size, size))
 
     def time(self, fraction: Any) -> Any:

@@ -31,7 +31,7 @@ Batch = dict[str, Any]
 class Survey:
     """What one scan shows: the `tail` that a model keeps, the rows of each series, and each batch's checksum."""
 
-    stream: "Stream"
+    stream: Stream
     tail: Trajectory
     counts: np.ndarray
     has_gaps: bool

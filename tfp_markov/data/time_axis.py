@@ -77,7 +77,7 @@ class TimeAxis:
     @classmethod
     def infer(
         cls, times: Any, unit: str | None = None, clock: str | None = None, series: np.ndarray | None = None
-    ) -> "TimeAxis":
+    ) -> TimeAxis:
         """The axis for `times`, sorted within each of `series`. A unit that is given is kept.
 
         So is a clock, except that data within the day are on the open clock if and only if they have closures.
@@ -97,7 +97,7 @@ class TimeAxis:
         weekend = closed_weekdays(index, series)
         return replace(axis, clock="trading", weekend=weekend) if weekend else axis
 
-    def with_closures(self, sessions: Sessions | None) -> "TimeAxis":
+    def with_closures(self, sessions: Sessions | None) -> TimeAxis:
         """On the open clock if gaps between the sessions recur. The closures count in full until a fit learns more."""
         if sessions is None or len(sessions.starts) < 2:
             return self
@@ -105,7 +105,7 @@ class TimeAxis:
         axis = replace(self, local=getattr(zone, "key", None))
         return self if (hours := Hours.find(sessions, axis.zone)) is None else axis.with_hours(hours)
 
-    def with_hours(self, hours: Hours) -> "TimeAxis":
+    def with_hours(self, hours: Hours) -> TimeAxis:
         return replace(self, clock="open", hours=hours)
 
     @property
@@ -262,7 +262,7 @@ class TimeAxis:
         else:
             try:
                 seconds = pd.Timedelta(value) / pd.Timedelta(seconds=1)
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 raise InputError(f"{value!r} is no length of time. Give a number, or say '7 days' or 'year'.") from None
         if self.unit not in SECONDS:
             raise InputError(f"The times are plain numbers, so {value!r} has no length. Give a number, or set `unit`.")
@@ -277,7 +277,7 @@ class TimeAxis:
         return config
 
     @classmethod
-    def from_config(cls, config: dict[str, Any]) -> "TimeAxis":
+    def from_config(cls, config: dict[str, Any]) -> TimeAxis:
         origin = None if config["origin"] is None else pd.Timestamp(config["origin"])
         if origin is not None and config["zone"]:
             origin = origin.tz_convert(config["zone"])

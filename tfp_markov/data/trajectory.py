@@ -32,7 +32,7 @@ class Trajectory:
 
     # Of streamed data only the last rows are kept. Those before are counted, and `outline` has rows from all over.
     skipped = 0
-    outline: "Trajectory | None" = None
+    outline: Trajectory | None = None
     # The clock that was asked for, if any.
     given_clock: str | None = None
 
@@ -88,7 +88,7 @@ class Trajectory:
         return bool(np.isnan(self.x).any())
 
     @property
-    def overview(self) -> "Trajectory":
+    def overview(self) -> Trajectory:
         """Rows that cover the whole span: all of them, unless the data were streamed."""
         return self if self.outline is None else self.outline
 
@@ -109,7 +109,7 @@ class Trajectory:
             parts.append(f"{self.dropped:,} dropped")
         return f"Trajectory({'; '.join(parts)})"
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Trajectory":
+    def __getitem__(self, rows: slice | np.ndarray) -> Trajectory:
         """The rows of a slice or a boolean mask, on the same axis."""
         if not isinstance(rows, slice):
             rows = np.asarray(rows)
@@ -124,7 +124,7 @@ class Trajectory:
         part._place(self.axis)
         return part
 
-    def dropping(self, rows: np.ndarray) -> "Trajectory":
+    def dropping(self, rows: np.ndarray) -> Trajectory:
         """The data as if the values in this mask of `rows` had been missing."""
         part = self[~rows]
         part.dropped = self.dropped + int(rows.sum())
@@ -145,7 +145,7 @@ class Trajectory:
             return f"in {place}"
         return f"{'on' if isinstance(time, pd.Timestamp) else 'at time'} {_spell(time)} ({place})"
 
-    def on(self, axis: TimeAxis) -> "Trajectory":
+    def on(self, axis: TimeAxis) -> Trajectory:
         """The same data with `t` counted on another axis."""
         if axis == self.axis:
             return self
@@ -186,7 +186,7 @@ class Trajectory:
         return config, arrays
 
     @classmethod
-    def from_arrays(cls, config: dict[str, Any], arrays: Any) -> "Trajectory":
+    def from_arrays(cls, config: dict[str, Any], arrays: Any) -> Trajectory:
         data = cls.__new__(cls)
         vars(data).update({name: copy.copy(config[name]) for name in _SAVED})
         axis = TimeAxis.from_config(config["axis"])

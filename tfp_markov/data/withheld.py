@@ -15,7 +15,7 @@ class Withheld(Trajectory):
     @classmethod
     def of(
         cls, data: Trajectory, kept: np.ndarray, x: np.ndarray, covariates: np.ndarray, crc: int, has_gaps: bool
-    ) -> "Withheld":
+    ) -> Withheld:
         """The times of `data`, with these values and covariates in the `kept` rows."""
         result = cls.__new__(cls)
         vars(result).update(vars(data), checksum=crc, has_gaps=has_gaps, x=_among_nan(x, kept, len(data)))

@@ -28,7 +28,7 @@ class LinearStep(NamedTuple):
     covariance: Tensor
     matrix: Tensor = None
 
-    def full(self) -> "LinearStep":
+    def full(self) -> LinearStep:
         """The same with vectors and matrices throughout."""
         change, covariance, matrix = self
         if change.shape.rank == 1:
@@ -38,7 +38,7 @@ class LinearStep(NamedTuple):
             matrix = tf.zeros_like(covariance) + np.eye(change.shape[-1])
         return LinearStep(change, covariance, matrix)
 
-    def then(self, later: "LinearStep") -> "LinearStep":
+    def then(self, later: LinearStep) -> LinearStep:
         return LinearStep(*later.apply(self.change, self.covariance), _product(later.matrix, self.matrix))
 
     def apply(self, mean: Tensor, covariance: Tensor) -> tuple[Tensor, Tensor]:

@@ -65,7 +65,7 @@ class Place(NamedTuple):
     late: Tensor
 
     @classmethod
-    def across(cls, rows: Tensor, now: Tensor = 0.0) -> "Place":
+    def across(cls, rows: Tensor, now: Tensor = 0.0) -> Place:
         zeros = tf.zeros_like(rows, tf.float64)
         return cls(rows, zeros + now, zeros, zeros + 1)
 

@@ -27,12 +27,12 @@ class Belief(NamedTuple):
     covariance: Tensor
 
     @classmethod
-    def stationary(cls, prior: Array) -> "Belief":
+    def stationary(cls, prior: Array) -> Belief:
         """What is known before any data, for priors (4, n)."""
         variances = prior[[0, 2, 2]] ** 2
         return cls(np.zeros(variances.shape), np.eye(3)[..., None] * variances)
 
-    def take(self, rows: Array) -> "Belief":
+    def take(self, rows: Array) -> Belief:
         return Belief(self.mean[..., rows], self.covariance[..., rows])
 
     @property
@@ -43,7 +43,7 @@ class Belief(NamedTuple):
     def variance(self) -> Tensor:
         return self.covariance[0, 0] + 2 * self.covariance[0, 1] + self.covariance[1, 1]
 
-    def after(self, gap: Tensor, prior: Tensor) -> "Belief":
+    def after(self, gap: Tensor, prior: Tensor) -> Belief:
         """The belief once a time `gap` has passed without data."""
         limit = np.eye(3)[..., None] * tf.reshape(tf.gather(prior, [0, 2, 2]), [3, -1]) ** 2
         half = tf.transpose(_carry(self.covariance - limit, gap, prior), [1, 0, 2])

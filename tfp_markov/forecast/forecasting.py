@@ -115,7 +115,7 @@ def _past(model: Model, steps: Any, data: Any, paths: int, seed: int | None) -> 
     return past
 
 
-def _outlooks(past: Past, steps: Any, covariates: Any) -> Iterator[tuple[str, "Outlook"]]:
+def _outlooks(past: Past, steps: Any, covariates: Any) -> Iterator[tuple[str, Outlook]]:
     for name, rows in progress("Forecasting", past.series().items()):
         index = (
             past.following(name, rows, int(steps)) if isinstance(steps, int | np.integer) else rows.axis.index(steps)

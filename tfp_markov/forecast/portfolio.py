@@ -16,7 +16,7 @@ class Portfolio(NamedTuple):
     returns: bool = False
 
     @classmethod
-    def of(cls, columns: list[str], weights: Any, returns: bool) -> "Portfolio":
+    def of(cls, columns: list[str], weights: Any, returns: bool) -> Portfolio:
         """From weights in the columns' order or by name. A column that is not named is not held."""
         if weights is None:
             return cls(None, returns)
@@ -28,7 +28,7 @@ class Portfolio(NamedTuple):
             weights = [named.get(name, 0.0) for name in columns]
         try:
             numbers = np.atleast_1d(np.asarray(weights, float))
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             numbers = np.zeros(0)
         if numbers.shape != (len(columns),) or not np.isfinite(numbers).all() or not numbers.any():
             raise InputError(

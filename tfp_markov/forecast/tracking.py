@@ -62,13 +62,13 @@ class State:
     def time(self) -> float:
         return float(self.times[-1]) if len(self.times) else -np.inf
 
-    def at(self, times: Any) -> "State":
+    def at(self, times: Any) -> State:
         """Only what was known at these times."""
         seen = np.union1d(0, np.searchsorted(self.times, times, "right"))
         beliefs = [(mean[..., seen], covariance[..., seen]) for mean, covariance in self.beliefs]
         return replace(self, times=self.times[seen[1:] - 1], beliefs=beliefs, memory=self.memory[seen])
 
-    def then(self, later: "State") -> "State":
+    def then(self, later: State) -> State:
         """Joined with a state that began where this one ends."""
         beliefs: list[Any] = [
             tuple(np.concatenate([old, new[..., 1:]], -1) for old, new in zip(*pair))

@@ -40,7 +40,7 @@ class Alignment:
     layout: Layout
 
     @classmethod
-    def of(cls, head: list[Row], lines: list[str], layout: Layout) -> "Alignment":
+    def of(cls, head: list[Row], lines: list[str], layout: Layout) -> Alignment:
         data = [(lines[line - 1], cells) for line, cells in head if line >= layout.first_line and layout.is_data(cells)]
         full = max((cells for _, cells in data), key=len)
         # Remarks after the last number may be left out of a row, or have any number of words.

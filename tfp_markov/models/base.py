@@ -37,7 +37,7 @@ def _refreshed(method: Callable[..., Any]) -> Callable[..., Any]:
     """A method that first brings the bands up to date, since a loop of one's own may have changed the weights."""
 
     @wraps(method)
-    def refreshed(model: "MarkovModel", *positional: Any, **named: Any) -> Any:
+    def refreshed(model: MarkovModel, *positional: Any, **named: Any) -> Any:
         laplace.refresh(model)
         return method(model, *positional, **named)
 
@@ -153,7 +153,7 @@ class MarkovModel(Declarations, keras.Model):
     def _derived(self) -> dict[str, Any]:
         return self._state.derived
 
-    def _unfitted(self) -> "MarkovModel":
+    def _unfitted(self) -> MarkovModel:
         """A model with the same arguments, and with its own networks and optimizer."""
 
         def own(argument: Any) -> Any:

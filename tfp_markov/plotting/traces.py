@@ -33,7 +33,7 @@ class Trace:
     crest: Array
     truth: Array | None = None
 
-    def scaled(self, factor: float) -> "Trace":
+    def scaled(self, factor: float) -> Trace:
         """The same in another unit."""
         arrays = {name: factor * values for name, values in vars(self).items() if name != "t" and values is not None}
         return replace(self, **arrays)

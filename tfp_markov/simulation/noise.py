@@ -58,7 +58,7 @@ class Noise:
         self._bytes = _Stream(lambda bits: bits.view(np.uint8), self.random)
         self._apart: list[Noise] = []
 
-    def apart(self, count: int) -> list["Noise"]:
+    def apart(self, count: int) -> list[Noise]:
         """So many views that share the Normal numbers, and have their own stream for all else.
 
         How many numbers other samplers use up depends on their parameters, so one would disturb the next.

@@ -153,7 +153,7 @@ def cut(steps: Steps, substeps: int) -> Steps:
 def _numbers(value: Any, name: str) -> Array:
     try:
         numbers = np.asarray(value, float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(f"{name} must be a number or an array of numbers.") from None
     if not numbers.size or not np.isfinite(numbers).all():
         raise InputError(f"{name} is empty, missing or infinite. Give finite numbers.")

@@ -144,7 +144,7 @@ class Stepper:
             self._loops[compiled] = self._trace(model, partial(self._loop, model), compiled, *specs)
         try:
             return self._loops[compiled](*_tensors(steps, values, state, noise.astype(float), seeds)).numpy()
-        except (tf.errors.InvalidArgumentError, tf.errors.UnimplementedError):
+        except tf.errors.InvalidArgumentError, tf.errors.UnimplementedError:
             if not compiled:
                 raise
         # XLA does not know every operation.

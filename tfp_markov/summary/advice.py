@@ -269,7 +269,7 @@ class Adviser:
         build: Any = type(model)
         try:
             build(**model.options | errors | changes)._bind_columns(model.columns)
-        except (InputError, TypeError):
+        except InputError, TypeError:
             return False
         return True
 

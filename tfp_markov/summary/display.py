@@ -47,7 +47,7 @@ class Section:
     sentences: Sequence[str] = ()
 
     @classmethod
-    def from_frame(cls, title: str, frame: pd.DataFrame, sentences: Sequence[str] = (), digits: int = 4) -> "Section":
+    def from_frame(cls, title: str, frame: pd.DataFrame, sentences: Sequence[str] = (), digits: int = 4) -> Section:
         header = [str(name or "").replace("_", " ") for name in (frame.index.name, *frame.columns)]
         return cls(title, header, [[_cell(value, digits) for value in row] for row in frame.itertuples()], sentences)
 

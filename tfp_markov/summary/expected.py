@@ -106,7 +106,7 @@ def expected(model: Model, data: Trajectory) -> Expected | None:
             if (np.abs(gaps) < _TOLERANCE * spread).all():
                 return Expected(rows, inverse(mean), is_log)
             path += _carried(gaps, rows, slopes(steps, past, mean))
-    except (NotImplementedError, InputError, tf.errors.InvalidArgumentError):
+    except NotImplementedError, InputError, tf.errors.InvalidArgumentError:
         # The distribution does not know its mean, or the model refuses a state between those that can occur.
         pass
     return None

@@ -22,11 +22,11 @@ class Unit(NamedTuple):
     length: float = 1.0
 
     @classmethod
-    def own(cls, axis: TimeAxis) -> "Unit":
+    def own(cls, axis: TimeAxis) -> Unit:
         return cls(axis.unit or "unit of time")
 
     @classmethod
-    def named(cls, axis: TimeAxis, name: str) -> "Unit":
+    def named(cls, axis: TimeAxis, name: str) -> Unit:
         is_open = axis.hours is not None and axis.hours.pace != 1 and SECONDS[name] < SECONDS["day"]
         prefix = "open " if is_open else "trading " if axis.clock == "trading" and name == "day" else ""
         return cls(prefix + name, axis.units_per_year / replace(axis, unit=name).units_per_year)

@@ -56,7 +56,7 @@ class DataPass:
     _traces: kernel.Traces = field(default_factory=dict)
 
     @classmethod
-    def of(cls, model: Model, source: Source) -> "DataPass":
+    def of(cls, model: Model, source: Source) -> DataPass:
         """The pass over one cell that holds all steps."""
         plan, curves = kernel.plan_for(model, source), model.parameter_curves.values()
         slots = [Slot(curve, k) for curve in curves if isinstance(curve, Learned) for k in range(len(curve.labels))]
@@ -75,7 +75,7 @@ class DataPass:
         """The fraction of each step at which it reads the curves: its middle, or None for its start."""
         return 0.5 if self.plan.traits.integrates else None
 
-    def regridded(self, cuts: Array) -> "DataPass":
+    def regridded(self, cuts: Array) -> DataPass:
         """The pass with time divided at `cuts`. Cells with no step in them are merged into the next."""
         cuts = np.unique(cuts)
         sums, low, high, origin = np.zeros((3, len(cuts) + 1)), np.inf, -np.inf, np.nan
@@ -95,7 +95,7 @@ class DataPass:
         edges = np.concatenate([[low], cuts[used[:-1][apart]], [high]])
         return replace(self, grid=Grid(edges, origin + times / counts, counts.astype(int), masses))
 
-    def without(self, rows: Iterable[tuple[Chunk, Array]]) -> "DataPass":
+    def without(self, rows: Iterable[tuple[Chunk, Array]]) -> DataPass:
         """The pass without these rows of some chunks. Regrid it before use."""
         excluded, chunks = dict(self.excluded), dict(self._chunks)
         for chunk, own in rows:
@@ -105,11 +105,11 @@ class DataPass:
             chunks.pop(chunk.number, None)
         return replace(self, excluded=excluded, _chunks=chunks)
 
-    def under(self, other: "DataPass") -> "DataPass":
+    def under(self, other: DataPass) -> DataPass:
         """The pass with the model of an `other`, which has the same slots."""
         return replace(self, model=other.model, plan=other.plan, slots=other.slots, _traces=other._traces)
 
-    def for_levels(self, point: Point) -> "DataPass":
+    def for_levels(self, point: Point) -> DataPass:
         """The pass for moving only levels and lines. With many other terms it is several times as fast."""
         return replace(self, sums_terms=any(isinstance(term, Line) for _, term in point.terms))
 
@@ -118,7 +118,7 @@ class DataPass:
         whole = replace(self, excluded={}, _chunks={}).run(point) if self.excluded else sums
         return whole.log_prob + self.source.log_jacobian
 
-    def on_sample(self, count: int) -> "DataPass":
+    def on_sample(self, count: int) -> DataPass:
         """The pass over about `count` of the steps, in one cell. It is this one if there are not many more."""
         if self.source.size <= 2 * count:
             return self
@@ -129,7 +129,7 @@ class DataPass:
             steps = Steps.joined([chunk.steps.take(rows).map(np.array) for chunk in self.chunks()])
         return replace(self, source=Source(steps, self.source.whole), excluded={}, _chunks={}).regridded(np.zeros(0))
 
-    def scaled_to(self, sums: Sums) -> "DataPass":
+    def scaled_to(self, sums: Sums) -> DataPass:
         """The pass with finite differences that suit the information in `sums`."""
         if not self.model.has_memory:
             return self

@@ -60,19 +60,19 @@ class Point:
     def variances(self) -> Array:
         return np.concatenate([np.zeros(0), *(term.variances for _, term in self.terms)])
 
-    def towards(self, other: "Point", share: float) -> "Point":
+    def towards(self, other: Point, share: float) -> Point:
         """The point a `share` of the way to `other`, with the terms of that."""
         pairs = (self.values, other.values), (self.weights, other.weights), (self.offsets, other.offsets)
         values, weights, offsets = (mine + share * (theirs - mine) for mine, theirs in pairs)
         return Point(values, other.terms, weights, offsets)
 
-    def moved(self, unknowns: Array | int, change: Array | float) -> "Point":
+    def moved(self, unknowns: Array | int, change: Array | float) -> Point:
         """The point after a change in some `unknowns`, which number the level of each slot and then each weight."""
         slots, step = len(self.values), np.zeros(len(self.values) + len(self.weights))
         step[unknowns] = change
         return replace(self, values=self.values + step[:slots, None], weights=self.weights + step[slots:])
 
-    def with_term(self, number: int, attached: Attached | None, weights: Array | None = None) -> "Point":
+    def with_term(self, number: int, attached: Attached | None, weights: Array | None = None) -> Point:
         """The point with term `number` replaced, removed (None) or, one past the last, added."""
         terms, parts = list(self.terms), [self.weights[columns] for columns in self.columns]
         terms[number : number + 1] = [attached] if attached else []

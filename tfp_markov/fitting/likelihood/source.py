@@ -32,7 +32,7 @@ class Source:
         self.weight: float = steps.size if steps.weight is None else float(steps.weight.sum())
 
     @classmethod
-    def of(cls, model: Model, steps: Steps) -> "Source":
+    def of(cls, model: Model, steps: Steps) -> Source:
         """The steps that `model` answers for."""
         source = cls((moves := moves_of(model, steps)).steps, model.has_memory)
         source._record(model, moves, steps.size)

@@ -71,7 +71,7 @@ def _attached(state: State, memories: dict[int, float]) -> State:
     return state.at(point)
 
 
-def _log_evidence(state: State, slot: int, shocks: "_Shocks", term: Feedback, present: Array) -> float:
+def _log_evidence(state: State, slot: int, shocks: _Shocks, term: Feedback, present: Array) -> float:
     """What `term` adds to the evidence in the working model, in place of the `present` feedback at each step."""
     grid, solution = state.data.grid, state.curves[slot].best.assessment.solution
     columns = np.stack([np.ones(len(present)), np.append(0.0, term.table)[shocks.seen], present])

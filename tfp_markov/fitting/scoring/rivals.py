@@ -48,7 +48,7 @@ class Fit(NamedTuple):
     posterior: Posterior
 
     @classmethod
-    def of(cls, state: State) -> "Fit":
+    def of(cls, state: State) -> Fit:
         return cls(state, posterior(state))
 
     @property
@@ -61,7 +61,7 @@ class Fit(NamedTuple):
         curve, component = self.state.data.slots[slot]
         return self.posterior.estimates[curve.parameter][component]
 
-    def with_estimates(self, changed: dict[int, Estimate]) -> "Fit":
+    def with_estimates(self, changed: dict[int, Estimate]) -> Fit:
         estimates = {name: list(own) for name, own in self.posterior.estimates.items()}
         for slot, estimate in changed.items():
             curve, component = self.state.data.slots[slot]

@@ -76,10 +76,10 @@ class State:
     # The slots whose levels a step leaves where they are.
     held: frozenset[int] = frozenset()
     # The state in which the curves took their final shapes, once their levels have moved on.
-    shaped: "State | None" = None
+    shaped: State | None = None
 
     @classmethod
-    def first(cls, data: DataPass, point: Point, sums: Sums) -> "State":
+    def first(cls, data: DataPass, point: Point, sums: Sums) -> State:
         """The state at the fit of constants."""
         curves, traits = [slot.curve for slot in data.slots], data.plan.traits
         varying = np.array([isinstance(curve, Varying) for curve in curves])
@@ -117,6 +117,6 @@ class State:
     def is_penalised(self, slot: int) -> bool:
         return self.scales_penalised and self.roles.scale[slot]
 
-    def at(self, point: Point, data: DataPass | None = None) -> "State":
+    def at(self, point: Point, data: DataPass | None = None) -> State:
         """The state measured at `point`, by another data pass if one is given."""
         return replace(self, data=data or self.data, point=point, sums=(data or self.data).measure(point))

@@ -38,7 +38,7 @@ class WorkingModel:
     term_score: Array
 
     @classmethod
-    def at(cls, state: State) -> "WorkingModel":
+    def at(cls, state: State) -> WorkingModel:
         """The model where the state stands, with the REML correction, and with no pull below the lowest values."""
         point, sums, score = state.point, state.sums, state.sums.score + state.reml
         score[(point.values < state.roles.lowest[:, None] + 0.01) & (score < 0)] = 0.0
@@ -47,7 +47,7 @@ class WorkingModel:
         own = (added[point.owners] * sums.term_cross[point.owners, :, np.arange(len(point.owners))]).sum(axis=1)
         return cls(state, point, score, sums.term_score + own)
 
-    def moved(self, unknowns: Array, step: Array, curves: Mapping[int, Array] | None = None) -> "WorkingModel":
+    def moved(self, unknowns: Array, step: Array, curves: Mapping[int, Array] | None = None) -> WorkingModel:
         """The model after a `step` in some unknowns, and a change (cells,) in each of some other `curves`."""
         sums, (slots, cells) = self.state.sums, self.score.shape
         levels = {slot: np.full(cells, size) for slot, size in zip(unknowns, step) if slot < slots}
@@ -62,7 +62,7 @@ class WorkingModel:
         point = replace(self.point, values=values, weights=self.point.weights + weights)
         return WorkingModel(self.state, point, score, term_score)
 
-    def predicted(self, moved: "WorkingModel") -> tuple[float, float]:
+    def predicted(self, moved: WorkingModel) -> tuple[float, float]:
         """The slope of the log-likelihood on the way to `moved`, and the squared length of that way in information."""
         change, weights = moved.point.values - self.point.values, moved.point.weights - self.point.weights
         slope = np.vdot(self.state.sums.score, change) + self.state.sums.term_score @ weights

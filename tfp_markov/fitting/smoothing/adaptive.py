@@ -46,7 +46,7 @@ class Roughness:
     occam: float = 0.0
 
     @classmethod
-    def even(cls, working: WorkingCurve, edf: float) -> "Roughness":
+    def even(cls, working: WorkingCurve, edf: float) -> Roughness:
         """The roughness that spreads so many degrees of freedom evenly over the steps, at most half of one a cell."""
         grid = working.grid
         rates = np.minimum(edf * grid.counts / grid.counts.sum(), 0.5) / grid.widths

@@ -106,7 +106,7 @@ class CurveModel:
         adjusted = Nuisance(cross * ratio[:, None], gram, nuisance.score)
         return LinearModel(working, self.link, smoother, adjusted, predictor, score, bool(last and last.is_rough))
 
-    def searched(self, working: WorkingCurve, search: Search) -> "CurveModel":
+    def searched(self, working: WorkingCurve, search: Search) -> CurveModel:
         model, new = self.linear(working, working.competing), self
         if self.roughness:
             new = replace(self, roughness=tuned(self.roughness, working, *model.system(self.features)[1:]))
@@ -163,7 +163,7 @@ class Average:
         steps = [c.share * c.solution.weights[c.solution.own :] for c in self.candidates]
         return np.sum([c.share * c.values for c in self.candidates], axis=0), np.sum(steps, axis=0)
 
-    def searched(self, working: WorkingCurve, search: Search) -> "Average":
+    def searched(self, working: WorkingCurve, search: Search) -> Average:
         models = [model.searched(working, search) for model in self.models]
         splines = [model for model in models if model.roughness]
         if search.adds_features and splines == models and not splines[0].features:
@@ -180,7 +180,7 @@ class Average:
         models.sort(key=lambda model: -model.log_odds)
         return replace(self, models=tuple(m for m in models if m.log_odds >= models[0].log_odds - _WINDOW))
 
-    def solved(self, working: WorkingCurve, priors: int, searched: bool = False, drift: float = _DRIFT) -> "Average":
+    def solved(self, working: WorkingCurve, priors: int, searched: bool = False, drift: float = _DRIFT) -> Average:
         """The average with candidates from about so many `priors` in all.
 
         If it has just been `searched`, the solutions start from where the search expanded the likelihood.

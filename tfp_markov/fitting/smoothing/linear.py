@@ -56,7 +56,7 @@ class LinearModel:
         change = curve - self.current
         return self.gain + self.score @ change - self.smoother.information @ change**2 / 2
 
-    def around(self, curve: Array) -> "LinearModel":
+    def around(self, curve: Array) -> LinearModel:
         """The model of a log scale expanded anew around `curve`. Its evidences stay comparable."""
         gain, score = self.working.exact(self.link.values(curve))
         score = score * self.link.slope(curve)
@@ -86,7 +86,7 @@ class LinearModel:
         gram[range(1, own), range(1, own)] += [self.working.dispersion / feature.size**2 for feature in features]
         return shapes.T, weighted, gram
 
-    def assess(self, features: Sequence[Feature], rough_only: bool = False) -> "Assessment":
+    def assess(self, features: Sequence[Feature], rough_only: bool = False) -> Assessment:
         """The log evidence for `features`, relative to the log-likelihood of the data pass, summed over all priors."""
         (_, weighted, gram), dispersion, smoother = self.system(features), self.working.dispersion, self.smoother
         weighted = weighted if smoother.envelope is None else weighted * smoother.envelope[:, None]
@@ -141,7 +141,7 @@ class Assessment:
     @classmethod
     def of(
         cls, model: LinearModel, features: Sequence[Feature], families: list[Family], evidences: Array, rough_only: bool
-    ) -> "Assessment":
+    ) -> Assessment:
         """From the log evidence of each prior, its log prior probability included."""
         odds = np.exp(evidences - evidences.max())
         evidence = float(evidences.max() + np.log(odds.sum()))
@@ -161,11 +161,11 @@ class Assessment:
         return prior if envelope is None else prior.times(envelope)
 
     @cached_property
-    def solution(self) -> "Solution":
+    def solution(self) -> Solution:
         """The posterior under the most probable prior."""
         return Solution(self.model, self.features, self.prior(int(self.probabilities.argmax())))
 
-    def converged(self) -> "Assessment":
+    def converged(self) -> Assessment:
         """The assessment with its model expanded around its own solution, where the exact likelihood is known.
 
         The smoothness may swing between expansions, so each is judged by what its solution really gains.

@@ -40,7 +40,7 @@ class Averages(NamedTuple):
     band: Average
 
     @classmethod
-    def of(cls, average: Average, working: WorkingCurve) -> "Averages":
+    def of(cls, average: Average, working: WorkingCurve) -> Averages:
         fitted, average, models, lost = average, average.solved(working, TUNE.priors), [], 0.0
         if average.edf > _OTHER_MODE * max(fitted.edf, _FEW):
             average = fitted.solved(working, TUNE.priors, drift=np.inf)

@@ -57,10 +57,10 @@ class Prior(NamedTuple):
     length: float
 
     @classmethod
-    def of_factor(cls, factor: Array, edf: float, variance: float, length: float) -> "Prior":
+    def of_factor(cls, factor: Array, edf: float, variance: float, length: float) -> Prior:
         return cls(lambda columns: factor @ (factor.T @ columns), factor, None, edf, variance, length)
 
-    def times(self, envelope: Array) -> "Prior":
+    def times(self, envelope: Array) -> Prior:
         """The prior of the process multiplied by `envelope` (cells,)."""
         solve, chain, column = self.solve, self.chain, envelope[:, None]
         return self._replace(

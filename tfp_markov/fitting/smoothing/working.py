@@ -25,7 +25,7 @@ class Nuisance:
     gram: Array
     score: Array
 
-    def select(self, kept: Array) -> "Nuisance":
+    def select(self, kept: Array) -> Nuisance:
         return Nuisance(self.cross[:, kept], self.gram[np.ix_(kept, kept)], self.score[kept])
 
 
