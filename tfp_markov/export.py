@@ -120,14 +120,19 @@ def _traced(function: Callable[..., Any], specs: dict[str, tf.TensorSpec], model
     signature = inspect.Signature([inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in specs])
     values = [(variable, variable.numpy()) for variable in model.variables]
 
-    def endpoint(*positional: Tensor, **named: Tensor) -> Any:
+    def evaluated(*inputs: Tensor) -> Any:
         with keras.StatelessScope([(variable, tf.constant(value)) for variable, value in values]):
-            return function(**signature.bind(*positional, **named).arguments)
+            return function(**dict(zip(specs, inputs)))
+
+    # Saving traces each endpoint again, so that only calls a finished graph.
+    concrete = tf.function(evaluated, autograph=False).get_concrete_function(*specs.values())
+
+    def endpoint(*positional: Tensor, **named: Tensor) -> Any:
+        return concrete(*signature.bind(*positional, **named).args)
 
     vars(endpoint)["__signature__"] = signature
-    traced = tf.function(endpoint, list(specs.values()), autograph=False)
-    graph = traced.get_concrete_function().graph.as_graph_def()
+    graph = concrete.graph.as_graph_def()
     nodes = [*graph.node, *(node for inner in graph.library.function for node in inner.node_def)]
     if any(node.op in _PYTHON_CALLS for node in nodes):
         raise InputError(f"{type(model).__name__} calls Python code, which a SavedModel cannot hold. Use model.save.")
-    return traced
+    return tf.function(endpoint, list(specs.values()), autograph=False)

@@ -45,8 +45,11 @@ def for_data_pass(model: Model) -> Any:
     return view(on_fitted_steps(model), _by_differences=True) if chooses(model) else model
 
 
-def needed(lengths: Array, errors: Callable[[Array], Array]) -> Scheme:
-    """The scheme for steps of these `lengths`. `errors(rows)` gives the error of Euler's scheme in some of them."""
+def needed(lengths: Array, errors: Callable[[Array], Array], power: int = 2) -> Scheme:
+    """The scheme for steps of these `lengths`. `errors(rows)` gives the error of Euler's scheme in some of them.
+
+    They are averaged in that `power`. A likelihood loses by their squares.
+    """
     count = len(lengths)
     rows, weights = np.arange(count), np.ones(count)
     if count > _SAMPLE + _LONGEST:
@@ -57,7 +60,7 @@ def needed(lengths: Array, errors: Callable[[Array], Array]) -> Scheme:
         weights = np.repeat([(count - len(long)) / len(even), len(long) / max(len(top), 1)], [len(even), len(top)])
     # Limits are powers of two, so that few traces serve all data.
     powers, group = np.unique(np.ceil(np.log2(lengths[rows] * 1.001)), return_inverse=True)
-    excess = np.cumsum(np.bincount(group, weights * (np.nan_to_num(errors(rows) ** 2) - _FINE**2)))
+    excess = np.cumsum(np.bincount(group, weights * (np.nan_to_num(errors(rows) ** power) - _FINE**power)))
     if excess[-1] <= 0:
         return Scheme(float(2 ** powers[-1]), False)
     fine = np.flatnonzero((excess <= 0) & (np.cumsum(np.bincount(group, weights)) > count / 2))

@@ -163,8 +163,8 @@ def test_a_table_reads_back_as_it_was(name, tmp_path):
     index = pd.MultiIndex.from_product([[name], pd.date_range("2020-01-01", periods=3)], names=["id", "time"])
     table = pd.DataFrame({"a,b": [1 / 3, np.nan, 1e-300], "c": [1e6 + 0.01, -np.inf, 2.0]}, index)
     write_csv(table, tmp_path / "table.csv")
-    found = pd.read_csv(tmp_path / "table.csv", index_col=[0, 1], parse_dates=[1], float_precision="round_trip")
-    pd.testing.assert_frame_equal(found, table, check_exact=True)
+    found = pd.read_csv(tmp_path / "table.csv", index_col=[0, 1], parse_dates=[1])
+    pd.testing.assert_frame_equal(found, table, check_exact=True, check_freq=False)
 
 
 def test_a_chain_takes_its_states_from_the_file(run):

@@ -86,6 +86,8 @@ class Case:
 
 PULL = {"kappa": 1.5, "mu": 0.6, "sigma": 0.4}
 JUMPS = {"jump_rate": 1.0, "jump_mean": -0.2, "jump_sd": 0.3}
+# Substeps are slow to trace, and the same code for all. ThresholdDiffusion, CKLS and Jacobi take them here.
+EULER = {"density": "euler"}
 CASES = [
     Case(tm.BrownianMotion, {"mu": 0.3, "sigma": 0.7}),
     Case(tm.BlackScholes, {"mu": 0.05, "sigma": 0.3}),
@@ -109,9 +111,9 @@ CASES = [
     # On a price with a trend, a varying sigma and the power can stand in for each other.
     Case(tm.CEV, {"mu": 0.03, "sigma": 0.15, "gamma": 0.7}, x0=5.0, dt=0.04, known=("gamma",), error=0.09),
     Case(tm.ExponentialOrnsteinUhlenbeck, PULL),
-    Case(tm.LogisticGrowth, {"rate": 1.0, "capacity": 50.0, "sigma": 0.3}, x0=20.0, error=0.2),
+    Case(tm.LogisticGrowth, {"rate": 1.0, "capacity": 50.0, "sigma": 0.3}, x0=20.0, options=EULER, error=0.2),
     Case(tm.Jacobi, PULL, x0=0.5, error=0.28),
-    Case(tm.Pearson, PULL | {"width": 0.5, "skew": -0.5}, error=0.3),
+    Case(tm.Pearson, PULL | {"width": 0.5, "skew": -0.5}, options=EULER, error=0.3),
     Case(tm.MertonJumpDiffusion, {"mu": 0.1, "sigma": 0.2, **JUMPS}, error=0.17),
     Case(tm.OrnsteinUhlenbeckJumps, PULL | {"sigma": 0.2, **JUMPS}, error=0.17),
     Case(

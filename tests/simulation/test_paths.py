@@ -62,7 +62,7 @@ def test_exact_reversion_is_an_autoregression(paths, n):
 def test_coarse_exact_steps_integrate_a_known_function():
     x = tm.BlackScholes(0.1, lambda t: wave(t) / 5).simulate([0, 0.3, 2], 2.0, 20_000, seed=0)[:, -1]
     variance = quad(lambda t: (wave(t) / 5) ** 2, 0, 2)[0]
-    assert stats.kstest(np.log(x / 2), "norm", (0.2 - variance / 2, variance**0.5)).pvalue > 0.001
+    assert stats.kstest(np.log(x / 2), stats.norm(0.2 - variance / 2, variance**0.5).cdf).pvalue > 0.001
 
 
 def test_a_seed_couples_models_that_are_run_in_different_ways():

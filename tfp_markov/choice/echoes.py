@@ -20,7 +20,7 @@ def strongest(scores: Array, dt: Array, series: Array | None) -> tuple[int | Non
     """The best season for standard Normal `scores` on steps `dt`, and its gain in log-likelihood over fixed cycles."""
     shortest = len(scores) if series is None else np.unique(series, return_counts=True)[1].min()
     seasons = np.arange(_SHORTEST, min(_LONGEST, int(_MOST_UNSCORED * shortest / CYCLES)) + 1)
-    if not len(seasons) or np.mean(np.abs(dt / np.median(dt) - 1) > 0.5) > RARE_GAPS:
+    if not len(seasons) or np.mean(np.abs(dt - np.median(dt)) >= np.median(dt) / 2) > RARE_GAPS:
         return None, 0.0
     sums = _peaks(scores, seasons).sum(axis=1)
     first = int(seasons[np.argmax(sums >= _AS_GOOD * sums.max())])

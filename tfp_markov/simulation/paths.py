@@ -110,7 +110,8 @@ def _scheme_along(ends: Array, model: Model, steps: Steps, start: Array) -> Sche
         few = steps.take(row)._replace(x=states)
         return transitions.euler_errors(model, few, transitions.from_curves(model.parameter_curves, few))
 
-    return schemes.needed(steps.dt.repeat(paths), errors)
+    # A few steps across a jump in the drift hardly change the law of the paths, and their moments are costly.
+    return schemes.needed(steps.dt.repeat(paths), errors, power=1)
 
 
 def _slices(count: int, size: int) -> Iterator[slice]:
