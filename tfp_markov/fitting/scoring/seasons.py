@@ -24,6 +24,9 @@ _FEWEST_TURNS, _SLOW, _FAST = 2.8, 12.0, 40.0
 # Minus the log prior odds of a daily, weekly or yearly cycle in dated data.
 _CALENDAR_OCCAM = 3.5
 _FIRST_HARMONICS = 3
+# A rough curve's spectrum is never quite its prior's, so where that has power a cycle must gain this much more.
+# Without it, 3 of 48 GJR-GARCH paths with skewed noise had a cycle.
+_OTHER_SPECTRUM = 3.5
 
 
 def with_given(state: State) -> State:
@@ -123,4 +126,6 @@ def _log_bayes_factor(state: State, slot: int, number: int, rough_only: bool) ->
     by_harmonic = 2 * log_bayes_factor(np.add(*np.split(squared_z, 2)) / 2)
     # An idle higher harmonic will be shrunk away, so it costs little.
     retuned = by_harmonic[0] + np.maximum(by_harmonic[1:], -0.4).sum()
-    return float(full.evidence - without.evidence - (squared_z + np.log(errors)).sum() / 2 + retuned)
+    prior, turns = full.solution.prior, state.data.grid.length / state.point.terms[number].term.period
+    doubt = _OTHER_SPECTRUM * min(prior.edf / turns, 1.0) if prior.chain else 0.0
+    return float(full.evidence - without.evidence - (squared_z + np.log(errors)).sum() / 2 + retuned - doubt)
