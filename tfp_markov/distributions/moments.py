@@ -109,7 +109,10 @@ def carry(field: Field, start: Moments, duration: Tensor) -> Moments:
 
         first = (0, state, tf.zeros_like(state), time)
         _, total, rates, turns = tf.while_loop(lambda number, *_: number < 4, stage, first, maximum_iterations=4)
-        needed = _count(turns, fewest)
+        before, needed = needed, _count(turns, fewest)
+        # A state that explodes would use up all substeps first.
+        is_lost = (needed > MOST_SUBSTEPS) & (needed > 2 * before)
+        end, total = tf.where(is_lost, np.float64(1), end), tf.where(is_lost, np.float64("nan"), total)
         # Only the end of a long step matters to a state that has come to rest.
         end = tf.where(_rests(unpacked(rates), unpacked(total), length), tf.maximum(end, 1 - _STIFF / 2 / needed), end)
         return tf.concat([[end, fewest, needed], total], 0)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from .. import transitions
+from .. import schemes, transitions
 from ..curves import Learned, Varying, as_curve
 from ..curves.base import view
 from ..curves.estimate import Estimate, shows_variation
@@ -19,6 +19,8 @@ from .mixtures import Mixture
 from .probabilities import is_discrete
 
 _STRIDES_PER_WEIGHT = 30
+# The least unit of a bounded track, with which its table reaches to a factor of 2.5.
+_NARROWEST = 0.2
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,7 +115,9 @@ def track_of(model: Model, steps: Steps, rows: int, name: str, component: int) -
     stride = int(np.clip(rows / (_STRIDES_PER_WEIGHT * estimate.effective_weights), 1, 1 + steps.size // 1000))
     track = Track(name, component, float(values.mean()), size, stride)
     if model.parameters[name].bounded:
-        return track
+        # The usual table reaches to 90 times a rate, which would take as many times the substeps.
+        is_costly = (scheme := schemes.scheme_of(model)) and scheme.coarse and name not in with_role(model, "scale")
+        return replace(track, unit=float(np.clip(2 * size, _NARROWEST, 1))) if is_costly else track
     moves = size * np.array([[[-1.0], [0.0], [1.0]]])
     probe = Mixture(levelled(model, [track], {}), [track], steps.take(slice(200)), moves)
     try:

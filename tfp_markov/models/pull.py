@@ -34,11 +34,18 @@ class Pulled(MarkovModel, built_in=True):
         return guess_pull(steps)
 
     def _guess_beside_curves(self, steps: Steps) -> dict[str, Any]:
-        if not isinstance(self.parameter_curves.get("mu"), Varying) or steps.x.ndim > 1 or steps.size < 10:
+        level = self.parameter_curves.get("mu")
+        by_series = isinstance(level, Learned) and level.random_effect and steps.series is not None
+        if not (isinstance(level, Varying) or by_series) or steps.x.ndim > 1 or steps.size < 10:
             return {}
         steps = steps.take(slice(None, None, 1 + steps.size // 16384))
-        # A level that moves would pass for a lack of reversion, so its slow course is taken out.
-        course = np.polynomial.Legendre.fit(steps.t, steps.x, 1 if steps.size < 100 else 5)(steps.t)
+        # A level that moves, or differs between series, would pass for a lack of reversion. So it is taken out.
+        course = np.zeros(steps.size)
+        if by_series:
+            _, series, counts = np.unique(steps.series, return_inverse=True, return_counts=True)
+            course += (np.bincount(series, steps.x + steps.y) / 2 / counts)[series]
+        if isinstance(level, Varying):
+            course += np.polynomial.Legendre.fit(steps.t, steps.x - course, 1 if steps.size < 100 else 5)(steps.t)
         return {"kappa": guess_pull(steps._replace(x=steps.x - course, y=steps.y - course))["kappa"]}
 
     def _rival_guess(self, steps: Steps, levels: Mapping[str, Any], evidence: float) -> dict[str, Any]:

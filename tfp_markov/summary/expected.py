@@ -26,6 +26,8 @@ from .units import usual_step
 _LEAST_PULL = 3.0
 # Newton's method needs one round where the mean is linear in the state. It must come within this share of the spread.
 _ROUNDS, _TOLERANCE = 5, 1e-3
+# It is given up so many times the data's range away from them.
+_FURTHEST = 2.0
 # Beyond so many earlier values, one gradient is quicker than a difference for each.
 _MOST_NUDGED = 8
 # Values that swing within this factor of their level's swing are told well enough by the level.
@@ -94,7 +96,7 @@ def expected(model: Model, data: Trajectory) -> Expected | None:
         kept = np.abs(slopes(few, past_of(few), means(few)).sum(axis=0))
         if not -np.log(kept.clip(1e-3)).mean(axis=0).min() * steps.size > _LEAST_PULL * len(data.series_rows()):
             return None
-        path[rows] = past[:, 0]
+        path[rows] = first = past[:, 0]
         for lag in range(order):
             path[rows - lag - 1] = past[:, lag]
         for _ in range(_ROUNDS):
@@ -106,6 +108,9 @@ def expected(model: Model, data: Trajectory) -> Expected | None:
             if (np.abs(gaps) < _TOLERANCE * spread).all():
                 return Expected(rows, inverse(mean), is_log)
             path += _carried(gaps, rows, slopes(steps, past, mean))
+            # An oscillator does not forget its phase, and the search runs off to states that are slow to evaluate.
+            if (np.abs(path[rows] - first) > _FURTHEST * np.ptp(first, axis=0)).any():
+                return None
     except NotImplementedError, InputError, tf.errors.InvalidArgumentError:
         # The distribution does not know its mean, or the model refuses a state between those that can occur.
         pass

@@ -30,7 +30,7 @@ from .step import step
 
 Stage = Callable[[State], State]
 
-_MOST_STEPS, _MOST_DIVISIONS = 25, 6
+_MOST_STEPS, _MOST_DIVISIONS, _OFFSET_STEPS = 25, 6, 4
 # A pilot ends at a step this short, and the fit at this. After a longer one than the last, the features are revised.
 _NEAR, _CONVERGED, _FAR = 3.0, 0.3, 2.0
 # Where the scale can cross zero, the floor under the variance as a share of the residuals' own: on the way to
@@ -66,11 +66,12 @@ def constants_from(
     checks.require_estimable(data, sample)
     varies = any(isinstance(slot.curve, Varying) for slot in data.slots)
     spread = sample.spread if data.plan.traits.crosses_zero else 0.0
-    # Beside curves that are still constant, tails look heavy and reversion slow, so those wait at their guesses.
-    waiting = {**model._guess_beside_curves(data.source.sample(data.source.size)), **(waiting or {})} if varies else {}
-    held = np.array([varies and bool(c.constraint.prior or c.parameter in waiting) for c, _ in data.slots])
-    lines = tuple(one for one in _requested(data) if isinstance(one.term, Line))
     series = len(model.ids or ()) if any(slot.curve.random_effect for slot in data.slots) else 0
+    # Beside levels that are still constant, tails look heavy and reversion slow, so those wait at their guesses.
+    first = model._guess_beside_curves(data.source.sample(data.source.size)) if varies or series else {}
+    waiting = {**first, **(waiting or {})}
+    held = np.array([bool(varies and c.constraint.prior or c.parameter in waiting) for c, _ in data.slots])
+    lines = tuple(one for one in _requested(data) if isinstance(one.term, Line))
     point = Point(np.zeros((len(held), 1)), lines, np.zeros(len(lines)), np.zeros((len(held), series)))
     point = start or levels.start(replace(few, floor=spread), point, {**(guesses or model.guess(sample)), **waiting})
     floors = [spread] if varies else [spread * share for share in _CONSTANT_FLOORS if spread]
@@ -78,7 +79,7 @@ def constants_from(
         for floor in floors if varies or few is data else [*floors, 0.0]:
             point, sums = levels.maximise(replace(few, floor=floor), point, 1e-2, held=held)
         if not varies:
-            point, sums = levels.maximise(data, point, 1e-10 * max(10, data.source.size))
+            point, sums = levels.maximise(data, point, 1e-10 * max(10, data.source.size), held=held)
     except FitError:
         raise checks.impossible_step(data, point) from None
     checks.require_noise(few if varies else data, sample, sums)
@@ -93,6 +94,19 @@ def start_curves(state: State) -> State:
         return first
     state = fit_constants(replace(data, clip=NO_CLIP, floor=0.0).regridded(np.zeros(0)))
     return replace(_on_first_grid(state), outliers=found)
+
+
+def start_offsets(state: State) -> State:
+    """Random effects take their first steps while the levels that wait for them are held."""
+    if not state.point.offsets.size:
+        return state
+    data, held, state = state.data, state.held, with_contrasts(state)
+    guesses = data.model._guess_beside_curves(data.source.sample(SAMPLE))
+    waiting = [slot for name in guesses for slot in data.slots_of(name)]
+    state = replace(state, held=held.union(waiting))
+    for _ in range(_OFFSET_STEPS if waiting else 0):
+        state = step(state, PILOT)
+    return replace(state, held=held)
 
 
 def pilot(state: State) -> State:
@@ -217,7 +231,7 @@ def fit_levels(state: State) -> State:
 # After `fit_constants`, the first list finds what the curves are made of. Each state from its last on is a usable fit.
 SELECTION: list[Stage] = [
     start_curves,
-    with_contrasts,
+    start_offsets,
     first_pilot,
     lower_floor(_SELECTION_FLOOR, TUNE),
     seasons.with_given,
@@ -236,7 +250,7 @@ FINISH: list[Stage] = [
     fit_levels,
     volatility.unbiased,
 ]
-RANDOM_EFFECTS_ONLY: list[Stage] = [lambda state: state.at(state.point), with_contrasts, converge, fit_levels]
+RANDOM_EFFECTS_ONLY: list[Stage] = [lambda state: state.at(state.point), start_offsets, converge, fit_levels]
 
 
 def following(first: State) -> tuple[list[Stage], list[Stage]]:

@@ -27,17 +27,17 @@ TRUSTED, _TRUSTED_EXACT = 1.5, 4.0
 _STEP_LENGTHS = (1.0, 0.5, 0.25, 0.1, 0.03)
 
 
-def step(state: State, search: Search, with_constants: bool = True) -> State:
+def step(state: State, search: Search) -> State:
     """The state at the optimum of the working model, or as far towards it as the likelihood agrees."""
     origin = WorkingModel.at(state)
-    working, curves, exact = _backfit(origin, search, with_constants)
+    working, curves, exact = _backfit(origin, search)
     slope, length = origin.predicted(working)
     target, effects, effects_length = random_effects.stepped(working, curves)
     target = _trusted(state, target, exact)
     if not (found := _line_search(state, target, slope, length, bool(exact.any()))):
         # A constant that the data leave open, as a level without reversion is, may have run far down a bent ridge.
-        if with_constants and curves and not state.roles.varying.all():
-            return step(state, search, with_constants=False)
+        if curves and (constants := frozenset(np.flatnonzero(~state.roles.varying).tolist())) - state.held:
+            return replace(step(replace(state, held=constants | state.held), search), held=state.held)
         return replace(state, curves=curves, move=Move())
     share, point, sums = found
     new = replace(state, point=point, sums=state.data.measure(point, sums), curves=curves, random_effects=effects)
@@ -64,18 +64,15 @@ def _own_lengths(state: State, target: Point, new: State) -> Array:
     return lengths
 
 
-def _backfit(
-    origin: WorkingModel, search: Search, with_constants: bool
-) -> tuple[WorkingModel, dict[int, Average], Array]:
+def _backfit(origin: WorkingModel, search: Search) -> tuple[WorkingModel, dict[int, Average], Array]:
     """Solves each curve in turn given the others. Also returns which slots were solved by their exact likelihood."""
     state, working, varying = origin.state, origin, origin.state.roles.varying
     curves, exact, gains = dict(state.curves), np.zeros(len(varying), bool), []
     coupling = np.abs(state.sums.correlation - np.eye(len(varying)))[np.ix_(varying, varying)].max(initial=0)
     priors = search.priors if len(curves) < _MANY_CURVES else min(search.priors, SELECT.priors)
-    held = np.flatnonzero(~varying & (not with_constants))
     for sweep in range(_MOST_SWEEPS if coupling > _COUPLED else 1):
         for slot, average in curves.items():
-            unknowns, penalised = np.setdiff1d(working.beside(slot), held, assume_unique=True), state.is_penalised(slot)
+            unknowns, penalised = working.beside(slot), state.is_penalised(slot)
             own = working.curve(slot, working.nuisance(slot, unknowns), penalised)
             if searched := search.smoothness and not sweep:
                 average = average.searched(own, PILOT if penalised else search)
