@@ -46,6 +46,8 @@ class Constraint:
     bounded = True
     # Mean and standard deviation of a Normal prior, for a constant whose likelihood may have no maximum.
     prior: tuple[float, float] | None = None
+    # The ends of the range, where a user's prior has narrowed it.
+    narrowed_to: tuple[float, float] | None = None
 
     def __init__(
         self,
@@ -73,6 +75,24 @@ class Constraint:
     def allows(self, value: Array) -> Array:
         """Where a value that the user gives is valid. The edges of the range are."""
         return np.isfinite(value)
+
+    def is_separable(self, count: int) -> bool:
+        """Whether each of so many components depends on its own unconstrained number alone."""
+        return self.elementwise or count < 2
+
+    def each(self, unconstrained: Tensor) -> Tensor:
+        """The values (n,) of a separable component."""
+        return self.forward(unconstrained[:, None])[:, 0]
+
+    @property
+    def declared(self) -> Constraint:
+        """The range as the model declares it, before any prior narrowed it."""
+        return self
+
+    @property
+    def ends(self) -> Array:
+        """The limits of the values that a separable component can be learned to have."""
+        return self.each(tf.constant([-np.inf, np.inf], tf.float64)).numpy()
 
     def labels(self, columns: list[str]) -> list[str]:
         """The suffix of each component's name, such as "[a,b]"."""
@@ -151,6 +171,33 @@ class Interval(Constraint):
 
     def allows(self, value: Array) -> Array:
         return (value >= self.low) & (value <= self.high)
+
+
+class Narrowed(Constraint):
+    """The part of a `declared` range from `low` to `high`, of which one may be infinite: the support of a prior."""
+
+    def __init__(self, declared: Constraint, low: float, high: float) -> None:
+        meaning: Meaning = {"role": declared.role, "per_time": declared.per_time, "relative": declared.relative}
+        super().__init__(declared.default, declared.shape, **meaning)
+        self._declared, self.description, self.prior = declared, declared.description, declared.prior
+        self.narrowed_to = float(low), float(high)
+        self.interval = Interval(low, high) if np.isfinite(high - low) else None
+        self.end, self.sign = (low, 1.0) if np.isfinite(low) else (high, -1.0)
+
+    @property
+    def declared(self) -> Constraint:
+        return self._declared
+
+    def forward(self, unconstrained: Tensor) -> Tensor:
+        if self.interval:
+            return self.interval.forward(unconstrained)
+        return self.end + self.sign * tf.exp(self.sign * unconstrained)
+
+    def inverse(self, value: Array) -> Array:
+        return self.interval.inverse(value) if self.interval else self.sign * np.log(self.sign * (value - self.end))
+
+    def labels(self, columns: list[str]) -> list[str]:
+        return self.declared.labels(columns)
 
 
 class DegreesOfFreedom(Constraint):

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from ..data.steps import Steps
 from ..parameters import Array, Constraint, Real, Tensor
+from .prior import LevelPrior
 
 
 def view(layer: Any, **changes: Any) -> Any:
@@ -27,6 +28,8 @@ class Curve(keras.layers.Layer):
 
     # The change within a step, relative to the parameter, below which it may be ignored; see `pieces`.
     negligible = 1e-5
+    # The prior that the user gave a constant, once it belongs to a parameter.
+    level_prior: LevelPrior | None = None
 
     def __init_subclass__(cls, built_in: bool = False, **settings: Any) -> None:
         super().__init_subclass__(**settings)
@@ -40,6 +43,10 @@ class Curve(keras.layers.Layer):
         # Whether it belongs to a model.
         self.is_taken = False
         self.built = True
+
+    def take(self, parameter: str, constraint: Constraint) -> None:
+        """Becomes the curve of a model's parameter."""
+        self.parameter, self.constraint, self.is_taken = parameter, constraint, True
 
     def bind(self, columns: list[str]) -> None:
         """Takes the number of components from the data's columns."""

@@ -3,6 +3,7 @@
 import re
 import zlib
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,13 +14,15 @@ import tensorflow as tf
 from scipy.special import ndtri
 
 from ..data.steps import Steps
+from ..distributions.description import describe
 from ..errors import InputError
-from ..parameters import Array, Tensor
+from ..parameters import Array, Constraint, Tensor
 from .base import Curve, view
 from .component import ComponentFit
 from .estimate import Estimate
 from .form import Form
 from .network import outputs, width
+from .prior import LevelPrior, checked
 
 
 class Learned(Curve, built_in=True):
@@ -94,8 +97,11 @@ class Learned(Curve, built_in=True):
             start = sum(len(fit.weights) for fit in self._fits[:number])
             precision = self._precision[start : start + len(centre)]
         squares = tf.square(tf.cast(variable.value, tf.float64) - centre) * precision
+        penalty, fit = tf.reduce_sum(squares) / 2, self._fits[number]
+        if self.level_prior:
+            penalty -= self.level_prior.log_prob(fit.form.parts(variable.value)[0][None])[0] / fit.steps
         # Keras can add it only to losses of the same type.
-        return tf.cast(tf.reduce_sum(squares) / 2, keras.config.floatx())
+        return tf.cast(penalty, keras.config.floatx())
 
     @property
     def estimates(self) -> tuple[Estimate, ...]:
@@ -155,7 +161,7 @@ class Learned(Curve, built_in=True):
         centre = self.unconstrained(tf.constant(t, tf.float64))
         below, above = np.stack([estimate.reach(t, level, simultaneous) for estimate in self.estimates], axis=-1)
         forward = self.constraint.forward
-        if self.constraint.elementwise or len(self.labels) == 1:
+        if self.constraint.is_separable(len(self.labels)):
             return forward(centre).numpy(), forward(centre - below).numpy(), forward(centre + above).numpy()
         # Each correlation depends on several learned numbers, so its reach is measured on Fisher's scale by draws.
         rows = np.argsort(t)[np.linspace(0, len(t) - 1, min(len(t), 200)).astype(int)]
@@ -165,6 +171,13 @@ class Learned(Curve, built_in=True):
         ratio = np.stack([np.interp(t, t[rows], column) for column in (spread / np.maximum(sd, 1e-300)).T], axis=-1)
         value = forward(centre).numpy()
         return value, np.tanh(np.arctanh(value) - ratio * below), np.tanh(np.arctanh(value) + ratio * above)
+
+    def flattened(self) -> Constant:
+        """An unfitted constant for the same parameter, with the same random effect and prior."""
+        flat = Constant(self.random_effect)
+        flat.__dict__.update(parameter=self.parameter, constraint=self.constraint, level_prior=self.level_prior)
+        flat.labels, flat.is_taken = self.labels, True
+        return flat
 
     def copy(self) -> Learned:
         """An unfitted curve with the same settings. One that is not trainable keeps its fit."""
@@ -185,7 +198,33 @@ class Learned(Curve, built_in=True):
 
 
 class Constant(Learned, built_in=True):
-    """One unknown value for all times."""
+    """One unknown value for all times. `prior` is a TFP distribution of it, on the parameter's own scale."""
+
+    prior: Any = None
+
+    def __init__(self, random_effect: bool = False, prior: Any = None) -> None:
+        super().__init__(random_effect)
+        self.__dict__["prior"] = None if prior is None else checked(prior)  # Keras would track it as a layer
+
+    def take(self, parameter: str, constraint: Constraint) -> None:
+        if self.prior is not None:
+            self.level_prior = LevelPrior(self.prior, parameter, constraint.declared)
+            constraint = self.level_prior.constraint
+        super().take(parameter, constraint)
+
+    def bind(self, columns: list[str]) -> None:
+        super().bind(columns)
+        if self.level_prior and not self.constraint.declared.is_separable(len(self.labels)):
+            raise InputError(
+                f"The {len(self.labels)} components of {self.parameter} limit each other's range, so they cannot have "
+                "a prior each. Leave prior out, or fix them."
+            )
+
+    def get_config(self) -> dict[str, Any]:
+        prior = self.prior
+        with suppress(TypeError):
+            prior = describe(prior)
+        return super().get_config() | ({} if prior is None else {"prior": prior})
 
     @property
     def is_flat(self) -> bool:

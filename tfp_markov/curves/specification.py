@@ -37,5 +37,5 @@ def as_curve(argument: Any, parameter: str, constraint: Constraint) -> Curve:
         raise InputError(
             f"{parameter} must be a number, a function of time, Constant(), Linear() or Varying(), not {argument!r}."
         )
-    curve.parameter, curve.constraint, curve.is_taken = parameter, constraint, True
+    curve.take(parameter, constraint)
     return curve

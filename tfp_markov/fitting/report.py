@@ -6,9 +6,20 @@ from ..curves.estimate import Estimate
 
 
 @dataclass
+class Undetermined:
+    """Components that the data do not determine. `kind` is "combination" if only a function of them is known, "prior"
+    if one's interval has `kept` most of its prior's width, and "open" if it has no prior and takes in most values.
+    """
+
+    kind: str
+    names: list[str]
+    kept: float = 1.0
+
+
+@dataclass
 class FitReport:
     """`log_likelihood` is that of all `steps`, in the data's own units. `complexity` is what their fit cost in
-    log evidence: the Laplace approximation for curves, and half the log of the number of steps for each level.
+    log evidence: the Laplace approximation for curves and priors, and half of log(steps) for each other level.
 
     `held` more steps only repeat a value, and `stale` lists the exceptional holds as (first time, last time, steps).
     `outliers` lists the steps of bad ticks as (time, size in standard deviations). They are scored, but not fitted.
@@ -21,6 +32,7 @@ class FitReport:
     stale: list[tuple[float, float, int]] = field(default_factory=list)
     outliers: list[tuple[float, float]] = field(default_factory=list)
     held: int = 0
+    undetermined: list[Undetermined] = field(default_factory=list)
 
     @property
     def evidence(self) -> float:

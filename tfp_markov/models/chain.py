@@ -47,6 +47,12 @@ class Moves(Constraint):
         passed = tf.linalg.matvec(self.earlier.T, tf.nn.softplus(unconstrained))
         return tf.sigmoid(unconstrained) * tf.exp(-passed)
 
+    def is_separable(self, count: int) -> bool:
+        return len(self.states) == 2
+
+    def each(self, unconstrained: Tensor) -> Tensor:
+        return tf.sigmoid(unconstrained)
+
     def inverse(self, value: Array) -> Array:
         return logit(value / (1 - value @ self.earlier))
 
@@ -123,7 +129,7 @@ class MarkovChain(DiscreteTime, built_in=True):
 
     def _band(self, name: str, t: Array, level: float, simultaneous: bool = False) -> tuple[Array, Array, Array]:
         curve = self.parameter_curves[name]
-        if not isinstance(curve, Learned):
+        if not isinstance(curve, Learned) or curve.level_prior:
             return super()._band(name, t, level, simultaneous)
         # The delta method, on the logit of each probability.
         value, chance = curve.value(tf.constant(t)).numpy(), expit(curve.unconstrained(tf.constant(t)).numpy())

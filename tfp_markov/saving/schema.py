@@ -8,7 +8,7 @@ from ..curves.form import Form, Output
 from ..curves.tabulation import Table
 from ..curves.terms import Cycle, Effect, Feedback, Line, Timetable
 from ..errors import InputError
-from ..fitting.report import FitReport
+from ..fitting.report import FitReport, Undetermined
 from ..forecast.correlations import Correlations
 from ..forecast.drifts import Track
 from ..forecast.tracking import State
@@ -43,7 +43,9 @@ RECORDS = {
     "Cycle": _record(Cycle, "variances period centre reach found harmonics shape timetable swell_means"),
     "Effect": _record(Effect, "variances column mean knots table"),
     "Table": _record(Table, "parameter knots values"),
-    "FitReport": _record(FitReport, "steps log_likelihood effective_weights complexity stale outliers held"),
+    "FitReport": _record(
+        FitReport, "steps log_likelihood effective_weights complexity stale outliers held undetermined"
+    ),
     # From format 2 on.
     "ComponentFit": _record(ComponentFit, "form weights posterior steps variances"),
     "Form": _record(Form, "knots base places points cosines terms series units output"),
@@ -55,6 +57,7 @@ RECORDS = {
     "Volatility": _record(Volatility, "parameters df skewness gaps reference given_tails correlations"),
     "Correlations": _record(Correlations, "target weights"),
     "StatisticLaw": _record(StatisticLaw, "estimate centre error step kappas moments"),
+    "Undetermined": _record(Undetermined, "kind names kept"),
 }
 
 

@@ -20,12 +20,13 @@ def sections(content: dict[str, Any]) -> list[Section]:
         {name: _scaled(entry, printed[name]["factor"]) for name, entry in content[key].items()}
         for key in ("curves", "parameters")
     )
+    doubts = {name: "not determined" for entry in content["undetermined"] for name in entry["parameters"]}
     constants = [
-        (name, *_estimate_and_interval(entry), printed[name]["unit"], _unbiased(entry))
+        (name, *_estimate_and_interval(entry), printed[name]["unit"], _unbiased(entry), doubts.get(name, ""))
         for name, entry in parameters.items()
     ]
     constants += [
-        (name, number(value * printed[name]["factor"]), "fixed", printed[name]["unit"], "")
+        (name, number(value * printed[name]["factor"]), "fixed", printed[name]["unit"], "", "")
         for name, value in content["fixed"].items()
     ]
     varying = [
@@ -48,8 +49,9 @@ def sections(content: dict[str, Any]) -> list[Section]:
     ranked = [own[rank] for rank in range(max(map(len, found), default=0)) for own in found if rank < len(own)]
     return [
         Section(f"{content['model']} fitted to {_listed(content['columns'])}", rows=_overview(content)),
-        _table("Constant parameters", ("", "estimate", f"{level} interval", "unit", "median-unbiased"), constants),
+        _table("Constant parameters", ("", "estimate", f"{level} interval", "unit", "median-unbiased", ""), constants),
         _table("Varying parameters", ("", "range", "latest", f"{level} band", "unit", question), varying, notes),
+        Section("Not determined by the data", sentences=_texts(content["undetermined"])),
         Section("Findings", sentences=_texts(ranked)),
         Section("Covariates and series", sentences=_texts(content["effects"]) + _texts(content["random_effects"])),
         Section("What it means", sentences=_texts(content["facts"])),

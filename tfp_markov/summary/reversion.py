@@ -86,7 +86,7 @@ def median_unbiased(model: Model) -> float | None:
     """The kappa that is too high as often as too low.
 
     None unless the model is fitted to one column without observation noise, reverts linearly, and has a `Constant`
-    kappa and a mu that is given, `Constant` or `Linear`, neither with a random effect.
+    kappa and a mu that is given, `Constant` or `Linear`, neither with a random effect or a prior.
     """
     return None if (found := law(model)) is None else found.solve(0.5)
 
@@ -98,7 +98,7 @@ def law(model: Model) -> StatisticLaw | None:
     kappa, mu = model.parameter_curves[rate], model.parameter_curves[levels[0]]
     if model.fitted.skipped or not isinstance(kappa, Constant) or not kappa.estimates or kappa.random_effect:
         return None
-    if not isinstance(kappa.constraint, Positive):
+    if not isinstance(kappa.constraint, Positive) or kappa.level_prior or mu.level_prior:
         return None
     if isinstance(mu, Learned) and (mu.random_effect or not isinstance(mu, Constant | Linear)):
         return None

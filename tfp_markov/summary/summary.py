@@ -14,7 +14,7 @@ from ..curves.terms import Cycle, Line
 from ..interface import Model
 from ..parameters import Array
 from ..tables import check_level
-from . import closures, expected, feedback, findings, omissions
+from . import closures, expected, feedback, findings, omissions, undetermined
 from .display import Printable, Section, number
 from .effects import BAND, Component, components, estimates_of
 from .layout import sections
@@ -79,6 +79,7 @@ def summary(model: Model, level: float = 0.95, print_fn: Any = None) -> Summary:
     content["random_effects"] = [
         _random_effect(part, level, factors[part.name]) for part in learned if len(part.estimate.offsets)
     ]
+    content["undetermined"] = undetermined.describe(model)
     return Summary(content | omissions.describe(model, times))
 
 
@@ -98,6 +99,8 @@ def _specification(curve: Curve) -> str:
     words = [type(curve).__name__.lower()]
     if isinstance(curve, Varying):
         words += [f"period {period}" for period in curve.periods] + [f"depends on {name}" for name in curve.inputs]
+    if curve.level_prior:
+        words.append(f"{type(curve.level_prior.distribution).__name__} prior")
     return ", ".join(words + ["random effect"] * (isinstance(curve, Learned) and curve.random_effect))
 
 

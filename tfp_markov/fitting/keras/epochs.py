@@ -76,7 +76,7 @@ def _counting(model: KerasModel) -> Iterator[None]:
 def _install(model: KerasModel, last: estimator.Round, source: Source) -> None:
     assert last.posterior and model.fitted is not None
     posterior, t = last.posterior(), model.fitted.overview.t
-    span, bounded = (t.min(), t.max()), {name: constraint.bounded for name, constraint in model.parameters.items()}
+    span, bounded = (t.min(), t.max()), {n: c.constraint.bounded for n, c in model.parameter_curves.items()}
     fits = {
         name: [ComponentFit.at_mode(estimate, span, source.weight, bounded[name]) for estimate in estimates]
         for name, estimates in posterior.estimates.items()

@@ -24,8 +24,10 @@ from ...limits import require_memory
 from ...parameters import Array
 from ..likelihood.data_pass import DataPass
 from ..likelihood.point import Attached, Point, Sums
+from ..likelihood.priors import under_prior
 from ..likelihood.source import Source, log_likelihood
 from ..report import FitReport
+from ..scoring.identifiability import opened, undetermined
 from ..smoothing.algebra import inverse_root
 from ..smoothing.constancy import smooth_test
 from ..smoothing.grid import BASE_CELLS, even_cuts
@@ -60,11 +62,11 @@ def refresh(model: KerasModel) -> None:
         state.laplace = Laplace(model, source_of(model), tuned)
     source = state.laplace.data.source
     if tuned:
-        edf, occam = state.laplace.write_posterior()
+        report = state.laplace.write_posterior()
         # Each of the equations' own weights that the data determine costs as a level does.
         own = own_weights.effective_number(model, state.laplace.data)
-        edf, occam = edf + own, occam + own * float(np.log(source.weight)) / 2
-        report = FitReport(0, np.nan, edf, occam, [*source.stale], held=source.held)
+        edf, occam = report.effective_weights + own, report.complexity + own * float(np.log(source.weight)) / 2
+        report = replace(report, effective_weights=edf, complexity=occam, stale=[*source.stale], held=source.held)
     if not np.isfinite(total := log_likelihood(model, source)):
         raise FitError(_DIVERGED)
     describe(model, replace(report, steps=source.size, log_likelihood=total))
@@ -128,8 +130,8 @@ class Laplace:
             tuned.append(replace(fit, variances=np.concatenate(variances)))
         self._install(tuned)
 
-    def write_posterior(self) -> tuple[float, float]:
-        """Gives each component its posterior. Returns the effective degrees of freedom and the Occam factor."""
+    def write_posterior(self) -> FitReport:
+        """Gives each component its posterior. Returns what the report has of that."""
         point, slots, steps = self._point(), self.data.slots, self.data.grid.counts.sum()
         sums = self.measure(point)
         parts, weights, precision, owners = self._linearise(point, sums)
@@ -137,6 +139,10 @@ class Laplace:
         # A weight without a prior gets a wide one, so that its band ends.
         free, units = precision == 0, np.array([part.fit.form.scale for part in parts])
         precision[free] = (units * np.where(self.data.bounded, 10, 1e4))[owners][free] ** -2.0
+        priors, levels = self.data.priors, point.values.mean(axis=1)
+        given = np.array([parts[slot].columns[0] for slot in priors.given], int)
+        _, pull, own = (part[priors.is_given] for part in priors.at(levels))
+        score[given], precision[given] = score[given] + pull, own
         posterior = information + np.diag(precision + 1e-12 * np.diag(information))
 
         # With the weights of constants and lines last, their errors need only the last columns of the root.
@@ -145,11 +151,14 @@ class Laplace:
         root = np.roll(inverse_root(posterior[np.ix_(order, order)]), shared, axis=1)[np.argsort(order)]
         # An optimizer stops short of the mode, or circles it.
         step = root @ (root.T @ (score - precision * weights * ~free))
-        edf, fits = shares @ (1 - precision * np.square(root).sum(axis=1)), []
+        edf, estimates = shares @ (1 - precision * np.square(root).sum(axis=1)), []
+        covariance, variances = root[given] @ root[given].T, np.zeros(len(slots))
+        variances[priors.is_given] = np.diag(covariance)
+        dispersion = priors.dispersion(point, sums, variances, self.data.measure)
+        levels[priors.is_given] += step[given]
+        cost = priors.cost(levels, covariance, steps) + (free.sum() - len(slots)) * np.log(steps) / 2
         for slot, part in enumerate(parts):
-            errors = (
-                np.vstack([part.basis @ root[part.columns], root[part.term_columns]]) * sums.dispersion[slot] ** 0.5
-            )
+            errors = np.vstack([part.basis @ root[part.columns], root[part.term_columns]]) * dispersion[slot] ** 0.5
             estimate = self._estimate(part, part.basis @ step[part.columns] - part.rest, errors, shared)
             estimate.terms, estimate.weights = part.fit.form.terms, (weights + step)[part.term_columns]
             estimate.effective_weights, estimate.resolution = float(edf[slot]), float(np.median(self.steps.dt))
@@ -159,11 +168,16 @@ class Laplace:
                 estimate = estimate.with_offsets(
                     point.offsets[slot], part.fit.posterior.offset_sd, part.fit.posterior.spread
                 )
-            fits.append(replace(part.fit, posterior=estimate))
-        self._install(fits)
+            if prior := priors.given.get(slot):
+                settled, gain = under_prior(estimate, prior, levels[slot])
+                estimate, cost = replace(settled, effective_weights=estimate.effective_weights), cost - gain
+            estimates.append(estimate)
+        estimates = opened(self.data, sums.total, estimates)
+        self._install([replace(part.fit, posterior=estimate) for part, estimate in zip(parts, estimates)])
         narrowing = np.linalg.slogdet((posterior / np.sqrt(np.outer(precision, precision)))[~free][:, ~free])[1]
-        occam = (precision * (weights + step) ** 2)[~free].sum() + narrowing + free.sum() * np.log(steps)
-        return sum(fit.posterior.effective_weights for fit in fits), float(occam / 2)
+        occam = (precision * (weights + step) ** 2)[~free].sum() + narrowing
+        edf, found = sum(e.effective_weights for e in estimates), undetermined(self.data, sums.total, estimates)
+        return FitReport(0, np.nan, edf, float(occam / 2 + cost), undetermined=found)
 
     def underfitted(self) -> list[str]:
         """The components whose networks leave a clear pattern in the scores."""

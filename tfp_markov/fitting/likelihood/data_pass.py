@@ -19,6 +19,7 @@ from . import kernel, replicas
 from .calibration import calibrate
 from .chunk import Chunk, Rows
 from .point import Point, Slot, Sums
+from .priors import Priors
 from .source import Source, is_continuous
 
 NO_CLIP = 1e300
@@ -40,8 +41,7 @@ class DataPass:
     plan: kernel.Plan
     slots: list[Slot]
     continuous: bool
-    # The mean and the precision of the Normal prior on each slot's level, as (2, slots). Most have no precision.
-    priors: Array
+    priors: Priors
     grid: Grid = None  # type: ignore[assignment]
     # See `robust_normal`. The floor applies only where the scale can cross zero.
     clip: float = NO_CLIP
@@ -63,8 +63,7 @@ class DataPass:
         continuous, steps = is_continuous(plan.traits, source.sample(256)), source.sample(source.size)
         # A sample of a stream could miss the very steps that set the size of a prior.
         weak = model._weak_priors(steps) if steps.size == source.size else {}
-        mean, sd = np.reshape([c.constraint.prior or weak.get(c.parameter, (0.0, np.inf)) for c, _ in slots], (-1, 2)).T
-        return cls(model, source, plan, slots, continuous, np.stack([mean, sd**-2.0])).regridded(np.zeros(0))
+        return cls(model, source, plan, slots, continuous, Priors.of(slots, weak)).regridded(np.zeros(0))
 
     @property
     def bounded(self) -> Array:

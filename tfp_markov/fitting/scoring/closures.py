@@ -16,7 +16,7 @@ from scipy.interpolate import CubicSpline
 from scipy.special import log_softmax, logsumexp, softmax, xlogy
 
 from ... import transitions
-from ...curves import Constant, Learned, as_curve
+from ...curves import Learned
 from ...curves.base import view
 from ...data import TimeAxis, Trajectory
 from ...data.held import shut_if_filled
@@ -128,8 +128,7 @@ def _fitted_model(model: Model, data: Trajectory, constant: bool) -> Callable[[S
     curves = dict(model.parameter_curves)
     for name, curve in model.parameter_curves.items():
         if constant and isinstance(curve, Learned):
-            curves[name] = as_curve(Constant(curve.random_effect), name, curve.constraint)
-            curves[name].bind(model.columns)
+            curves[name] = curve.flattened()
     bound = view(model, axis=data.axis, fitted=data, parameter_curves=dict(curves))
     for name, estimates in estimate(bound, Source.of(bound, _steps(model, data))).estimates.items():
         curves[name] = cast(Learned, curves[name]).at_estimates(estimates)

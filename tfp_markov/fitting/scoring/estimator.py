@@ -105,7 +105,9 @@ def _margins_first(model: Model, source: Source, correlation: Curve, rough: bool
         rest = second()
         edf = margins.report.effective_weights + rest.report.effective_weights
         complexity = margins.report.complexity + rest.report.complexity
+        found = [one for one in margins.report.undetermined if one not in rest.report.undetermined]
         report = replace(rest.report, effective_weights=edf, complexity=complexity)
+        report = replace(report, undetermined=found + report.undetermined)
         return Posterior(margins.estimates | rest.estimates, report)
 
     if any(isinstance(curve, Learned) for curve in curves.values()):

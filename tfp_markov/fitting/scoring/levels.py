@@ -20,6 +20,8 @@ _LARGEST_STEP = 3.0
 # Where a model gives no guess, these are tried: for a bounded parameter, on its unconstrained scale, and for others.
 _BOUNDED_LEVELS = np.append(0, np.outer([1, 2, 4, 7, 10, 14, 18, 23], [1, -1]))
 _FREE_LEVELS = np.append(0, np.outer([1, -1], 10.0 ** np.arange(-8, 9)))
+# Under a user's prior these quantiles are tried, unless a guess is within this much of its highest log density.
+_PRIOR_SHARES, _IMPLAUSIBLE = np.array([0.16, 0.84, 0.001, 0.999]), 8.0
 
 
 def held_by_pull(state: State) -> Array:
@@ -33,9 +35,12 @@ def start(data: DataPass, point: Point, guesses: Mapping[str, Any]) -> Point:
     for number, slot in enumerate(data.slots):
         curve = slot.curve
         level = np.nan if curve.constraint.prior is None else curve.constraint.prior[0]
+        prior = data.priors.given.get(number)
         if curve.parameter in guesses:
             guess = np.broadcast_to(np.ravel(np.asarray(guesses[curve.parameter], float)), len(curve.labels))
             level = curve.constraint.inverse(guess.copy())[slot.component]
+        if prior and not prior.log_density(level) > prior.log_density(prior.mode) - _IMPLAUSIBLE:
+            values[number], level = prior.mode, np.nan
         if np.isfinite(level):
             values[number] = level
         else:
@@ -45,12 +50,17 @@ def start(data: DataPass, point: Point, guesses: Mapping[str, Any]) -> Point:
     def log_prob(number: int, level: float) -> float:
         values[number] = level
         sums = data.run(replace(point, values=values))
-        return sums.log_prob if sums.is_finite else -np.inf
+        prior = data.priors.given.get(number)
+        return sums.log_prob + (float(prior.log_density(level)) if prior else 0.0) if sums.is_finite else -np.inf
 
     # Scales go first: until they are right, the likelihood says little about anything else.
     unknown.sort(key=lambda number: not data.bounded[number])
     for number in unknown * (2 if len(unknown) > 1 else 1):
         candidates = _BOUNDED_LEVELS if data.bounded[number] else anywhere
+        if prior := data.priors.given.get(number):
+            own = np.append(prior.mode, prior.quantiles(_PRIOR_SHARES))
+            # Only a vague prior leaves room for the wide search.
+            candidates = np.append(own, candidates[prior.log_density(candidates) > prior.log_density(own).min()])
         scores = np.array([log_prob(number, level) for level in candidates])
         # Among levels that fit about equally, the plainest is the safest start.
         values[number] = candidates[np.argmax(scores >= scores.max() - 0.5)]
@@ -76,12 +86,12 @@ def maximise(
     # An exponent acts on a logarithm, so it needs short steps as much as a bounded level does.
     is_exponent = [slot.curve.constraint.role == "exponent" for slot in data.slots]
     bounded = (data.bounded | np.array(is_exponent, bool))[np.append(np.arange(slots), point.owners)][free]
-    centre, precision = data.priors
 
     def assess(point: Point, sums: Sums) -> tuple[float, Array]:
         level, score = point.values.mean(axis=1), np.append(sums.score.sum(axis=1), sums.term_score)
-        score[:slots] += pull - precision * (level - centre)
-        objective = sums.log_prob + np.sum(pull * level - precision * (level - centre) ** 2 / 2)
+        log_prior, prior_score, _ = data.priors.at(level)
+        score[:slots] += pull + prior_score
+        objective = sums.log_prob + np.sum(pull * level + log_prior)
         return objective if sums.is_finite else -np.inf, score[free]
 
     sums = data.run(point)
@@ -92,7 +102,7 @@ def maximise(
     objective, score = assess(point, sums)
     secants: list[tuple[Array, Array]] = []
     for _ in range(most_steps):
-        data = data.scaled_to(sums)
+        data, precision = data.scaled_to(sums), data.priors.at(point.values.mean(axis=1))[2]
         information = (sums.joint_information + np.diag(np.append(precision, 0 * point.weights)))[np.ix_(free, free)]
         step = _direction(information, score, secants, bounded)
         promised = step @ score

@@ -10,6 +10,7 @@ from ...curves.estimate import Estimate, Finding
 from ...curves.terms import Cycle
 from ...errors import FitError
 from ...parameters import Array
+from ..likelihood.priors import under_prior
 from ..report import FitReport, Posterior
 from ..smoothing import cycles
 from ..smoothing.algebra import cholesky, inverse_root, small_algebra
@@ -34,7 +35,14 @@ def posterior(state: State) -> Posterior:
         for slot, average in working.state.curves.items()
     }
     root, owners = _error_of_constants(working, averages)
-    estimates, complexity, resolution = [], len(slots) * np.log(steps) / 2, float(np.median(data.source.sample(256).dt))
+    given = root[np.isin(owners, [*data.priors.given])]
+    estimates, complexity = [], data.priors.cost(point.values.mean(axis=1), given @ given.T, steps)
+    # A slot's level is the last of its rows.
+    variances = np.zeros(len(slots))
+    variances[owners] = np.square(root).sum(axis=1)
+    dispersion = data.priors.dispersion(working.point, working.state.sums, variances, working.state.data.measure)
+    root = root * np.sqrt(dispersion[owners])[:, None]
+    resolution = float(np.median(data.source.sample(256).dt))
     for slot, (curve, _) in enumerate(slots):
         if slot in state.curves:
             estimate, occam = _varying(working, slot, averages[slot], root[len(root) - shared :, :shared])
@@ -55,6 +63,10 @@ def posterior(state: State) -> Posterior:
     edf = float(sum(estimate.effective_weights for estimate in estimates))
     if any(slot.curve.parameter in data.plan.traits.scale for slot in slots):
         estimates = [replace(e, degrees_of_freedom=max(steps - edf / len(data.model.columns), 1.0)) for e in estimates]
+    for slot, prior in data.priors.given.items():
+        mean = data.priors.population(slot, float(point.values[slot, 0]))
+        estimates[slot], gain = under_prior(estimates[slot], prior, mean)
+        complexity, edf = complexity - gain, float(sum(estimate.effective_weights for estimate in estimates))
     names = [name for name, curve in data.model.parameter_curves.items() if isinstance(curve, Learned)]
     by_name = {name: tuple(e for e, slot in zip(estimates, slots) if slot.curve.parameter == name) for name in names}
     report = FitReport(data.source.size, data.score(point, state.sums), edf, float(complexity), [*data.source.stale])
@@ -77,7 +89,7 @@ def _error_of_constants(working: WorkingModel, averages: Mapping[int, Averages])
         there -= len(beside)
         covariance[np.ix_(here, here)] += average.added_covariance()[np.ix_(there, there)]
     root = np.roll(cholesky(covariance[::-1, ::-1])[::-1, ::-1], np.sum(~state.roles.varying), axis=1)
-    return root * np.sqrt(state.sums.dispersion[owners[unknowns]])[:, None], owners[unknowns]
+    return root, owners[unknowns]
 
 
 def _nuisance(working: WorkingModel, slot: int, unknowns: Array) -> Nuisance:

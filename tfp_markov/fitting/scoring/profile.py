@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.interpolate import PchipInterpolator
 
+from ...curves.prior import LevelPrior
 from ...errors import FitError
 from ...parameters import Array
 from ..likelihood.point import Point, Sums
@@ -33,6 +34,8 @@ _FURTHEST = 2.0
 _STRIDE = 1.5
 # The other levels count as maximised when a step promises this little, or after so many steps.
 _TOLERANCE, _MOST_STEPS = 0.2, 6
+# A prior is often given where the data leave a curved ridge, which takes more steps to follow.
+_MOST_ON_RIDGE = 20
 # A level whose information vanishes would gain without bound from the adjustment. It keeps this share of it.
 _KEPT = 0.1
 
@@ -58,12 +61,17 @@ class Profile:
     inflation: float
     direction: Array
 
-    def table(self) -> Array:
-        """Shifts as Laplace's approximation has them and, in a second row, as the likelihood has them."""
+    def table(self) -> tuple[Array, float]:
+        """Shifts as Laplace's approximation has them and, in a second row, as the likelihood has them.
+
+        Under a user's prior, also what the log evidence gains on that with a Normal likelihood.
+        """
         trials = sorted([*self._side(-1), self._origin, *self._side(1)], key=lambda trial: trial.shift)
         shifts, values, adjustments = np.array([(one.shift, one.value, one.adjustment) for one in trials]).T
         if len(shifts) < 3:
-            return np.zeros((2, 0))
+            return np.zeros((2, 0)), 0.0
+        if prior := self.state.data.priors.given.get(self.slot):
+            return self._posterior(prior, shifts, values - self._origin.value, adjustments)
         # The signed root is nearly linear in the shift, so a few trials fix it.
         gains, fine = values - self._origin.value, np.linspace(shifts[:-1], shifts[1:], 16, endpoint=False).T.ravel()
         parts = [np.sign(shifts) * np.sqrt(2 * np.maximum(-gains, 0)), adjustments]
@@ -73,7 +81,25 @@ class Profile:
         below = np.minimum(distance, np.where(fine < 0, fine / _FURTHEST, 0))[distance < 0]
         above = np.maximum(distance, fine / _FURTHEST)[distance >= 0]
         # A level is inside the interval if any beyond it is.
-        return np.array([np.append(np.maximum.accumulate(below), np.minimum.accumulate(above[::-1])[::-1]), fine])
+        errors = np.append(np.maximum.accumulate(below), np.minimum.accumulate(above[::-1])[::-1])
+        return np.array([errors, fine]), 0.0
+
+    def _posterior(self, prior: LevelPrior, shifts: Array, gains: Array, adjustments: Array) -> tuple[Array, float]:
+        """The table of the posterior's quantiles under a user's prior, of which the trials need not show the shape."""
+        level = float(self.state.point.values[self.slot, 0])
+        drops = np.maximum(prior.excess(level, shifts) - gains, 0)
+        parts = PchipInterpolator(shifts, [np.sign(shifts) * np.sqrt(2 * drops), adjustments], axis=1)
+
+        def shape(at: Array) -> Array:
+            root, adjustment = parts(inside := np.clip(at, shifts[0], shifts[-1]))
+            # Beyond the trials the signed root goes on along a line: its tangent, or its chord if that falls flat.
+            slope = np.maximum(
+                parts(inside, 1)[0], np.divide(root, 2 * inside, where=inside != 0, out=0 * at + 1 / self.sd)
+            )
+            return adjustment - ((root + slope * (at - inside)) / self.inflation) ** 2 / 2
+
+        table, volume = prior.posterior(level, sd := self.sd * self.inflation, shape)
+        return table, volume - prior.posterior(level, sd)[1]
 
     def _side(self, sign: int) -> list[_Trial]:
         """Trials on one side, by the secant method on the signed root."""
@@ -116,9 +142,10 @@ class Profile:
 
     def _maximised(self, shift: float, start: Point) -> _Trial | None:
         state = self.state
+        most = _MOST_ON_RIDGE if self.slot in state.data.priors.given else _MOST_STEPS
         try:
             point, sums = levels.maximise(
-                state.data.for_levels(start), start, _TOLERANCE, state.reml.sum(axis=1), self._held, _MOST_STEPS
+                state.data.for_levels(start), start, _TOLERANCE, state.reml.sum(axis=1), self._held, most
             )
         except FitError:
             return None
@@ -131,16 +158,17 @@ class Profile:
     def _value(self, point: Point, sums: Sums) -> float:
         """The log-likelihood, with the priors of levels and the REML term of varying means."""
         state, level = self.state, point.values.mean(axis=1)
-        centre, precision = state.data.priors
         change = level - state.point.values.mean(axis=1)
         # That term is linear in a log scale. In a rate of reversion it levels off towards zero.
         change = np.where(levels.held_by_pull(state), np.expm1(change), change)
-        return sums.log_prob + float(state.reml.sum(axis=1) @ change - precision @ (level - centre) ** 2 / 2)
+        return sums.log_prob + float(state.reml.sum(axis=1) @ change + state.data.priors.at(level)[0].sum())
 
     def _log_volume(self, sums: Sums) -> float:
         """The log determinant of the information of the other levels. Those of varying means are in the REML term."""
         state, free = self.state, ~self._held & ~self.state.roles.mean
-        information = sums.total + _KEPT * state.sums.total + np.diag(state.data.bounded)
+        priors, level = state.data.priors, state.point.values.mean(axis=1)
+        least = np.where(priors.is_given, priors.at(level)[2], state.data.bounded)
+        information = sums.total + _KEPT * state.sums.total + np.diag(least)
         return float(np.linalg.slogdet(information[np.ix_(free, free)])[1])
 
 
@@ -156,15 +184,21 @@ def profiled(state: State, posterior: Posterior) -> Posterior:
     is_short = is_flat.sum() > 1 and data.source.size <= _SHORT
     # One vague level bends the likelihood of the others too, though not that of a scale.
     bent = is_vague | ~state.roles.scale & ~state.roles.volatility & (is_vague.any() | is_flat & is_short)
+    bent |= data.priors.is_given & (data.source.size <= _SHORT)
     # Beside a random scale, locations are fitted under another scale than the one that a profile would hold.
     bent &= ~(state.roles.location & bool(state.stochastic))
-    estimates = {name: list(own) for name, own in posterior.estimates.items()}
+    estimates, report = {name: list(own) for name, own in posterior.estimates.items()}, posterior.report
     for slot in slots[bent & (is_flat | state.roles.varying & data.bounded)].tolist():
         curve, component = data.slots[slot]
         own = estimates[curve.parameter]
         sd = float(np.median(own[component].sd(data.grid.nodes)))
-        own[component] = replace(own[component], profile=_table(state, slot, information, sd))
-    return replace(posterior, estimates={name: tuple(own) for name, own in estimates.items()})
+        table, gain = _table(state, slot, information, sd)
+        report = replace(report, complexity=report.complexity - gain)
+        if table.size:
+            # Quantiles of a posterior have allowed for the uncertain scale already.
+            freedom = np.inf if curve.level_prior else own[component].degrees_of_freedom
+            own[component] = replace(own[component], profile=table, degrees_of_freedom=min(freedom, 1e9))
+    return Posterior({name: tuple(own) for name, own in estimates.items()}, report)
 
 
 def by_link(average: Average) -> Array:
@@ -180,7 +214,7 @@ def by_link(average: Average) -> Array:
     return np.array([np.where(shifts < 0, np.minimum(errors, shifts / _FURTHEST), errors), shifts])
 
 
-def _table(state: State, slot: int, information: Array, sd: float) -> Array:
+def _table(state: State, slot: int, information: Array, sd: float) -> tuple[Array, float]:
     """`Profile.table` for a level with the standard error `sd`, given the `information` (slots, slots) of all."""
     free = ~levels.held_by_pull(state) | (np.arange(len(information)) == slot)
     column = np.zeros(len(free))

@@ -1,11 +1,11 @@
 """The terms that a user asks for: a straight line, the effects of covariates, or cycles of known period."""
 
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from ...curves import Constant, Linear, Varying, as_curve
+from ...curves import Learned, Linear, Varying
 from ...curves.base import view
 from ...curves.terms import Cycle, Effect, Line, Term
 from ...data.steps import Steps
@@ -48,11 +48,10 @@ def requested_terms(curve: Any, model: Model, sample: Steps, grid: Grid) -> list
 
 
 def flattened(model: Model, names: Iterable[str]) -> Model:
-    """A view of the model with `Constant` in place of these curves. They keep their random effects."""
+    """A view of the model with `Constant` in place of these curves. They keep their random effects and priors."""
     curves = dict(model.parameter_curves)
     for name in names:
-        curves[name] = as_curve(Constant(curves[name].random_effect), name, curves[name].constraint)
-        curves[name].bind(model.columns)
+        curves[name] = cast(Learned, curves[name]).flattened()
     return view(model, parameter_curves=curves)
 
 

@@ -35,7 +35,8 @@ def _elasticities(state: State, means: list[int]) -> Array:
     """The derivative (slots, means) of each mean's log information in each level: known for a scale, else measured."""
     roles, components = state.roles, np.array([slot.component for slot in state.data.slots])
     result = -2.0 * roles.scale[:, None] * (components[:, None] == components[means])
-    if state.sums.pairs is not None and roles.positive.sum() > len(set(components[roles.scale])):
+    is_narrowed = any(curve.constraint.narrowed_to for curve, _ in state.data.slots)
+    if state.sums.pairs is not None and (is_narrowed or roles.positive.sum() > len(set(components[roles.scale]))):
         before = _information(state, state.point, means)
         for slot in np.flatnonzero(roles.positive).tolist():
             ratio = _information(state, state.point.moved(slot, _DIFFERENCE), means) / before

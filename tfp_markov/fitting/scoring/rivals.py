@@ -22,6 +22,7 @@ from ..smoothing.curve import TUNE, Average
 from ..smoothing.mixtures import covering_variance
 from ..smoothing.priors import LOG_PRIOR_FLAT
 from . import constancy, levels, restricted, signs, stages
+from .identifiability import opened, undetermined
 from .posterior import posterior
 from .profile import profiled
 from .requested import flattened
@@ -85,7 +86,11 @@ def best(first: State, last: State) -> Fit:
             fit = _beside_flat(first, fit, slot)
     with suppress(FitError):
         fit = _without_idle(fit)
-    return fit._replace(posterior=profiled(fit.state, signs.off_poles(*fit)))
+    fit = fit._replace(posterior=profiled(fit.state, signs.off_poles(*fit)))
+    data, sums = fit.state.data, (fit.state.shaped or fit.state).sums
+    estimates = opened(data, sums.total, [fit.estimate(slot) for slot in range(len(data.slots))])
+    fit, found = fit.with_estimates(dict(enumerate(estimates))), undetermined(data, sums.total, estimates)
+    return fit._replace(posterior=replace(fit.posterior, report=replace(fit.posterior.report, undetermined=found)))
 
 
 def _beside_mirrored(fit: Fit) -> Fit:
@@ -141,7 +146,7 @@ def _beside_flat(first: State, fit: Fit, slot: int) -> Fit:
         return fit
     flat, dispersion = _flat(first, state, slot), state.sums.dispersion[slot]
     # Beside constants alone, the flat fit's evidence is its likelihood less the cost of the levels. Else it is lower.
-    level_costs = len(state.data.slots) * np.log(state.data.grid.masses.sum()) / 2
+    level_costs = np.sum(~state.data.priors.is_given) * np.log(state.data.grid.masses.sum()) / 2
     gain = state.sums.log_prob - flat.sums.log_prob - (fit.posterior.report.complexity - level_costs)
     if gain > _DECISIVE * dispersion and not has_terms:
         return _tested(fit, slot, np.exp(-gain / dispersion))

@@ -83,7 +83,7 @@ class State:
         """The state at the fit of constants."""
         curves, traits = [slot.curve for slot in data.slots], data.plan.traits
         varying = np.array([isinstance(curve, Varying) for curve in curves])
-        positive = np.array([isinstance(curve.constraint, Positive) for curve in curves])
+        positive = np.array([isinstance(curve.constraint.declared, Positive) for curve in curves])
         scale = positive & [curve.parameter in traits.scale for curve in curves]
         # A level may move the variance too, or set a law that has no location of its own.
         declared = np.array([data.continuous and curve.constraint.role in ("level", "drift") for curve in curves])

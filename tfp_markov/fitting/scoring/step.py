@@ -41,6 +41,9 @@ def step(state: State, search: Search) -> State:
         return replace(state, curves=curves, move=Move())
     share, point, sums = found
     new = replace(state, point=point, sums=state.data.measure(point, sums), curves=curves, random_effects=effects)
+    if effects and state.data.priors.given:
+        sampling = {slot: effect.spread**2 / len(effect.sd) for slot, effect in effects.items()}
+        new = replace(new, data=replace(new.data, priors=replace(new.data.priors, sampling=sampling)))
     # A shortened step may leave weights far out under the priors that were tuned for its whole length.
     short = np.sum((target.weights - state.point.weights) ** 2 / target.variances) * (1 - share) ** 2
     length = (length / new.sums.dispersion.mean() + effects_length + short) / new.edf

@@ -89,11 +89,11 @@ class WorkingModel:
     def nuisance(self, slot: int | None, unknowns: Array, damping: float = _DAMPING) -> Nuisance:
         """`unknowns` under their priors, with their information with the cells of `slot`."""
         point, sums, data = self.point, self.state.sums, self.state.data
-        centre, precision = data.priors
-        precision = np.concatenate([precision, sums.dispersion[point.owners] / point.variances])
-        distance = np.concatenate([point.values.mean(axis=1) - centre, point.weights])
-        score = np.concatenate([self.score.sum(axis=1), self.term_score]) - precision * distance
-        precision[: len(centre)] += np.where(data.bounded, damping, 1e-300)
+        _, pull, own = data.priors.at(point.values.mean(axis=1))
+        # A prior that the user gave damps as far as it goes, and leaves a band as wide as itself.
+        own += np.maximum(np.where(data.bounded, damping, 0.0) - own * data.priors.is_given, 1e-300)
+        precision = np.concatenate([own, sums.dispersion[point.owners] / point.variances])
+        score = np.append(self.score.sum(axis=1) + pull, self.term_score - precision[len(own) :] * point.weights)
         precision[[*self.state.held]] += _HOLDING
         gram = sums.joint_information[np.ix_(unknowns, unknowns)] + np.diag(precision[unknowns])
         cross = np.hstack([sums.coupling(slot or 0).T, sums.term_cross[slot or 0]])[:, unknowns]
