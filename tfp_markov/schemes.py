@@ -25,6 +25,11 @@ def scheme_of(model: Model) -> Scheme | None:
     return None if (sde := model._as_sde()) is None else sde._scheme
 
 
+def is_coarse(model: Model) -> bool:
+    """Whether the fitted steps take substeps, which cost the more the quicker the equations are."""
+    return (scheme := scheme_of(model)) is not None and scheme.coarse
+
+
 def is_euler(model: Model) -> bool:
     """Whether all steps are Euler's, whatever their length."""
     return (sde := model._as_sde()) is not None and (sde.density == "euler" or sde._scheme == EULER)

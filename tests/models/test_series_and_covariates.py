@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 from scipy import stats
+from scipy.signal import lfilter
 
 import tfp_markov as tm
 
@@ -96,6 +97,16 @@ def test_the_effect_of_a_group_has_the_interval_of_a_t_test_on_the_means_of_its_
     low, high = stats.ttest_ind(means[6:], means[:6]).confidence_interval()
     assert np.diff(effect["estimate"]).item() == pytest.approx((low + high) / 2, abs=0.01)
     assert (effect["upper"] - effect["lower"]).sum() == pytest.approx(high - low, rel=0.05)
+    difference = model.summary().to_dict()["effects"][0]["difference"]
+    assert [difference["lower"], difference["upper"]] == pytest.approx([low, high], abs=0.03 * (high - low))
+
+
+def test_levels_that_differ_do_not_pass_for_a_lack_of_reversion():
+    for random in map(np.random.default_rng, range(4)):
+        swings = lfilter([1], [1, -np.exp(-0.7)], random.normal(size=(20, 30)))[:, 10:]
+        model = tm.OrnsteinUhlenbeck(mu=tm.Constant(random_effect=True), sigma=tm.Constant())
+        model.fit(panel(2.5 * random.normal(size=(20, 1)) + swings))
+        assert model.curves()["kappa", "estimate"].iloc[0] == pytest.approx(0.7, abs=0.25)
 
 
 def test_short_series_with_random_levels_get_the_variances_of_restricted_likelihood():

@@ -116,7 +116,7 @@ def track_of(model: Model, steps: Steps, rows: int, name: str, component: int) -
     track = Track(name, component, float(values.mean()), size, stride)
     if model.parameters[name].bounded:
         # The usual table reaches to 90 times a rate, which would take as many times the substeps.
-        is_costly = (scheme := schemes.scheme_of(model)) and scheme.coarse and name not in with_role(model, "scale")
+        is_costly = schemes.is_coarse(model) and name not in with_role(model, "scale")
         return replace(track, unit=float(np.clip(2 * size, _NARROWEST, 1))) if is_costly else track
     moves = size * np.array([[[-1.0], [0.0], [1.0]]])
     probe = Mixture(levelled(model, [track], {}), [track], steps.take(slice(200)), moves)

@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from scipy.linalg import solve_banded
 
-from .. import transitions
+from .. import schemes, transitions
 from ..curves.terms import Cycle
 from ..data import Trajectory
 from ..data.steps import Steps, target_rows
@@ -109,7 +109,7 @@ def expected(model: Model, data: Trajectory) -> Expected | None:
                 return Expected(rows, inverse(mean), is_log)
             path += _carried(gaps, rows, slopes(steps, past, mean))
             # An oscillator does not forget its phase, and the search runs off to states that are slow to evaluate.
-            if (np.abs(path[rows] - first) > _FURTHEST * np.ptp(first, axis=0)).any():
+            if schemes.is_coarse(model) and (np.abs(path[rows] - first) > _FURTHEST * np.ptp(first, axis=0)).any():
                 return None
     except NotImplementedError, InputError, tf.errors.InvalidArgumentError:
         # The distribution does not know its mean, or the model refuses a state between those that can occur.

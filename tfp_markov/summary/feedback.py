@@ -18,8 +18,9 @@ def describe(part: Component, times: Times, level: float) -> list[dict[str, Any]
         half_life = np.log(2) * term.memory
         size, *ends = (number(100 * np.expm1(each), 2) for each in np.sign(weight) * np.array([weight, lower, upper]))
         low, high = ends[:: 1 if weight > 0 else -1]
+        verb = "responds" if lower * upper > 0 else "shows no clear response"
         text = (
-            f"{part.name} responds to the sign of past shocks: a {'rise' if weight > 0 else 'fall'} of one standard "
+            f"{part.name} {verb} to the sign of past shocks: a {'rise' if weight > 0 else 'fall'} of one standard "
             f"deviation raises it by {size}% ({low}% to {high}%), with a half-life of about "
             f"{times.duration(half_life)}."
         )

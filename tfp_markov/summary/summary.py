@@ -185,6 +185,12 @@ def _effects(part: Component, level: float, factor: float) -> list[dict[str, Any
     for covariate, table in part.effects(level).items():
         text = f"{part.name} {_course(factor * table, covariate)}."
         columns = table.rename_axis("value").reset_index().to_dict("list")
+        if len(table) == 2:
+            # The errors at two values are opposite, since each is a change from the mean between them.
+            difference = table.iloc[1] - table.iloc[0][["estimate", "upper", "lower"]].to_numpy()
+            size, low, high = (number(factor * each, 3) for each in difference)
+            text += f" The difference is {size} ({low} to {high})."
+            columns["difference"] = difference.to_dict()
         entries.append({"parameter": part.name, "covariate": covariate, **columns, "text": text})
     return entries
 
