@@ -61,8 +61,13 @@ def with_found(state: State, slow: bool, coarse: bool = False) -> State:
                 point, widened = point.with_term(number, Attached(slot, wider), weights), True
         taken = _frequencies(point, slot, grid.length)
         barred = np.append(taken, [t for owner, t, odds in state.cycles_tried if owner == slot and not odds > 0])
-        fresh = (t for t in calendar if (slow or t >= _SLOW) and np.all(np.abs(barred - t) > cycles.RESOLUTION))
-        turns = next((t for t in fresh if periodogram.shows(t, taken)), None) or periodogram.peak(barred, *band)
+        shown = (
+            t
+            for t in calendar
+            if np.all(np.abs(barred - t) > cycles.RESOLUTION)
+            and ((slow or t >= _SLOW) and periodogram.shows(t, taken) or periodogram.shows_lines(t, taken, band[0]))
+        )
+        turns = next(shown, None) or periodogram.peak(barred, *band)
         if turns and len(own) < MOST_CYCLES and len(harmonics := periodogram.harmonics(turns, np.zeros(0), taken, 1)):
             trials.append((slot, len(point.terms), turns))
             cycle = cycles.new_cycle(grid.length / turns, grid, turns not in calendar, harmonics, variance)

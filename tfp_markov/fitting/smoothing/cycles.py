@@ -23,6 +23,10 @@ _FIRST_BAND, _BAND_GROWTH, _NARROWEST_BAND = 1.5, 1.6, 9
 _HINT_COST, _HARMONIC_COST = 1.5, 2.2
 # What must be left after that for a cycle to be tried, and for one to be widened.
 _TRY_MARGIN, _WIDEN_MARGIN = 4, 3
+# Noise takes three of `MOST_HARMONICS` beyond this contrast about once in 10,000 times.
+_CLEAR = 6
+# The share of a peak's power that is left a quarter of a turn beside it.
+_PEAK_SHARE = 0.8
 # The contrast at which a subharmonic becomes the fundamental, and the most that one harmonic counts for.
 _FUNDAMENTAL, _MOST_WORTH = 10, 30
 # Minus the log prior odds of a cycle at a frequency of 1, and the extra charge that falls with the number of turns.
@@ -71,6 +75,18 @@ class Periodogram:
         """Whether the first three harmonics of a frequency stand out, apart from those `taken`."""
         contrasts = self.contrast(turns * untaken(np.arange(1, 4), turns, taken))
         return bool(np.cumsum(contrasts - _HINT_COST).max(initial=0) > _TRY_MARGIN)
+
+    def shows_lines(self, turns: float, taken: Array, slowest: float) -> bool:
+        """Whether three harmonics from `slowest` on are clear peaks, and no higher frequency shares them.
+
+        A weekend that changes the shape of the day shows only beside the day's harmonics.
+        """
+        orders = untaken(np.arange(1, MOST_HARMONICS + 1), turns, taken)
+        orders = orders[(orders * turns >= slowest) & (self.contrast(orders * turns) > _CLEAR)]
+        # What leaks from a peak between two harmonics is no peak of its own.
+        around = np.arange(-turns / 2, turns / 2, self.turns_per_bin)
+        lines = [k for k in orders if self.at(k * turns) > _PEAK_SHARE * self.at(k * turns + around).max()]
+        return bool(turns > _FEW_TURNS / 2 and len(lines) >= 3 and np.gcd.reduce(lines) == 1)
 
     def peak(self, taken: Array, slowest: float, fastest: float) -> float | None:
         """The frequency of the most promising new cycle, from `slowest` to `fastest` and away from those `taken`."""
