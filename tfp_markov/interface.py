@@ -69,6 +69,21 @@ class Prediction(NamedTuple):
         return [self.mean, self.sd, *self.shape]
 
 
+class Lags(NamedTuple):
+    """A mean that is linear in earlier states: each parameter in `weights` multiplies such a sum (order,) of them.
+
+    They are measured from zero, or from the parameter `centre`. If `additive`, the rest of a step does not depend on
+    them. If `logarithmic`, all this holds for the logarithms of the states. With a `season`, they repeat a cycle of so
+    many steps.
+    """
+
+    weights: dict[str, Array]
+    centre: str | None = None
+    additive: bool = False
+    logarithmic: bool = False
+    season: int | None = None
+
+
 class Equations(Protocol):
     """What a model declares. `models.declarations` has the defaults, and says what each member means."""
 
@@ -109,6 +124,8 @@ class Equations(Protocol):
     def _hidden_state(self) -> HiddenState | None: ...
 
     def _prediction(self) -> Prediction | None: ...
+
+    def _lags(self) -> Lags | None: ...
 
     def _broadcasts(self) -> bool: ...
 

@@ -1,6 +1,7 @@
 """Autoregression with a season, and the clue that leads the automatic choice to it."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.signal import lfilter
 
@@ -8,6 +9,8 @@ import tfp_markov as tm
 from tfp_markov.choice.clues import Clues
 from tfp_markov.choice.comparison import FAR_BEHIND
 from tfp_markov.choice.moves import HOPELESS
+from tfp_markov.distributions import tfd
+from tfp_markov.forecast import volatility
 
 T = np.arange(1800.0)
 NOISE = np.random.default_rng(0).standard_normal(len(T))
@@ -47,3 +50,43 @@ def test_the_choice_carries_the_last_cycle_into_the_forecast(tmp_path):
         best.append(0.5 * best[-1] + 0.6 * best[-12] - 0.3 * best[-13])
     error = model.forecast(12, paths=2000)["mean"] - 5 * np.sin(2 * np.pi * np.arange(12) / 12) - best[-12:]
     assert np.sqrt(np.mean(error**2)) < 0.4 * np.std(best[-12:])
+
+
+@pytest.mark.parametrize("options", [{"season": 6}, {"order": 3, "logarithmic": True}])
+def test_many_paths_are_those_that_come_one_by_one(options):
+    names = list(tm.Autoregression(**options).parameters)[2:]
+    model = tm.Autoregression(0.3, 0.1, **dict(zip(names, 0.2 * NOISE)), **options)
+    start, noise = np.exp(NOISE[: model.order]), np.resize(NOISE, (400, 700))
+    many, few = (model.simulate(T[:701], start, paths, noise=noise[:paths]) for paths in (400, 2))
+    np.testing.assert_allclose(many[:2], few, atol=1e-10)
+
+
+def test_the_scale_echoes_where_each_hour_has_wild_spells_of_its_own():
+    random, ones = np.random.default_rng(1), np.ones(4800)
+    log_sd = lfilter([0.15], [1, -0.97], random.standard_normal((400, 12)), axis=0).ravel()
+    calm = random.standard_normal(4800)[:, None]
+    wild = calm * np.exp(log_sd)[:, None]
+    plain, found = (
+        volatility.with_echo(volatility.tune(e, ones, np.eye(1), False, False, None), e, ones, 12) for e in (calm, wild)
+    )
+    assert plain.echo is None
+    states = found.run(wild, ones, found.empty)[:-1]
+    law = found.law(tfd.Normal(0 * ones, ones), states, ones)
+    assert np.corrcoef(np.log(law.stddev()), log_sd)[0, 1] > 0.65
+    # Paths take up each hour's own scale, and keep it into the second cycle.
+    paths = found.draw(states[-24:-23], np.ones((1, 24)), 2000, random)[..., 0]
+    sizes = np.log(np.abs(paths).mean(axis=0)).reshape(2, 12)
+    assert np.corrcoef(np.log(law.stddev())[-24:-12], sizes)[0].min() > 0.9
+
+
+def test_a_weekend_that_changes_only_the_shape_of_the_day_is_a_weekly_cycle():
+    hours = np.arange(24 * 7 * 8)
+
+    def periods(signal):
+        model = tm.Regression(scale=tm.Constant())
+        model.fit(pd.date_range("2024-01-01", periods=len(hours), freq="h"), signal + NOISE[hours], verbose=0)
+        return sorted(cycle.period for cycle in model.parameter_curves["mean"].estimates[0].terms)
+
+    assert periods(2 * np.sin(2 * np.pi * hours / 12) * (hours // 24 % 7 < 5)) == [1, 7]
+    # A strong tide leaks into the harmonics of the week on both sides of it.
+    assert 7 not in periods(30 * np.sin(2 * np.pi * hours / 6.21))

@@ -76,8 +76,11 @@ def run(table: Array, gaps: Array, prior: Array, start: Belief | None = None) ->
     return Belief(*(np.concatenate(part, axis=-1)[..., : len(table) + 1] for part in parts))
 
 
-def tune(table: Array, gaps: Array, size: float) -> Array:
-    """The prior with the best one-step predictive likelihood, for a number that varies by about `size`."""
+def tune(table: Array, gaps: Array, size: float, rough: bool = False) -> Array:
+    """The prior with the best one-step predictive likelihood, for a number that varies by about `size`.
+
+    A `rough` search will do for a first round that only serves to tune the noise.
+    """
     usual, span = np.median(gaps[gaps > 0]), gaps.sum()
     sizes, lengths = (size / 30, 4 * size), (usual, 3 * span)
     bounds = np.log([sizes, lengths, (size / 30, 20 * size), (min(10 * usual, span), 3 * span)])
@@ -87,7 +90,14 @@ def tune(table: Array, gaps: Array, size: float) -> Array:
         pull = ((log_priors - bounds.mean(axis=1)[:, None]) ** 2).sum(axis=0) / 50
         return np.nan_to_num(pull - _run(table, gaps, np.exp(log_priors))[0], nan=np.inf)
 
-    options = {"popsize": _PRIORS // 4, "maxiter": 10, "tol": 0, "init": "sobol", "polish": False, "rng": 0}
+    options = {
+        "popsize": _PRIORS // 4,
+        "maxiter": 1 if rough else 10,
+        "tol": 0,
+        "init": "sobol",
+        "polish": False,
+        "rng": 0,
+    }
     return np.exp(differential_evolution(loss, bounds, vectorized=True, updating="deferred", **options).x)
 
 

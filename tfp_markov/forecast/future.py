@@ -10,6 +10,7 @@ from ..curves.base import view
 from ..data.steps import Steps
 from ..interface import Model, with_role
 from ..parameters import Array
+from ..simulation import stationarity
 from ..tables import draw_shifts
 from . import holds, resting
 from .tracking import Tracker
@@ -68,20 +69,41 @@ class Future(NamedTuple):
         limits = {name: _FURTHEST if model.parameters[name].bounded else np.inf for name in shifts}
         limits |= dict.fromkeys(with_role(model, "jump") if has_few_jumps(model) else (), 1e-12)
         joint = limited(np.concatenate(list(shifts.values()), -1), np.repeat([limits[n] for n in shifts], widths))
-        return dict(zip(shifts, np.split(np.concatenate([joint, -joint]), np.cumsum(widths)[:-1], -1)))
+        shifts = dict(zip(shifts, np.split(np.concatenate([joint, -joint]), np.cumsum(widths)[:-1], -1)))
+        if self._tracks_lags:
+            return shifts
+        shifts = stationarity.restrained(self.tracker.model, steps, shifts, len(self.origins), {})
+        return stationarity.recentred(self.tracker.model, steps, shifts)
+
+    @property
+    def _tracks_lags(self) -> bool:
+        """Whether coefficients of earlier states drift, so that only whole paths can be kept stationary."""
+        lags = self.model._lags()
+        return lags is not None and any(track.name in lags.weights for track in self.tracker.tracks)
 
     def drawn(
         self, posterior: dict[str, Array], count: int, random: np.random.Generator, normals: Array | None = None
     ) -> tuple[Model, dict[str, Array], Array | None]:
         """The model, shifts and noise that `simulation.run` takes for `count` paths from each origin."""
-        (size, horizon), tracker, draws = self.ends.shape, self.tracker, np.arange(count) % DRAWS
-        shifts = {
-            name: np.moveaxis(shift.reshape(DRAWS, horizon, size, -1), 2, 0)
-            .take(draws, 1)
-            .reshape(size * count, horizon, -1)
-            for name, shift in posterior.items()
-        }
-        return tracker.draw(self.origins, self.ends, count, random, shifts, normals)
+        (size, horizon), tracker = self.ends.shape, self.tracker
+
+        def by_path(shift: Array) -> Array:
+            by_origin = np.moveaxis(shift.reshape(len(shift), horizon, size, -1), 2, 0)
+            return by_origin.take(np.arange(count) % len(shift), 1).reshape(size * count, horizon, -1)
+
+        shifts = {name: by_path(shift) for name, shift in posterior.items()}
+        model, shifts, noise = tracker.draw(self.origins, self.ends, count, random, shifts, normals)
+        if self._tracks_lags:
+            means = tracker.drifts(
+                np.tile(self.origins, horizon), self.ends.T.ravel(), np.zeros((len(tracker.tracks), 1))
+            )
+            expected = {track.name: mean[0] for track, mean in zip(tracker.tracks, means)}
+            by_step = {
+                n: np.moveaxis(s.reshape(size, count, horizon), 0, 2).reshape(count, -1, 1) for n, s in shifts.items()
+            }
+            by_step = stationarity.restrained(model, self.steps, by_step, size, expected)
+            shifts = {name: by_path(shift) for name, shift in by_step.items()}
+        return model, shifts, noise
 
     def paths(self, posterior: dict[str, Array], count: int, random: np.random.Generator) -> Array:
         """The values (origins, count, horizon, columns) of `count` paths from each origin."""

@@ -11,7 +11,7 @@ from .. import transitions
 from ..data.steps import Steps
 from ..distributions.information import unwrap
 from ..interface import Model
-from ..parameters import Array, Tensor
+from ..parameters import Array, Count, Tensor
 from ..progress import progress
 
 # So many steps are evaluated at once.
@@ -24,7 +24,8 @@ class Mixture:
     """The transitions of `steps` under several alternatives, as one batch with all steps of each in turn.
 
     `drifts` (tracks, alternatives, steps) moves each track from its level. `shifts` (alternatives, steps, components)
-    move learned parameters as well. An axis of steps may have length 1.
+    move learned parameters as well. An axis of steps may have length 1. Mixtures of the same model and steps may
+    share a dict of the curves that they have `read`.
     """
 
     def __init__(
@@ -34,7 +35,8 @@ class Mixture:
         steps: Steps,
         drifts: Array,
         shifts: dict[str, Array] | None = None,
-        pieces: int | None = None,
+        pieces: Count | None = None,
+        read: dict[Any, Tensor] | None = None,
     ) -> None:
         self.count = drifts.shape[1]
         rows = np.tile(np.arange(steps.size), self.count)
@@ -42,19 +44,24 @@ class Mixture:
         if steps.first is not None:
             self.steps.first[:: steps.size] = True
         single = Steps(steps.t, steps.dt, steps.span, covariates=steps.covariates, series=steps.series)
-        single = single.map(tf.convert_to_tensor)
+        single, known = single.map(tf.convert_to_tensor), {} if read is None else read
 
         def source(name: str, fraction: Tensor) -> Tensor:
             if tuple(np.shape(fraction))[-1:] > (1,):
                 fraction = fraction[..., : steps.size]
-            curve, t = model.parameter_curves[name], single.time(fraction)
-            own = [(track, drift) for track, drift in zip(tracks, drifts) if track.name == name]
-            if not own and name not in (shifts or {}):
-                return tf.gather(curve.value(t, single.covariates, single.series), rows, axis=-2)
-            value = curve.unconstrained(t, single.covariates, single.series)[..., None, :, :]
+            curve, own = model.parameter_curves[name], [pair for pair in zip(tracks, drifts) if pair[0].name == name]
+            is_moved = bool(own) or name in (shifts or {})
+            # A fraction that is not among the usual ones is read anew.
+            key = name, fraction.tobytes() if isinstance(fraction, np.ndarray) else fraction is None
+            if key not in known or not isinstance(fraction, np.ndarray | None):
+                evaluate = curve.unconstrained if is_moved else curve.value
+                known[key] = evaluate(single.time(fraction), single.covariates, single.series)
+            if not is_moved:
+                return tf.gather(known[key], rows, axis=-2)
+            value = known[key][..., None, :, :]
             components = np.eye(value.shape[-1])
             value += (shifts or {}).get(name, 0) + sum(drift[..., None] * components[k.component] for k, drift in own)
-            return curve.constraint.forward(tf.reshape(value, [*t.shape[:-1], len(rows), len(components)]))
+            return curve.constraint.forward(tf.reshape(value, [*value.shape[:-3], len(rows), len(components)]))
 
         count = partial(transitions.pieces_for, model, steps, ROWS if tracks else None)
         # A tracker may give `distribution` other noise than the model's `own`.

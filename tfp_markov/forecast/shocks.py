@@ -73,16 +73,16 @@ def quadrature(df: Any, skewness: Any) -> tuple[Array, Array]:
     return z, weights / weights.sum(axis=0)
 
 
-def _news(z: Array, bend: float = _BEND) -> tuple[Array, Array]:
+def news(z: Array, bend: float = _BEND) -> tuple[Array, Array]:
     """The size of standardised errors, like z² near 0, and their sign, like z near 0 but bounded."""
     swollen = 1 + z * z / bend
     return bend * np.log(swollen), z / np.sqrt(swollen)
 
 
 def _usual_news(parameters: Array, bend: float = _BEND) -> Array:
-    """The expected `_news`. Without it the level would depend on the gains."""
+    """The expected `news`. Without it the level would depend on the gains."""
     z, weights = quadrature(*tails(parameters))
-    return np.array([(weights * part).sum(axis=0) for part in _news(z, bend)])
+    return np.array([(weights * part).sum(axis=0) for part in news(z, bend)])
 
 
 class _Recursion:
@@ -98,7 +98,7 @@ class _Recursion:
 
     def pushes(self, z: Array) -> Array:
         """What the errors add to the components. A missing one adds nothing."""
-        size, sign = (np.where(np.isnan(z), 0.0, part - usual) for part, usual in zip(_news(z, self.bend), self.usual))
+        size, sign = (np.where(np.isnan(z), 0.0, part - usual) for part, usual in zip(news(z, self.bend), self.usual))
         return np.array([on_size * size + on_sign * sign for on_size, on_sign in zip(self.size, self.sign)])
 
     def linearised(self, z: Array, decays: Array) -> tuple[Array, Array]:
@@ -154,6 +154,11 @@ class Filter:
         self.level, self.tails = parameters[LEVEL], tails(parameters)
         self.copies = _Recursion(parameters), _Recursion(alert, _ALERT_BEND)
 
+    @property
+    def usual_size(self) -> Array:
+        """The expected size of an error, as `news` has it."""
+        return self.copies[0].usual[0]
+
     def aged(self, state: Array, elapsed: Array) -> Array:
         """The state that the next error meets."""
         decays = np.concatenate([copy.decays(elapsed) for copy in self.copies])
@@ -202,7 +207,7 @@ class _Trial:
         """The derivatives (9, steps) of the components' sum by the parameters."""
         recursion, both = self.recursion, np.eye(2)[:, :, None]
         slopes, bands = recursion.linearised(self.z, self.decays)
-        size, sign = np.array(_news(self.z)) - recursion.usual[:, None]
+        size, sign = np.array(news(self.z)) - recursion.usual[:, None]
         pushes = np.zeros((len(self.parameters), *slopes.shape))
         pushes[LEVEL], pushes[SIZE], pushes[SIGN] = slopes, both * recursion.size[:, None] * size, both * sign
         for k in (DF, SKEW):

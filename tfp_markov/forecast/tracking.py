@@ -7,6 +7,7 @@ estimates the drift of each other component.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -208,7 +209,9 @@ class _Pass:
         self.steps, self.order, self.times = reading
         self.tracks, self.volatility = list(start.tracks), start.volatility
         self.gaps = np.diff(self.times, prepend=start.time if len(start.times) else self.times[0])
-        self.pieces = transitions.pieces_for(self.model, self.steps, ROWS, coarse=True)
+        self.pieces = cache(partial(transitions.pieces_for, self.model, self.steps, ROWS, coarse=True))
+        # The curves in the last batch. Most passes have only one, and read it several times.
+        self.read: tuple[slice | None, dict[Any, Any]] = None, {}
         numbers = len(GRID) * bool(self.tracks) + 30 * len(self.tracks) + 4 * start.memory.shape[1]
         require_memory(len(self.times) * numbers, f"Filtering {len(self.times):,} steps", "Pass less data at a time.")
         # Each track's drift before and after each step, and the volatility's state before it.
@@ -217,29 +220,29 @@ class _Pass:
 
     def follow(self, tune: bool = False) -> State:
         beliefs: list[Any] = [None] * len(self.tracks)
-        for _ in range(min(len(self.tracks) + bool(self.start.levels), 2)):
+        for left in reversed(range(min(len(self.tracks) + bool(self.start.levels), 2))):
             for number in range(len(self.tracks)):
-                beliefs[number] = tuple(self._follow_track(number, tune))
+                beliefs[number] = tuple(self._follow_track(number, tune, rough=left > 0 and len(self.tracks) == 1))
             if self.start.levels:
                 self._follow_noise(tune)
         return State(self.tracks, self.start.levels, self.volatility, self.times, beliefs, self.memory)
 
-    def _follow_track(self, number: int, tune: bool) -> Belief:
+    def _follow_track(self, number: int, tune: bool, rough: bool) -> Belief:
         track, table = self.tracks[number], self._log_likelihoods(number)[self.order]
         if tune:
-            self.tracks[number] = track = replace(track, prior=self._prior(track, table))
+            self.tracks[number] = track = replace(track, prior=self._prior(track, table, rough))
         start = Belief(*self.start.beliefs[number]).take(np.array([-1])) if self.start.beliefs else None
         belief = filtering.run(table, self.gaps, track.prior, start)
         self.drifts[number][:, self.order] = track.unit * np.array([belief.value[:-1], belief.value[1:]])
         return belief
 
-    def _prior(self, track: Track, table: Array) -> Array:
+    def _prior(self, track: Track, table: Array, rough: bool) -> Array:
         starts, length = np.arange(0, len(table), track.stride), _LEAST_DRIFT_STEPS * self.gaps[self.gaps > 0].mean()
         least = np.array([_LEAST_DRIFT, length, _LEAST_DRIFT, 10 * length])
         if not track.size:
             return least
         sums, lengths = np.add.reduceat(table, starts), np.add.reduceat(self.gaps, starts)
-        prior = filtering.tune(sums, lengths, track.size / track.unit)
+        prior = filtering.tune(sums, lengths, track.size / track.unit, rough)
         is_calmer = prior[0] ** 2 / prior[1] < least[0] ** 2 / least[1] and track.name in _process_scales(self.model)
         return np.append(least[:2], prior[2:]) if is_calmer else prior
 
@@ -248,6 +251,11 @@ class _Pass:
         for kept in batches(self.model, self.steps, alternatives, may_forget=True):
             early = min(kept.start, WARM_UP) * transitions.remembers(self.model, self.steps)
             yield slice(kept.start - early, kept.stop), slice(early, None)
+
+    def _mixture(self, rows: slice, moved: Array) -> Mixture:
+        """The steps of a batch, with the tracks `moved`."""
+        self.read = self.read if self.read[0] == rows else (rows, {})
+        return Mixture(self.model, self.tracks, self.steps.take(rows), moved, None, self.pieces, self.read[1])
 
     def _log_likelihoods(self, number: int) -> Array:
         """The log-likelihood (steps, grid) of each step at each value of one track."""
@@ -260,7 +268,7 @@ class _Pass:
             # updates too small. Half way is right to first order.
             steps, moved = self.steps.take(rows), self.drifts[..., rows].mean(1, keepdims=True).repeat(len(values), 1)
             moved[number] = values[:, None]
-            mixture = Mixture(self.model, self.tracks, steps, moved, pieces=self.pieces)
+            mixture = self._mixture(rows, moved)
             if self.volatility:
                 mixture.distribution = self.volatility.law(
                     mixture.own, self.memory[places[rows]], self.gaps[places[rows]]
@@ -281,7 +289,7 @@ class _Pass:
         parts, usual, count = [], np.zeros(()), 1 + bool(self.tracks)
         for rows, kept in self._batches(count):
             steps = self.steps.take(rows)
-            law = Mixture(self.model, self.tracks, steps, self.drifts[:, :count, rows], pieces=self.pieces).own
+            law = self._mixture(rows, self.drifts[:, :count, rows]).own
             errors, correlations = volatility.standardised(law, steps, count)
             # Where a mean drifts, the geometric mean of the errors before and after its update has the noise's size.
             parts.append((np.sign(errors[0]) * np.abs(errors.prod(axis=0)) ** (1 / count))[kept])
@@ -295,6 +303,8 @@ class _Pass:
                 noise.tails(law) if _has_given_tails(self.model) else None,
             )
             self.volatility = volatility.tune(errors, self.gaps, usual / np.max(usual), *options)
+            if (lags := self.model._lags()) and lags.season:
+                self.volatility = volatility.with_echo(self.volatility, errors, self.gaps, lags.season)
         assert self.volatility is not None
         self.memory = self.volatility.run(errors, self.gaps, self.volatility.empty if tune else self.start.memory[-1])
 

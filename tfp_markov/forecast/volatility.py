@@ -1,9 +1,10 @@
 """The noise of a forecast: each column's scale, their correlations and the tails, all from past errors alone.
 
 An error is a step's distance from its mean, in the standard deviations of a model whose scale is held at its level.
-A state is one row of numbers: those of `shocks` for each column, those of `correlations`, and those of `tails`.
+A state is one row of numbers: those of `shocks` for each column, those of `correlations`, of `tails` and of `echo`.
 """
 
+from collections import deque
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -15,8 +16,9 @@ from ..data.steps import Steps
 from ..distributions import noise, skewed
 from ..distributions.information import unwrap
 from ..parameters import Array
-from . import correlations, shocks
+from . import correlations, echo, shocks
 from .correlations import Correlations
+from .echo import Echo
 from .tails import Tails, best_skewness
 
 # Gaps between steps up to this quantile are closures, such as weekends and nights, and count as one step.
@@ -31,6 +33,7 @@ class Volatility:
 
     `gaps` are the mean time between steps and the longest closure. `reference` is the Cholesky factor of the model's
     own usual correlations. Unless the filter follows `correlations`, it leaves them alone, as it does `given_tails`.
+    The scale of a single column may have an `echo`.
     """
 
     parameters: Array
@@ -40,6 +43,7 @@ class Volatility:
     reference: Array
     given_tails: bool
     correlations: Correlations | None = None
+    echo: Echo | None = None
 
     @cached_property
     def _filter(self) -> shocks.Filter:
@@ -57,19 +61,23 @@ class Volatility:
     @property
     def empty(self) -> Array:
         """The state before any data."""
-        return np.zeros(sum(map(np.prod, self._shapes)))
+        return np.zeros(sum(map(np.prod, self._shapes)) + (self.echo.season if self.echo else 0))
 
     def _split(self, states: Array) -> tuple[Array, Array, Array]:
         """Views of states (rows, numbers): the scales' (5, rows, columns), the correlations' and the tails'."""
-        parts = np.split(states, np.cumsum([np.prod(shape) for shape in self._shapes[:2]]), axis=1)
+        parts = np.split(states, np.cumsum([np.prod(shape) for shape in self._shapes]), axis=1)
         scales, pairs, tails = (part.reshape(len(states), *shape) for part, shape in zip(parts, self._shapes))
         return scales.swapaxes(0, 1), pairs, tails
+
+    def _echoes(self, states: Array) -> Array:
+        """A view of the echo's part of states (rows, numbers)."""
+        return states[:, sum(map(np.prod, self._shapes)) :]
 
     def _elapsed(self, gaps: Array) -> Array:
         return 1 + np.maximum(gaps - self.gaps[1], 0) / self.gaps[0]
 
     def _scales(self, states: Array, gaps: Array) -> Array:
-        """The factors (rows, columns) on the standard deviations of steps that end `gaps` after the `states`."""
+        """The factors (rows, columns) on the standard deviations of steps `gaps` after the `states`, without echo."""
         return np.exp(self._filter.log_scale(self._filter.aged(self._split(states)[0], self._elapsed(gaps)[:, None])))
 
     def _factors(self, pairs: Array) -> Array:
@@ -82,6 +90,10 @@ class Volatility:
         for column, parameters in enumerate(self.parameters.T):
             scales[:, 1:, column] = shocks.Filter(parameters).run(errors[:, column], elapsed, scales[:, 0, column])
         z = errors / self._scales(states[:-1], gaps)
+        if self.echo:
+            echoes = self._echoes(states)
+            echoes[:] = self.echo.run(z[:, 0], echoes[0], self._filter.usual_size)
+            z /= np.exp(echoes[:-1, :1])
         if self.correlations:
             pairs[1:] = self.correlations.run(z, pairs[0])
         parts = 1 + z.size * z.shape[1] // _ENTRIES
@@ -99,6 +111,8 @@ class Volatility:
         """`distribution` with the noise that follows the `states`. Its batch holds all their steps once or more."""
         (mean, sd), scales, size = noise.moments(distribution), self._scales(states, gaps), len(self.reference)
         factor, (_, pairs, tails) = np.reshape(sd, (-1, len(states), size, size)), self._split(states)
+        if self.echo:
+            scales *= np.exp(self._echoes(states)[:, :1])
         if self.correlations:
             # A step after a missing value has correlations of its own, so they are changed and not replaced.
             sds = np.linalg.norm(factor, axis=-1, keepdims=True)
@@ -123,6 +137,7 @@ class Volatility:
         drawn, whitening = np.empty((gaps.shape[1], len(states) * paths, size)), np.linalg.inv(self.reference).T
         # How many numbers a chi-squared draw uses up depends on `df`, so each state has a stream of its own.
         streams = list(zip(random.spawn(len(states)), df.ravel()))
+        echoes = deque(self._echoes(states).T[..., None, None])
         for step, elapsed in enumerate(self._elapsed(gaps).T):
             z = random.standard_normal(shape) if normals is None else normals[:, step].reshape(shape)
             student = z * np.sqrt((df - 2) / np.array([stream.chisquare(n, (paths, 1)) for stream, n in streams]))
@@ -130,6 +145,9 @@ class Volatility:
             z = np.einsum("...ij,...j->...i", self._factors(pairs), z)
             scales = own.aged(scales, elapsed[:, None, None])
             errors = z * np.exp(own.log_scale(scales))
+            if self.echo:
+                errors *= np.exp(now := echoes.popleft())
+                echoes.append(self.echo.following(now, z, own.usual_size))
             drawn[step] = np.dot(errors.reshape(-1, size), whitening)
             if step + 1 < len(drawn):
                 scales = own.updated(scales, errors)
@@ -176,3 +194,9 @@ def tune(
         skewness = best_skewness(result._run(errors, gaps, result.empty)[2], df)
     df, skewness = tails or (df, skewness)
     return replace(result, df=df, skewness=skewness, given_tails=bool(tails))
+
+
+def with_echo(tuned: Volatility, errors: Array, gaps: Array, season: int) -> Volatility:
+    """The filter of one column, with any echo that its errors show over a `season`."""
+    z = tuned._run(errors, gaps, tuned.empty)[1][:, 0]
+    return replace(tuned, echo=echo.tune(z, season, tuned._filter.usual_size, tuned.df, tuned.skewness))

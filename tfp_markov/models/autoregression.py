@@ -10,8 +10,10 @@ from ..curves import Constant
 from ..data import Trajectory
 from ..data.steps import Steps
 from ..errors import InputError
+from ..interface import Lags
 from ..limits import require_memory
-from ..parameters import Constraint, Positive, Real, Values
+from ..parameters import Array, Constraint, Positive, Real, Values
+from .declarations import still_holds
 from .discrete_time import DiscreteTime
 from .roles import LEVEL
 from .sde import MaybeLogarithmic
@@ -40,12 +42,12 @@ class Autoregression(DiscreteTime, MaybeLogarithmic, built_in=True):
             )
         self._recent: int = int(order)
         self.season: int | None = season and int(season)
-        self.order = max(map(max, self._lags.values()))
+        self.order = max(map(max, self._terms.values()))
         self._tolerated_gaps = RARE_GAPS * bool(season)
         super().__init__(*curves, **named)
 
     @property
-    def _lags(self) -> dict[str, range]:
+    def _terms(self) -> dict[str, range]:
         """For each coefficient, the lags whose mean it multiplies."""
         recent = {f"phi{lag}": range(lag, lag + 1) for lag in range(1, self._recent + 1)}
         return recent | (seasonal_lags(self.season, self._recent) if self.season else {})
@@ -53,7 +55,7 @@ class Autoregression(DiscreteTime, MaybeLogarithmic, built_in=True):
     def declare(self) -> dict[str, Constraint]:
         scale = Positive(role="scale", relative=self.logarithmic)
         level = "intercept" if self.season else "mu"
-        return {level: LEVEL, "sigma": scale, **dict.fromkeys(self._lags, Real(Constant)), **super().declare()}
+        return {level: LEVEL, "sigma": scale, **dict.fromkeys(self._terms, Real(Constant)), **super().declare()}
 
     @property
     def options(self) -> dict[str, Any]:
@@ -79,7 +81,7 @@ class Autoregression(DiscreteTime, MaybeLogarithmic, built_in=True):
         past = np.stack(list(self._past(steps).values()), axis=1) - mu
         phi = np.linalg.lstsq(past, y - mu)[0]
         level = {"intercept": mu * (1 - phi.sum())} if self.season else {"mu": mu}
-        return {**level, "sigma": np.std(y - past @ phi), **dict(zip(self._lags, phi))}
+        return {**level, "sigma": np.std(y - past @ phi), **dict(zip(self._terms, phi))}
 
     def steps(self, data: Any) -> Steps:
         steps = super().steps(data)
@@ -89,11 +91,20 @@ class Autoregression(DiscreteTime, MaybeLogarithmic, built_in=True):
 
     def _past(self, step: Steps) -> dict[str, Any]:
         """What each coefficient multiplies."""
-        past, lags = self._modelled(step.x[:, None] if self.order == 1 else step.history), self._lags
+        past, lags = self._modelled(step.x[:, None] if self.order == 1 else step.history), self._terms
         if not self.season:
             return {name: past[:, own[0] - 1] for name, own in lags.items()}
-        weights = np.array([np.bincount(own, minlength=self.order + 1)[1:] / len(own) for own in lags.values()])
-        return dict(zip(lags, tf.unstack(tf.matmul(weights, past, transpose_b=True), len(lags))))
+        return dict(zip(lags, tf.unstack(tf.matmul(self._lag_weights(), past, transpose_b=True), len(lags))))
+
+    def _lag_weights(self) -> Array:
+        """Each term's weight (terms, order) on each lag."""
+        return np.array([np.bincount(own, minlength=self.order + 1)[1:] / len(own) for own in self._terms.values()])
+
+    def _lags(self) -> Lags | None:
+        if not still_holds(type(self), {"_lags"}, {"transition", "noisy"}):
+            return None
+        weights, centre = dict(zip(self._terms, self._lag_weights())), None if self.season else "mu"
+        return Lags(weights, centre, additive=True, logarithmic=self.logarithmic, season=self.season)
 
 
 def seasonal_lags(season: int, order: int) -> dict[str, range]:

@@ -9,8 +9,10 @@ from ..curves import Constant
 from ..data import Trajectory
 from ..data.steps import Steps
 from ..distributions import tfd
+from ..interface import Lags
 from ..parameters import Positive, Tensor, Values
 from .base import MarkovModel
+from .declarations import still_holds
 
 
 class PoissonProcess(MarkovModel, built_in=True):
@@ -25,6 +27,9 @@ class PoissonProcess(MarkovModel, built_in=True):
 
     def transition(self, step: Steps, p: Values) -> Any:
         return tfd.Poisson(self._expected(step, p), force_probs_to_zero_outside_support=True)
+
+    def _lags(self) -> Lags | None:
+        return Lags({"contagion": np.ones(1)}) if still_holds(type(self), {"_lags"}, {"transition"}) else None
 
     def check(self, data: Trajectory) -> None:
         remedy = "Use Autoregression or Regression for values that are not counts."
@@ -43,6 +48,9 @@ class NegativeBinomialProcess(PoissonProcess, built_in=True):
         dispersion = p.dispersion + 1e-9
         size = self._expected(step, p) / dispersion + 1e-300
         return tfd.NegativeBinomial(size, logits=tf.math.log(dispersion), require_integer_total_count=False)
+
+    # The mean is the same under this transition.
+    _lags = PoissonProcess._lags
 
     def guess(self, steps: Steps) -> dict[str, Any]:
         guess = super().guess(steps)

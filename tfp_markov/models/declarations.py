@@ -9,7 +9,7 @@ from ..curves import Curve, Learned
 from ..data import TimeAxis, Trajectory
 from ..data.steps import Steps
 from ..errors import InputError
-from ..interface import Diffusion, Equations, HiddenState, Prediction, with_role
+from ..interface import Diffusion, Equations, HiddenState, Lags, Prediction, with_role
 from ..parameters import Array, Constraint, Values
 from ..tables import widened
 
@@ -88,6 +88,10 @@ class Declarations:
 
     def _prediction(self) -> Prediction | None:
         """The parameters that give each observation's law, if it is Normal or Student-t around a curve."""
+        return None
+
+    def _lags(self) -> Lags | None:
+        """How the mean depends on earlier states, if it is linear in them with coefficients that could explode."""
         return None
 
     def _broadcasts(self) -> bool:

@@ -11,6 +11,7 @@ from ..errors import InputError
 from ..fitting.report import FitReport, Undetermined
 from ..forecast.correlations import Correlations
 from ..forecast.drifts import Track
+from ..forecast.echo import Echo
 from ..forecast.tracking import State
 from ..forecast.volatility import Volatility
 from ..summary.reversion import StatisticLaw
@@ -54,7 +55,8 @@ RECORDS = {
     "Timetable": _record(Timetable, "week changes offsets sessions local averaged"),
     "Track": _record(Track, "name component level size stride unit linear prior"),
     "FilterState": _record(State, "tracks levels volatility times beliefs memory"),
-    "Volatility": _record(Volatility, "parameters df skewness gaps reference given_tails correlations"),
+    "Volatility": _record(Volatility, "parameters df skewness gaps reference given_tails correlations echo"),
+    "Echo": _record(Echo, "season gain kept"),
     "Correlations": _record(Correlations, "target weights"),
     "StatisticLaw": _record(StatisticLaw, "estimate centre error step kappas moments"),
     "Undetermined": _record(Undetermined, "kind names kept"),

@@ -7,11 +7,13 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
+from numpy.lib.stride_tricks import sliding_window_view
 
 from .. import schemes, transitions
 from ..data.steps import Steps
 from ..errors import InputError
-from ..interface import COARSE, EULER, Model, Scheme
+from ..fitting.smoothing.algebra import small_algebra
+from ..interface import COARSE, EULER, Lags, Model, Scheme
 from ..parameters import Array
 from ..progress import progress
 from .move import is_hidden, move, observed
@@ -24,6 +26,8 @@ _CHUNK = 1 << 18
 _BLOCK = 1 << 17
 # From this many steps on, compiling the loop with XLA takes less time than it saves.
 _COMPILE = 4000
+# From so many earlier states over all paths, a loop spends its time on moving them along.
+_WIDE = 1 << 10
 
 
 def run(
@@ -79,7 +83,9 @@ def fill(
     size = start.shape[-1]
     if is_hidden(model):
         start = np.pad(start, [(0, 0), (0, len(model.columns))])
-    if model.order:
+    if model.order > 1 and start.size >= _WIDE and every == 1 and (lags := model._lags()) and lags.additive:
+        blocks = _lagged(model, lags, steps, start, shifts, noise, origins)
+    elif model.order:
         blocks = _chain(model, steps, np.array(start, float), shifts, noise, every, origins)
     else:
         blocks = _independent(model, steps, len(start), shifts, noise, origins)
@@ -125,13 +131,20 @@ def _of_all(steps: Steps, rows: slice, origins: int) -> Steps:
 def _independent(
     model: Model, steps: Steps, paths: int, shifts: dict[str, Array], noise: Noise, origins: int
 ) -> Iterator[Array]:
-    """Observations that do not depend on earlier ones: every time and path is one row of a batch."""
+    """Observations that do not depend on earlier ones: every time and path is one row of a batch.
+
+    A model with lags is taken with their coefficients at zero.
+    """
+    lags = model._lags()
     for rows in _slices(steps.size // origins, max(_BLOCK // paths // len(model.columns) ** 2, 1)):
         count, part = rows.stop - rows.start, _of_all(steps, rows, origins)
         step = part.map(lambda field: tf.constant(field.repeat(paths // origins, 0)))
+        step = step._replace(x=np.ones(1), history=np.ones((1, model.order))) if lags else step
         moved = {name: shift[:, rows] for name, shift in shifts.items()}
 
         def source(name: str, _: Any, part: Steps = part, moved: Any = moved, count: int = count) -> Any:
+            if lags and name in lags.weights:
+                return tf.zeros([1, 1], tf.float64)
             (value,) = Reading([(name, None)], 0, False).values(model, part, moved, paths, origins)
             return tf.constant(np.broadcast_to(value, (count, paths, value.shape[-1])).reshape(count * paths, -1))
 
@@ -140,6 +153,27 @@ def _independent(
 
         block = move(model, step, source, 1, normals, noise.seeds()).numpy()
         yield block.reshape(count, paths, *block.shape[1:])
+
+
+def _lagged(
+    model: Model, lags: Lags, steps: Steps, start: Array, shifts: dict[str, Array], noise: Noise, origins: int
+) -> Iterator[Array]:
+    """Blocks of states under additive `lags`: the steps without them, plus what they add to each in turn."""
+    order, paths, weights = model.order, len(start), np.array([own[::-1] for own in lags.weights.values()])
+    inward, outward = (np.log, np.exp) if lags.logarithmic else (np.asarray, np.asarray)
+    reading = Reading([(name, None) for name in [*lags.weights, lags.centre] if name], 0, False)
+    values, done = inward(start[:, ::-1].T), 0
+    for block in _independent(model, steps, paths, shifts, noise, origins):
+        rows = slice(done, done := done + len(block))
+        moved = {name: shift[:, rows] for name, shift in shifts.items()}
+        read = reading.values(model, _of_all(steps, rows, origins), moved, paths, origins)
+        with small_algebra():
+            values = np.concatenate([values[-order:], inward(block)], out=np.empty((order + len(block), paths)))
+            for k in range(len(block)):
+                terms = weights @ values[k : k + order] - (read[-1][k, :, 0] if lags.centre else 0.0)
+                values[order + k] += sum(coefficient[k, :, 0] * term for coefficient, term in zip(read, terms))
+            states = sliding_window_view(outward(values[1:]), order, 0)[..., ::-1]
+        yield states
 
 
 def _chain(

@@ -18,6 +18,7 @@ from ..interface import Model
 from ..limits import check_count, check_seed, require_memory
 from ..parameters import Array
 from ..tables import time_axis
+from . import stationarity
 from .noise import Noise
 from .paths import fill
 
@@ -47,6 +48,8 @@ def along_curves(
     if not parameter_uncertainty or not len(rows):
         return draw(model, request, rows, random, {})
     shifts = tables.draw_shifts(model, request.steps.t[rows], len(request.start), random.spawn(1)[0])
+    steps = request.steps.take(rows)
+    shifts = stationarity.recentred(model, steps, stationarity.restrained(model, steps, shifts, 1, {}))
     return draw(model, request, rows, random, shifts)
 
 

@@ -1,0 +1,50 @@
+"""A scale that echoes: a step is wilder if the same step of recent cycles was, as the evening peak is in a cold spell.
+
+A state is (..., season): the logarithm of the factor on each of the next steps' scale.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from ..distributions import skewed
+from ..parameters import Array
+from . import shocks
+
+# The gains and the memories, in cycles, that are tried. The likelihood is flat between neighbours.
+_GAINS, _MEMORIES = np.meshgrid([0.01, 0.02, 0.04, 0.08], [3.0, 10.0, 30.0])
+# A gain in log-likelihood that chance gives the best of those less than once in 100 times.
+_EVIDENT = 4.0
+
+
+@dataclass(frozen=True, eq=False)
+class Echo:
+    """Each error's size moves the scale one `season` later by its `gain`, and a share is `kept` from cycle to cycle."""
+
+    season: int
+    gain: Array | float
+    kept: Array | float
+
+    def following(self, now: Array, z: Array, usual: Array) -> Array:
+        """The log factor one season after errors `z` that were standardised with it, and have a `usual` size."""
+        return self.kept * now + self.gain * np.nan_to_num(shocks.news(z)[0] - usual)
+
+    def run(self, errors: Array, start: Array, usual: Array) -> Array:
+        """The states (..., 1 + steps, season) from `start` on, through errors that the echo has not yet scaled."""
+        logs = np.concatenate([start, np.empty((*start.shape[:-1], len(errors)))], -1)
+        for first in range(0, len(errors), self.season):
+            own = errors[first : first + self.season]
+            now = logs[..., first : first + len(own)]
+            logs[..., first + self.season :][..., : len(own)] = self.following(now, own * np.exp(-now), usual)
+        return sliding_window_view(logs, self.season, -1)
+
+
+def tune(errors: Array, season: int, usual: Array, df: float, skewness: Array) -> Echo | None:
+    """The echo that best predicts errors with these tails, unless it gains no more than chance would."""
+    trials = Echo(season, _GAINS.reshape(-1, 1), np.exp(-1 / _MEMORIES).reshape(-1, 1))
+    logs = trials.run(errors, np.zeros((_GAINS.size, season)), usual)[:, :-1, 0]
+    gains = skewed.log_density(errors * np.exp(-logs), df, skewness) - logs - skewed.log_density(errors, df, skewness)
+    best = int((totals := np.nansum(gains, axis=1)).argmax())
+    found = Echo(season, float(_GAINS.flat[best]), float(np.exp(-1 / _MEMORIES.flat[best])))
+    return found if totals[best] > _EVIDENT else None
