@@ -8,28 +8,24 @@ import numpy as np
 import tensorflow as tf
 
 from . import transitions
-from .curves.learned import used_covariates
 from .data.steps import Steps, make_steps
 from .errors import InputError
 from .interface import Model
 from .parameters import Tensor
+from .transitions import covariates_used
 
 # Without fitted steps to measure the curves on, a step is cut into so many pieces.
 _PIECES = 64
 # Rounding errors matter from this share of a step. So many values are not all float32 numbers by chance.
 _ROUNDING, _FEWEST_ROUNDED = 0.02, 32
+_COVARIATES = ("covariates", "ahead")
 _KINDS = {"series": tf.int32, "first": tf.bool, "observed": tf.bool, "known": tf.bool}
-
-
-def covariates_used(model: Model) -> list[str]:
-    used = used_covariates(model.parameter_curves.values())
-    return [name for name in model.covariate_names if name in used]
 
 
 def shape_of(model: Model, name: str) -> list[int]:
     """The shape of one row of an input."""
     state = [len(model.columns)] if len(model.columns) > 1 else []
-    shapes = {"history": [model.order, *state], "covariates": [len(covariates_used(model))]}
+    shapes = {"history": [model.order, *state], **dict.fromkeys(_COVARIATES, [len(covariates_used(model))])}
     return state if name in ("x", "y", "observed", "known") else shapes.get(name, [])
 
 
@@ -75,13 +71,13 @@ def _tensor(model: Model, name: str, value: Any) -> Tensor:
         raise InputError(f"{name} must be numbers on the model's axis, not dates. model.steps(data) has those numbers.")
     kind = _KINDS.get(name, tf.float64)
     tensor, shape = tf.cast(tf.convert_to_tensor(value, dtype_hint=kind), kind), shape_of(model, name)
-    if name == "covariates" and tensor.shape[1:] == [len(model.covariate_names)]:
+    if name in _COVARIATES and tensor.shape[1:] == [len(model.covariate_names)]:
         return tensor
     if not shape and tensor.shape[1:] == [1]:
         tensor = tensor[:, 0]
     if not tensor.shape.is_compatible_with([None, *shape]):
         raise InputError(f"{name} must have the shape {('n', *shape)}, with a row for each step, not {tensor.shape}.")
-    if name == "covariates" and (used := covariates_used(model)):
+    if name in _COVARIATES and (used := covariates_used(model)):
         return tf.gather(tensor, [used.index(key) if key in used else 0 for key in model.covariate_names], axis=1)
     return tf.ensure_shape(tensor, [None, *shape]) if tensor.shape.rank is None else tensor
 

@@ -69,7 +69,7 @@ class Frozen:
                 table = curve.table(None if model.fitted is None else model.fitted.overview.t)
                 self.curves[name] = as_curve(table, name, curve.constraint)
                 self.curves[name].bind(model.columns)
-        self.covariates = batches.covariates_used(model)
+        self.covariates = transitions.covariates_used(model)
         grouped = any(isinstance(curve, Learned) and curve.random_effect for curve in self.curves.values())
         self.curve_inputs = ["covariates"] * bool(self.covariates) + ["series"] * grouped
         span = ["span"] * (model.axis.clock != "calendar")

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple, Protocol
 from .curves import Curve
 from .data import TimeAxis, Trajectory
 from .data.steps import Steps
+from .distributions.moment_filter import Rows, System
 from .parameters import Array, Constraint, Normals, Role, Tensor, Values
 
 
@@ -50,9 +51,29 @@ class HiddenState(Protocol):
 
     def _begin(self, x0: Array) -> Array: ...
 
-    def _move(self, step: Steps, p: Values, normals: Normals) -> tuple[Tensor, Tensor]: ...
+    def _move(self, step: Steps, p: Values, normals: Normals, seed: Tensor = None) -> tuple[Tensor, Tensor]: ...
 
     def _filtered(self, data: Any, start: tuple[Array, Array] | None = None) -> tuple[Array, Array]: ...
+
+
+class MomentFilter(Protocol):
+    """A hidden state that is followed by `distributions.moment_filter`."""
+
+    @property
+    def system(self) -> System: ...
+
+    @property
+    def has_initial_law(self) -> bool:
+        """Whether the model says how its state starts. Otherwise the first observation does."""
+
+    def columns_of(self, name: str) -> slice:
+        """Where a parameter lies among the system's values."""
+
+    def observed_width(self) -> int: ...
+
+    def lead(self, dt: Tensor) -> Tensor: ...
+
+    def rows(self, step: Steps, p: Values, outcomes: Tensor = None) -> Rows: ...
 
 
 class Prediction(NamedTuple):
@@ -123,6 +144,8 @@ class Equations(Protocol):
 
     def _hidden_state(self) -> HiddenState | None: ...
 
+    def _moment_filter(self) -> MomentFilter | None: ...
+
     def _prediction(self) -> Prediction | None: ...
 
     def _lags(self) -> Lags | None: ...
@@ -151,6 +174,8 @@ class Model(Equations, Protocol):
     axis: TimeAxis
     columns: list[str]
     covariate_names: list[str]
+    # Those that its equations have been seen to read.
+    _inputs_read: set[str]
     ids: list[str] | None
     # The data of the last fit.
     fitted: Trajectory | None

@@ -25,6 +25,8 @@ _REMEDIES = {
     "partially known": "The number of steps is not known in advance, so use tf.zeros_like(x) or tf.shape(x).",
     "drift() ": "Write drift(self, t, x, p).",
     "diffusion() ": "Write diffusion(self, t, x, p).",
+    "observe() ": "Write observe(self, t, x, p).",
+    "initial() ": "Write initial(self, p).",
     "transition() ": "Write transition(self, step, p).",
     "Shapes of all inputs must match": SHAPES,
 }

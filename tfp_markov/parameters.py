@@ -17,6 +17,8 @@ Source = Callable[[str, Tensor], Tensor]
 Count = int | Callable[[], int]
 # Gives (rows, width) standard Normal numbers for a width.
 Normals = Callable[[int], Tensor]
+# A source gives a covariate for its name after this.
+INPUT = "inputs:"
 Shape = Literal["scalar", "vector", "pairs", "matrix"]
 # What a parameter does in its model. "error" is the size of observation noise, and "shape" is a tail, a skew or a
 # correlation.
@@ -339,6 +341,15 @@ class Values:
     def __getitem__(self, name: str) -> Tensor:
         return getattr(self, name)
 
+    @property
+    def inputs(self) -> Inputs:
+        """The covariates by name, in the shape of a parameter: `p.inputs["temperature"]`."""
+        return Inputs(self)
+
+    def _read(self, name: str, fraction: Tensor) -> Tensor:
+        """One parameter at a fraction of each step, as (..., steps, components)."""
+        return self._source(name, fraction)
+
     def rows(self, rows: slice) -> Values:
         """The parameters at the starts of some of the steps."""
         return Values(lambda name, _: self._source(name, None)[rows], self._step.take(rows))
@@ -356,3 +367,13 @@ class Values:
         count = self._count() if callable(self._count) else self._count
         middles = (np.arange(count)[:, None] + 0.5) / count
         return Values(self._source, self._step, count, middles), self._step.dt if count == 1 else self._step.dt / count
+
+
+class Inputs:
+    """The covariates of a batch of steps. Each keeps its value from one observation until the next."""
+
+    def __init__(self, values: Values) -> None:
+        self._values = values
+
+    def __getitem__(self, name: str) -> Tensor:
+        return self._values[INPUT + str(name)]

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from .curves.learned import used_covariates
 from .data import Trajectory
 from .data.datasets import as_data
 from .data.steps import Steps, make_steps, target_rows
@@ -15,7 +16,7 @@ from .distributions.multivariate import Elliptical, marginal
 from .errors import InputError
 from .interface import Model
 from .mistakes import explained
-from .parameters import Array, Count, Source, Tensor, Values
+from .parameters import INPUT, Array, Count, Source, Tensor, Values
 
 # Each count of pieces is traced on its own, so there are few of them.
 _PIECE_COUNTS = np.array([1, 4, 16, 64, 256, 1024, 4096, 16384])
@@ -31,11 +32,42 @@ def arguments(model: Model, steps: Steps, source: Source, pieces: Count = 1) -> 
         step = step._replace(t=step.t[:, None], dt=step.dt[:, None])
 
     def checked(name: str, fraction: Tensor) -> Tensor:
-        if name not in model.parameters:
-            raise InputError(f"{type(model).__name__} has no parameter {name!r}, only {list(model.parameters)}.")
-        return source(name, fraction)
+        require_readable(model, name)
+        return _covariate(model, step, name.removeprefix(INPUT), fraction) if INPUT in name else source(name, fraction)
 
     return step, Values(checked, step, pieces)
+
+
+def require_readable(model: Model, name: str) -> None:
+    """Refuses a parameter or a covariate that the model lacks, and takes note of the covariates that it reads."""
+    title, covariate = type(model).__name__, name.removeprefix(INPUT)
+    if name == covariate and name not in model.parameters:
+        raise InputError(f"{title} has no parameter {name!r}, only {list(model.parameters)}.")
+    if name != covariate:
+        if covariate not in model.covariate_names:
+            raise InputError(
+                f"{title} reads the covariate {covariate!r}, but it has {model.covariate_names or 'none'}. "
+                "Pass it as covariates= when you build or read the data, or when you simulate."
+            )
+        model._inputs_read.add(covariate)
+
+
+def covariates_used(model: Model) -> list[str]:
+    """Those that the curves or the equations read, in the model's order."""
+    used = used_covariates(model.parameter_curves.values()) | model._inputs_read
+    return [name for name in model.covariate_names if name in used]
+
+
+def _covariate(model: Model, step: Steps, name: str, fraction: Tensor) -> Tensor:
+    """One covariate as (..., steps, 1). It has its next value only at the very end of a step."""
+    if (table := step.covariates) is None:
+        raise InputError(f"{type(model).__name__} reads the covariate {name!r}. Give its values as covariates=.")
+    if isinstance(fraction, float) and fraction == 1:
+        table = step.ahead
+        if table is None and step.first is not None:
+            table = tf.where(tf.roll(step.first, -1, 0)[:, None], step.covariates, tf.roll(step.covariates, -1, 0))
+    column = (step.covariates if table is None else table)[:, model.covariate_names.index(name), None]
+    return column if fraction is None else column + tf.zeros_like(fraction, tf.float64)[..., None]
 
 
 def transition(model: Model, steps: Steps, source: Source, pieces: Count = 1) -> Any:
@@ -154,6 +186,7 @@ def align(model: Model, data: Any) -> Trajectory:
     data = as_data(data)
     if model.fitted is None:
         model._bind_columns(data.columns)
+        model.covariate_names = list(data.covariate_names)
         return data
     if data.dimension != len(model.columns):
         raise InputError(f"The model has {len(model.columns)} column(s) of values, but the data have {data.dimension}.")

@@ -18,6 +18,7 @@ class Steps(NamedTuple):
     `first` marks the first step of each series.
     Where coordinates are missing, `observed` marks those of `y` to score and `known` those of `x` that were seen.
     The others of `x` repeat their last value. `weight` multiplies a step's log-likelihood in a fit.
+    For the observation of a hidden state, `ahead` holds the covariates at the end of the step.
     """
 
     t: Any
@@ -32,6 +33,7 @@ class Steps(NamedTuple):
     observed: Any = None
     known: Any = None
     weight: Any = None
+    ahead: Any = None
 
     @property
     def size(self) -> int:

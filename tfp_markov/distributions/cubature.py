@@ -3,10 +3,10 @@
 The equations need no derivatives, and may jump. Shapes are those of `moments`.
 """
 
-from collections.abc import Callable
-from functools import cache
+from collections.abc import Callable, Sequence
+from functools import cache, partial
 from itertools import combinations
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -28,6 +28,8 @@ _LEAST_JUMP = 0.003
 # From a place and states (d, points, rows) to the drift in that shape, and Q: in that shape too if it is diagonal, and
 # else as (d, d, points, rows).
 Terms = Callable[[Place, Tensor], tuple[Tensor, Tensor]]
+# The lower and the upper bound: numbers, or one for each coordinate as (d, 1).
+Support = tuple[Any, Any]
 
 
 class Jumps(NamedTuple):
@@ -38,10 +40,17 @@ class Jumps(NamedTuple):
     noise: Tensor
 
 
-def averages(terms: Terms, support: tuple[float, float], jumps: Jumps | None = None) -> Field:
-    """The field of `terms`, which are called within `support` only."""
+class Spread(NamedTuple):
+    """The `values` of some equations at `states` (d, points, rows), which lie `width` to either side of a mean."""
 
-    def field(place: Place, mean: Tensor, covariance: Tensor) -> Averages:
+    states: Tensor
+    width: Tensor
+    weights: Tensor
+    values: Sequence[Tensor]
+
+    @classmethod
+    def of(cls, equations: Callable[[Tensor], Any], support: Support, mean: Tensor, covariance: Tensor) -> Spread:
+        """For a Normal law. The `equations` are called within `support` only."""
         size, variance = mean.shape[0], tf.maximum(diagonal(covariance), 0.0)
         offsets, curvature = _stencil(size)
 
@@ -59,20 +68,32 @@ def averages(terms: Terms, support: tuple[float, float], jumps: Jumps | None = N
             covariance *= kept * tf.expand_dims(kept, 1)
         else:
             # Equations may have a range that they do not declare, as a square root has.
-            total = sum(tf.reduce_sum(part, list(range(part.shape.rank - 1))) for part in terms(place, points(width)))
+            total = sum(tf.reduce_sum(part, list(range(part.shape.rank - 1))) for part in equations(points(width)))
             width *= tf.where(tf.math.is_finite(total), np.float64(1), 0.01)
-        drift, noise = terms(place, states := points(width))
         weights = tf.matmul(curvature, tf.reshape(covariance / width / tf.expand_dims(width, 1), [size * size, -1]))
+        return cls(states := points(width), width, weights, equations(states))
 
-        def average(values: Tensor) -> Tensor:
-            centre = tf.gather(values, [0], axis=values.shape.rank - 2)
-            return tf.squeeze(centre, -2) + tf.reduce_sum((values - centre) * weights, -2)
+    def average(self, values: Tensor) -> Tensor:
+        centre = tf.gather(values, [0], axis=values.shape.rank - 2)
+        return tf.squeeze(centre, -2) + tf.reduce_sum((values - centre) * self.weights, -2)
 
-        def along_axes(values: Tensor) -> list[Tensor]:
-            return tf.split(values, [1, size, size, -1], 1)[:3]
+    def along_axes(self, values: Tensor) -> list[Tensor]:
+        """Of values (k, points, rows), those at the mean, above it and below it."""
+        return tf.split(values, [1, self.states.shape[0], self.states.shape[0], -1], 1)[:3]
 
-        _, up, down = along_axes(drift)
-        slope, drift = (up - down) / (2 * width), average(drift)
+    def slope(self, values: Tensor) -> Tensor:
+        _, up, down = self.along_axes(values)
+        return (up - down) / (2 * self.width)
+
+
+def averages(terms: Terms, support: Support, jumps: Jumps | None = None) -> Field:
+    """The field of `terms`, which are called within `support` only."""
+
+    def field(place: Place, mean: Tensor, covariance: Tensor) -> Averages:
+        around = Spread.of(partial(terms, place), support, mean, covariance)
+        (states, width, _, (drift, noise)), variance = around, tf.maximum(diagonal(covariance), 0.0)
+        average, along_axes = around.average, around.along_axes
+        slope, drift = around.slope(drift), average(drift)
         centre, up, down = along_axes(_own(noise))
         bend = tf.where(variance > 0, diagonal((up + down) / 2 - centre) / width**2, np.float64(0))
         noise = average(noise) if noise.shape.rank == 4 else as_diagonal(average(noise))

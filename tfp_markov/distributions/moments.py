@@ -69,13 +69,24 @@ class Place(NamedTuple):
         zeros = tf.zeros_like(rows, tf.float64)
         return cls(rows, zeros + now, zeros, zeros + 1)
 
+    def mean_of(self, pieces: Tensor) -> Tensor:
+        """The mean (rows, components) over this stretch of a parameter's `pieces` (pieces, steps, components)."""
+        count = pieces.shape[0]
+        if count == 1:
+            return tf.gather(tf.squeeze(pieces, 0), self.rows)
+        edges = np.arange(count + 1)[:, None] / count
+        shares = tf.maximum(tf.minimum(self.late, edges[1:]) - tf.maximum(self.early, edges[:-1]), 0.0)
+        return tf.reduce_sum(tf.gather(pieces, self.rows, axis=1) * (shares / (self.late - self.early))[..., None], 0)
+
 
 # The equations: from a place, means and covariances to the averages there.
 Field = Callable[[Place, Tensor, Tensor], Averages]
 
 
-def carry(field: Field, start: Moments, duration: Tensor) -> Moments:
-    """The moments after each row's `duration`. They are NaN where `MOST_SUBSTEPS` are too few.
+def carry(
+    field: Field, start: Moments, duration: Tensor, accurate: float = _ACCURATE, most: Tensor = MOST_SUBSTEPS
+) -> Moments:
+    """The moments after each row's `duration`. They are NaN where the `most` substeps are too few.
 
     Substeps are as long as the rates allow and the last takes what is left, so the result is continuous in all inputs.
     """
@@ -92,7 +103,8 @@ def carry(field: Field, start: Moments, duration: Tensor) -> Moments:
 
     def plan(rows: Tensor, row: Tensor) -> Tensor:
         (done, _, _), state = tf.unstack(row[:3], 3), row[3:]
-        return tf.concat([[done, *_first_counts(field, rows, unpacked(state), tf.gather(duration, rows))], state], 0)
+        counts = _first_counts(field, rows, unpacked(state), tf.gather(duration, rows), accurate)
+        return tf.concat([[done, *counts], state], 0)
 
     def substep(rows: Tensor, row: Tensor) -> Tensor:
         control, state = tf.split(row, [3, sum(widths)])
@@ -109,7 +121,7 @@ def carry(field: Field, start: Moments, duration: Tensor) -> Moments:
 
         first = (0, state, tf.zeros_like(state), time)
         _, total, rates, turns = tf.while_loop(lambda number, *_: number < 4, stage, first, maximum_iterations=4)
-        before, needed = needed, _count(turns, fewest)
+        before, needed = needed, _count(turns, fewest, accurate)
         # A state that explodes would use up all substeps first.
         is_lost = (needed > MOST_SUBSTEPS) & (needed > 2 * before)
         end, total = tf.where(is_lost, np.float64(1), end), tf.where(is_lost, np.float64("nan"), total)
@@ -124,7 +136,7 @@ def carry(field: Field, start: Moments, duration: Tensor) -> Moments:
         lambda rows: tf.reduce_any(rows[:, 0] < 1),
         lambda rows: (updated(rows, rows[:, 0] < 1, substep),),
         (updated(rows, (done < 1) | (tf.range(count) == 0), plan),),
-        maximum_iterations=MOST_SUBSTEPS,
+        maximum_iterations=most,
         parallel_iterations=1,
     )
     return unpacked(tf.transpose(tf.where(rows[:, :1] < 1, np.float64("nan"), rows[:, 3:])))
@@ -173,9 +185,9 @@ def _turns(averages: Averages, duration: Tensor) -> Tensor:
     return tf.reduce_sum(diagonal(_product(squared, squared)) + _TINY, 0) ** 0.25 * duration + spreading / 2
 
 
-def _count(turns: Tensor, fewest: Tensor) -> Tensor:
+def _count(turns: Tensor, fewest: Tensor, accurate: float) -> Tensor:
     """The substeps for a step whose length times its rate is `turns`. One that is lost already takes just one more."""
-    needed = tf.maximum(tf.maximum(tf.minimum(turns / _ACCURATE, _STIFF), turns / _STABLE), fewest)
+    needed = tf.maximum(tf.maximum(tf.minimum(turns / accurate, _STIFF), turns / _STABLE), fewest)
     return tf.where(tf.math.is_finite(needed), needed, np.float64(1))
 
 
@@ -185,7 +197,7 @@ def _rests(rates: Moments, moments: Moments, time: Tensor) -> Tensor:
     return tf.reduce_all(moves < _AT_REST * variance, 0)
 
 
-def _first_counts(field: Field, rows: Tensor, start: Moments, duration: Tensor) -> tuple[Tensor, Tensor]:
+def _first_counts(field: Field, rows: Tensor, start: Moments, duration: Tensor, accurate: float) -> tuple[Tensor, ...]:
     """The fewest substeps, which the region ahead and the equations' own times need, and those at the start."""
     times = Place.across(tf.tile(rows, [3]), tf.repeat(np.array([0, _GOLDEN, 1]), tf.size(rows)))
     found = field(times, tf.tile(start.mean, [1, 3]), tf.tile(start.covariance, [1, 1, 3]))
@@ -193,14 +205,14 @@ def _first_counts(field: Field, rows: Tensor, start: Moments, duration: Tensor) 
     turns = _turns(first, duration)
     ahead = duration / (1 + turns)
     reach = start.covariance + first.noise * ahead + as_diagonal((first.drift * ahead) ** 2 / 3)
-    for_states = _turns(field(Place.across(rows), start.mean, reach), duration) / _ACCURATE
+    for_states = _turns(field(Place.across(rows), start.mean, reach), duration) / accurate
     # What a straight line in time misses, against the step's noise. Runge-Kutta's error falls with the fourth power.
     noise = tf.maximum(diagonal(first.noise + middle.noise + last.noise), _TINY)
     drift = (middle.drift - first.drift - _GOLDEN * (last.drift - first.drift)) * tf.sqrt(duration / noise)
     variance = diagonal(middle.noise - first.noise - _GOLDEN * (last.noise - first.noise)) / noise
     for_times = 4 * tf.reduce_max(tf.abs(drift) + tf.abs(variance) + _TINY, 0) ** 0.25
     fewest = tf.clip_by_value(tf.maximum(for_states, for_times), 1.0, _STIFF / 2)
-    return fewest, _count(turns, fewest)
+    return fewest, _count(turns, fewest, accurate)
 
 
 def _traced_once(field: Field, size: int) -> Field:

@@ -15,7 +15,7 @@ from ..curves.base import register
 from ..curves.learned import used_covariates
 from ..data import TimeAxis, Trajectory
 from ..data.datasets import as_data
-from ..data.steps import Steps, make_steps
+from ..data.steps import Steps, make_steps, target_rows
 from ..data.withheld import Withheld
 from ..errors import InputError
 from ..export import export
@@ -52,6 +52,7 @@ class MarkovModel(Declarations, keras.Model):
     """
 
     optimizer: Any = None
+    _inputs_read: set[str]
 
     def __init_subclass__(cls, built_in: bool = False, **settings: Any) -> None:
         super().__init_subclass__(**settings)
@@ -77,6 +78,8 @@ class MarkovModel(Declarations, keras.Model):
         self.axis = TimeAxis()
         self.columns: list[str] = []
         self.covariate_names: list[str] = []
+        # The covariates that the equations have been seen to read. Keras need not look into it.
+        vars(self)["_inputs_read"] = set()
         self.ids: list[str] | None = None
         self.fitted: Trajectory | None = None
         self._state = State()
@@ -197,14 +200,17 @@ class MarkovModel(Declarations, keras.Model):
         data = transitions.align(self, data)
         self.check(data)
         steps = make_steps(data, self.order)
+        if data.covariate_names and self._moment_filter() is not None:
+            steps = steps._replace(ahead=data.covariates[target_rows(data, self.order)])
         if data is self.fitted:
             return steps
-        used = used_covariates(self.parameter_curves.values())
+        used = used_covariates(self.parameter_curves.values()) | self._inputs_read
         if missing := sorted(used - set(data.covariate_names)):
             raise InputError(f"The model uses the covariate {', '.join(missing)}, which these data lack.")
         if used:
             order = [data.covariate_names.index(name) if name in used else 0 for name in self.covariate_names]
-            steps = steps._replace(covariates=steps.covariates[:, order])
+            ahead = None if steps.ahead is None else steps.ahead[:, order]
+            steps = steps._replace(covariates=steps.covariates[:, order], ahead=ahead)
         if data.ids is not None:
             known = {name: code for code, name in enumerate(self.ids or ())}
             steps = steps._replace(series=np.array([known.get(name, -1) for name in data.ids], np.int32)[steps.series])

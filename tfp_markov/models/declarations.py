@@ -9,7 +9,7 @@ from ..curves import Curve, Learned
 from ..data import TimeAxis, Trajectory
 from ..data.steps import Steps
 from ..errors import InputError
-from ..interface import Diffusion, Equations, HiddenState, Lags, Prediction, with_role
+from ..interface import Diffusion, Equations, HiddenState, Lags, MomentFilter, Prediction, with_role
 from ..parameters import Array, Constraint, Values
 from ..tables import widened
 
@@ -84,6 +84,10 @@ class Declarations:
 
     def _hidden_state(self) -> HiddenState | None:
         """The Markov state, if the values are not themselves that state."""
+        return None
+
+    def _moment_filter(self) -> MomentFilter | None:
+        """The hidden state, if its filter has to go through the observations in turn."""
         return None
 
     def _prediction(self) -> Prediction | None:

@@ -6,40 +6,32 @@ import numpy as np
 import tensorflow as tf
 
 from .. import transitions
-from ..curves import Constant, as_curve
-from ..data import Trajectory
+from ..curves import as_curve
 from ..data.steps import Steps
 from ..distributions import kalman
 from ..distributions.kalman import LinearStep
 from ..distributions.multivariate import root
 from ..distributions.noise import exponential
-from ..errors import InputError
 from ..interface import HiddenState
-from ..parameters import Array, Constraint, Correlation, Normals, Positive, Tensor, Values
+from ..parameters import Array, Correlation, Normals, Tensor, Values
 from .declarations import still_holds
+from .filtered import Filtered
 from .sde import SDE
 
 
 class LinearSDE(SDE, built_in=True):
     """An SDE whose exact step is linear and Gaussian. A subclass writes `_linear_step`.
 
-    In several dimensions the noise has a `correlation`, which varies by default. `observation_noise` is the
-    standard deviation of an independent error in each value; it is absent by default.
+    In several dimensions the noise has a `correlation`, which varies by default.
     """
 
-    # Whether it is the logarithm of the values that is linear.
-    logarithmic = False
     bridges_gaps = True
+    _has_kalman_filter = True
 
-    def __init__(self, *curves: Any, correlation: Any = None, observation_noise: Any = None, **named: Any) -> None:
-        self.has_observation_noise = observation_noise is not None
-        noise = {"observation_noise": observation_noise} if self.has_observation_noise else {}
-        super().__init__(*curves, **named, **noise)
-        if self.is_hidden and (self.density, self.noise) != ("exact", "normal"):
-            raise InputError(
-                f"This {type(self).__name__} is fitted through a Kalman filter, which needs density='exact' and "
-                "noise='normal'. Leave those arguments out."
-            )
+    def __init__(self, *curves: Any, correlation: Any = None, **named: Any) -> None:
+        super().__init__(*curves, **named)
+        if self.is_hidden and self.density != "exact" and (self.depth > 1 or self.logarithmic):
+            raise self._needs_filter("exact")
         self._correlation = as_curve(correlation, "correlation", Correlation())
         self._use_correlation(correlation is not None)
 
@@ -50,36 +42,15 @@ class LinearSDE(SDE, built_in=True):
         """At a series' start, the distribution of the state's entries that are never observed."""
         return None
 
-    def declare(self) -> dict[str, Constraint]:
-        error = Positive(Constant, "vector", role="error", relative=self.logarithmic)
-        noise = {"observation_noise": error} if self.has_observation_noise else {}
-        return super().declare() | noise
-
     def _bind_columns(self, columns: list[str]) -> None:
         self._use_correlation(len(columns) > 1)
         super()._bind_columns(columns)
 
-    def _bind_data(self, data: Trajectory | None) -> None:
-        super()._bind_data(data)
-        if data is not None and self.has_observation_noise:
-            # Where there is no noise, its logarithm has no best value and its band no end. A weak prior gives both.
-            changes = np.abs(np.diff(data.x.reshape(len(data), -1), axis=0))
-            if self.logarithmic:
-                changes /= np.maximum(np.abs(data.x[1:].reshape(changes.shape)), 1e-300)
-            if sizes := [np.log(np.median(column[column > 0])) for column in changes.T if (column > 0).any()]:
-                self.parameters["observation_noise"].prior = (np.mean(sizes) - 2, 1.2 + np.std(sizes))
-
-    @property
-    def is_hidden(self) -> bool:
-        """Whether the values are not themselves the Markov state."""
-        return self.has_observation_noise or self.depth > 1
-
-    @property
-    def has_memory(self) -> bool:
-        return self.is_hidden or super().has_memory
+    def _moment_filter(self) -> Filtered | None:
+        return None if self.density == "exact" else super()._moment_filter()
 
     def _hidden_state(self) -> HiddenState | None:
-        return self if self.is_hidden else None
+        return super()._hidden_state() or (self if self.is_hidden else None)
 
     def _broadcasts(self) -> bool:
         return self.density == "exact" and still_holds(type(self), {"_linear_step"}, {"transition", "exact", "noisy"})
@@ -128,7 +99,7 @@ class LinearSDE(SDE, built_in=True):
         start = np.reshape(np.log(x0) if self.logarithmic else x0, (len(x0), -1)).astype(float)
         return np.pad(start, [(0, 0), (0, (self.depth - 1) * start.shape[1])], constant_values=np.nan)
 
-    def _move(self, step: Steps, p: Values, normals: Normals) -> tuple[Tensor, Tensor]:
+    def _move(self, step: Steps, p: Values, normals: Normals, seed: Tensor = None) -> tuple[Tensor, Tensor]:
         """The states after a random step from those in `step.x`, and the values that are observed of them."""
         width = len(self.columns)
         size = self.depth * width
@@ -147,13 +118,6 @@ class LinearSDE(SDE, built_in=True):
         state = origin + tf.reduce_sum(linear.matrix * rest[:, None], -1) + draw(linear, shocks)
         values = state[:, observed] + (p.observation_noise * errors[:, observed] if self.has_observation_noise else 0)
         return state, tf.exp(values) if self.logarithmic else values
-
-    def last_state(self, data: Any) -> tuple[Array, Array]:
-        """The mean and covariance of the state at the end of each series of `data`, given that series."""
-        mean, covariance = self._filtered(data)
-        first = self.steps(data).first
-        ends = np.flatnonzero(np.append(first[1:], True)) + np.arange(1, first.sum() + 1)
-        return mean[ends], covariance[ends]
 
     def _filtered(self, data: Any, start: tuple[Array, Array] | None = None) -> tuple[Array, Array]:
         """The state's mean and covariance at each row of the series that have a step, given the rows up to it.

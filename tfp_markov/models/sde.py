@@ -9,18 +9,20 @@ from .. import schemes, transitions
 from ..curves import Constant, Learned
 from ..data import Trajectory
 from ..data.steps import Steps
-from ..distributions import kalman
+from ..distributions import kalman, tfd
 from ..distributions.kalman import LinearStep
 from ..distributions.multivariate import root
 from ..distributions.noise import KINDS, exponential, multivariate, univariate
 from ..errors import InputError
-from ..interface import COARSE, Diffusion, Scheme
+from ..interface import COARSE, Diffusion, HiddenState, Scheme
 from ..limits import require_memory
 from ..mistakes import SHAPES
-from ..parameters import Array, Constraint, DegreesOfFreedom, Normals, Skewness, Tensor, Values
+from ..parameters import Array, Constraint, DegreesOfFreedom, Normals, Positive, Skewness, Tensor, Values
 from ..summary import reversion
 from .base import MarkovModel
 from .declarations import still_holds
+from .equations import Traced
+from .filtered import Filtered
 from .schemes import HIGHER_ORDER, RANGES, in_range
 from .substeps import Substeps
 
@@ -86,8 +88,19 @@ class SDE(NoisyModel, built_in=True):
     """dX = drift dt + diffusion dW. A subclass with an `exact` transition uses it by default.
 
     Others use the density "moments": Euler's on fine steps, and on coarse ones moments carried through substeps.
+
+    The state is hidden if the class names its coordinates in `hidden` and writes `initial` and `observe`, or if it is
+    given `observation_noise`: the standard deviation of an independent Normal error in each value.
     """
 
+    # The names of the hidden state's coordinates, and those of them that restart from zero after each observation.
+    hidden: Any = ()
+    resets: Any = ()
+    # Whether it is the logarithm of the values that follows the equation.
+    logarithmic = False
+    # Whether the exact step is linear and Gaussian, so that the class can filter all steps at once.
+    _has_kalman_filter = False
+    _traced: dict[Any, Traced]
     # How many entries the state has for each coordinate: two if it holds a velocity.
     depth = 1
     # The range of the state, which the densities "moments" and "matched" keep to.
@@ -99,19 +112,107 @@ class SDE(NoisyModel, built_in=True):
     # Whether a view is asked for gradients in the parameters alone, as in the data pass.
     _by_differences = False
 
-    def __init__(self, *curves: Any, density: str | None = None, **named: Any) -> None:
+    def __init__(self, *curves: Any, density: str | None = None, observation_noise: Any = None, **named: Any) -> None:
+        self.has_observation_noise, vars(self)["_traced"] = observation_noise is not None, {}
+        self._check_declarations()
+        is_exact = self._has_exact() and (named.get("noise", "normal") == "normal" or not self.exact_needs_normal_noise)
+        usual = (
+            "exact"
+            if is_exact and (not self.is_hidden or self._has_kalman_filter and not self._names_its_state)
+            else "moments"
+        )
         densities = [*(["exact"] if self._has_exact() else []), "moments", "euler", *HIGHER_ORDER]
-        is_exact = named.get("noise", "normal") == "normal" or not self.exact_needs_normal_noise
-        self.density = choose("density", density or (densities[0] if is_exact else "moments"), densities)
-        super().__init__(*curves, **named)
+        self.density = choose("density", density or usual, densities)
+        noise = {"observation_noise": observation_noise} if self.has_observation_noise else {}
+        super().__init__(*curves, **named, **noise)
+        if self.is_hidden and (self.density not in (usual, "moments") or self.noise != "normal"):
+            raise self._needs_filter(usual)
+        # A path's substeps would each be followed by a reset.
+        self.takes_substeps = self.takes_substeps and not (self._names_its_state and self.resets)
+
+    def _needs_filter(self, density: str) -> InputError:
+        return InputError(
+            f"This {type(self).__name__} is fitted through a Kalman filter, which needs density={density!r} and "
+            "noise='normal'. Leave those arguments out."
+        )
+
+    @property
+    def _names_its_state(self) -> bool:
+        """A user's class may have another use for `hidden`, such as a layer of a network."""
+        names = self.hidden
+        return isinstance(names, tuple | list) and bool(names) and all(isinstance(name, str) for name in names)
+
+    def _check_declarations(self) -> None:
+        title, observes = type(self).__name__, type(self).observe is not SDE.observe
+        if not self._names_its_state:
+            if observes or isinstance(self.hidden, str) or self.resets:
+                raise InputError(f'{title} needs the names of its state as a tuple, such as hidden = ("x",).')
+            return
+        if len(set(self.hidden)) < len(self.hidden):
+            raise InputError(f"{title}.hidden repeats a name: {self.hidden}. Give each coordinate its own.")
+        if isinstance(self.resets, str) or set(self.resets) - set(self.hidden):
+            raise InputError(f"{title}.resets must be a tuple of names from {tuple(self.hidden)}, not {self.resets!r}.")
+        if observes == self.has_observation_noise:
+            raise InputError(
+                f"{title} has a hidden state, so it needs either a method observe(self, t, x, p) or the argument "
+                f"observation_noise=, {'but not both' if observes else 'such as tm.Constant()'}."
+            )
+
+    def declare(self) -> dict[str, Constraint]:
+        error = Positive(Constant, "vector", role="error", relative=self.logarithmic)
+        return super().declare() | ({"observation_noise": error} if self.has_observation_noise else {})
+
+    def _bind_data(self, data: Trajectory | None) -> None:
+        super()._bind_data(data)
+        if data is not None and self.has_observation_noise:
+            # Where there is no noise, its logarithm has no best value and its band no end. A weak prior gives both.
+            changes = np.abs(np.diff(data.x.reshape(len(data), -1), axis=0))
+            if self.logarithmic:
+                changes /= np.maximum(np.abs(data.x[1:].reshape(changes.shape)), 1e-300)
+            if sizes := [np.log(np.median(column[column > 0])) for column in changes.T if (column > 0).any()]:
+                self.parameters["observation_noise"].prior = (np.mean(sizes) - 2, 1.2 + np.std(sizes))
+
+    @property
+    def is_hidden(self) -> bool:
+        """Whether the values are not themselves the Markov state."""
+        return self.has_observation_noise or self.depth > 1 or self._names_its_state
+
+    def initial(self, p: Values) -> Any:
+        """The Normal law of a hidden state at a series' first observation, or with `resets` one usual step before."""
+        raise InputError(f"{type(self).__name__} has a hidden state, so it must define initial(self, p).")
+
+    def observe(self, t: Tensor, x: Tensor, p: Values) -> Any:
+        """The TFP distribution of the values given the hidden state. By default they are its first coordinates."""
+        return tfd.Normal(x if x.shape.rank == 1 else x[:, : len(self.columns)], p.observation_noise)
+
+    def _moment_filter(self) -> Filtered | None:
+        return Filtered(self) if self.is_hidden else None
+
+    def _hidden_state(self) -> HiddenState | None:
+        return self._moment_filter()
+
+    def last_state(self, data: Any) -> tuple[Array, Array]:
+        """The mean and covariance of the state at the end of each series of `data`, given that series."""
+        mean, covariance = (self._moment_filter() or self)._filtered(data)
+        first = self.steps(data).first
+        ends = np.flatnonzero(np.append(first[1:], True)) + np.arange(1, first.sum() + 1)
+        return mean[ends], covariance[ends]
+
+    def _filtered(self, data: Any, start: tuple[Array, Array] | None = None) -> tuple[Array, Array]:
+        raise InputError(f"This {type(self).__name__} has no hidden state: its state is the last observation.")
+
+    def require(self, data: Trajectory, valid: Array, need: str, remedy: str) -> None:
+        # Noise may take a value beyond the range of the state.
+        if not self.has_observation_noise or self.logarithmic or self._names_its_state:
+            super().require(data, valid, need, remedy)
 
     @classmethod
     def _has_exact(cls) -> bool:
         """Whether `exact` exists, and solves this equation and not that of a parent whose terms were replaced."""
         return still_holds(cls, {"exact", "_linear_step"}, {"drift", "diffusion"})
 
-    def _as_sde(self) -> Diffusion:
-        return self
+    def _as_sde(self) -> Diffusion | None:
+        return self if self._moment_filter() is None else None
 
     @property
     def options(self) -> dict[str, Any]:
@@ -125,6 +226,8 @@ class SDE(NoisyModel, built_in=True):
         raise NotImplementedError(f"{type(self).__name__} must define diffusion(self, t, x, p).")
 
     def transition(self, step: Steps, p: Values) -> Any:
+        if (hidden := self._moment_filter()) is not None:
+            return hidden.predicted(step, p)
         if self.density == "exact":
             return self.exact(step, p)
         if self.density in HIGHER_ORDER:
@@ -215,8 +318,8 @@ class SDE(NoisyModel, built_in=True):
 
     @property
     def has_memory(self) -> bool:
-        if self.fitted is None or self.fitted.dimension == 1:
-            return False
+        if self.is_hidden or self.fitted is None or self.fitted.dimension == 1:
+            return self.is_hidden
         return self.bridges_gaps and self.fitted.has_gaps
 
     def _bind_columns(self, columns: list[str]) -> None:
@@ -227,7 +330,11 @@ class SDE(NoisyModel, built_in=True):
     def steps(self, data: Any) -> Steps:
         steps = super().steps(data)
         if transitions.remembers(self, steps):
-            numbers = 60 * steps.size * (self.depth * len(self.columns)) ** 2
+            numbers = (
+                60
+                * steps.size
+                * (len(self.hidden) ** 2 if self._names_its_state else self.depth * len(self.columns)) ** 2
+            )
             require_memory(numbers, f"Filtering {steps.size:,} steps at once", "Use fewer rows or columns.")
         return steps
 
@@ -246,15 +353,16 @@ class SDE(NoisyModel, built_in=True):
 
     def _terms(self, step: Steps, p: Values) -> tuple[Tensor, Tensor]:
         """The drift and the diffusion, checked to broadcast to the states or to matrices (steps, d, m)."""
-        width = len(self.columns)
+        is_vector = step.x.shape.rank > 1
+        width = step.x.shape[1] if is_vector else 1
         drift, diffusion = (_as_float(equation(step.t, step.x, p)) for equation in (self.drift, self.diffusion))
-        if width > 1:
+        if is_vector:
             # Stacking entries that are (steps, 1), as parameters are, leaves that axis behind the first.
             if drift.shape.rank == 3 and drift.shape[1] == 1:
                 drift = drift[:, 0]
             if diffusion.shape.rank in (3, 4) and diffusion.shape[1:3] == [1, width]:
                 diffusion = diffusion[:, 0]
-        if diffusion.shape.rank == 2 and width == 1:
+        if diffusion.shape.rank == 2 and not is_vector:
             diffusion = diffusion[:, None]
         elif diffusion.shape.rank == 2 and diffusion.shape[0] == width and self._is_one_matrix(step, p):
             diffusion = diffusion[None]
@@ -271,20 +379,20 @@ class SDE(NoisyModel, built_in=True):
                 raise InputError(
                     f"The {name} of {type(self).__name__} has shape {shape} for states of shape {step.x.shape}. "
                     f"Give it the shape of x; a diffusion may also be a matrix (..., {width}, m)."
-                    + (f"\n{SHAPES}" if width > 1 else "")
+                    + (f"\n{SHAPES}" if is_vector else "")
                 )
         return drift, diffusion
 
     def _is_one_matrix(self, step: Steps, p: Values) -> bool:
         """Tells a diffusion (d, m) from one of shape (steps, d), which look alike in a batch of d steps."""
-        if step.x.shape[0] != len(self.columns):
+        if step.x.shape[0] != step.x.shape[1]:
             return True
         one = step.take(slice(1))
         return _as_float(self.diffusion(one.t, one.x, p.rows(slice(1)))).shape[0] != 1
 
     def _why_impossible(self, step: Steps) -> str | None:
         """Says so if the diffusion at this one step is singular. Unfitted parameters get arbitrary values."""
-        if len(self.columns) == 1 or self.density not in ("moments", "euler"):
+        if len(self.columns) == 1 or self.is_hidden or self.density not in ("moments", "euler"):
             return None
         given = transitions.from_curves(self.parameter_curves, step)
 

@@ -36,7 +36,7 @@ class Substeps:
     """
 
     def __init__(self, model: Equations, step: Steps, p: Values, held: bool = False) -> None:
-        self.model, self.step, self.is_flat = model, step, step.x.shape.rank == 1
+        self.model, self.step, self.is_flat, self._given = model, step, step.x.shape.rank == 1, p
         curves = {name: curve for name, curve in model.parameter_curves.items() if curve.labels}
         piece = p.pieces()[0] if not held and not all(curve.is_flat for curve in curves.values()) else p
         # Each parameter as (pieces, steps, components).
@@ -51,7 +51,11 @@ class Substeps:
     @cached_property
     def averaged(self) -> Values:
         """The parameters' means over each step."""
-        return Values(lambda name, _: tf.reduce_mean(self._pieces[name], 0), self.step)
+
+        def mean(name: str, _: Tensor) -> Tensor:
+            return tf.reduce_mean(self._pieces[name], 0) if name in self._pieces else self._given._read(name, None)
+
+        return Values(mean, self.step)
 
     def carry(self, wanted: Tensor, with_flow: bool = False, by_differences: bool = False) -> LinearStep:
         """The steps from their states, as (steps,) or as vectors and matrices. Those not `wanted` are left at zero.
@@ -109,11 +113,17 @@ class Substeps:
     def _terms_at(self, pieces: dict[str, Tensor], copies: int, place: Place, states: Tensor) -> tuple[Tensor, Tensor]:
         """The model takes all points as one batch."""
         (size, points), steps = states.shape[:2], place.rows // copies
-        values = {name: tf.tile(_mean_over(place, own), [points, 1]) for name, own in pieces.items()}
+        values = {name: tf.tile(place.mean_of(own), [points, 1]) for name, own in pieces.items()}
         t = tf.tile(tf.gather(self.start, steps) + place.now * tf.gather(self.span, steps), [points])
         x = tf.reshape(states, [-1]) if self.is_flat else tf.transpose(tf.reshape(states, [size, -1]))
         step, zeros = Steps(t if self.is_flat else t[:, None], t, x=x), tf.zeros_like(x)
-        drift, loading = self.model._terms(step, Values(lambda name, _: values[name], step))
+
+        def read(name: str, _: Tensor) -> Tensor:
+            return (
+                values[name] if name in values else tf.gather(self._given._read(name, None), tf.tile(steps, [points]))
+            )
+
+        drift, loading = self.model._terms(step, Values(read, step))
         drift = tf.reshape(tf.transpose(drift + zeros), [size, points, -1])
         if loading.shape.rank < 3:
             return drift, tf.reshape(tf.transpose(tf.square(loading) + zeros), [size, points, -1])
@@ -125,13 +135,3 @@ def _linearised(copies: Tensor, shifts: Tensor) -> Tensor:
     """Of values (..., steps × copies), each step's first, moved by `shifts` (steps, copies - 1) towards its others."""
     copies = tf.stop_gradient(tf.reshape(copies, [*copies.shape[:-1], -1, shifts.shape[1] + 1]))
     return copies[..., 0] + tf.reduce_sum((copies[..., 1:] - copies[..., :1]) * shifts, -1)
-
-
-def _mean_over(place: Place, pieces: Tensor) -> Tensor:
-    """The mean (rows, components) of a parameter's `pieces` over a stretch of some steps."""
-    count = pieces.shape[0]
-    if count == 1:
-        return tf.gather(tf.squeeze(pieces, 0), place.rows)
-    edges = np.arange(count + 1)[:, None] / count
-    shares = tf.maximum(tf.minimum(place.late, edges[1:]) - tf.maximum(place.early, edges[:-1]), 0.0)
-    return tf.reduce_sum(tf.gather(pieces, place.rows, axis=1) * (shares / (place.late - place.early))[..., None], 0)

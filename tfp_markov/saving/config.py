@@ -42,6 +42,7 @@ def get_config(model: KerasModel) -> dict[str, Any]:
         "parameters": class_parameters(model),
         "columns": list(model.columns),
         "covariates": list(model.covariate_names),
+        "inputs": sorted(model._inputs_read),
         "sizes": {name: [len(form.units) for form in curve.forms] for name, curve in learned(model).items()},
         "frozen": [name for name, curve in learned(model).items() if not curve.trainable],
         "attributes": {},
@@ -65,6 +66,7 @@ def from_config(cls: Any, config: dict[str, Any], custom_objects: Any = None) ->
             f"has {list(cls.parameters)}. Import the class that the model was saved from."
         )
     model.name = config["name"]
+    model._inputs_read.update(config.get("inputs", ()))
     if config["format"] == 1:
         format_1.build(model, config)
     elif config["columns"]:

@@ -32,7 +32,7 @@ def move(model: Model, step: Steps, source: Source, pieces: Count, normals: Norm
     """
     if (state := model._hidden_state()) is not None:
         step, p = transitions.arguments(model, step._replace(x=step.x[:, : -len(model.columns)]), source, pieces)
-        hidden, observation = state._move(step, p, normals)
+        hidden, observation = state._move(step, p, normals, seed)
         return tf.concat([hidden, tf.reshape(observation, [-1, len(model.columns)])], 1)
     if (sde := model._as_sde()) is not None and schemes.is_euler(model) and sde._has_normal_steps:
         with explained(model):

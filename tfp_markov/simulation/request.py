@@ -6,15 +6,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from .. import tables
+from .. import tables, transitions
 from ..curves import Learned
 from ..curves.given import given_dimension
-from ..curves.learned import used_covariates
 from ..data import TimeAxis, Trajectory
 from ..data.columns import as_columns
 from ..data.steps import Steps
 from ..errors import InputError
-from ..interface import Model
+from ..interface import Model, MomentFilter
 from ..limits import check_count, check_seed, require_memory
 from ..parameters import Array
 from ..tables import time_axis
@@ -106,8 +105,14 @@ def checked(
     if fitted and isinstance(x0, pd.Series | pd.DataFrame) and sorted(map(str, x0.keys())) == sorted(model.columns):
         x0 = x0.set_axis(x0.keys().astype(str), axis=x0.ndim - 1)[list(model.columns)]
     x0 = None if x0 is None or (fitted and not model.order) else _numbers(x0, "x0")
+    hidden = model._moment_filter()
+    hidden = hidden if hidden and hidden.has_initial_law else None
     if not fitted:
-        dimension = _dimension(model, x0, paths, times)
+        if covariates is not None:
+            model.covariate_names = as_columns(covariates, "covariates", len(times), lambda row: f"in row {row}")[1]
+        if hidden and not model.columns:
+            model._bind_columns(["x"])
+        dimension = hidden.observed_width() if hidden else _dimension(model, x0, paths, times)
         model._bind_columns(["x"] if dimension == 1 else [str(k) for k in range(dimension)])
     dimension = len(model.columns)
     components = sum(len(c.labels) for c in model.parameter_curves.values() if isinstance(c, Learned))
@@ -115,7 +120,9 @@ def checked(
 
     steps = steps_between(axis, index) if model.order else Steps(times, np.zeros(len(times)))
     if covariates is not None:
-        steps = steps._replace(covariates=covariates_of(model, covariates, len(times))[: steps.size])
+        table = covariates_of(model, covariates, len(times))
+        steps = steps._replace(covariates=table[: steps.size], ahead=table[1:] if model._moment_filter() else None)
+    steps = _with_opening(steps, hidden) if hidden else steps
     if noise is not None:
         noise = _numbers(noise, "noise")
         if noise.ndim > 3 or noise.shape[:2] != (paths, steps.size * substeps):
@@ -123,13 +130,37 @@ def checked(
                 f"noise must have the shape (paths, steps) = {paths, steps.size * substeps}, with a last axis for "
                 f"several sources of noise, but it has the shape {noise.shape}."
             )
-    start = _start(model, x0, paths) if model.order else np.zeros(paths)
     out = np.empty((len(times), paths, *([dimension] if dimension > 1 else [])))
+    if hidden:
+        return Request(steps, _hidden_start(model, x0, paths, hidden.system.size), out, substeps, noise)
+    start = _start(model, x0, paths) if model.order else np.zeros(paths)
     if model.order:
         out[0] = start[:, 0] if model.order > 1 else start
     if (state := model._hidden_state()) is not None:
         start = state._begin(start)
     return Request(steps, start, out, substeps, noise)
+
+
+def _with_opening(steps: Steps, hidden: MomentFilter) -> Steps:
+    """The `steps` after one that leads from a hidden state's initial law to the first observation."""
+    if not steps.size:
+        raise InputError("t must hold at least two times.")
+    first, lead = steps.take(slice(1)), np.array([hidden.lead(steps.dt)])
+    first = first._replace(t=first.t - lead, dt=lead, span=None if first.span is None else lead)
+    return Steps.joined([first._replace(ahead=first.covariates), steps])
+
+
+def _hidden_start(model: Model, x0: Array | None, paths: int, size: int) -> Array:
+    """The hidden states (paths, h) that `x0` gives in place of the initial law. NaN stands for a draw from that."""
+    try:
+        if x0 is not None and size > 1 and x0.shape[-1:] != (size,):
+            raise ValueError
+        return np.broadcast_to(np.nan if x0 is None else x0.reshape(-1, size), (paths, size))
+    except ValueError:
+        raise InputError(
+            f"x0 is the hidden state of {type(model).__name__}, so it needs the shape ({size},) or {paths, size}. "
+            "Leave it out to draw it from the initial law, or use `scenarios` to go on from the data."
+        ) from None
 
 
 def steps_between(axis: TimeAxis, times: Any) -> Steps:
@@ -221,7 +252,7 @@ def covariates_of(model: Model, given: Any, count: int) -> Array:
     """The user's covariates in the model's order. Unnamed ones are taken to be in it."""
     values, names = as_columns(given, "covariates", count, lambda row: f"in row {row}")
     wanted = list(model.covariate_names)
-    used = used_covariates(model.parameter_curves.values())
+    used = set(transitions.covariates_used(model))
     if not hasattr(given, "keys") and len(names) == len(wanted):
         names = wanted
     if not wanted or not used <= set(names):

@@ -65,6 +65,8 @@ def moves_of(
     model: Model, steps: Steps, until: float = np.inf, jitter: bool = True, habits: Sequence[held.Habit] = ()
 ) -> Moves:
     """The steps that fits, scores, checks and the forecast's filter count. See `held.moves`."""
+    if model._moment_filter() is not None:  # a repeated measurement is no sign that the state stood still
+        return Moves(steps)
     # In one column the fit itself finds bad ticks, by its residuals.
     sound = without_ticks(steps, until) if steps.y.ndim > 1 else steps
     is_plain = sound is steps and not held.has_repeats(steps)

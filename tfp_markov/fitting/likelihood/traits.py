@@ -58,6 +58,10 @@ def signature(model: Model, steps: Steps) -> tuple[Any, ...]:
 
 def inspect(model: Model, steps: Steps) -> Traits:
     """The traits of `model` on steps like these. The call also brings out mistakes in a user's equations."""
+    if (hidden := model._moment_filter()) is not None:
+        # Through the filter, every parameter moves both the mean and the variance of later observations.
+        counts = hidden.system.family.is_discrete
+        return Traits(True, False, False, True, not counts, counts, (), (), ())
     if (scheme := schemes.scheme_of(model)) != EULER and schemes.chooses(model):
         # Substeps let every parameter move both moments a little, but Euler's step shows what each one is for.
         return replace(inspect(schemes.pinned(model, EULER), steps), integrates=bool(scheme and scheme.coarse))

@@ -1,0 +1,280 @@
+"""A Gaussian moment filter for any SDE that is seen through any law with a mean and a variance.
+
+Between observations, `moments` carries the state's mean and covariance. At one, the state gets the best linear update.
+That is the Kalman filter wherever the equations are linear. A row cannot be linearised until the one before it has
+been filtered, so the rows are taken in turn, by a loop that XLA compiles.
+
+Each row is also taken from slightly moved states and parameters. That gives its derivatives, from which those of the
+whole filter follow by a linear recursion. The moved copies lie on the last axis, as rows do in `moments`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from ..parameters import Array, Tensor
+from . import cubature, moments
+from .moments import Moments, Place
+from .predictive import Family
+
+# A finite difference, as a share of the size of what is moved.
+INCREMENT = 1e-6
+# XLA compiles for one shape, so it gets so many rows at a time.
+_BLOCK = 256
+# A substep's length times the quickest rate. A variance is then right to 0.04%.
+_ACCURATE = 0.2
+# One update takes a mean at most this share of the way to a bound.
+_TOWARDS_BOUND = 0.9
+
+
+class Rows(NamedTuple):
+    """One row for each observation: the stretch of time that leads up to it, and its values `y`, NaN where not seen.
+
+    `step` is the step that a row comes from, and a row that `opens` a series starts from the initial law.
+    `values` (rows, pieces + 1, k) are what the equations read: in each piece of the stretch, and last at its end.
+    `most` limits the substeps.
+    """
+
+    step: Tensor
+    opens: Tensor
+    t: Tensor
+    span: Tensor
+    dt: Tensor
+    most: Tensor
+    values: Tensor
+    y: Tensor
+
+
+class Parts(NamedTuple):
+    """What a row gives, in this order. A state is a mean followed by the lower triangle of a covariance.
+
+    The `state` is given the row's observation, and `predicted` is that from before it. `mean` and `covariance` are
+    the observation's, and `each_mean` and `each_variance` those of each column given the columns before it.
+    """
+
+    state: Any
+    predicted: Any
+    mean: Any
+    covariance: Any
+    each_mean: Any
+    each_variance: Any
+
+
+@dataclass(frozen=True, eq=False)
+class System:
+    """A model's equations as functions of times (n,), states (n, h) and the k `values` (n, k) that they read.
+
+    `terms` gives the drift (n, h), and the diffusion in that shape or as matrices (n, h, m). `observed` gives the
+    mean (n, d) and the covariance of an observation, on the scale of its `family`. `initial` takes only the values.
+    `support` (2, h) bounds the state, and `resets` (h,) marks what restarts from zero after an observation.
+    `moves` (r, pieces + 1, k) are the directions in the values for which derivatives are wanted.
+    """
+
+    terms: Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
+    observed: Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
+    initial: Callable[[Tensor], tuple[Tensor, Tensor]]
+    family: Family
+    width: int
+    support: Array
+    resets: Array
+    moves: Array
+
+    @property
+    def size(self) -> int:
+        return len(self.resets)
+
+    @property
+    def entries(self) -> int:
+        """The numbers in a state."""
+        return self.size * (self.size + 3) // 2
+
+    @cached_property
+    def parts(self) -> Parts:
+        """Where each part lies among a row's outputs."""
+        ends = np.cumsum([0, self.entries, self.entries, self.width, self.width**2, self.width, self.width])
+        return Parts(*map(slice, ends[:-1].tolist(), ends[1:].tolist()))
+
+    @cached_property
+    def _triangle(self) -> tuple[Array, Array]:
+        """The flat places (h, h) of a covariance's lower triangle, and the place in that triangle of each entry."""
+        rows, columns = np.tril_indices(self.size)
+        places = np.zeros((self.size, self.size), np.int32)
+        places[rows, columns] = places[columns, rows] = np.arange(len(rows))
+        return rows * self.size + columns, places
+
+    def packed(self, mean: Tensor, covariance: Tensor) -> Tensor:
+        """States (entries, ...) from means (h, ...) and covariances (h, h, ...)."""
+        flat = tf.reshape(covariance, [self.size**2, *covariance.shape[2:]])
+        return tf.concat([mean, tf.gather(flat, self._triangle[0])], 0)
+
+    def unpacked(self, states: Array) -> tuple[Array, Array]:
+        """The means (rows, h) and covariances (rows, h, h) of `states` (rows, entries)."""
+        return states[:, : self.size], states[:, self.size + self._triangle[1]]
+
+    def run(self, rows: Rows, increments: Tensor, slack: float = 0.0, start: Tensor = None) -> tuple[Tensor, Tensor]:
+        """The outputs (rows, outputs), and their derivatives (rows, outputs, entries + r) in the state and the moves.
+
+        `increments` (rows, r) are the finite differences of the moves. With `slack`, each step of the mean is taken
+        to be off by that share of itself. Rows that open no series go on from the state `start`.
+        """
+        start = np.zeros(self.entries) if start is None else start
+        clock = tf.stack([tf.cast(rows.opens, tf.float64), rows.t, rows.span, rows.dt, rows.most], 1)
+        inputs = clock, rows.values, self.family.scaled(rows.y), increments, np.float64(slack), start
+        return self._all_rows(*(tf.convert_to_tensor(part, tf.float64) for part in inputs))
+
+    def carried(self, start: Moments, t: Tensor, span: Tensor, dt: Tensor, values: Tensor, most: Tensor) -> Moments:
+        """The moments (h, ..., n) after stretches with these `values` (pieces, n, k), with the resets made first."""
+        kept, support = (~self.resets).astype(float)[:, None], self.support[..., None]
+
+        def terms(place: Place, states: Tensor) -> tuple[Tensor, Tensor]:
+            now = tf.gather(t, place.rows) + place.now * tf.gather(span, place.rows)
+            drift, loading = self._at_points(self.terms, now, place.mean_of(values), states)
+            return drift, loading**2 if loading.shape.rank == 3 else tf.reduce_sum(loading[:, None] * loading, 2)
+
+        start = Moments(start.mean * kept, start.covariance * kept * kept[:, None])
+        return moments.carry(cubature.averages(terms, (support[0], support[1])), start, dt, _ACCURATE, most)
+
+    def inside(self, states: Tensor) -> Tensor:
+        """`states` (n, h) within the support."""
+        return tf.clip_by_value(states, *self.support) if np.isfinite(self.support).any() else states
+
+    def _at_points(self, equations: Callable[..., Any], t: Tensor, values: Tensor, states: Tensor) -> list[Tensor]:
+        """Results (..., points, n) of some of the equations at `states` (h, points, n)."""
+        points = states.shape[1]
+        x = self.inside(tf.transpose(tf.reshape(states, [self.size, -1])))
+        found = equations(tf.tile(t, [points]), x, tf.tile(values, [points, 1]))
+        return [
+            tf.reshape(tf.transpose(part, [*range(1, part.shape.rank), 0]), [*part.shape[1:], points, -1])
+            for part in found
+        ]
+
+    def _observation(self, t: Tensor, values: Tensor, state: Moments) -> tuple[Tensor, Tensor]:
+        """The joint mean (h + d, n) and covariance of a state and its observation."""
+        support = self.support[0][:, None], self.support[1][:, None]
+        seen = cubature.Spread.of(partial(self._at_points, self.observed, t, values), support, *state[:2])
+        values, noise = seen.values
+        mean, slope = seen.average(values), seen.slope(values)
+        cross = tf.reduce_sum(slope[:, :, None] * state.covariance, 1)
+        # A quadratic in one Normal number adds twice the square of what it adds to the mean.
+        curved = mean - values[:, 0]
+        among = tf.reduce_sum(cross[:, None] * slope, 2) + seen.average(noise) + 2 * curved[:, None] * curved
+        mean, among = self.family.possible(mean, among)
+        upper = tf.concat([state.covariance, tf.transpose(cross, [1, 0, 2])], 1)
+        return tf.concat([state.mean, mean], 0), tf.concat([upper, tf.concat([cross, among], 1)], 0)
+
+    def _row(self, states: Tensor, clock: Tensor, values: Tensor, y: Tensor, slack: Tensor) -> Tensor:
+        """The outputs (outputs, copies) of one row, from `states` (entries, copies) and `values` (places, copies, k)."""
+        size, ones = self.size, tf.ones_like(states[0])
+        opens, t, span, dt, most = tf.unstack(clock)
+        most = tf.cast(most, tf.int32)
+        first_mean, first_covariance = map(tf.transpose, self.initial(values[-1]))
+        mean = tf.where(opens > 0, first_mean, states[:size])
+        covariance = tf.where(opens > 0, first_covariance, tf.gather(states, size + self._triangle[1]))
+        end = self.carried(Moments(mean, covariance), t * ones, span * ones, dt * ones, values[:-1], most)
+        missed = slack * (end.mean - mean * (~self.resets)[:, None])
+        end = Moments(end.mean, end.covariance + moments.as_diagonal(missed**2))
+
+        mean, covariance = self._observation((t + span) * ones, values[-1], end)
+        law, each = [mean[size:], tf.reshape(covariance[size:, size:], [self.width**2, -1])], []
+        for column, value in enumerate(tf.unstack(y), size):
+            is_seen, related = tf.math.is_finite(value), covariance[column]
+            each.append([mean[column], related[column]])
+            gain = tf.where(is_seen, related / related[column], np.float64(0))
+            mean += gain * (tf.where(is_seen, value, np.float64(0)) - mean[column])
+            covariance -= gain[:, None] * related
+        mean = mean[:size]
+        for bound, limit in zip(self.support[..., None], (tf.maximum, tf.minimum)):
+            if (is_finite := np.isfinite(bound)).any():
+                bound = np.where(is_finite, bound, 0.0)
+                nearest = bound + (1 - _TOWARDS_BOUND) * (limit(end.mean, bound) - bound)
+                mean = tf.where(is_finite, limit(mean, nearest), mean)
+        state, predicted = self.packed(mean, covariance[:size, :size]), self.packed(*end[:2])
+        return tf.concat([state, predicted, *law, *map(tf.stack, zip(*each))], 0)
+
+    def _increments(self, state: Tensor, swayed: Tensor) -> Tensor:
+        """The finite differences in a state, whose mean the parameters have `swayed` by so much in one row."""
+        mean, sd = state[: self.size], tf.sqrt(tf.abs(tf.gather(state, self.size + np.diag(self._triangle[1]))))
+        # Those of what is known exactly must be neither zero nor lost in rounding.
+        spread = sd + 1e-8 * tf.abs(mean) + 1e-101
+        sizes = self.packed(spread + 0.01 * (tf.abs(mean) + swayed), spread[:, None] * spread)
+        return INCREMENT * tf.where(tf.math.is_finite(sizes), sizes, np.float64(1))
+
+    def _block(self, count: Tensor, state: Tensor, swayed: Tensor, slack: Tensor, *block: Tensor) -> tuple[Tensor, ...]:
+        """The state after the first `count` rows of a block, and each row's outputs followed by their derivatives."""
+        entries, copies = self.entries, 1 + self.entries + len(self.moves)
+        units = np.eye(copies)[1:]
+        moves = np.pad(self.moves, [(1 + entries, 0), (0, 0), (0, 0)]).swapaxes(0, 1)
+
+        def advance(row: Tensor, state: Tensor, swayed: Tensor, results: Tensor) -> tuple[Tensor, ...]:
+            clock, values, y, increments = (tf.gather(part, row) for part in block)
+            sizes = tf.concat([np.ones(1), self._increments(state, swayed), increments], 0)
+            states = state[:, None] + units[:entries] * sizes
+            found = self._row(states, clock, values[:, None] + moves * sizes[:, None], y, slack)
+            changes = found - found[:, :1] * units.sum(axis=0)
+            swayed = tf.reduce_sum(tf.abs(changes[: self.size, 1 + entries :]), 1) / INCREMENT
+            results = tf.tensor_scatter_nd_update(results, [[row]], [changes / sizes])
+            return row + 1, tf.ensure_shape(found[:entries, 0], state.shape), tf.reshape(swayed, [self.size]), results
+
+        results = tf.zeros([_BLOCK, self.parts[-1].stop, copies], tf.float64)
+        return tf.while_loop(lambda row, *_: row < count, advance, (0, state, swayed, results))[1:]
+
+    @cached_property
+    def _all_rows(self) -> Callable[..., tuple[Tensor, Tensor]]:
+        compiled = tf.function(self._block, autograph=False, jit_compile=True)
+
+        def all_rows(*inputs: Tensor) -> tuple[Tensor, Tensor]:
+            (*parts, slack, start), total = inputs, tf.shape(inputs[0])[0]
+            padded = (tf.pad(part, [[0, -total % _BLOCK]] + [[0, 0]] * (part.shape.rank - 1)) for part in parts)
+            count = (total + _BLOCK - 1) // _BLOCK
+            blocks = [tf.reshape(part, [count, _BLOCK, *part.shape[1:]]) for part in padded]
+
+            def advance(number: Tensor, state: Tensor, swayed: Tensor, results: Any) -> tuple[Any, ...]:
+                size = tf.minimum(total - number * _BLOCK, _BLOCK)
+                state, swayed, found = compiled(size, state, swayed, slack, *(part[number] for part in blocks))
+                return number + 1, state, swayed, results.write(number, found)
+
+            first = 0, start, tf.zeros(self.size, tf.float64), tf.TensorArray(tf.float64, count)
+            results = tf.while_loop(lambda number, *_: number < count, advance, first)[-1].stack()
+            results = tf.reshape(results, [-1, *results.shape[2:]])[:total]
+            return results[..., 0], results[..., 1:]
+
+        shapes = [None, 5], [None, *self.moves.shape[1:]], [None, self.width], [None, len(self.moves)], []
+        specs = [tf.TensorSpec(shape, tf.float64) for shape in (*shapes, [self.entries])]
+        with tf.init_scope():
+            return tf.function(all_rows, autograph=False).get_concrete_function(*specs)
+
+    def differentiable(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        """Each row's mean (rows, d) and covariance of its observation, with gradients along the moves."""
+        held = rows._replace(values=tf.stop_gradient(rows.values))
+        entries, law = self.entries, slice(self.parts.mean.start, self.parts.covariance.stop)
+        outputs, slopes = map(tf.stop_gradient, self.run(held, self.usual_increments(held.values)))
+
+        @tf.custom_gradient
+        def linked(values: Tensor) -> tuple[Tensor, Callable[[Tensor], Tensor]]:
+            def backward(upstream: Tensor) -> Tensor:
+                def earlier(later: Tensor, row: tuple[Tensor, Tensor]) -> Tensor:
+                    return row[0] + tf.reduce_sum(later[:entries, None] * row[1], 0)
+
+                direct = tf.reduce_sum(tf.convert_to_tensor(upstream)[..., None] * slopes[:, law], 1)
+                totals = tf.scan(earlier, (direct, slopes[:, :entries]), tf.zeros_like(direct[0]), reverse=True)
+                return tf.tensordot(totals[:, entries:], self._shares, 1)
+
+            return tf.identity(outputs[:, law]), backward
+
+        mean, covariance = tf.split(linked(rows.values), [self.width, -1], 1)
+        return mean, tf.reshape(covariance, [-1, self.width, self.width])
+
+    @cached_property
+    def _shares(self) -> Array:
+        """Each move's share of the values that it moves."""
+        return self.moves / self.moves.sum(axis=(1, 2), keepdims=True)
+
+    def usual_increments(self, values: Tensor) -> Tensor:
+        """Finite differences (rows, r) in proportion to the `values` that they move."""
+        sizes = tf.abs(tf.tensordot(values, self._shares, [[1, 2], [1, 2]]))
+        sizes += 0.01 * tf.reduce_mean(sizes, 0)
+        return INCREMENT * tf.where(sizes > 0, sizes, np.float64(1))

@@ -1,0 +1,282 @@
+"""Checks the equations of an SDE with a hidden state, and traces them into the `System` that the filter runs."""
+
+import hashlib
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+import tensorflow as tf
+
+from .. import transitions
+from ..curves import Fixed, Held, Known, Learned
+from ..data.steps import Steps
+from ..distributions import tfd
+from ..distributions.moment_filter import System
+from ..distributions.predictive import Family, family_of
+from ..errors import InputError
+from ..interface import Model
+from ..mistakes import explained, tracing
+from ..parameters import INPUT, Array, Real, Tensor, Values
+
+# Beside parameters and covariates, the values hold a series' first observation, and which of its columns were seen.
+FIRST, SEEN = "first:", "seen:"
+# A known function is read in so many pieces of a step.
+_PIECES = 16
+# The variance of a coordinate that a series' first observation lacks, in that of the observation noise.
+_VAGUE = 100.0
+# The equations are tried with states and unconstrained parameters of about this size.
+_TRIAL = 0.1
+# Compiling takes seconds, so so many systems are kept for all models whose equations trace to the same graphs.
+_MOST_KEPT = 16
+_systems: dict[bytes, System] = {}
+
+
+class HiddenSDE(Model, Protocol):
+    """What is read of the model."""
+
+    hidden: Any
+    resets: Any
+    support: Any
+    _traced: dict[Any, Traced]
+
+    @property
+    def _names_its_state(self) -> bool: ...
+
+    def initial(self, p: Values) -> Any: ...
+
+    def observe(self, t: Tensor, x: Tensor, p: Values) -> Any: ...
+
+    def _terms(self, step: Steps, p: Values) -> tuple[Tensor, Tensor]: ...
+
+
+class Traced(NamedTuple):
+    """A `system`, the `columns` of its values by name, and the names that it reads `during` a step and `at` its end.
+
+    Each of its moves belongs to a column, and to one of those two places.
+    """
+
+    system: System
+    columns: dict[str, slice]
+    during: frozenset[str]
+    at: frozenset[str]
+
+
+def traced(model: HiddenSDE) -> Traced:
+    """The model's equations as they now are. They may read its attributes, so plain ones are part of the key."""
+    kinds = tuple((name, type(curve), len(curve.labels)) for name, curve in model.parameter_curves.items())
+    own = {name: value for name, value in vars(model).items() if name[0] != "_" and np.isscalar(value)}
+    key = kinds, tuple(model.columns), tuple(model.covariate_names), tuple(_without_keras(own).items())
+    if key not in model._traced:
+        with tf.init_scope(), explained(model):
+            model._traced[key] = Equations(model).traced()
+    return model._traced[key]
+
+
+def _without_keras(attributes: dict[str, Any]) -> dict[str, Any]:
+    """Keras changes these flags as it goes."""
+    return {name: value for name, value in attributes.items() if name not in ("compiled", "stop_training", "built")}
+
+
+class Equations:
+    """The model's equations as functions of times (n,), states (n, h) and values (n, k)."""
+
+    def __init__(self, model: HiddenSDE) -> None:
+        self.model, self.width, self.title = model, len(model.columns), type(model).__name__
+        self.size = len(model.hidden) if model._names_its_state else self.width
+        self.is_flat = self.size == 1 and not model._names_its_state
+        sizes = {name: len(curve.labels) for name, curve in model.parameter_curves.items()}
+        sizes |= {INPUT + name: 1 for name in model.covariate_names} | {FIRST: self.width, SEEN: self.width}
+        ends = np.cumsum(list(sizes.values())).tolist()
+        self.columns = {name: slice(end - size, end) for (name, size), end in zip(sizes.items(), ends)}
+        self.during, self.at = set[str](), set[str]()
+
+    def arguments(self, t: Tensor, x: Tensor, values: Tensor, read: set[str]) -> tuple[Steps, Values]:
+        """What the user's methods take. The names that they ask for are added to `read`."""
+        step = Steps(t, t, x=x[:, 0]) if self.is_flat else Steps(t[:, None], t[:, None], x=x)
+
+        def source(name: str, _: Tensor) -> Tensor:
+            transitions.require_readable(self.model, name)
+            read.add(name)
+            return values[:, self.columns[name]]
+
+        return step, Values(source, step)
+
+    def terms(self, t: Tensor, x: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        drift, loading = self.model._terms(*self.arguments(t, x, values, self.during))
+        zeros = tf.zeros_like(x)
+        if self.is_flat:
+            drift, loading = (tf.reshape(part, [-1, 1]) if part.shape.rank < 2 else part for part in (drift, loading))
+        return drift + zeros, loading + (zeros[..., None] if loading.shape.rank == 3 else zeros)
+
+    def law(self, t: Tensor, x: Tensor, values: Tensor) -> Any:
+        """The distribution of the observation of each state."""
+        step, p = self.arguments(t, x, values, self.at)
+        return self._distribution("observe", self.model.observe(step.t, step.x, p))
+
+    def observed(self, t: Tensor, x: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+        return self._moments("observe", family_of(self.law(t, x, values))[1], t, self.width)
+
+    def initial(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        rows = values[:, 0]
+        if self.model._names_its_state:
+            law = self.model.initial(self.arguments(rows, None, values, self.at)[1])
+            return self._moments("initial", self._distribution("initial", law), rows, self.size)
+        # Nothing is assumed before the first observation, so the state is that, with its error.
+        self.at |= {FIRST, SEEN, "observation_noise"}
+        first, seen, sd = (values[:, self.columns[name]] for name in (FIRST, SEEN, "observation_noise"))
+        return first, tf.linalg.diag(sd**2 * (seen + _VAGUE * (1 - seen)))
+
+    def _distribution(self, method: str, law: Any) -> Any:
+        if not isinstance(law, tfd.Distribution):
+            raise InputError(f"{self.title}.{method} must return a TFP distribution, not {type(law).__name__}.")
+        return law
+
+    def _moments(self, method: str, law: Any, rows: Tensor, width: int) -> tuple[Tensor, Tensor]:
+        """A law's mean (n, width) and covariance."""
+        while isinstance(law, tfd.Independent):
+            law = law.distribution
+        is_joint = law.event_shape.rank > 0
+        try:
+            mean, spread = (
+                tf.cast(part, tf.float64) for part in (law.mean(), (law.variance, law.covariance)[is_joint]())
+            )
+        except NotImplementedError:
+            raise self._lacks_moments(method, law) from None
+        if width == 1 and mean.shape.rank == 1 and not is_joint:
+            mean, spread = mean[:, None], tf.reshape(spread, [-1, 1])
+        fits = mean.shape.rank <= 2 and mean.shape[-1:].as_list() in ([width], *[[]] * (width == 1))
+        if not fits or mean.shape.rank == 2 and mean.shape[0] not in (1, None, rows.shape[0]):
+            what = f"the {width} column(s) of the data" if method == "observe" else f"{', '.join(self.model.hidden)}"
+            raise InputError(
+                f"{self.title}.{method} returns a distribution whose mean has the shape {mean.shape}, where "
+                f"({rows.shape[0]}, {width}) would describe {what}.\nx is (n, {self.size}) and each parameter is "
+                "(n, 1), so multiply p.name by x[:, :1], or p.name[:, 0] by x[:, 0]."
+            )
+        zeros = tf.zeros_like(rows)[:, None] + np.zeros(width)
+        return mean + zeros, spread + zeros[..., None] if is_joint else tf.linalg.diag(spread + zeros)
+
+    def _lacks_moments(self, method: str, law: Any) -> InputError:
+        return InputError(
+            f"{self.title}.{method} returns a {type(law).__name__} with no mean or no variance, and the filter needs "
+            "both. Use one that has them, such as a Normal, a LogNormal, a Poisson or a NegativeBinomial."
+        )
+
+    def trial(self, sign: float = 1.0) -> tuple[Tensor, Array, Tensor]:
+        """Times, states and values to try the equations on. Learned real numbers have this `sign`."""
+        model, count = self.model, self.size + self.width + 2  # a number of rows that no axis can be mistaken for
+        fitted, values = model.fitted, np.ones(self.columns[SEEN].stop)
+        t = np.full(count, 0.0 if fitted is None else fitted.t[len(fitted) // 2])
+        for name, curve in model.parameter_curves.items():
+            if isinstance(curve, Fixed) or isinstance(curve, Known) and fitted is not None:
+                values[self.columns[name]] = curve.value(tf.constant(t[:1]))[0]
+            elif curve.labels:
+                level = np.full(len(curve.labels), _TRIAL * (sign if isinstance(curve.constraint, Real) else 1))
+                values[self.columns[name]] = curve.constraint.forward(tf.constant(level))
+        if fitted is not None:
+            values[self.columns[FIRST]] = np.nan_to_num(fitted.x[-1], nan=1.0)
+        x = np.tile(_TRIAL * (1 + np.arange(self.size) / self.size / 2), (count, 1))
+        return tf.constant(t), x, tf.constant(np.tile(values, (count, 1)))
+
+    def observed_width(self) -> int:
+        """The number of columns that `observe` describes."""
+        t, x, values = self.trial()
+        law = self.law(t, tf.constant(x), values)
+        shape = law.batch_shape + law.event_shape
+        return shape[-1] if shape.rank > 1 else 1
+
+    def traced(self) -> Traced:
+        t, x, values = self.trial()
+        # Mistakes of shape show only where the number of rows is known.
+        for equations in (self.terms, self.observed):
+            equations(t, tf.constant(x), values)
+        self.initial(values)
+        law = self.law(t, tf.constant(x), values)
+        specs = [tf.TensorSpec([None, *shape], tf.float64) for shape in ([], [self.size], values.shape[1:])]
+        with tracing(self.model):
+            functions = [_concrete(self.terms, *specs), _concrete(self.observed, *specs)]
+            functions.append(_concrete(self.initial, specs[2]))
+        self._require_informative(functions[1], law)
+        resets = np.isin(np.array(self.model.hidden or range(self.size), str), np.array(self.model.resets, str))
+        facts = family_of(law)[0], self.width, self._support(*functions), resets, self._moves()
+        system = _shared(functions, *facts)
+        return Traced(system, self.columns, frozenset(self.during), frozenset(self.at))
+
+    def _moves(self) -> Array:
+        curves = self.model.parameter_curves
+        learned = [name for name, curve in curves.items() if isinstance(curve, Learned) and curve.labels]
+        if unused := [name for name in learned if name not in self.during | self.at]:
+            raise InputError(f"The equations of {self.title} never read {', '.join(unused)}. Use it, or remove it.")
+        is_cut = any(is_read_in_pieces(curves.get(name)) for name in self.during)
+        places, units = np.arange(1 + (_PIECES if is_cut else 1)), np.eye(self.columns[SEEN].stop)
+        moves = [
+            np.outer((places == places[-1]) == at_end, unit)
+            for name in learned
+            for at_end, names in enumerate((self.during, self.at))
+            for unit in (units[self.columns[name]] if name in names else ())
+        ]
+        return np.reshape(moves, (-1, len(places), len(units)))
+
+    def _require_informative(self, observed: Callable[..., Any], law: Any) -> None:
+        t, x, values = self.trial()
+        factors = np.geomspace(0.3, 300, x.size).reshape(x.shape)
+        mean, covariance = (part.numpy() for part in observed(t, tf.constant(x * factors), values))
+        is_valid = np.isfinite(mean.sum(axis=1) + covariance.sum(axis=(1, 2)))
+        if not is_valid.any() and isinstance(family_of(law)[1], tfd.Cauchy | tfd.StudentT):
+            raise self._lacks_moments("observe", law)
+        if is_valid.all() and not np.ptp(mean, axis=0).any():
+            raise InputError(
+                f"The mean of {self.title}.observe does not depend on the hidden state, so a moment filter learns "
+                "nothing from the observations.\nIf the state is the variance of returns, fit the prices with "
+                "BlackScholes(sigma=tm.Varying()), or the returns with Regression(): both follow a random volatility."
+            )
+
+    def _support(self, terms: Any, observed: Any, initial: Any) -> Array:
+        """The declared range (2, h). By default, a coordinate is positive if it cannot cross zero, or has no law beyond."""
+        declared = np.array([np.broadcast_to(np.asarray(end, float), self.size) for end in self.model.support])
+        if np.isfinite(declared).any():
+            return declared
+        is_positive = np.ones(self.size, bool)
+        for sign in (1.0, -1.0):
+            t, x, values = self.trial(sign)
+            own = np.arange(self.size)
+            found = []
+            for factor in (1.0, 0.0, -1.0):
+                states = x.copy()
+                states[own, own] *= factor
+                drift, loading, mean, covariance = (np.asarray(part)[own] for part in (
+                    *terms(t, tf.constant(states), values), *observed(t, tf.constant(states), values)
+                ))  # fmt: skip
+                noise, variances = (
+                    np.square(loading).reshape(self.size, self.size, -1),
+                    np.einsum("nii->ni", covariance),
+                )
+                total = drift.sum(axis=1) + noise.sum(axis=(1, 2)) + mean.sum(axis=1) + variances.sum(axis=1)
+                is_valid = np.isfinite(total) & (variances >= 0).all(axis=1)
+                found.append((is_valid, drift[own, own], noise[own, own].sum(axis=1)))
+            (above, _, noise), (_, drift, fading), (below, *_) = found
+            starts_above = np.asarray(initial(values)[0])[0] >= 0
+            is_positive &= above & ~below | (noise > 0) & (fading < 1e-3 * noise) & (drift >= 0) & starts_above
+        declared[0, is_positive] = 0.0
+        return declared
+
+
+def is_read_in_pieces(curve: Any) -> bool:
+    """Whether a curve is followed within a step. Data resolve a learned one no finer, so that is read in the middle."""
+    return isinstance(curve, Known) and not isinstance(curve, Held)
+
+
+def _concrete(function: Callable[..., Any], *specs: tf.TensorSpec) -> Any:
+    return tf.function(lambda *inputs: function(*inputs), autograph=False).get_concrete_function(*specs)
+
+
+def _shared(functions: list[Any], family: Family, width: int, *arrays: Array) -> System:
+    system = System(functions[0], functions[1], functions[2], family, width, *arrays)
+    if any(function.captured_inputs for function in functions):
+        return system
+    graphs = [function.graph.as_graph_def().SerializeToString(deterministic=True) for function in functions]
+    facts = repr([type(family), width, *(array.tolist() for array in arrays), arrays[-1].shape]).encode()
+    key = hashlib.sha256(b"".join([*graphs, facts])).digest()
+    _systems[key] = system = _systems.pop(key, system)
+    for old in list(_systems)[:-_MOST_KEPT]:
+        _systems.pop(old, None)
+    return system

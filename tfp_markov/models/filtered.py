@@ -1,0 +1,159 @@
+"""An SDE's hidden state under the moment filter: its rows, its predictions, and random steps of it."""
+
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from .. import transitions
+from ..data.steps import Steps
+from ..distributions import moments, tfd
+from ..distributions.moment_filter import Rows, System
+from ..distributions.moments import Moments
+from ..mistakes import explained
+from ..parameters import INPUT, Array, Normals, Tensor, Values
+from .equations import FIRST, SEEN, Equations, HiddenSDE, is_read_in_pieces, traced
+
+# The most substeps for each usual step. It keeps trials of absurd rates from taking long.
+_SUBSTEPS = 128
+
+
+class Filtered:
+    """The hidden state of `model`. Generic code sees it as `interface.MomentFilter` and `interface.HiddenState`."""
+
+    def __init__(self, model: HiddenSDE) -> None:
+        self.model = model
+
+    @property
+    def system(self) -> System:
+        return traced(self.model).system
+
+    def columns_of(self, name: str) -> slice:
+        return traced(self.model).columns[name]
+
+    @property
+    def has_initial_law(self) -> bool:
+        return self.model._names_its_state
+
+    def observed_width(self) -> int:
+        with explained(self.model):
+            return Equations(self.model).observed_width()
+
+    def lead(self, dt: Tensor) -> Tensor:
+        """How long before a series' first observation its initial law holds, given the lengths `dt` of some steps."""
+        return self._usual(dt) * float(bool(self.model.resets))
+
+    def _usual(self, dt: Tensor) -> Tensor:
+        if (fitted := self.model.fitted) is None:
+            return tf.sort(dt)[tf.size(dt) // 2]
+        lengths = fitted.axis.lengths(fitted.index)
+        lengths = lengths if fitted.series is None else lengths[np.diff(fitted.series) == 0]
+        return tf.constant(np.sort(lengths)[len(lengths) // 2])
+
+    def _values(self, step: Steps, p: Values, opening: bool = False) -> Tensor:
+        """What the equations read (steps, pieces + 1, k): across each step, or all at its start for an `opening`."""
+        system, columns, during, at = traced(self.model)
+        count, curves, parts = system.moves.shape[1] - 1, self.model.parameter_curves, []
+        zeros = tf.zeros_like(tf.reshape(step.t, [-1, 1]))
+
+        def read(name: str, at_end: bool) -> Tensor:
+            """(pieces or 1, steps, components)"""
+            if name not in (at if at_end else during) or name in (FIRST, SEEN) and not opening:
+                return (zeros + np.zeros(columns[name].stop - columns[name].start))[None]
+            if name in (FIRST, SEEN):
+                own = step.x if name == FIRST else tf.ones_like(step.x) if step.known is None else step.known
+                return tf.reshape(tf.cast(own, tf.float64), [1, -1, system.width])
+            if opening or name.startswith(INPUT) and not at_end:
+                return p._read(name, None)[None]
+            if not at_end and is_read_in_pieces(curves[name]):
+                return p._read(name, (np.arange(count)[:, None] + 0.5) / count)
+            return p._read(name, np.float64(1.0 if at_end else 0.5))[None]
+
+        for name in columns:
+            parts.append(tf.concat([read(name, False) + np.zeros((count, 1, 1)), read(name, True)], 0))
+        return tf.transpose(tf.concat(parts, -1), [1, 0, 2])
+
+    def rows(self, step: Steps, p: Values, outcomes: Tensor = None) -> Rows:
+        """A row for each step, and one before it if it starts a series. Without `outcomes`, a last one is not seen."""
+        t, dt, width = tf.reshape(step.t, [-1]), tf.reshape(step.dt, [-1]), len(self.model.columns)
+        span, unseen = dt if step.span is None else step.span, np.float64("nan")
+        x = tf.reshape(step.x if step.known is None else tf.where(step.known, step.x, unseen), [-1, width])
+        if outcomes is None:
+            outcomes = tf.where(tf.concat([step.first[1:], [True]], 0)[:, None], unseen, tf.roll(x, -1, 0))
+        lead, usual = self.lead(dt) + tf.zeros_like(t), self._usual(dt)
+        most = tf.minimum(_SUBSTEPS * tf.math.ceil(dt / usual), moments.MOST_SUBSTEPS)
+        start = x if self.has_initial_law else x * unseen
+        opening = t - lead, lead, lead, _SUBSTEPS + 0 * t, self._values(step, p, opening=True), start
+        own = t, span, dt, most, self._values(step, p), tf.reshape(outcomes, [-1, width])
+        places = tf.cast(tf.where(tf.stack([step.first, tf.ones_like(step.first)], 1)), tf.int32)
+        fields = (tf.gather_nd(tf.stack(pair, 1), places) for pair in zip(opening, own))
+        return Rows(places[:, 0], places[:, 1] == 0, *fields)
+
+    def predicted(self, step: Steps, p: Values) -> Any:
+        """The distribution of the observation at each step's end, given its series up to the step's start."""
+        if step.first is None:
+            step = step._replace(first=tf.range(tf.size(step.t)) == 0)
+        system, rows = self.system, self.rows(step._replace(first=tf.concat([[True], step.first[1:]], 0)), p)
+        kept, size = tf.where(~rows.opens)[:, 0], step.t.shape[0]
+        mean, covariance = (tf.gather(part, kept) for part in system.differentiable(rows))
+        width = system.width
+        return system.family.law(
+            tf.ensure_shape(mean, [size, width]), tf.ensure_shape(covariance, [size, width, width])
+        )
+
+    def _run(self, steps: Steps, shifts: Any = None, start: Array | None = None) -> tuple[Rows, Array, Array]:
+        """The rows of `steps`, with the outputs and the derivatives of `System.run`."""
+        source = transitions.from_curves(self.model.parameter_curves, steps, shifts)
+        rows = self.rows(*transitions.arguments(self.model, steps, source), steps.y)
+        rows = rows if start is None else Rows(*(field[1:] for field in rows))
+        outputs, slopes = self.system.run(rows, self.system.usual_increments(rows.values), start=start)
+        return rows, outputs.numpy(), slopes.numpy()
+
+    def _filtered(self, data: Any, start: tuple[Array, Array] | None = None) -> tuple[Array, Array]:
+        """The state's mean and covariance at each row of the series that have a step, given the rows up to it.
+
+        A single series may `start` from a known state at its first row.
+        """
+        system = self.system
+        state = None if start is None else system.packed(*map(tf.constant, start)).numpy()
+        states = self._run(self.model.steps(data), start=state)[1][:, system.parts.state]
+        return system.unpacked(states if state is None else np.vstack([state, states]))
+
+    # Simulation and forecasts. States have the shape (rows, h).
+
+    def _begin(self, x0: Array) -> Array:
+        return np.reshape(x0, (len(x0), -1)).astype(float)
+
+    def _move(self, step: Steps, p: Values, normals: Normals, seed: Tensor = None) -> tuple[Tensor, Tensor]:
+        """The states after a random step from those in `step.x`, and their observations, or without a `seed` the means.
+
+        A state of NaN is drawn from the initial law. A step is Normal, with the moments that the filter would give it.
+        """
+        system, values = self.system, self._values(step, p)
+        size, t, dt, x = system.size, tf.reshape(step.t, [-1]), tf.reshape(step.dt, [-1]), step.x
+        span = dt if step.span is None else step.span
+        shocks, start_shocks, errors = tf.split(normals(2 * size + system.width), [size, size, system.width], -1)
+        if self.has_initial_law:
+            mean, covariance = map(tf.transpose, system.initial(values[:, -1]))
+            x = tf.where(tf.math.is_nan(x), _drawn(Moments(mean, covariance), start_shocks), x)
+        mean, pieces = tf.transpose(system.inside(x)), tf.transpose(values[:, :-1], [1, 0, 2])
+        start = Moments(mean, tf.zeros_like(mean[:, None] * mean))
+        state = system.inside(_drawn(system.carried(start, t, span, dt, pieces, moments.MOST_SUBSTEPS), shocks))
+        with explained(self.model):
+            law = Equations(self.model).law(t + span, state, values[:, -1])
+        if isinstance(law, tfd.Normal):
+            drawn = tf.reshape(law.loc, [-1, system.width]) + tf.reshape(law.stddev(), [-1, system.width]) * errors
+        else:
+            drawn = tf.cast(law.mean() if seed is None else law.sample(seed=seed), tf.float64)
+        # A path that is lost must show, although a count drawn from it may be a number.
+        return state, tf.reshape(drawn, [-1, system.width]) + 0 * state[:, :1]
+
+
+def _drawn(law: Moments, normals: Tensor) -> Tensor:
+    """Draws (rows, h) of a Normal `law`, which may be singular, by Cholesky's elimination."""
+    drawn, left, variances = law.mean, law.covariance, moments.diagonal(law.covariance)
+    for i, shock in enumerate(tf.unstack(normals, axis=1)):
+        is_free = left[i, i] > 1e-10 * variances[i]
+        column = tf.where(is_free, left[i] / tf.sqrt(tf.where(is_free, left[i, i], np.float64(1))), np.float64(0))
+        drawn, left = drawn + column * shock, left - column[:, None] * column
+    return tf.transpose(drawn)
