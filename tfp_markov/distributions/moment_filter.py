@@ -49,6 +49,15 @@ class Rows(NamedTuple):
     y: Tensor
 
 
+class Easing(NamedTuple):
+    """Each step of the mean is taken to be off by the share `slack` of itself, and the observations to have the
+    variances `noise` in place of their own, unless those are NaN. That helps a fit to start.
+    """
+
+    slack: float = 0.0
+    noise: Any = np.nan
+
+
 class Parts(NamedTuple):
     """What a row gives, in this order. A state is a mean followed by the lower triangle of a covariance.
 
@@ -115,15 +124,18 @@ class System:
         """The means (rows, h) and covariances (rows, h, h) of `states` (rows, entries)."""
         return states[:, : self.size], states[:, self.size + self._triangle[1]]
 
-    def run(self, rows: Rows, increments: Tensor, slack: float = 0.0, start: Tensor = None) -> tuple[Tensor, Tensor]:
+    def run(
+        self, rows: Rows, increments: Tensor, easing: Easing | None = None, start: Tensor = None
+    ) -> tuple[Tensor, Tensor]:
         """The outputs (rows, outputs), and their derivatives (rows, outputs, entries + r) in the state and the moves.
 
-        `increments` (rows, r) are the finite differences of the moves. With `slack`, each step of the mean is taken
-        to be off by that share of itself. Rows that open no series go on from the state `start`.
+        `increments` (rows, r) are the finite differences of the moves. A first row that opens no series goes on from
+        the state `start`.
         """
-        start = np.zeros(self.entries) if start is None else start
+        start, (slack, noise) = np.zeros(self.entries) if start is None else start, easing or Easing()
         clock = tf.stack([tf.cast(rows.opens, tf.float64), rows.t, rows.span, rows.dt, rows.most], 1)
-        inputs = clock, rows.values, self.family.scaled(rows.y), increments, np.float64(slack), start
+        settings = np.append(slack, np.broadcast_to(noise, self.width))
+        inputs = clock, rows.values, self.family.scaled(rows.y), increments, settings, start
         return self._all_rows(*(tf.convert_to_tensor(part, tf.float64) for part in inputs))
 
     def carried(self, start: Moments, t: Tensor, span: Tensor, dt: Tensor, values: Tensor, most: Tensor) -> Moments:
@@ -152,8 +164,8 @@ class System:
             for part in found
         ]
 
-    def _observation(self, t: Tensor, values: Tensor, state: Moments) -> tuple[Tensor, Tensor]:
-        """The joint mean (h + d, n) and covariance of a state and its observation."""
+    def _observation(self, t: Tensor, values: Tensor, state: Moments, given: Tensor) -> tuple[Tensor, Tensor]:
+        """The joint mean (h + d, n) and covariance of a state and its observation, whose variances may be `given`."""
         support = self.support[0][:, None], self.support[1][:, None]
         seen = cubature.Spread.of(partial(self._at_points, self.observed, t, values), support, *state[:2])
         values, noise = seen.values
@@ -161,13 +173,14 @@ class System:
         cross = tf.reduce_sum(slope[:, :, None] * state.covariance, 1)
         # A quadratic in one Normal number adds twice the square of what it adds to the mean.
         curved = mean - values[:, 0]
-        among = tf.reduce_sum(cross[:, None] * slope, 2) + seen.average(noise) + 2 * curved[:, None] * curved
+        noise = tf.where(tf.reduce_all(given > 0), moments.as_diagonal(given[:, None]), seen.average(noise))
+        among = tf.reduce_sum(cross[:, None] * slope, 2) + noise + 2 * curved[:, None] * curved
         mean, among = self.family.possible(mean, among)
         upper = tf.concat([state.covariance, tf.transpose(cross, [1, 0, 2])], 1)
         return tf.concat([state.mean, mean], 0), tf.concat([upper, tf.concat([cross, among], 1)], 0)
 
-    def _row(self, states: Tensor, clock: Tensor, values: Tensor, y: Tensor, slack: Tensor) -> Tensor:
-        """The outputs (outputs, copies) of one row, from `states` (entries, copies) and `values` (places, copies, k)."""
+    def _row(self, states: Tensor, clock: Tensor, values: Tensor, y: Tensor, easing: Tensor) -> Tensor:
+        """One row's outputs (outputs, copies), from `states` (entries, copies) and `values` (places, copies, k)."""
         size, ones = self.size, tf.ones_like(states[0])
         opens, t, span, dt, most = tf.unstack(clock)
         most = tf.cast(most, tf.int32)
@@ -175,10 +188,10 @@ class System:
         mean = tf.where(opens > 0, first_mean, states[:size])
         covariance = tf.where(opens > 0, first_covariance, tf.gather(states, size + self._triangle[1]))
         end = self.carried(Moments(mean, covariance), t * ones, span * ones, dt * ones, values[:-1], most)
-        missed = slack * (end.mean - mean * (~self.resets)[:, None])
+        missed = easing[0] * (end.mean - mean * (~self.resets)[:, None])
         end = Moments(end.mean, end.covariance + moments.as_diagonal(missed**2))
 
-        mean, covariance = self._observation((t + span) * ones, values[-1], end)
+        mean, covariance = self._observation((t + span) * ones, values[-1], end, easing[1:])
         law, each = [mean[size:], tf.reshape(covariance[size:, size:], [self.width**2, -1])], []
         for column, value in enumerate(tf.unstack(y), size):
             is_seen, related = tf.math.is_finite(value), covariance[column]
@@ -203,7 +216,7 @@ class System:
         sizes = self.packed(spread + 0.01 * (tf.abs(mean) + swayed), spread[:, None] * spread)
         return INCREMENT * tf.where(tf.math.is_finite(sizes), sizes, np.float64(1))
 
-    def _block(self, count: Tensor, state: Tensor, swayed: Tensor, slack: Tensor, *block: Tensor) -> tuple[Tensor, ...]:
+    def _block(self, count: Tensor, state: Tensor, swayed: Tensor, easing: Tensor, *block: Tensor) -> Any:
         """The state after the first `count` rows of a block, and each row's outputs followed by their derivatives."""
         entries, copies = self.entries, 1 + self.entries + len(self.moves)
         units = np.eye(copies)[1:]
@@ -213,7 +226,7 @@ class System:
             clock, values, y, increments = (tf.gather(part, row) for part in block)
             sizes = tf.concat([np.ones(1), self._increments(state, swayed), increments], 0)
             states = state[:, None] + units[:entries] * sizes
-            found = self._row(states, clock, values[:, None] + moves * sizes[:, None], y, slack)
+            found = self._row(states, clock, values[:, None] + moves * sizes[:, None], y, easing)
             changes = found - found[:, :1] * units.sum(axis=0)
             swayed = tf.reduce_sum(tf.abs(changes[: self.size, 1 + entries :]), 1) / INCREMENT
             results = tf.tensor_scatter_nd_update(results, [[row]], [changes / sizes])
@@ -227,14 +240,14 @@ class System:
         compiled = tf.function(self._block, autograph=False, jit_compile=True)
 
         def all_rows(*inputs: Tensor) -> tuple[Tensor, Tensor]:
-            (*parts, slack, start), total = inputs, tf.shape(inputs[0])[0]
+            (*parts, easing, start), total = inputs, tf.shape(inputs[0])[0]
             padded = (tf.pad(part, [[0, -total % _BLOCK]] + [[0, 0]] * (part.shape.rank - 1)) for part in parts)
             count = (total + _BLOCK - 1) // _BLOCK
             blocks = [tf.reshape(part, [count, _BLOCK, *part.shape[1:]]) for part in padded]
 
             def advance(number: Tensor, state: Tensor, swayed: Tensor, results: Any) -> tuple[Any, ...]:
                 size = tf.minimum(total - number * _BLOCK, _BLOCK)
-                state, swayed, found = compiled(size, state, swayed, slack, *(part[number] for part in blocks))
+                state, swayed, found = compiled(size, state, swayed, easing, *(part[number] for part in blocks))
                 return number + 1, state, swayed, results.write(number, found)
 
             first = 0, start, tf.zeros(self.size, tf.float64), tf.TensorArray(tf.float64, count)
@@ -242,8 +255,8 @@ class System:
             results = tf.reshape(results, [-1, *results.shape[2:]])[:total]
             return results[..., 0], results[..., 1:]
 
-        shapes = [None, 5], [None, *self.moves.shape[1:]], [None, self.width], [None, len(self.moves)], []
-        specs = [tf.TensorSpec(shape, tf.float64) for shape in (*shapes, [self.entries])]
+        shapes = [None, 5], [None, *self.moves.shape[1:]], [None, self.width], [None, len(self.moves)]
+        specs = [tf.TensorSpec(shape, tf.float64) for shape in (*shapes, [1 + self.width], [self.entries])]
         with tf.init_scope():
             return tf.function(all_rows, autograph=False).get_concrete_function(*specs)
 

@@ -26,6 +26,8 @@ _PIECES = 16
 _VAGUE = 100.0
 # The equations are tried with states and unconstrained parameters of about this size.
 _TRIAL = 0.1
+# Noise that falls to this share of its size counts as gone, since equations often add a little to stay finite.
+_VANISHED = 1e-3
 # Compiling takes seconds, so so many systems are kept for all models whose equations trace to the same graphs.
 _MOST_KEPT = 16
 _systems: dict[bytes, System] = {}
@@ -52,7 +54,7 @@ class HiddenSDE(Model, Protocol):
 class Traced(NamedTuple):
     """A `system`, the `columns` of its values by name, and the names that it reads `during` a step and `at` its end.
 
-    Each of its moves belongs to a column, and to one of those two places.
+    Each of the system's moves belongs to a column, and to one of those two places.
     """
 
     system: System
@@ -197,7 +199,7 @@ class Equations:
             functions.append(_concrete(self.initial, specs[2]))
         self._require_informative(functions[1], law)
         resets = np.isin(np.array(self.model.hidden or range(self.size), str), np.array(self.model.resets, str))
-        facts = family_of(law)[0], self.width, self._support(*functions), resets, self._moves()
+        facts = family_of(law)[0], self.width, self._support(), resets, self._moves()
         system = _shared(functions, *facts)
         return Traced(system, self.columns, frozenset(self.during), frozenset(self.at))
 
@@ -230,34 +232,31 @@ class Equations:
                 "BlackScholes(sigma=tm.Varying()), or the returns with Regression(): both follow a random volatility."
             )
 
-    def _support(self, terms: Any, observed: Any, initial: Any) -> Array:
-        """The declared range (2, h). By default, a coordinate is positive if it cannot cross zero, or has no law beyond."""
+    def _support(self) -> Array:
+        """The declared range (2, h), or else zero as the lower bound of each coordinate that needs it.
+
+        That is one with no law below zero, or one that starts above zero and whose noise vanishes on the way there.
+        """
         declared = np.array([np.broadcast_to(np.asarray(end, float), self.size) for end in self.model.support])
         if np.isfinite(declared).any():
             return declared
         is_positive = np.ones(self.size, bool)
-        for sign in (1.0, -1.0):
-            t, x, values = self.trial(sign)
-            own = np.arange(self.size)
-            found = []
-            for factor in (1.0, 0.0, -1.0):
-                states = x.copy()
-                states[own, own] *= factor
-                drift, loading, mean, covariance = (np.asarray(part)[own] for part in (
-                    *terms(t, tf.constant(states), values), *observed(t, tf.constant(states), values)
-                ))  # fmt: skip
-                noise, variances = (
-                    np.square(loading).reshape(self.size, self.size, -1),
-                    np.einsum("nii->ni", covariance),
-                )
-                total = drift.sum(axis=1) + noise.sum(axis=(1, 2)) + mean.sum(axis=1) + variances.sum(axis=1)
-                is_valid = np.isfinite(total) & (variances >= 0).all(axis=1)
-                found.append((is_valid, drift[own, own], noise[own, own].sum(axis=1)))
-            (above, _, noise), (_, drift, fading), (below, *_) = found
-            starts_above = np.asarray(initial(values)[0])[0] >= 0
-            is_positive &= above & ~below | (noise > 0) & (fading < 1e-3 * noise) & (drift >= 0) & starts_above
+        for t, x, values in map(self.trial, (1.0, -1.0)):
+            (above, _, noise), (_, drift, fading), (below, *_) = (self._along(t, x, values, k) for k in (1, 0, -1))
+            stays_above = (noise > 0) & (fading < _VANISHED * noise) & (drift >= 0)
+            is_positive &= above & ~below | stays_above & (np.asarray(self.initial(values)[0])[0] >= 0)
         declared[0, is_positive] = 0.0
         return declared
+
+    def _along(self, t: Tensor, x: Array, values: Tensor, factor: float) -> tuple[Array, Array, Array]:
+        """With each coordinate in turn times `factor`: whether the equations hold, and its own drift and noise."""
+        own, x = np.arange(self.size), x.copy()
+        x[own, own] *= factor
+        found = *self.terms(t, tf.constant(x), values), *self.observed(t, tf.constant(x), values)
+        drift, loading, _, covariance = parts = [np.asarray(part)[own] for part in found]
+        is_finite = np.isfinite(np.hstack([part.reshape(self.size, -1) for part in parts])).all(axis=1)
+        noise = np.square(loading[own, own]).reshape(self.size, -1).sum(axis=1)
+        return is_finite & (np.einsum("nii->ni", covariance) >= 0).all(axis=1), drift[own, own], noise
 
 
 def is_read_in_pieces(curve: Any) -> bool:

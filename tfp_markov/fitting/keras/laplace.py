@@ -120,7 +120,7 @@ class Laplace:
         sums, terms = self.measure(point), iter(point.columns)
         for slot, fit in enumerate(fits):
             form, waves, dispersion = fit.form, fit.form.waves(self.data.grid.nodes), sums.dispersion[slot]
-            blocks = [(waves.T * sums.information[slot] @ waves, sums.score[slot] @ waves)]
+            blocks = [(sums.between(slot, waves.T, np.full(waves.shape[1], slot), waves), sums.score[slot] @ waves)]
             blocks += [(sums.term_information[own, own], sums.term_score[own]) for _, own in zip(form.terms, terms)]
             weights = np.split(fit.weights * form.units, np.cumsum([len(orders) for orders in form.orders]))
             variances = [
@@ -212,8 +212,9 @@ class Laplace:
         return Point(np.array(values), terms, np.concatenate(weights), np.array(padded))
 
     def _p_constant(self, values: Array, sums: Sums, slot: int) -> float:
-        information = sums.information[slot] + 1e-300
-        return smooth_test(values, sums.score[slot], information, sums.dispersion[slot], self.data.grid.counts.sum())
+        information, steps = sums.information[slot] + 1e-300, self.data.grid.counts.sum()
+        coupling = None if sums.dense is None else sums.dense.block(slot)
+        return smooth_test(values, sums.score[slot], information, sums.dispersion[slot], steps, coupling)
 
     def _linearise(self, point: Point, sums: Sums) -> tuple[list[_Linearised], Array, Array, Array]:
         """Each component, and the value, prior precision and slot of each weight. Networks add weights at the end."""

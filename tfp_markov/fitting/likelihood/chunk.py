@@ -26,6 +26,8 @@ class Chunk:
     steps: Steps
     times: Array
     samples: dict[str, Tensor]
+    # The steps as a moment filter takes them, once it has.
+    filter_pass: Any = None
     _tensors: dict[str, Tensor] = field(default_factory=dict)
     _grid: Grid | None = None
     _features: dict[Any, Tensor] = field(default_factory=dict)

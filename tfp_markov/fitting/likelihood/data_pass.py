@@ -11,6 +11,7 @@ from ... import transitions
 from ...curves import Fixed, Known, Learned
 from ...curves.terms import Line
 from ...data.steps import Steps
+from ...distributions.moment_filter import Easing
 from ...errors import InputError
 from ...interface import Model
 from ...parameters import Array, Tensor
@@ -21,6 +22,7 @@ from .chunk import Chunk, Rows
 from .point import Point, Slot, Sums
 from .priors import Priors
 from .source import Source, is_continuous
+from .tangents import FilterPass
 
 NO_CLIP = 1e300
 # The finite difference for a model with memory, in standard errors of one step or on a bounded parameter's scale.
@@ -52,6 +54,8 @@ class DataPass:
     increments: Array | None = None
     # Whether the score and information of the terms' weights are summed. Otherwise they read as zero.
     sums_terms: bool = True
+    # See `scoring.easing`.
+    easing: Easing | None = None
     _chunks: dict[int, Chunk] = field(default_factory=dict)
     _traces: kernel.Traces = field(default_factory=dict)
 
@@ -68,6 +72,11 @@ class DataPass:
     @property
     def bounded(self) -> Array:
         return np.array([slot.curve.constraint.bounded for slot in self.slots], bool)
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether the steps go through a moment filter, which couples the cells."""
+        return self.model._moment_filter() is not None
 
     @property
     def anchor(self) -> float | None:
@@ -115,7 +124,7 @@ class DataPass:
     def score(self, point: Point, sums: Sums) -> float:
         """The log-likelihood of all steps at `point`, given the `sums` of those that are not left out."""
         whole = replace(self, excluded={}, _chunks={}).run(point) if self.excluded else sums
-        return whole.log_prob + self.source.log_jacobian
+        return whole.log_prob - whole.opening + self.source.log_jacobian
 
     def on_sample(self, count: int) -> DataPass:
         """The pass over about `count` of the steps, in one cell. It is this one if there are not many more."""
@@ -150,6 +159,8 @@ class DataPass:
         """One pass. Where the distribution has no rule for its information, squared scores stand in."""
         if self.increments is None and self.model.has_memory:
             return self.scaled_to(replace(self, increments=np.full(len(self.slots), _INCREMENT)).run(point)).run(point)
+        if self.is_dense:
+            return self._filtered(point, next(self.chunks()))[0]
         shared, grouped = self._shared_inputs(point), [n for n, s in enumerate(self.slots) if s.curve.random_effect]
         # Squared scores are calibrated cell by cell.
         ruled = self.slots if self.plan.traits.has_information else []
@@ -178,7 +189,7 @@ class DataPass:
         """The results step by step, for some or all chunks."""
         shared = self._shared_inputs(point)
         for chunk in self.chunks() if chunks is None else chunks:
-            yield chunk, self._evaluate(point, chunk, shared)[1]
+            yield chunk, (self._filtered(point, chunk) if self.is_dense else self._evaluate(point, chunk, shared))[1]
             chunk.trim(point)
 
     def chunks(self) -> Iterator[Chunk]:
@@ -240,6 +251,11 @@ class DataPass:
                 inputs["samples:" + name] = tf.constant(np.stack([self._across(point, s, chunk) for s in slots], -1))
         sums, rows = kernel.traced(self.model, self.plan, inputs, self._traces)(inputs)
         return sums, Rows(inputs["cell"], **rows)
+
+    def _filtered(self, point: Point, chunk: Chunk) -> tuple[Sums, Rows]:
+        chunk.filter_pass = chunk.filter_pass or FilterPass.of(self.model, chunk.steps)
+        increments = np.full(len(self.slots), _INCREMENT) if self.increments is None else self.increments
+        return chunk.filter_pass.run(point, self.grid, self.slots, increments, self.easing)
 
     def _across(self, point: Point, slot: int, chunk: Chunk) -> Array:
         """How a learned curve changes across each step, as (fractions, steps)."""

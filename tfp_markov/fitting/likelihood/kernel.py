@@ -54,6 +54,8 @@ class Plan:
 def plan_for(model: Model, source: Source) -> Plan:
     sample, curves = source.sample(_COARSE), model.parameter_curves.values()
     traits = inspect(model, sample)
+    if model._moment_filter() is not None:  # which reads the curves by itself, and needs no kernel
+        return Plan((), traits, 1, ())
     known = [curve for curve in curves if isinstance(curve, Known)]
     pieces = transitions.count_pieces(known, sample, source.size) if traits.integrates else 1
     moving = [c for c in curves if isinstance(c, Learned if traits.reads_times else Linear) and not c.is_flat]

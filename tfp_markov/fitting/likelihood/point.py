@@ -103,6 +103,10 @@ class Sums:
     term_cross: Array
     # The score and the information of the offset of each series, as (2, slots, series).
     by_series: Array
+    # Where cells are coupled. `information` then only says where it lies, and `pairs` is that of cells with levels.
+    dense: Coupling | None = None
+    # The part of `log_prob` that belongs to no step, but to the first observation of each series.
+    opening: float = 0.0
 
     @property
     def is_finite(self) -> bool:
@@ -119,10 +123,20 @@ class Sums:
         return self.total / root / root[:, None]
 
     def coupling(self, slot: int) -> Array:
-        """The information (slots, cells) between `slot` and every slot."""
+        """The information (slots, cells) between each cell of `slot` and the level of every slot."""
         if self.pairs is not None:
             return self.pairs[slot]
         return self.correlation[slot][:, None] * np.sqrt(self.information * self.information[slot])
+
+    def pull(self, slot: int, change: Array) -> Array:
+        """How far the scores (slots, cells) fall with a `change` (cells,) in one slot."""
+        return self.coupling(slot) * change if self.dense is None else self.dense.pull(slot, change)
+
+    def between(self, slot: int, own: Array, owners: Array, basis: Array) -> Array:
+        """The information between changes `own` (m, cells) in `slot`, and the columns of `project`'s basis."""
+        if self.dense is None:
+            return own @ (self.coupling(slot)[owners].T * basis)
+        return np.array([np.einsum("kc,ck->k", self.pull(slot, change)[owners], basis) for change in own])
 
     @cached_property
     def joint_information(self) -> Array:
@@ -138,7 +152,41 @@ class Sums:
         among, cross = np.zeros((len(owners),) * 2), np.zeros((len(owners), len(self.term_score)))
         for slot in np.unique(owners):
             own = basis[:, owners == slot].T
-            among[owners == slot] = own @ (self.coupling(slot)[owners].T * basis)
+            among[owners == slot] = self.between(slot, own, owners, basis)
             cross[owners == slot] = own @ self.term_cross[slot]
         score = np.append(np.einsum("kc,ck->k", self.score[owners], basis), self.term_score)
         return np.block([[among, cross], [cross.T, self.term_information]]), score
+
+
+@dataclass(frozen=True, eq=False)
+class Coupling:
+    """The information `gram` among the `cells` of all slots, followed by the weights of terms.
+
+    A slot that cannot change its shape has one unknown for all cells. Each cell then counts for its share of it.
+    """
+
+    gram: Array
+    cells: list[slice]
+    shares: Array
+
+    def _by_cell(self, values: Array) -> Array:
+        """Values (unknowns, ...) as (slots, cells, ...)."""
+        parts = (values[own] for own in self.cells)
+        return np.array([np.multiply.outer(self.shares, part[0]) if len(part) == 1 else part for part in parts])
+
+    def block(self, slot: int) -> Array:
+        return self.gram[self.cells[slot], self.cells[slot]]
+
+    def pull(self, slot: int, change: Array) -> Array:
+        columns = self.gram[:, self.cells[slot]]
+        return self._by_cell(columns @ change if columns.shape[1] > 1 else columns[:, 0] * (self.shares @ change))
+
+    def sums(self, log_prob: float, score: Array, squares: Array, by_series: Array, opening: float) -> Sums:
+        first = self.cells[-1].stop
+        by_level = np.add.reduceat(self.gram[:, :first], [own.start for own in self.cells], axis=1)
+        pairs = self._by_cell(by_level).swapaxes(1, 2)
+        total, diagonal = pairs.sum(axis=2), self._by_cell(np.diag(self.gram)) + 1e-300
+        information = diagonal * (np.maximum(np.diag(total), 0.0) / diagonal.sum(axis=1))[:, None]
+        terms = score[first:], self.gram[first:, first:], self._by_cell(self.gram[:, first:])
+        levels = self._by_cell(score), information, total, pairs, squares
+        return Sums(float(log_prob), 0.0, *levels, *terms, by_series, self, float(opening))

@@ -91,7 +91,8 @@ def _cycle_p_value(working: WorkingModel, slot: int, number: int, cycle: Cycle) 
 
 
 def smooth_p_value(curve: WorkingCurve) -> float:
-    p_value = smooth_test(curve.values, curve.score, curve.information, curve.dispersion, curve.grid.masses.sum())
+    steps = curve.grid.masses.sum()
+    p_value = smooth_test(curve.values, curve.score, curve.information, curve.dispersion, steps, curve.coupling)
     return min(p_value / (1 - _BAYES_SHARE), 1.0)
 
 

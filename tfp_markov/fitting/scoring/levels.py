@@ -29,8 +29,8 @@ def held_by_pull(state: State) -> Array:
     return (np.abs(state.reml.sum(axis=1)) > 0.01) & ~state.roles.scale
 
 
-def start(data: DataPass, point: Point, guesses: Mapping[str, Any]) -> Point:
-    """Levels from the model's guesses, and for the rest from a search over many orders of magnitude."""
+def guessed(data: DataPass, point: Point, guesses: Mapping[str, Any]) -> tuple[Point, list[int]]:
+    """The point with the levels that the model's guesses or the priors give, and the slots that are left."""
     values, unknown = point.values.copy(), []
     for number, slot in enumerate(data.slots):
         curve = slot.curve
@@ -45,6 +45,13 @@ def start(data: DataPass, point: Point, guesses: Mapping[str, Any]) -> Point:
             values[number] = level
         else:
             unknown.append(number)
+    return replace(point, values=values), unknown
+
+
+def start(data: DataPass, point: Point, guesses: Mapping[str, Any]) -> Point:
+    """Levels from the model's guesses, and for the rest from a search over many orders of magnitude."""
+    point, unknown = guessed(data, point, guesses)
+    values = point.values
     anywhere = np.append(_FREE_LEVELS, np.nanmean(data.source.sample(256).y, axis=0))
 
     def log_prob(number: int, level: float) -> float:

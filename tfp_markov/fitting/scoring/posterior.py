@@ -109,7 +109,7 @@ def _nuisance(working: WorkingModel, slot: int, unknowns: Array) -> Nuisance:
     joint = state.sums.project(basis, np.append(owners, range(slots)))[0]
     among = joint[:count, :count] * (1 + _PRIOR_SHARE * (owners[:, None] == owners))
     between = joint[:count, count + unknowns]
-    cross = np.hstack([state.sums.coupling(slot)[owners].T * basis[:, :count], plain.cross])
+    cross = np.column_stack([*(state.sums.pull(o, own)[slot] for o, own in zip(owners, basis.T)), plain.cross])
     return Nuisance(cross, np.block([[among, between], [between.T, plain.gram]]), np.zeros(cross.shape[1]))
 
 

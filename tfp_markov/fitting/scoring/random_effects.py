@@ -9,6 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 import tensorflow as tf
+from scipy.linalg import helmert
 
 from ...curves.estimate import Estimate
 from ...curves.terms import all_features
@@ -22,6 +23,8 @@ from .working import WorkingModel
 
 # So many cosines stand for the changes of a curve in time, and so many contrasts bound the work.
 _COSINES, _MOST_CONTRASTS = 16, 48
+# The offsets of a hidden state's parameters stand in for each other, so up to so many are all solved together.
+_MOST_JOINT = 900
 # A contrast is kept if it explains this share of the variance of some combination of features.
 _LEAST_SHARE = 0.01
 
@@ -149,6 +152,8 @@ def _covariance(working: WorkingModel, curves: Mapping[int, Average], slot: int,
 def _contrasts(state: State, slot: int) -> Array:
     """Orthonormal patterns (series, contrasts) that span the means, by series, of the slot's other features."""
     data, series = state.data, state.point.offsets.shape[1]
+    if data.is_dense and series * len(_slots(state)) <= _MOST_JOINT:
+        return helmert(series).T
     terms = [term for owner, term in state.point.terms if owner == slot]
     orders, gram, sums = np.arange(1 + _COSINES * (slot in state.curves)), 0.0, 0.0
     for chunk in data.chunks():

@@ -16,6 +16,8 @@ from .step import step
 SAMPLE = 16384
 # The most cells for any curve, and for a scale that is a random process.
 _MOST_CELLS, FINEST = 8192, 65536
+# Coupled cells cost the cube of their number.
+_MOST_COUPLED = 256
 # A step's work grows with the cells times the weights of terms. Beside the 177 weights of the cycles in a year of
 # power prices, a cell for each hour made the fit three times as slow, and its evidence lower. With so many steps to a
 # cell, the data pass costs more than the cells do.
@@ -40,7 +42,7 @@ def divided(state: State, cells: int, most: int = _MOST_CELLS) -> State:
     """The state on about so many cells of equal counts. Cuts that were made for a jump or a narrow feature stay."""
     data, grid = state.data, state.data.grid
     narrow = (grid.counts < np.median(grid.counts) / 2) & state.has_local_features
-    cells = min(cells, most)
+    cells = min(cells, _MOST_COUPLED if data.is_dense else most)
     cuts = even_cuts(np.sort(data.source.sample(max(SAMPLE, 2 * cells)).time(data.anchor)), cells)
     return regridded(state, np.append(cuts, grid.edges[1:-1][narrow[1:] | narrow[:-1]]))
 
@@ -106,6 +108,8 @@ def for_features(state: State) -> State:
 
 def for_jumps(state: State) -> State:
     """Finds the positions of new jumps step by step, and gives those steps cells of their own."""
+    if state.data.is_dense:  # a jump then changes all later steps, and the working model places it
+        return state
     curves = dict(state.curves)
     located: list[jumps.Located] = []
     for slot, curve in state.curves.items():

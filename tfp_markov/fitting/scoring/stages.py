@@ -14,6 +14,7 @@ import numpy as np
 
 from ...curves import Varying
 from ...curves.terms import Line
+from ...distributions.moment_filter import Easing
 from ...errors import FitError
 from ..likelihood import coarseness
 from ..likelihood.data_pass import NO_CLIP, DataPass
@@ -21,7 +22,7 @@ from ..likelihood.point import Attached, Point
 from ..smoothing.curve import ADAPT, EXPLORE, HOLD, PILOT, REVISE, SELECT, TUNE, Search
 from ..smoothing.grid import BASE_CELLS
 from ..smoothing.working import CLIP
-from . import checks, feedback, levels, outliers, refinement, seasons, volatility
+from . import checks, easing, feedback, levels, outliers, refinement, seasons, volatility
 from .random_effects import with_contrasts
 from .refinement import SAMPLE
 from .requested import requested_terms
@@ -40,6 +41,8 @@ _CONSTANT_FLOORS, _SELECTION_FLOOR, _FINAL_FLOOR = (1.0, 0.1, 0.01, 1e-4), 0.1, 
 _OVERDISPERSED = 2.0
 # A rise in the loss per step that is far beyond any difference between two schemes that work.
 _BLOWN_UP = 1.0
+# The stages of `easing` that come before curves and offsets, and the gain that a filter's differences still resolve.
+_EASED_CONSTANTS, _BY_DIFFERENCES = 2, 1e-4
 
 
 def fit_constants(data: DataPass, guesses: Mapping[str, Any] | None = None) -> State:
@@ -73,13 +76,21 @@ def constants_from(
     held = np.array([bool(varies and c.constraint.prior or c.parameter in waiting) for c, _ in data.slots])
     lines = tuple(one for one in _requested(data) if isinstance(one.term, Line))
     point = Point(np.zeros((len(held), 1)), lines, np.zeros(len(lines)), np.zeros((len(held), series)))
-    point = start or levels.start(replace(few, floor=spread), point, {**(guesses or model.guess(sample)), **waiting})
+    if start is None:
+        guesses = {**(guesses or model.guess(sample)), **waiting}
+        if data.is_dense:
+            # Constants cannot follow what curves or offsets will, so the likelihood stays eased until those are fitted.
+            count = _EASED_CONSTANTS if varies or series else len(easing.SLACKS)
+            data, few = (replace(one, easing=Easing(easing.SLACKS[count - 1])) for one in (data, few))
+            start = easing.start(few, point, guesses, count)
+    point = start or levels.start(replace(few, floor=spread), point, guesses or {})
     floors = [spread] if varies else [spread * share for share in _CONSTANT_FLOORS if spread]
     try:
         for floor in floors if varies or few is data else [*floors, 0.0]:
             point, sums = levels.maximise(replace(few, floor=floor), point, 1e-2, held=held)
         if not varies:
-            point, sums = levels.maximise(data, point, 1e-10 * max(10, data.source.size), held=held)
+            tolerance = max(1e-10 * max(10, data.source.size), _BY_DIFFERENCES * data.is_dense)
+            point, sums = levels.maximise(data, point, tolerance, held=held)
     except FitError:
         raise checks.impossible_step(data, point) from None
     checks.require_noise(few if varies else data, sample, sums)
@@ -128,6 +139,17 @@ def first_pilot(state: State) -> State:
         return usual
     bold = pilot(pilot(replace(state, sums=replace(state.sums, squares=0 * state.sums.squares))))
     return max(usual, bold, key=lambda one: one.sums.log_prob - one.edf)
+
+
+def tighten(state: State) -> State:
+    """Gives up what is left of a moment filter's easing, stage by stage."""
+    for slack in easing.SLACKS:
+        if state.data.easing and slack < state.data.easing.slack:
+            tighter = state.at(state.point, replace(state.data, easing=Easing(slack)))
+            if not tighter.sums.is_finite:
+                raise checks.impossible_step(tighter.data, tighter.point)
+            state = pilot(tighter)
+    return state
 
 
 def release_scales(state: State) -> State:
@@ -235,6 +257,7 @@ SELECTION: list[Stage] = [
     first_pilot,
     lower_floor(_SELECTION_FLOOR, TUNE),
     seasons.with_given,
+    tighten,
     release_scales,
     find_fast_cycles,
     feedback.with_feedback,
@@ -250,7 +273,7 @@ FINISH: list[Stage] = [
     fit_levels,
     volatility.unbiased,
 ]
-RANDOM_EFFECTS_ONLY: list[Stage] = [lambda state: state.at(state.point), start_offsets, converge, fit_levels]
+RANDOM_EFFECTS_ONLY: list[Stage] = [lambda state: state.at(state.point), start_offsets, tighten, converge, fit_levels]
 
 
 def following(first: State) -> tuple[list[Stage], list[Stage]]:

@@ -93,6 +93,7 @@ class State:
         volatility = (
             varying
             & positive
+            & (not data.is_dense)
             & [c.constraint.role == "scale" if c.constraint.role else own for c, own in zip(curves, scale)]
         )
         roles = Roles(
@@ -103,7 +104,7 @@ class State:
 
     @property
     def loss(self) -> float:
-        return -self.sums.log_prob / self.data.grid.masses.sum()
+        return (self.sums.opening - self.sums.log_prob) / self.data.grid.masses.sum()
 
     @property
     def edf(self) -> float:

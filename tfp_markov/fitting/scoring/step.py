@@ -61,10 +61,14 @@ def _own_lengths(state: State, target: Point, new: State) -> Array:
     signal = np.diag(sums.term_information) * target.variances
     for slot, curve in new.curves.items() if len(new.curves) > 1 else ():
         own = weights * (state.point.owners == slot)
-        squared = change[slot] @ (sums.information[slot] * change[slot] + 2 * sums.term_cross[slot] @ own)
+        squared = change[slot] @ (_own_pull(sums, slot, change[slot]) + 2 * sums.term_cross[slot] @ own)
         edf = curve.edf + np.sum(signal / (1 + signal), where=state.point.owners == slot)
         lengths[slot] = (squared + own @ sums.term_information @ own) / new.sums.dispersion[slot] / (edf + 1)
     return lengths
+
+
+def _own_pull(sums: Sums, slot: int, change: Array) -> Array:
+    return sums.information[slot] * change if sums.dense is None else sums.pull(slot, change)[slot]
 
 
 def _backfit(origin: WorkingModel, search: Search) -> tuple[WorkingModel, dict[int, Average], Array]:

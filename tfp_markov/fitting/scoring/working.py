@@ -26,6 +26,8 @@ _MOST_NEIGHBOURS, _LEAST_OVERLAP = 10, 0.05
 _STEPS_PER_MEAN_EDF, _STEPS_PER_EDF = 4, 14
 # An event where hardly any is expected has a score far beyond its information. It may move a bounded cell this far.
 _LONGEST_PULL = 8
+# Coupled cells get this share of their mean information each, so that every shape has some.
+_RIDGE = 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,7 +59,7 @@ class WorkingModel:
         term_score = self.term_score - sums.term_information @ weights
         for slot, change in {**levels, **(curves or {})}.items():
             values[slot] += change
-            score -= sums.coupling(slot) * change
+            score -= sums.pull(slot, change)
             term_score -= change @ sums.term_cross[slot]
         point = replace(self.point, values=values, weights=self.point.weights + weights)
         return WorkingModel(self.state, point, score, term_score)
@@ -108,12 +110,18 @@ class WorkingModel:
         least = 1e-9 * np.median(information / grid.counts) + 1e-12 * information.mean() + 1e-290
         information = np.maximum(information, np.maximum(least, np.abs(score) / _LONGEST_PULL * data.bounded[slot]))
         is_random = slot in self.state.stochastic
+        # What drives a hidden state acts on the predictions as a mean does.
+        is_mean |= data.is_dense and data.slots[slot].curve.constraint.role not in ("scale", "error")
         most = (
             0.0 if penalised else grid.masses.sum() / (_STEPS_PER_MEAN_EDF if is_mean or is_random else _STEPS_PER_EDF)
         )
         curve = WorkingCurve(grid, values, score, information, sums.dispersion[slot], nuisance, most, is_log_scale)
+        if sums.dense is not None:
+            block = sums.dense.block(slot)
+            block = block + np.eye(len(block)) * (_RIDGE * np.diag(block).mean() + 1e-290)
+            curve = replace(curve, information=np.maximum(sums.information[slot], least), coupling=block)
         is_scale = bool(is_log_scale or self.state.roles.volatility[slot])
-        curve = replace(curve, is_scale=is_scale, noise=self._noise(slot) if is_mean else None)
+        curve = replace(curve, is_scale=is_scale, noise=self._noise(slot) if self.state.roles.mean[slot] else None)
         # A random scale that is smoothed too much scatters the scores as heavy tails do, so each is half believed.
         return replace(curve, is_random=True, dispersion=np.sqrt(curve.dispersion)) if is_random else curve
 

@@ -9,6 +9,7 @@ import numpy as np
 from ...parameters import Array
 from . import selection
 from .adaptive import Roughness, Spline, tuned
+from .coupled import CoupledSmoother
 from .features import SHARP, Feature
 from .linear import Assessment, LinearModel, Solution
 from .priors import Family, Smoother
@@ -87,6 +88,8 @@ class CurveModel:
 
     def linear(self, working: WorkingCurve, nuisance: Nuisance, drift: float = _DRIFT) -> LinearModel:
         predictor, last = self.link.predictor(working.values), self.assessment and self.assessment.model
+        if working.coupling is not None:
+            return self._coupled(working, nuisance)
         slope = self.link.slope(predictor)
         information, score = working.information * slope**2, working.score * slope
         smoother = last.smoother if last and last.working.grid is working.grid else None
@@ -105,6 +108,13 @@ class CurveModel:
         gram = nuisance.gram + cross.T * ((ratio - 1) / information) @ cross
         adjusted = Nuisance(cross * ratio[:, None], gram, nuisance.score)
         return LinearModel(working, self.link, smoother, adjusted, predictor, score, bool(last and last.is_rough))
+
+    def _coupled(self, working: WorkingCurve, nuisance: Nuisance) -> LinearModel:
+        """`linear` for coupled cells, which have neither another link nor a prior that is not stationary."""
+        last = self.assessment and self.assessment.model
+        is_same = last and last.working.coupling is not None and np.array_equal(last.working.coupling, working.coupling)
+        smoother = last.smoother if is_same else CoupledSmoother(working)
+        return LinearModel(working, self.link, smoother, nuisance, working.values, working.score)
 
     def searched(self, working: WorkingCurve, search: Search) -> CurveModel:
         model, new = self.linear(working, working.competing), self
@@ -165,6 +175,8 @@ class Average:
 
     def searched(self, working: WorkingCurve, search: Search) -> Average:
         models = [model.searched(working, search) for model in self.models]
+        if working.coupling is not None:
+            return replace(self, models=tuple(models))
         splines = [model for model in models if model.roughness]
         if search.adds_features and splines == models and not splines[0].features:
             # The spline has shown where cells are needed. On those, features get their chance, alone and beside it.

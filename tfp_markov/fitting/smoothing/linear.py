@@ -49,12 +49,12 @@ class LinearModel:
     @cached_property
     def linear(self) -> Array:
         """The score of each cell where the curve is flat at its centre."""
-        return self.score + self.smoother.information * (self.current - self.centre)
+        return self.score + self.smoother.weighed(self.current - self.centre)
 
     def modelled(self, curve: Array) -> float:
         """The quadratic model of the log-likelihood of `curve`, less that of the data pass, times the dispersion."""
         change = curve - self.current
-        return self.gain + self.score @ change - self.smoother.information @ change**2 / 2
+        return self.gain + self.score @ change - self.smoother.weighed(change) @ change / 2
 
     def around(self, curve: Array) -> LinearModel:
         """The model of a log scale expanded anew around `curve`. Its evidences stay comparable."""
@@ -77,7 +77,7 @@ class LinearModel:
         """
         own, nuisance = 1 + len(features), self.nuisance
         shapes = np.array([np.ones(len(self.score)), *map(self.column, features)])
-        weighted = np.vstack([shapes * self.smoother.information, nuisance.cross.T, self.linear]).T
+        weighted = np.vstack([self.smoother.weighed(shapes), nuisance.cross.T, self.linear]).T
         gram = np.zeros((weighted.shape[1],) * 2)
         gram[:own] = shapes @ weighted
         gram[own:, :own] = gram[:own, own:].T
@@ -204,7 +204,7 @@ class Solution:
 
     def __init__(self, model: LinearModel, features: Sequence[Feature], prior: Prior) -> None:
         self.model, self.features, self.prior, self.own = model, tuple(features), prior, 1 + len(features)
-        self.information = model.smoother.information
+        self.information, self._weighed = model.smoother.information, model.smoother.weighed
         shapes, weighted, gram = model.system(features)
         smoothed = prior.solve(weighted)
         reduced = gram - weighted.T @ smoothed
@@ -214,19 +214,19 @@ class Solution:
         self.directions = -smoothed[:, :-1]
         self.directions[:, : self.own] += shapes
         self.curve = model.centre + smoothed[:, -1] + self.directions @ self.weights
-        self._projector = (weighted[:, :-1] - self.information[:, None] * smoothed[:, :-1]) @ self.root
+        self._projector = (weighted[:, :-1] - self._weighed(smoothed[:, :-1].T).T) @ self.root
         # The score per cell that the solution leaves.
-        fitted = self.information * (self.curve - model.centre) + model.nuisance.cross @ self.weights[self.own :]
+        fitted = self._weighed(self.curve - model.centre) + model.nuisance.cross @ self.weights[self.own :]
         self.residual = model.linear - fitted
 
     def gains(self, candidates: Array) -> tuple[Array, Array, Array]:
         """For new columns (candidates, cells): the log evidence that each would add, its weight, and its prior size."""
-        weighted, squares, working = candidates * self.information, np.square(candidates), self.model.working
-        plain = squares @ self.information
+        weighted, squares, working = self._weighed(candidates), np.square(candidates), self.model.working
+        plain = squares @ self.information if working.coupling is None else (weighted * candidates).sum(axis=1)
         information = plain - self.prior.quadratic(weighted.T) - np.square(candidates @ self._projector).sum(axis=1)
         # A column of which the rest leaves less than half a step's worth is not determined at all.
         one_step = plain / np.maximum(squares @ working.grid.counts, 1e-300) * squares.max(axis=1)
-        determined = information > np.maximum(0.5 * one_step, 1e-9 * plain)
+        determined = information > np.maximum(0.5 * one_step * (working.coupling is None), 1e-9 * plain)
         information = np.where(determined, information, plain + 1e-300)
         weights = np.where(determined, candidates @ self.residual, 0.0) / information
         gains = np.where(determined, log_bayes_factor(weights**2 * information / working.dispersion), -10.0)
@@ -235,12 +235,15 @@ class Solution:
     def leverage(self) -> Array:
         """Each cell's share of the effective degrees of freedom, given the nuisance parameters."""
         own = self.directions[:, : self.own] @ self.root[: self.own, : self.own]
-        variance = np.square(np.hstack([self.prior.factor, own])).sum(axis=1)
+        factor = np.hstack([self.prior.factor, own])
+        if self.model.working.coupling is not None:
+            return (self._weighed(factor.T) * factor.T).sum(axis=0)
+        variance = np.square(factor).sum(axis=1)
         return self.information * (variance + (self.prior.chain()[0] ** 2 if self.prior.chain else 0.0))
 
     def leftover(self, shapes: Array) -> Array:
         """What remains of `shapes` (cells, count) once the rest of the model has adapted to them."""
-        adapted = self.prior.solve(shapes * self.information[:, None])
+        adapted = self.prior.solve(self._weighed(shapes.T).T)
         return shapes - adapted - self.directions @ (self.root @ (self._projector.T @ shapes))
 
 

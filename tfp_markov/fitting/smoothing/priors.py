@@ -41,7 +41,7 @@ _LARGEST_SIGNAL = 1e13
 LOG_PRIOR_FLAT = np.log(0.4)
 _LOG_PRIOR_SQUARED_EXPONENTIAL = np.log(0.3 / 10 / _AMPLITUDES)
 _LOG_PRIOR_MATERN = np.log(0.15 / 4 / _AMPLITUDES)
-_LOG_PRIOR_ROUGH = np.log(0.15 / 40)
+LOG_PRIOR_ROUGH = np.log(0.15 / 40)
 
 
 class Prior(NamedTuple):
@@ -126,13 +126,15 @@ def _ladder(low: float, high: float, count: int) -> Array:
 class Spectral:
     """The kernels of one tier, each diagonalised once so that every amplitude comes at little cost."""
 
-    def __init__(self, tier: Tier, u: Array, information: Array, largest_variance: float) -> None:
+    def __init__(
+        self, tier: Tier, u: Array, information: Array, largest_variance: float, coupling: Array | None = None
+    ) -> None:
         self.lengths, log_prior, deviations = _kernels(tier)
         self.basis = np.ascontiguousarray(waves(np.pi * (u + tier.margin) / (1 + 2 * tier.margin), tier.size).real)
         smallest = 2 / information.sum()
         self.variances = _ladder(smallest, max(largest_variance, 1e3 * smallest), _AMPLITUDES)
         rooted = self.basis * np.sqrt(information)
-        gram = rooted @ rooted.T
+        gram = rooted @ rooted.T if coupling is None else self.basis @ coupling @ self.basis.T
         eigenvalues, self.rotations = np.zeros(deviations.shape), np.zeros((*deviations.shape, tier.size))
         # Cosines that even the largest amplitude leaves far below the noise are left out.
         sizes = np.count_nonzero(deviations**2 * self.variances[-1] > 1e-3 * smallest, axis=1)
@@ -187,7 +189,7 @@ class Rough:
         pivots, self.multipliers, _ = dpttrf(self.diagonal.ravel(), self.beside.ravel()[:-1])
         self.pivots = pivots.reshape(self.diagonal.shape)
         log_prior_variance = np.log(innovation).sum(axis=1)[which] + len(u) * np.log(self.variances)
-        self.baseline = _LOG_PRIOR_ROUGH - (np.log(self.pivots).sum(axis=1) + log_prior_variance) / 2
+        self.baseline = LOG_PRIOR_ROUGH - (np.log(self.pivots).sum(axis=1) + log_prior_variance) / 2
 
     @cached_property
     def marginal(self) -> Array:
@@ -233,6 +235,12 @@ class Family(Protocol):
     def prior(self, number: int) -> Prior: ...
 
 
+class Ladder(Family, Protocol):
+    """Rough priors."""
+
+    roughness: Array
+
+
 class Smoother:
     """All the families for one information vector, each built when it is first needed.
 
@@ -258,7 +266,7 @@ class Smoother:
         total = self._seen.sum()
         self.largest_variance = min(100 * max(excess, np.sqrt(len(u))), _LARGEST_SIGNAL) / total
         self._tiers: dict[Tier, Spectral] = {}
-        self._rough: dict[float, Rough] = {}
+        self._rough: dict[float, Ladder] = {}
         # The roughness at which every cell follows its own data.
         self._roughest = max(np.sqrt(len(u) * np.clip(excess, len(u) / 4, _LARGEST_SIGNAL)) / 2, 2.0)
         if self.most_edf < len(u):
@@ -266,22 +274,29 @@ class Smoother:
         # Degrees of freedom go with the root of the information, so a roughness leaves fewer where that is uneven.
         self._roughest /= min(np.sqrt(self._seen / total) @ np.sqrt(np.gradient(u)), 1.0) if len(u) > 1 else 1.0
 
+    def weighed(self, changes: Array) -> Array:
+        """The information times `changes` (..., cells)."""
+        return changes * self.information
+
+    def _rough_priors(self, roughness: Array, lengths: Array) -> Ladder:
+        return Rough(self.u, self._seen, roughness, lengths)
+
     def spectral(self, tier: Tier) -> Spectral:
         if tier not in self._tiers:
             self._tiers[tier] = Spectral(tier, self.u, self._seen, self.largest_variance)
         return self._tiers[tier]
 
     @cached_property
-    def survey(self) -> Rough:
+    def survey(self) -> Ladder:
         """A coarse ladder of rough priors over their whole range."""
         roughness = _ladder(1.0, self._roughest, int(min(max(np.log2(self._roughest), 3), 14)) + 1)
-        return Rough(self.u, self._seen, roughness, np.ones(len(roughness)))
+        return self._rough_priors(roughness, np.ones(len(roughness)))
 
-    def rough(self, around: float) -> Rough:
+    def rough(self, around: float) -> Ladder:
         """A fine ladder of rough priors near a roughness."""
         if around not in self._rough:
             ladder = min(around, self._roughest / 1.5) * 2.0 ** np.arange(-0.67, 0.7, 0.333)
             lengths = [length for length in _SHORT_LENGTHS if min(around, self.most_edf / 3) * length > 0.7]
             roughness = np.outer([1.0] + [1.3] * len(lengths), ladder).ravel()
-            self._rough[around] = Rough(self.u, self._seen, roughness, np.repeat([1.0, *lengths], len(ladder)))
+            self._rough[around] = self._rough_priors(roughness, np.repeat([1.0, *lengths], len(ladder)))
         return self._rough[around]

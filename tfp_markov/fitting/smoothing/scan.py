@@ -13,6 +13,7 @@ from .algebra import inverse_root
 from .features import SHARP, Feature, shapes
 from .grid import BASE_CELLS, Grid
 from .linear import LinearModel, Solution, log_bayes_factor
+from .priors import Prior
 
 # How many smooth functions of time each background has, beside the level.
 _BACKGROUNDS = np.array([0, 1, 4, 10, 26])
@@ -22,6 +23,8 @@ _SPACING = {"decay": 0.25, "rise": 0.25, "cusp": 0.5, "bump": 0.7, "ramp": 0.5}
 _NARROWEST, _WIDEST, _WIDTH_RATIO = {"decay": 5.0, "rise": 5.0, "cusp": 3.0, "bump": 0.8, "ramp": 6.0}, 0.3, 2.5
 # A rough Occam factor, in logs, for a candidate as wide as the data. Selection works out the true one.
 _OCCAM = 3.0
+# Backgrounds are free but for this share of their information, since a trend repeats one.
+_BACKGROUND_RIDGE = 1e-6
 
 
 class _Dictionary(NamedTuple):
@@ -117,3 +120,21 @@ class Scan:
         if abs(width) != 1:
             width = max(width * (high - low) / (ends[2] - ends[0]), 1e-9)
         return Feature(kinds[number], float(middle), float(width), size, float(occams[number]))
+
+
+class CoupledScan(Scan):
+    """The same for coupled cells, whose number is small enough to weigh every candidate exactly."""
+
+    def propose(self, solution: Solution) -> list[Feature]:
+        model, dictionary, priors = solution.model, self.dictionary, [solution.prior]
+        for count in _BACKGROUNDS:
+            basis = dictionary.backgrounds[:count, self.groups]
+            gram = model.smoother.weighed(basis) @ basis.T
+            factor = basis.T @ inverse_root(gram + np.diag(_BACKGROUND_RIDGE * np.diag(gram)))
+            priors.append(Prior.of_factor(factor, count, 0.0, 1.0))
+        candidates, proposals = dictionary.shapes[self.groups].T.astype(float), {}
+        for prior in priors:
+            gains, weights, _ = Solution(model, solution.features, prior).gains(candidates)
+            if gains[best := int(np.argmax(gains - dictionary.occams))] > dictionary.occams[best]:
+                proposals[best] = self._feature(best, float(abs(weights[best])))
+        return list(proposals.values())

@@ -11,7 +11,7 @@ import numpy as np
 from ...parameters import Array
 from .features import SHARP, WIDTHLESS, Feature, shapes
 from .linear import Assessment, LinearModel, Solution
-from .scan import Scan
+from .scan import CoupledScan, Scan
 from .steps import evident_steps
 
 _MOST_FEATURES, _CELLS_PER_FEATURE = 40, 8
@@ -48,7 +48,8 @@ def first_steps(spline: Assessment) -> tuple[Feature, ...]:
 
 def extended(start: Assessment) -> Assessment:
     """Adds features while they pay. Those that pay only together are found by going on for a while at a loss."""
-    scan, best, path, losses = Scan(start.model), start, start, 0
+    scan = (Scan if start.model.working.coupling is None else CoupledScan)(start.model)
+    best, path, losses = start, start, 0
     most = min(_MOST_FEATURES, len(start.model.score) // _CELLS_PER_FEATURE)
     while len(path.features) < most and losses <= _MOST_LOSSES and (proposals := scan.propose(path.solution)):
         trial = max((path.model.assess((*path.features, new)) for new in proposals), key=lambda one: one.log_odds)

@@ -51,6 +51,8 @@ class WorkingCurve:
     is_scale: bool = False
     # For a mean beside a varying scale, that scale relative to its usual size.
     noise: Array | None = None
+    # The information (cells, cells) where cells are coupled. `information` then only says where it lies.
+    coupling: Array | None = None
 
     @cached_property
     def competing(self) -> Nuisance:
@@ -60,7 +62,11 @@ class WorkingCurve:
         whiten = inverse_root(self.nuisance.gram)
         cross = self.nuisance.cross @ whiten
         starts = np.unique(np.linspace(0, len(cross), _SLOW_PIECES, endpoint=False).astype(int))
-        coarse = np.add.reduceat(cross, starts) / np.sqrt(np.add.reduceat(self.information, starts))[:, None]
+        coarse = np.add.reduceat(cross, starts)
+        if self.coupling is None:
+            coarse /= np.sqrt(np.add.reduceat(self.information, starts))[:, None]
+        else:
+            coarse = inverse_root(np.add.reduceat(np.add.reduceat(self.coupling, starts), starts, axis=1)).T @ coarse
         overlap, directions = np.linalg.eigh(coarse.T @ coarse)
         directions = directions[:, overlap > _OVERLAP][:, -_MOST_COMPETING:]
         return Nuisance(cross @ directions, np.eye(directions.shape[1]), self.nuisance.score @ whiten @ directions)

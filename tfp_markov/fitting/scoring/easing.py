@@ -1,0 +1,97 @@
+"""The start of a fit through a moment filter, whose likelihood has many optima.
+
+From poor parameters the filter loses the state, and the best that is near calls all signal noise. So the fit starts on
+an easier likelihood: the equations are believed only roughly, which keeps the state with the data, and the
+observations' noise is held at what their second differences show. Both are then given up in stages.
+"""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...distributions.moment_filter import Easing
+from ...errors import FitError
+from ...parameters import Array
+from ..likelihood.data_pass import DataPass
+from ..likelihood.point import Point
+from . import levels
+
+# The share of each step of the state by which the equations may be off, from stage to stage. Tuned on oscillators.
+SLACKS = (1.0, 0.3, 0.1, 0.0)
+# So many steps serve for the start, and each stage ends when a step promises this little, or after so many.
+_STEPS, _TOLERANCE, _MOST_STEPS = 300, 0.3, 25
+# A bounded level is moved away by these distances, for as long as it loses less than `_WORSE` in log-likelihood.
+_DISTANCES, _WORSE = (1, 2, 4, 6, 8, 11, 14, 18, 23), 3.0
+# A real parameter starts here, since at zero it might have no effect or hide another's.
+_NOT_ZERO = 0.1
+# The median size of a second difference of standard Normal numbers.
+_SECOND_DIFFERENCE = 0.6745 * np.sqrt(6)
+
+
+def start(data: DataPass, point: Point, guesses: Mapping[str, Any], stages: int) -> Point:
+    """Levels that fit well after so many `stages`, from the model's guesses where it has them."""
+    data = data.on_sample(_STEPS)
+    point, unknown = levels.guessed(data, point, guesses)
+    bounded, real = ([n for n in unknown if data.bounded[n] == kind] for kind in (True, False))
+    eased = replace(data, easing=Easing(SLACKS[0], _noise(data)), increments=np.full(len(data.slots), 1e-6))
+    point = point.moved(np.array(real, int), _NOT_ZERO)
+    # Many parameters are rates, and time may come in any unit.
+    sample = data.source.sample(_STEPS)
+    rate = -np.log(np.median(sample.dt))
+    shifts = [0.0] * bool(abs(rate) < 3 or not bounded) + [rate - 2, rate - 5] * bool(bounded)
+    point = _best(eased, [point.moved(np.array(bounded, int), shift) for shift in shifts])
+    for number in real:
+        trials = [0.0, -2 * _NOT_ZERO, *np.atleast_1d(np.nanmean(sample.y, axis=0))]
+        point = _best(eased, [point.moved(number, change) for change in trials])
+    point = _searched(eased, point, bounded)
+    # What only sets the observations' noise has no information yet.
+    idle = ~(np.diag(eased.run(point).total) > 0)
+    for stage, slack in enumerate(SLACKS[:stages]):
+        if stage:
+            eased = replace(eased, easing=Easing(slack))
+            point = _searched(eased, point, np.flatnonzero(idle & data.bounded) if stage == 1 else ())
+        with suppress(FitError):
+            point = levels.maximise(eased, point, _TOLERANCE, held=idle * (not stage), most_steps=_MOST_STEPS)[0]
+    return point
+
+
+def _noise(data: DataPass) -> Array | float:
+    """A variance for each column: half that which would explain its second differences. Counts bring their own."""
+    hidden, steps = data.model._moment_filter(), next(iter(data.source))
+    assert hidden is not None
+    family, y = hidden.system.family, steps.y.reshape(steps.size, -1)
+    changes = np.abs(np.diff(family.scaled(y), 2, axis=0))[~steps.first[2:] & ~steps.first[1:-1]]
+    if family.is_discrete or not len(changes):
+        return np.nan
+    sizes = [np.median(column[column > 0]) if (column > 0).any() else np.nan for column in changes.T]
+    return (np.array(sizes) / _SECOND_DIFFERENCE) ** 2 / 2
+
+
+def _value(data: DataPass, point: Point) -> float:
+    sums = data.run(point)
+    return sums.log_prob if sums.is_finite else -np.inf
+
+
+def _best(data: DataPass, points: list[Point]) -> Point:
+    return max(points, key=lambda point: _value(data, point))
+
+
+def _searched(data: DataPass, point: Point, slots: Iterable[int]) -> Point:
+    """The point after moving each of these levels in turn, over orders of magnitude if that pays."""
+    best = None
+    for number in slots:
+        origin, best = point, _value(data, point) if best is None else best
+        for sign in (-1, 1):
+            for distance in _DISTANCES:
+                value = _value(data, trial := origin.moved(number, sign * distance))
+                # Among levels that fit about equally, the nearest is the safest.
+                if value > best + 0.5:
+                    point, best = trial, value
+                elif value < best - _WORSE or value == best > -np.inf:
+                    break
+            if point is not origin:
+                break
+    return point
