@@ -79,7 +79,7 @@ class MarkovModel(Declarations, keras.Model):
         self.columns: list[str] = []
         self.covariate_names: list[str] = []
         # The covariates that the equations have been seen to read. Keras need not look into it.
-        vars(self)["_inputs_read"] = set()
+        self.__dict__["_inputs_read"] = set()
         self.ids: list[str] | None = None
         self.fitted: Trajectory | None = None
         self._state = State()

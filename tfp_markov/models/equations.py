@@ -242,7 +242,7 @@ class Equations:
             return declared
         is_positive = np.ones(self.size, bool)
         for t, x, values in map(self.trial, (1.0, -1.0)):
-            (above, _, noise), (_, drift, fading), (below, *_) = (self._along(t, x, values, k) for k in (1, 0, -1))
+            (above, _, noise), (_, drift, fading), (below, *_) = (self._along(t, x, values, k) for k in (1, 0, -1e-3))
             stays_above = (noise > 0) & (fading < _VANISHED * noise) & (drift >= 0)
             is_positive &= above & ~below | stays_above & (np.asarray(self.initial(values)[0])[0] >= 0)
         declared[0, is_positive] = 0.0

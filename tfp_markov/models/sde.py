@@ -113,7 +113,7 @@ class SDE(NoisyModel, built_in=True):
     _by_differences = False
 
     def __init__(self, *curves: Any, density: str | None = None, observation_noise: Any = None, **named: Any) -> None:
-        self.has_observation_noise, vars(self)["_traced"] = observation_noise is not None, {}
+        self.has_observation_noise, self.__dict__["_traced"] = observation_noise is not None, {}
         self._check_declarations()
         is_exact = self._has_exact() and (named.get("noise", "normal") == "normal" or not self.exact_needs_normal_noise)
         usual = (

@@ -1,7 +1,7 @@
 """The data pass through a moment filter, in which a parameter at one time acts on all later predictions.
 
 The filter gives each row's derivatives in the state before it and in the parameters. A linear recursion turns those
-into the Jacobian of every prediction in all unknowns, and Gauss and Newton's information is its weighted square. That is
+into the Jacobian of every prediction in all unknowns, and the Gauss-Newton information is its weighted square. That is
 dense between cells: its diagonal alone would give wrong bands.
 """
 
@@ -108,8 +108,8 @@ class FilterPass:
             usual = np.abs(found[1:] - found[0]).max(axis=0) if constraint.bounded else increments[own]
             magnitude = np.abs(found[0])
             sizes[..., columns] = np.clip(usual, _FINEST * magnitude + 1e-290, _COARSEST * np.maximum(magnitude, 1))
-        places, columns = system.moves[:, -1].any(axis=1).astype(int), system.moves.sum(axis=1).argmax(axis=1)
-        outputs, slopes = map(np.asarray, system.run(rows._replace(values=values), sizes[places, :, columns].T, easing))
+        places, entries = system.moves[:, -1].any(axis=1).astype(int), system.moves.sum(axis=1).argmax(axis=1)
+        outputs, slopes = map(np.asarray, system.run(rows._replace(values=values), sizes[places, :, entries].T, easing))
 
         parts, seen = system.parts, ~np.isnan(rows.y)
         moments = np.where(seen, rows.y, 1.0), outputs[:, parts.each_mean], outputs[:, parts.each_variance]
@@ -119,7 +119,7 @@ class FilterPass:
             for k, part in enumerate((parts.each_mean, parts.each_variance))
         )
         by_inputs = np.concatenate([*np.where(seen[..., None], by_inputs, 0.0), slopes[:, parts.state]], axis=1)
-        by_slots = (chain[places, :, columns][:, :, None] * np.eye(2)[places, None, :, None]).swapaxes(0, 1)
+        by_slots = (chain[places, :, entries][:, :, None] * np.eye(2)[places, None, :, None]).swapaxes(0, 1)
         by_slots = by_inputs[..., system.entries :] @ by_slots.reshape(count, len(places), -1)
         slopes = np.concatenate([by_inputs[..., : system.entries], by_slots], axis=2)
         log_prob = np.where(seen, system.family.log_prob(*moments), 0.0).sum(axis=1)
@@ -140,10 +140,10 @@ class FilterPass:
         size = max(_MOST_TANGENTS // (tangent.shape[1] * max(entries, 2 * slots)), 16)
         for rows in (slice(start, start + size) for start in range(0, len(linear.scores), size)):
             count = len(linear.scores[rows])
-            design, index = np.zeros((2, count, slots, tangent.shape[1])), tuple(np.ogrid[:2, :count])
+            design, place, row = np.zeros((2, count, slots, tangent.shape[1])), np.c_[:2], np.arange(count)
             for slot, own in enumerate(cells):
                 for offset, weights in enumerate((1 - share[:, rows], share[:, rows])):
-                    design[*index, slot, np.minimum(own.start + left[:, rows] + offset, own.stop - 1)] += weights
+                    design[place, row, slot, np.minimum(own.start + left[:, rows] + offset, own.stop - 1)] += weights
             for (slot, _), columns, table in zip(point.terms, point.columns, features):
                 design[:, :, slot, first + columns.start : first + columns.stop] = table[:, rows]
             design = design.swapaxes(0, 1).reshape(count, 2 * slots, -1)
@@ -182,5 +182,6 @@ class FilterPass:
         coupling = Coupling(gram, cells, grid.masses / grid.masses.sum())
         sums = coupling.sums(log_prob.sum(), score, np.square(scores).sum(axis=1), by_series, log_prob[~is_step].sum())
         cell = np.searchsorted(grid.edges[1:-1], self._times[0, is_step], "right")
-        steps = map(tf.constant, (cell, log_prob[is_step], np.zeros(0), linear.scores[is_step, 0], scores[:, is_step]))
-        return sums, Rows(*steps, diagonal=tf.constant(information[:, is_step]))
+        parts = cell, log_prob[is_step], linear.scores[is_step, 0], scores[:, is_step], information[:, is_step]
+        cell, log_prob, shocks, scores, information = map(tf.constant, parts)
+        return sums, Rows(cell, log_prob, shocks**2, shocks, scores, diagonal=information)

@@ -89,7 +89,7 @@ class CurveModel:
     def linear(self, working: WorkingCurve, nuisance: Nuisance, drift: float = _DRIFT) -> LinearModel:
         predictor, last = self.link.predictor(working.values), self.assessment and self.assessment.model
         if working.coupling is not None:
-            return self._coupled(working, nuisance)
+            return self._coupled(working, working.coupling, nuisance)
         slope = self.link.slope(predictor)
         information, score = working.information * slope**2, working.score * slope
         smoother = last.smoother if last and last.working.grid is working.grid else None
@@ -109,11 +109,11 @@ class CurveModel:
         adjusted = Nuisance(cross * ratio[:, None], gram, nuisance.score)
         return LinearModel(working, self.link, smoother, adjusted, predictor, score, bool(last and last.is_rough))
 
-    def _coupled(self, working: WorkingCurve, nuisance: Nuisance) -> LinearModel:
+    def _coupled(self, working: WorkingCurve, coupling: Array, nuisance: Nuisance) -> LinearModel:
         """`linear` for coupled cells, which have neither another link nor a prior that is not stationary."""
-        last = self.assessment and self.assessment.model
-        is_same = last and last.working.coupling is not None and np.array_equal(last.working.coupling, working.coupling)
-        smoother = last.smoother if is_same else CoupledSmoother(working)
+        smoother = self.assessment.model.smoother if self.assessment else None
+        if not isinstance(smoother, CoupledSmoother) or not np.array_equal(smoother.coupling, coupling):
+            smoother = CoupledSmoother(working)
         return LinearModel(working, self.link, smoother, nuisance, working.values, working.score)
 
     def searched(self, working: WorkingCurve, search: Search) -> CurveModel:
