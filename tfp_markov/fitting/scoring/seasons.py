@@ -76,7 +76,7 @@ def with_found(state: State, slow: bool, coarse: bool = False) -> State:
         return state
     trial, tried = state.at(point), state.cycles_tried
     for slot, number, turns in reversed(trials):
-        odds = _log_bayes_factor(trial, slot, number, not slow and turns > _FAST)
+        odds = _log_bayes_factor(trial, slot, number, turns, not slow and turns > _FAST)
         odds -= _CALENDAR_OCCAM if turns in calendar else float(cycles.cycle_occam(turns))
         point, tried = point if odds > 0 else point.with_term(number, None), (*tried, (slot, turns, odds))
     if not widened and len(point.terms) == len(state.point.terms):
@@ -115,7 +115,7 @@ def _periodogram(state: State, slot: int, spacing: float, coarse: bool) -> cycle
     return cycles.Periodogram(grid, spacing, steps, information)
 
 
-def _log_bayes_factor(state: State, slot: int, number: int, rough_only: bool) -> float:
+def _log_bayes_factor(state: State, slot: int, number: int, turns: float, rough_only: bool) -> float:
     """For the new cycle that is term `number`, with the smoothness tuned again with it and without it."""
     working, best = WorkingModel.at(state), state.curves[slot].best
     own, unknowns = len(state.data.slots) + np.r_[state.point.columns[number]], working.beside(slot)
@@ -131,6 +131,6 @@ def _log_bayes_factor(state: State, slot: int, number: int, rough_only: bool) ->
     by_harmonic = 2 * log_bayes_factor(np.add(*np.split(squared_z, 2)) / 2)
     # An idle higher harmonic will be shrunk away, so it costs little.
     retuned = by_harmonic[0] + np.maximum(by_harmonic[1:], -0.4).sum()
-    prior, turns = full.solution.prior, state.data.grid.length / state.point.terms[number].term.period
+    prior = full.solution.prior
     doubt = _OTHER_SPECTRUM * min(prior.edf / turns, 1.0) if prior.chain else 0.0
     return float(full.evidence - without.evidence - (squared_z + np.log(errors)).sum() / 2 + retuned - doubt)
