@@ -15,7 +15,7 @@ from ..report import FitReport, Posterior
 from ..smoothing import cycles
 from ..smoothing.algebra import cholesky, inverse_root, small_algebra
 from ..smoothing.posterior import Averages, estimate_curve
-from ..smoothing.working import Nuisance
+from ..smoothing.working import Link, Nuisance, WorkingCurve
 from . import constancy, random_effects, volatility
 from .profile import by_link
 from .state import State
@@ -31,7 +31,7 @@ def posterior(state: State) -> Posterior:
     working, data, point = WorkingModel.at(random_effects.widened(state.shaped or state)), state.data, state.point
     slots, steps, shared = data.slots, data.grid.masses.sum(), int((~state.roles.varying).sum())
     averages = {
-        slot: Averages.of(average, working.curve(slot, _nuisance(working, slot, working.beside(slot))))
+        slot: Averages.of(average, _at_rest(working.curve(slot, _nuisance(working, slot)), average.best.link))
         for slot, average in working.state.curves.items()
     }
     root, owners = _error_of_constants(working, averages)
@@ -92,18 +92,18 @@ def _error_of_constants(working: WorkingModel, averages: Mapping[int, Averages])
     return root, owners[unknowns]
 
 
-def _nuisance(working: WorkingModel, slot: int, unknowns: Array) -> Nuisance:
-    """What widens the band of a curve: `unknowns`, after some cosines for each coupled curve.
+def _nuisance(working: WorkingModel, slot: int) -> Nuisance:
+    """What widens the band of a curve: the unknowns beside it, after some cosines for each coupled curve.
 
-    Those stand in for that curve's own uncertainty. All have moved as far as they should, so their score is zero.
+    Those stand in for that curve's own uncertainty. Their scores are left for `_at_rest` to set.
     """
-    state, ranks = working.state, working.state.data.grid.ranks
+    state, ranks, unknowns = working.state, working.state.data.grid.ranks, working.beside(slot)
     plain = working.nuisance(slot, unknowns, LEAST_INFORMATION)
     overlap, slots = working.overlap(slot), len(state.data.slots)
     coupled = [other for other in state.curves if other != slot and other in unknowns and overlap[other] > _OVERLAP]
     sizes = [int(min(round(state.curves[c].edf) - 1, _MOST_COSINES / len(coupled), len(ranks) / 4)) for c in coupled]
     if not (count := sum(sizes)):
-        return replace(plain, score=0 * plain.score)
+        return plain
     owners, orders = np.repeat(coupled, sizes), np.concatenate([np.arange(1, size + 1) for size in sizes])
     basis = np.cos(np.pi * np.outer(ranks, np.append(orders, np.zeros(slots))))
     joint = state.sums.project(basis, np.append(owners, range(slots)))[0]
@@ -111,6 +111,16 @@ def _nuisance(working: WorkingModel, slot: int, unknowns: Array) -> Nuisance:
     between = joint[:count, count + unknowns]
     cross = np.column_stack([*(state.sums.pull(o, own)[slot] for o, own in zip(owners, basis.T)), plain.cross])
     return Nuisance(cross, np.block([[among, between], [between.T, plain.gram]]), np.zeros(cross.shape[1]))
+
+
+def _at_rest(curve: WorkingCurve, link: Link) -> WorkingCurve:
+    """The curve with nuisance parameters that have no score once its level has taken its own last step.
+
+    Scores of plain zero would turn what is left of the level's score into a long step along any ridge of the two.
+    """
+    slope = link.slope(link.predictor(curve.values))
+    step = slope * (slope @ curve.score) / (slope**2 @ curve.information)
+    return replace(curve, nuisance=replace(curve.nuisance, score=step @ curve.nuisance.cross))
 
 
 def _varying(working: WorkingModel, slot: int, averages: Averages, constants: Array) -> tuple[Estimate, float]:
