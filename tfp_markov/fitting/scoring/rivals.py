@@ -14,6 +14,7 @@ from scipy.special import softmax
 from ...curves import Constant
 from ...curves.estimate import Estimate, shows_variation
 from ...errors import FitError
+from ...parameters import Array
 from ..likelihood import coarseness
 from ..likelihood.data_pass import DataPass
 from ..report import Posterior
@@ -32,6 +33,8 @@ from .working import WorkingModel
 
 # A curve trades off against a level if so many pieces of it, at the least, take this share of the information on it.
 _PIECES, _TRADES_OFF = 32, 0.1
+# Another curve mimics it if that takes this share of its information, piece by piece.
+_MIMICS = 0.6
 # With a lead of this much in log evidence, a rival has no weight in a band.
 _DECISIVE = 7.0
 # Up to so many degrees of freedom, a curve that passes for constant is the flat fit in all but name.
@@ -131,26 +134,29 @@ def _beside_restarted(first: State, fit: Fit) -> Fit:
 def _beside_flat(first: State, fit: Fit, slot: int) -> Fit:
     """The better of `fit` and one that starts with this curve flat, if its shape is in doubt.
 
-    It is if the curve passes for constant, or if it trades off as a level does against reversion. The working
-    model compares it with a flat one at the present values of the other parameters, which presume the variation.
+    It is if the curve passes for constant, if it trades off as a level does against reversion, or if another curve
+    could do its work. The working model compares it with a flat one at the present values of the other parameters,
+    which presume the variation.
     So the p-value is raised to what the flat fit bears out, by its scores or by the reciprocal of the Bayes factor.
     """
     state = fit.state.shaped or fit.state
     has_terms = np.isin(state.point.owners, slot).any()
     has_shape = state.curves[slot].edf > _NEARLY_FLAT or state.curves[slot].best.has_local_features
     if _passes_for_constant(fit, slot):
-        is_doubtful = has_shape
+        is_doubtful, is_mimicked = has_shape, False
     else:
         is_doubtful = (has_shape or not has_terms) and state.sums.pairs is not None and _trades_off(state, slot)
-    if not is_doubtful:
+        is_mimicked = not has_terms and _is_mimicked(state, slot)
+    if not (is_doubtful or is_mimicked):
         return fit
     flat, dispersion = _flat(first, state, slot), state.sums.dispersion[slot]
+    flat = stages.pilot(flat) if is_mimicked else flat
     # Beside constants alone, the flat fit's evidence is its likelihood less the cost of the levels. Else it is lower.
     level_costs = np.sum(~state.data.priors.is_given) * np.log(state.data.grid.masses.sum()) / 2
     gain = state.sums.log_prob - flat.sums.log_prob - (fit.posterior.report.complexity - level_costs)
     if gain > _DECISIVE * dispersion and not has_terms:
         return _tested(fit, slot, np.exp(-gain / dispersion))
-    null = Fit.of(_settled(flat, slot))
+    null = Fit.of(stages.reselected(flat) if is_mimicked else _settled(flat, slot))
     if (lead := (fit.evidence - null.evidence) / dispersion) < _DECISIVE:
         rival = _released(null, state, [slot])
         ahead, odds = fit.evidence - rival.evidence, null.evidence + LOG_PRIOR_FLAT - rival.evidence
@@ -190,11 +196,24 @@ def _passes_for_constant(fit: Fit, slot: int) -> bool:
 
 def _trades_off(state: State, slot: int) -> bool:
     """Whether slow changes of the curve, beyond its level, could stand in for the level of another slot."""
-    sums, pieces = state.sums, max(_PIECES, 2 * int(state.curves[slot].edf))
-    starts = np.unique(np.linspace(0, len(state.data.grid), pieces, endpoint=False).astype(int))
-    cross = np.add.reduceat(sums.coupling(slot), starts, axis=1)
+    sums = state.sums
+    cross = np.add.reduceat(sums.coupling(slot), _pieces(state, slot), axis=1)
     by_level, by_pieces = sums.total[slot] ** 2 / sums.total[slot, slot], cross**2 @ (1 / (cross[slot] + 1e-300))
     return bool(np.delete(by_pieces - by_level > _TRADES_OFF * (np.diag(sums.total) - by_level), slot).any())
+
+
+def _is_mimicked(state: State, slot: int) -> bool:
+    """Whether another curve has much the same effect at each time, as a count's contagion has with its rate."""
+    starts, sums = _pieces(state, slot), state.sums
+    cross, information = (np.add.reduceat(part, starts, axis=1) for part in (sums.coupling(slot), sums.information))
+    explained = (cross**2 / (information + 1e-300)).sum(axis=1) / information[slot].sum()
+    return any(explained[other] > _MIMICS for other in state.curves if other != slot)
+
+
+def _pieces(state: State, slot: int) -> Array:
+    """The first cells of stretches of time that are short enough to follow the curve."""
+    count = max(_PIECES, 2 * int(state.curves[slot].edf))
+    return np.unique(np.linspace(0, len(state.data.grid), count, endpoint=False).astype(int))
 
 
 def _flat(first: State, state: State, slot: int) -> State:
