@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from ..curves import Constant, Varying
 from ..data.steps import Steps
 from ..distributions.elastic import Elastic
 from ..parameters import Tensor, Values
@@ -12,6 +13,9 @@ from .confined import Confined
 from .pull import Pulled, guess_pull
 from .roles import DIFFUSION, EXPONENT, GROWTH, POSITIVE_LEVEL, REVERSION
 from .schemes import average_growth, kessler
+
+# Its mean and sd. The named models have exponents from 0 to 2, and this leaves room for -3 to 5.
+_EXPONENT_PRIOR = (1.0, 2.0)
 
 
 def _guess_power(steps: Steps) -> float:
@@ -22,7 +26,17 @@ def _guess_power(steps: Steps) -> float:
     return float(np.clip(centred @ size / max(centred @ centred, 1e-300), 0.0, 2.0))
 
 
-class CKLS(Pulled, Confined, built_in=True):
+class _Powered(Confined, built_in=True):
+    """An SDE with the diffusion sigma X^gamma."""
+
+    def _weak_priors(self, steps: Steps) -> dict[str, tuple[float, float]]:
+        # A varying scale can follow the state's slow course, and so cancel nearly any exponent.
+        curves = self.parameter_curves
+        is_open = isinstance(curves.get("sigma"), Varying) and isinstance(curves.get("gamma"), Constant)
+        return {"gamma": _EXPONENT_PRIOR} if is_open else {}
+
+
+class CKLS(Pulled, _Powered, built_in=True):
     """dX = kappa (mu - X) dt + sigma X^gamma dW: the short rate of Chan, Karolyi, Longstaff and Sanders (1992)."""
 
     parameters = {"kappa": REVERSION, "mu": POSITIVE_LEVEL, "sigma": DIFFUSION, "gamma": EXPONENT}
@@ -36,7 +50,7 @@ class CKLS(Pulled, Confined, built_in=True):
         return guess_pull(steps, steps.x**gamma) | {"gamma": gamma}
 
 
-class CEV(Confined, built_in=True):
+class CEV(_Powered, built_in=True):
     """dX = mu X dt + sigma X^gamma dW: a price with constant elasticity of variance."""
 
     parameters = {"mu": GROWTH, "sigma": DIFFUSION, "gamma": EXPONENT}
