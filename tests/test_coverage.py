@@ -53,13 +53,13 @@ def test_band_follows_a_rate_down_to_zero(seed):
     assert np.median(upper) < 0.2
 
 
-@pytest.mark.parametrize("seed", [12, 57])
+@pytest.mark.parametrize("seed", [12, 57, 71, 74])
 def test_a_year_of_prices_leaves_the_exponent_open(seed):
-    """On these two paths of a hundred, the fit once ran to an exponent above 40."""
+    """Of a hundred paths, these are the ones on which a varying scale can best cancel a wild exponent."""
     t, returns = np.arange(253) / 252, np.random.default_rng(seed).normal(0.03 / 252, 0.2 / np.sqrt(252), 252)
     x, model = 100 * np.exp(np.append(0, returns.cumsum())), tm.CEV()
     _, lower, upper = fitted_band(model, t, x, "gamma")[:, 0]
-    assert -8 < lower < 1 < upper < 10 and upper - lower > 1
+    assert -3 < lower < 1 < upper < 6 and upper - lower > 1
     plain = stats.norm.logpdf(returns, returns.mean(), returns.std()).sum() - np.log(x[1:]).sum()
     assert model.report.log_likelihood > plain - 0.5
 
@@ -105,3 +105,9 @@ def test_a_scale_that_trades_off_against_an_exponent_keeps_its_band(study):
     """Under the additive link, this fit once left the ridge of the two and ended with a band of no width."""
     rows = {row["parameter"]: row for row in study.measure(study.Case("CEV", "sigma", "step", 100))}
     assert rows["sigma"]["covered"] > 0.9 and rows["gamma"]["covered"] == 1
+
+
+def test_a_change_in_contagion_is_not_blamed_on_the_rate(study):
+    case = study.Case("NegativeBinomialProcess", "contagion", "step", 110)
+    rows = {row["parameter"]: row for row in study.measure(case, fewest=100, most=1500)}
+    assert not rows["rate"]["false"] and min(rows["rate"]["covered"], rows["contagion"]["covered"]) > 0.9
