@@ -27,6 +27,21 @@ def test_a_step_has_the_moments_of_many_short_ones(process):
     assert errors(None) < 0.07 and errors("euler") > 0.4
 
 
+@pytest.mark.parametrize("shape", [tf.tanh, lambda x: x / tf.abs(x)], ids=["smooth", "sign"])
+def test_a_graph_looks_for_jumps_wherever_there_may_be_one(shape):
+    class Pushed(tm.SDE):
+        parameters = {"push": tm.Real()}
+
+        def drift(self, t, x, p):
+            return -p.push * shape(x)
+
+        def diffusion(self, t, x, p):
+            return 1.0
+
+    model, step = Pushed(1.0), {"t": tf.zeros(2, tf.float64), "dt": np.full(2, 0.5), "x": np.array([0.2, -0.7])}
+    np.testing.assert_allclose(tf.function(lambda: model(step).mean())(), model(step).mean(), rtol=1e-9)
+
+
 def test_fine_steps_are_eulers():
     t, x = np.arange(50) * 1e-3, PREDATORS._replace(t=np.arange(50) * 1e-3, substeps=1).paths(1)[0]
     default, euler = (PREDATORS.model(**PREDATORS.truth, density=name)(t, x) for name in (None, "euler"))

@@ -16,6 +16,14 @@ from ..parameters import Positive, Tensor, Values
 
 # A finite difference, as a share of the parameter's size.
 _INCREMENT = 1e-6
+# TensorFlow's operations that keep an equation continuous. `Abs` is left out, since x / |x| is a way to write a sign.
+_CONTINUOUS = {
+    *("AddN", "AddV2", "Sub", "Neg", "Mul", "RealDiv", "Pow", "Square", "Sqrt", "Maximum", "Minimum", "Sum", "Mean"),
+    *("Exp", "Expm1", "Log", "Log1p", "Sin", "Cos", "Tanh", "Sigmoid", "Softplus", "Relu"),
+    *("MatMul", "BatchMatMulV2", "Einsum", "BiasAdd", "MatrixDiagV3", "Identity", "BroadcastTo", "Transpose"),
+    *("Reshape", "ExpandDims", "Squeeze", "ConcatV2", "Split", "Pack", "Unpack", "StridedSlice", "GatherV2"),
+}
+_SHAPE_ONLY = ("OnesLike", "Shape", "ZerosLike")
 # A parameter, one of its components, and its finite difference at each step.
 Increment = tuple[str, int, Tensor]
 
@@ -67,7 +75,8 @@ class Substeps:
         mean, terms = tf.repeat(self.mean, copies, 1), self._terms(moved)
         duration = tf.repeat(tf.where(wanted, self.duration, np.float64(0)), copies)
         support = self.model.support
-        field = cubature.averages(terms, support, cubature.find_jumps(terms, support, mean, duration, copies))
+        jumps = None if self._is_continuous() else cubature.find_jumps(terms, support, mean, duration, copies)
+        field = cubature.averages(terms, support, jumps)
         zeros = tf.zeros_like(mean[:, None] * mean)
         flow = zeros + np.eye(size)[..., None] if with_flow else None
         end = moments.carry(field, Moments(mean, zeros, flow), duration)
@@ -88,6 +97,20 @@ class Substeps:
 
     def euler_error(self) -> Tensor:
         return moments.euler_error(cubature.averages(self._terms([]), self.model.support), self.mean, self.duration)
+
+    def _is_continuous(self) -> bool:
+        """Whether the graph of the equations shows that they cannot jump in the state. That spares a search."""
+        if tf.executing_eagerly():
+            return False
+        self.model._terms(self.step._replace(x=(x := tf.identity(self.step.x))), self.averaged)
+        waiting, seen = set(x.consumers()), set()
+        while waiting:
+            seen.add(operation := waiting.pop())
+            if operation.type in _CONTINUOUS:
+                waiting |= {after for output in operation.outputs for after in output.consumers()} - seen
+            elif operation.type not in _SHAPE_ONLY:
+                return False
+        return True
 
     def _increments(self) -> list[Increment]:
         found = []

@@ -108,7 +108,7 @@ class Rows:
                     cross[slot, 0, columns] = tf.linalg.matvec(own, information, transpose_a=True)
                     continue
                 weighted = own * information[:, None]
-                cross[slot, :, columns] = by_cell(weighted, self.cell, cells, in_order)
+                cross[slot : slot + 1, :, columns] = by_cell([weighted], self.cell, cells, in_order)
                 for (other_owner, _), other_columns, other in zip(point.terms, point.columns, features):
                     if other_owner == slot:
                         gram[other_columns, columns] = tf.matmul(other, weighted, transpose_a=True)
@@ -123,10 +123,10 @@ class Rows:
         return sums
 
 
-def by_cell(rows: Tensor, cell: Tensor, cells: Tensor, in_order: bool) -> Tensor:
-    """Sums (cells, ...) of `rows` (steps, ...). Steps that are `in_order` of time are summed faster."""
+def by_cell(parts: list[Tensor], cell: Tensor, cells: Tensor, in_order: bool) -> Tensor:
+    """Sums (parts, cells, ...) of `parts`, each (steps, ...). Steps that are `in_order` of time are summed faster."""
     if not in_order:
-        return tf.math.unsorted_segment_sum(rows, cell, cells)
-    sums = tf.math.segment_sum(rows, cell)
-    missing = cells - (tf.shape(sums)[0] if sums.shape[0] is None else sums.shape[0])
-    return tf.pad(sums, [[0, missing]] + [[0, 0]] * (rows.shape.rank - 1))
+        return tf.stack([tf.math.unsorted_segment_sum(rows, cell, cells) for rows in parts])
+    sums = tf.stack([tf.math.segment_sum(rows, cell) for rows in parts])
+    missing = cells - (tf.shape(sums)[1] if sums.shape[1] is None else sums.shape[1])
+    return tf.pad(sums, [[0, 0], [0, missing]] + [[0, 0]] * (sums.shape.rank - 2))

@@ -235,17 +235,18 @@ def _narrow_sums(
 
     scores, split = columns(score), [(columns(blocks), weight) for blocks, weight in directions]
     weighted = [[c if c is None or weight is None else c * weight for c in plain] for plain, weight in split]
-    pairs, cells = {}, {}
+    # Pairs are numbered from 1, and 0 stands for those that are zero.
+    pairs: dict[str, Tensor] = {}
+    numbers = np.zeros((len(scores),) * 2, int)
     for p, q in combinations_with_replacement(range(len(scores)), 2):
         factors = [(w[p], plain[q]) for w, (plain, _) in zip(weighted, split)]
         terms = [left * right for left, right in factors if left is not None and right is not None]
         if terms or p == q:
+            numbers[p, q] = numbers[q, p] = len(pairs) + 1
             pairs[f"{p},{q}"] = tf.add_n(terms) if terms else tf.zeros_like(scores[p])
-            cells[p, q] = cells[q, p] = by_cell(pairs[f"{p},{q}"])
-    count, nothing = range(len(scores)), tf.zeros_like(cells[0, 0])
     sums = {
-        "score": tf.stack([by_cell(column) for column in scores]),
-        "pairs": tf.stack([tf.stack([cells.get((p, q), nothing) for q in count]) for p in count]),
+        "score": by_cell(scores),
+        "pairs": tf.gather(tf.pad(by_cell([*pairs.values()]), [[1, 0], [0, 0]]), numbers),
         "squares": tf.stack([tf.reduce_sum(tf.square(column)) for column in scores]),
     }
     return sums, {"score": scores, "pairs": pairs}
@@ -262,9 +263,10 @@ def _wide_sums(
     scores = matrix(list(score))
     roots = [matrix(blocks) if w is None else _times(matrix(blocks), tf.sqrt(w)) for blocks, w in directions]
     information = tf.add_n([tf.square(root) for root in roots])
+    cell_scores, cell_information = tf.unstack(tf.transpose(by_cell([scores, information]), [0, 2, 1]), 2)
     sums = {
-        "score": tf.transpose(by_cell(scores)),
-        "information": tf.transpose(by_cell(information)),
+        "score": cell_scores,
+        "information": cell_information,
         "total": tf.add_n([tf.matmul(root, root, transpose_a=True) for root in roots]),
         "squares": tf.reduce_sum(tf.square(scores), axis=0),
     }
