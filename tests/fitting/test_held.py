@@ -274,11 +274,12 @@ def test_a_calm_market_that_ends_in_two_falls():
     assert np.mean(latest) > 0.15
 
 
-def test_every_score_counts_lasting_falls_and_bad_ticks():
+def test_every_score_counts_lasting_falls_and_no_bad_tick():
     returns = 0.01 * normals(1000)
     returns[[200, 500, 800]] = np.log(0.8)
     price = prices(returns)
     price.iloc[650] *= 1.5
+    without_tick = price.drop(price.index[650])
     trained = tm.BlackScholes()
     trained.compile(keras.optimizers.Adam(0.01))
     models = {"varying": tm.BlackScholes(), "constant": tm.BlackScholes(sigma=tm.Constant())}
@@ -287,8 +288,8 @@ def test_every_score_counts_lasting_falls_and_bad_ticks():
         but_the_tick = np.delete(model(price).log_prob(price.to_numpy()[1:]), [649, 650]).sum()
         assert comparison.table["log_likelihood"][label] == pytest.approx(but_the_tick, rel=2e-3)
     for model in (*comparison.models.values(), fitted(trained, price, epochs=1)):
-        assert model.report.steps == 999
-        assert model.report.log_likelihood == pytest.approx(-999 * model.evaluate(price), rel=2e-3)
+        assert (model.report.steps, model.report.held) == (998, 0)
+        assert model.report.log_likelihood == pytest.approx(-998 * model.evaluate(without_tick), rel=2e-3)
     model = comparison.models["varying"]
     assert [time for time, _ in model.report.outliers] == pytest.approx(model.data.t[[650, 651]])
     assert np.sqrt(np.mean(sigma(model) ** 2)) == pytest.approx(realised(returns.cumsum()), rel=0.05)

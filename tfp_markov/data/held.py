@@ -59,7 +59,8 @@ class Moves(NamedTuple):
 
     `log_jacobian` turns the log density of each into that of the values as they were. `stale` has the first time,
     last time, number of steps and column of each exceptionally long hold, up to the move that ends it. `catch_up` has,
-    for each column, the share of a hold that the next move makes up for.
+    for each column, the share of a hold that the next move makes up for. `ticks` has the end, the size and the column
+    of the steps into and out of each bad tick that was set aside, and `held` counts the steps that only repeat.
     """
 
     steps: Steps
@@ -69,6 +70,8 @@ class Moves(NamedTuple):
     rests: tuple[Rest, ...] = ()
     catch_up: Array | float = 1.0
     habits: tuple[Habit, ...] = ()
+    ticks: tuple[tuple[float, float, int], ...] = ()
+    held: int = 0
 
 
 def changes(steps: Steps) -> Array:
@@ -151,7 +154,8 @@ def moves(
     steps = steps._replace(y=values.reshape(steps.y.shape), observed=observed).take(kept)
     if steps.first is not None:
         steps = steps._replace(first=np.diff(series[kept], prepend=-1) > 0)
-    return Moves(steps, kept, log_jacobian[kept], tuple(sorted(stale)), tuple(rests), catch_up, tuple(learned))
+    result = Moves(steps, kept, log_jacobian[kept], tuple(sorted(stale)), tuple(rests), catch_up, tuple(learned))
+    return result._replace(held=len(change) - len(kept))
 
 
 def running(data: Trajectory, are_usual: bool) -> Array:

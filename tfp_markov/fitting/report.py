@@ -22,7 +22,8 @@ class FitReport:
     log evidence: the Laplace approximation for curves and priors, and half of log(steps) for each other level.
 
     `held` more steps only repeat a value, and `stale` lists the exceptional holds as (first time, last time, steps).
-    `outliers` lists the steps of bad ticks as (time, size in standard deviations). They are scored, but not fitted.
+    `outliers` lists the steps of bad ticks as (time, size in standard deviations). None is fitted, and the
+    plain ones are not scored either.
     """
 
     steps: int

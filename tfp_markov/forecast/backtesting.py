@@ -94,7 +94,8 @@ def backtest(
     firsts = _firsts(past, request, exact)
     parts = [
         (_one_step if exact else _from_paths)(own, request, firsts & (data.t > start) & (data.t <= end))
-        for own, start, end in _fits(past, refit)
+        for fit in _fits(past, refit)
+        for own, start, end in _around_ticks(*fit)
     ]
     if not (parts := [part for part in parts if part is not None and len(part)]):
         raise InputError("All values after the fitted period repeat the last one, so there is nothing to test.")
@@ -173,6 +174,18 @@ def _fits(past: Past, refit: Any) -> Iterator[tuple[Past, float, float]]:
             )
             past = recall(twin, data)
         yield past, start, stop
+
+
+def _around_ticks(past: Past, start: float, end: float) -> Iterator[tuple[Past, float, float]]:
+    """The same, split where a value undoes a bad tick. The filter forgets a tick, but only once it is known for one."""
+    model, data = past.model, past.data
+    ticks = holds.moves(model, model.steps(data), jitter=False, later_ticks=True).ticks
+    for time in np.unique([data.t[np.abs(data.t - tick[0]).argmin()] for tick in ticks[1::2]]):
+        if start < time <= end:
+            yield past, start, (before := np.nextafter(time, -np.inf))
+            yield past._replace(tracker=recall(model, data[data.t < time], every_row=True).tracker), before, time
+            start = time
+    yield past, start, end
 
 
 def _one_step(past: Past, request: _Request | None, firsts: Array) -> pd.DataFrame | None:

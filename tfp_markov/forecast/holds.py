@@ -6,6 +6,7 @@ import numpy as np
 
 from ..data import Trajectory, held
 from ..data.steps import Steps
+from ..data.ticks import Gauge, gauges_of
 from ..data.withheld import Withheld
 from ..fitting.likelihood.source import is_continuous, moves_of
 from ..fitting.likelihood.traits import inspect, reads_length
@@ -19,7 +20,7 @@ _SHUT = 1e-6
 
 def fitted_holds(model: Model) -> dict[str, Any]:
     """The `shares` of `Moves.catch_up`, the `usual` hold, each series' `last` time with the holds running then, and
-    the `habits` (columns, fields)."""
+    the `habits` and the `gauges` of ticks, both (columns, fields)."""
     data, known = model.fitted, model._derived
     if "holds" not in known and data is not None and not isinstance(data, Withheld):
         steps = model.steps(data)
@@ -31,13 +32,25 @@ def fitted_holds(model: Model) -> dict[str, Any]:
             usual = float(np.median(steps.dt)) * (model.report.held / model.report.steps if model.report else 0.0)
         habits = np.array(found.habits or [held.Habit()] * data.dimension)
         known["holds"] = {"shares": shares, "usual": usual, "last": last, "habits": habits}
+        known["holds"]["gauges"] = np.array(gauges_of(steps))
     return known.get("holds", {"shares": 0.0, "usual": 0.0, "last": {}})
 
 
-def moves(model: Model, steps: Steps, jitter: bool = True) -> held.Moves:
-    """The `steps` as the fit would count them, but each after its end from the past alone."""
-    habits = [held.Habit(*row) for row in fitted_holds(model).get("habits", ())]
-    return moves_of(model, steps, fitted_end(model), jitter, habits)
+def moves(model: Model, steps: Steps, jitter: bool = True, later_ticks: bool = False) -> held.Moves:
+    """The `steps` as the fit would count them, but each after its end from the past alone.
+
+    So `later_ticks` are set aside only on request: it takes the next value to tell one.
+    """
+    holds = fitted_holds(model)
+    habits = [held.Habit(*row) for row in holds.get("habits", ())]
+    gauges = [Gauge(*row) for row in holds.get("gauges", ()) if later_ticks]
+    return moves_of(model, steps, fitted_end(model), jitter, habits, gauges)
+
+
+def may_be_ticks(model: Model, values: Array) -> Array:
+    """Which of the `values` (rows, columns) of one series are so far from the one before that they may be bad ticks."""
+    limits = [gauge.plain**2 * gauge.variance for gauge in map(Gauge._make, fitted_holds(model).get("gauges", ()))]
+    return (np.diff(values, axis=0, prepend=np.nan) ** 2 > (limits or np.inf)).any(axis=1)
 
 
 def is_shut(model: Model, steps: Steps) -> Array:

@@ -187,7 +187,7 @@ class _Reading(NamedTuple):
 
 def _read(model: Model, data: Trajectory, after: float = -np.inf) -> _Reading:
     """The steps that end `after` a time, but at most the last `WINDOW` of those within the fitted period."""
-    moves = holds.moves(model, model.steps(data))
+    moves = holds.moves(model, model.steps(data), later_ticks=True)
     ends = data.t[target_rows(data, model.order)][moves.rows]
     order = np.argsort(ends, kind="stable")
     # A bad tick tells nothing of the parameters.

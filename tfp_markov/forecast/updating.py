@@ -9,6 +9,7 @@ from ..data import Trajectory
 from ..data.withheld import withhold
 from ..errors import InputError
 from ..interface import Model
+from .holds import may_be_ticks
 from .observations import bounds, joined, names
 from .past import LATEST, latest_rows, recall, warn_of_gap
 
@@ -61,6 +62,8 @@ def condensed(model: Model) -> dict[str, Any]:
         values = rows.x[own].reshape(own.stop - own.start, -1)
         moves = np.flatnonzero(np.append(True, (values[1:] != values[:-1]).all(axis=1)))
         kept = min(max(lag, len(values) - 1 - moves[-1]), _LAG)
+        # The state must not take in a bad tick before the value that undoes it, nor between the two.
+        kept += int(np.cumprod(may_be_ticks(model, values[: len(values) - kept])[::-1][:2]).sum())
         early[own][: max(len(values) - kept, model.order, 1)] = True
     time = rows.t[early].max()
     before = _last_rows(model, rows[rows.t <= time])

@@ -75,8 +75,11 @@ def diagnose(model: Model, data: Any = None, level: float = 0.95) -> Diagnosis:
     data = given_or_fitted(model, data, "A check")
     steps, moved, *_ = moves_of(model, model.steps(data))
     places = np.arange(len(data))[target_rows(data, model.order)][moved]
-    if (nights := always_resting(data)[places].all(axis=1)).any() and not transitions.remembers(model, steps):
-        steps, places = steps.take(~nights), places[~nights]
+    left_out = always_resting(data)[places].all(axis=1)
+    if model.report and model.report.outliers and data.series is None and same_data(data, model.fitted):
+        left_out |= np.isin(steps.time(1.0), [time for time, _ in model.report.outliers])
+    if left_out.any() and not transitions.remembers(model, steps):
+        steps, places = steps.take(~left_out), places[~left_out]
     discrete = probabilities.is_discrete(transitions.forward(model, steps.take(slice(50))), steps.y)
     plain = _residuals(model, steps, discrete)
     if (fewest := np.isfinite(plain).sum(axis=0).min()) < _FEWEST:

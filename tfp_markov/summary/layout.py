@@ -52,7 +52,7 @@ def sections(content: dict[str, Any]) -> list[Section]:
         _table("Constant parameters", ("", "estimate", f"{level} interval", "unit", "median-unbiased", ""), constants),
         _table("Varying parameters", ("", "range", "latest", f"{level} band", "unit", question), varying, notes),
         Section("Not determined by the data", sentences=_texts(content["undetermined"])),
-        Section("Findings", sentences=_texts(ranked)),
+        Section("Findings", sentences=_texts(ranked) + _texts(content["crashes"])),
         Section("Covariates and series", sentences=_texts(content["effects"]) + _texts(content["random_effects"])),
         Section("What it means", sentences=_texts(content["facts"])),
         Section("Left out of the fit", sentences=_texts([*content["held"], *content["stale"], *content["outliers"]])),

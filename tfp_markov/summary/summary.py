@@ -87,6 +87,7 @@ def prepare(model: Model) -> None:
     """Works out what a summary needs from the values, so that a model saved without them gives the same one."""
     expected.swings(model)
     omissions.by_column(model)
+    omissions.lasting_moves(model)
     for parameter in model.parameters:
         is_logarithm(model, parameter)
         if is_volatility(model, parameter):

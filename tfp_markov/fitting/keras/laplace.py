@@ -67,6 +67,7 @@ def refresh(model: KerasModel) -> None:
         own = own_weights.effective_number(model, state.laplace.data)
         edf, occam = report.effective_weights + own, report.complexity + own * float(np.log(source.weight)) / 2
         report = replace(report, effective_weights=edf, complexity=occam, stale=[*source.stale], held=source.held)
+        report = replace(report, outliers=[*source.outliers])
     if not np.isfinite(total := log_likelihood(model, source)):
         raise FitError(_DIVERGED)
     describe(model, replace(report, steps=source.size, log_likelihood=total))

@@ -9,7 +9,7 @@ from ...curves import Varying
 from ...data import held
 from ...data.held import Moves
 from ...data.steps import Steps
-from ...data.ticks import without_ticks
+from ...data.ticks import Gauge, lone_ticks, without_ticks
 from ...errors import InputError
 from ...interface import Model
 from .traits import Traits, inspect, reads_length
@@ -25,6 +25,8 @@ class Source:
     # What became of held values: their number of steps, and the sum of `Moves.log_jacobian`.
     held, log_jacobian = 0, 0.0
     stale: tuple[tuple[float, float, int], ...] = ()
+    # The end and the size of each step of a plain bad tick, if there is one column.
+    outliers: tuple[tuple[float, float], ...] = ()
 
     def __init__(self, steps: Steps, whole: bool = False) -> None:
         self.size, self.whole, self._steps = steps.size, whole, steps
@@ -35,12 +37,13 @@ class Source:
     def of(cls, model: Model, steps: Steps) -> Source:
         """The steps that `model` answers for."""
         source = cls((moves := moves_of(model, steps)).steps, model.has_memory)
-        source._record(model, moves, steps.size)
+        source._record(model, moves)
         return source
 
-    def _record(self, model: Model, moves: Moves, size: int) -> None:
-        """Takes note of what became of `size` steps, and refuses a model that would collapse on them."""
-        self.held += size - moves.steps.size
+    def _record(self, model: Model, moves: Moves) -> None:
+        """Takes note of what became of some steps, and refuses a model that would collapse on them."""
+        self.held += moves.held
+        self.outliers += tuple(tick[:2] for tick in moves.ticks if moves.steps.y.ndim == 1)
         self.stale += tuple(dict.fromkeys(hold[:3] for hold in moves.stale))
         self.log_jacobian += float(np.sum(moves.log_jacobian * (1 if (w := moves.steps.weight) is None else w)))
         if moves.rests and (free := _may_collapse(model, inspect(model, moves.steps))):
@@ -62,18 +65,26 @@ def is_continuous(traits: Traits, steps: Steps) -> bool:
 
 
 def moves_of(
-    model: Model, steps: Steps, until: float = np.inf, jitter: bool = True, habits: Sequence[held.Habit] = ()
+    model: Model,
+    steps: Steps,
+    until: float = np.inf,
+    jitter: bool = True,
+    habits: Sequence[held.Habit] = (),
+    gauges: Sequence[Gauge] = (),
 ) -> Moves:
-    """The steps that fits, scores, checks and the forecast's filter count. See `held.moves`."""
+    """The steps that fits, scores, checks and the forecast's filter count. See `held.moves` and `lone_ticks`."""
     if model._moment_filter() is not None:  # a repeated measurement is no sign that the state stood still
         return Moves(steps)
-    # In one column the fit itself finds bad ticks, by its residuals.
-    sound = without_ticks(steps, until) if steps.y.ndim > 1 else steps
-    is_plain = sound is steps and not held.has_repeats(steps)
+    has_ticks = (sizes := lone_ticks(steps, until, gauges)).any()
+    is_plain = not has_ticks and not held.has_repeats(steps)
     if is_plain and not any(habit.spread or habit.least or habit.pooled for habit in habits):
         return Moves(steps)
     if not is_continuous(traits := inspect(model, steps), steps):
         return Moves(steps)
+    timed, ends = reads_length(model, steps), steps.time(1.0)
+    if has_ticks:
+        # A model that counts steps has no law for two at once. A filter must see the value after the tick.
+        steps, rows = without_ticks(steps, sizes, bridge=bool(timed or model.has_memory))
     # Constants keep their exact maximum likelihood wherever that exists.
     varies = any(isinstance(curve, Varying) for curve in model.parameter_curves.values())
     jitter = jitter and bool(varies or not traits.normal and np.mean(held.changes(steps) == 0) > 0.5)
@@ -81,7 +92,11 @@ def moves_of(
     # A rest counts among the values, although a few later rows may lack it.
     lowest = np.fmin(np.nanmin(steps.y, axis=0), [habit.rest for habit in habits] or np.nan)
     unbounded = bool(traits.location) and not lowest.max() > 0
-    return held.moves(sound, reads_length(model, steps), jitter, until, unbounded, habits)
+    moves = held.moves(steps, timed, jitter, until, unbounded, habits)
+    if not has_ticks:
+        return moves
+    ticks = tuple((float(ends[row]), float(sizes[row, column]), int(column)) for column, row in np.argwhere(sizes.T))
+    return moves._replace(rows=rows[moves.rows], ticks=ticks)
 
 
 def log_likelihood(model: Model, source: Source) -> float:

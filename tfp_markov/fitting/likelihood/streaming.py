@@ -24,7 +24,7 @@ class StreamSource(Source):
         # The fields that some batch has. All chunks must have them.
         self._masked, self._spanned = survey.has_gaps, False
         for given in read_steps(model, survey.stream, survey.checksums):
-            self._record(model, moves := moves_of(model, given), given.size)
+            self._record(model, moves := moves_of(model, given))
             steps = moves.steps
             self._masked |= steps.observed is not None
             self._spanned |= steps.span is not None

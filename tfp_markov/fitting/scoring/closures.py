@@ -46,6 +46,9 @@ _FULL_IF_FORGOTTEN, _FULL = 4.0, -2.5
 _MOST_STEPS, _MOST_PILOTS = 4000, 3
 # For a model with memory: how many steps before a closure start its filter, and how many after it still feel it.
 _BEFORE, _AFTER = 16, 4
+# A step may be a crash that tells nothing of its closure. So it counts against a length by at most this much, which is
+# 4.7 standard deviations of Normal noise; or else by as much as would lengthen its kind of closure by a fifth.
+_CRASH, _CRASH_PER_STEP = 9.0, 0.1
 
 
 def learn(model: Model, data: Trajectory, constant: bool) -> Trajectory:
@@ -167,7 +170,7 @@ def _relearned(
     kinds[(closed[-1] > 0) & bool(hours.holidays)] = len(closed) - 1
     if (kinds < 0).all():
         return data.axis, 0.0
-    profile = _profile(steps, closed, hours.rates, kinds, log_probs, transitions.remembers(model, steps))
+    profile = _profile(steps, closed, hours.rates, kinds, log_probs, transitions.remembers(model, steps), not counts)
     rates, errors, evidence = _posterior(profile.table, *_prior(hours, counts))
     # If the closures were four times as long, a random walk would lose 0.3 to 0.7 at each.
     forgets = abs(profile.full - profile.fourfold) < 0.15 * profile.crossings
@@ -182,7 +185,13 @@ def _relearned(
 
 
 def _profile(
-    steps: Steps, closed: Array, rates: Array, kinds: Array, log_probs: Callable[[Steps], Array], remembers: bool
+    steps: Steps,
+    closed: Array,
+    rates: Array,
+    kinds: Array,
+    log_probs: Callable[[Steps], Array],
+    remembers: bool,
+    may_crash: bool,
 ) -> _Profile:
     crossing = np.flatnonzero(kinds >= 0)
     most = _MOST_STEPS // (1 + remembers * (_BEFORE + _AFTER))
@@ -203,6 +212,9 @@ def _profile(
         found = log_probs(near.take(np.tile(np.arange(near.size), len(lengths)))._replace(dt=lengths.ravel()))
         found = found.reshape(len(lengths), -1)
         found = found - np.max(found, axis=0, initial=-1e300, where=np.isfinite(found))
+        if may_crash:
+            most_said = np.maximum(_CRASH + steps.y[0].size - 1, _CRASH_PER_STEP * np.bincount(owners + 1)[owners + 1])
+            found = np.logaddexp(found, -most_said)
         sums = np.array([found[:, owners == kind].sum(axis=1) for kind in range(len(rates))])
     sums = np.nan_to_num(sums * len(crossing) / chosen.sum(), nan=-1e30, neginf=-1e30)
     table = np.array([_interpolated(row) for row in sums[:, :-2]])

@@ -1,4 +1,7 @@
-"""Bad ticks: values far out that the very next one undoes. A move that lasts is none, however large."""
+"""Bad ticks: values far out that the very next one undoes. A move that lasts is none, however large.
+
+The plain ones never reach a fit; see `moves_of`. These are the ones that only the residuals of Normal noise show.
+"""
 
 import numpy as np
 

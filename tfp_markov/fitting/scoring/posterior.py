@@ -70,7 +70,8 @@ def posterior(state: State) -> Posterior:
     names = [name for name, curve in data.model.parameter_curves.items() if isinstance(curve, Learned)]
     by_name = {name: tuple(e for e, slot in zip(estimates, slots) if slot.curve.parameter == name) for name in names}
     report = FitReport(data.source.size, data.score(point, state.sums), edf, float(complexity), [*data.source.stale])
-    return Posterior(by_name, replace(report, outliers=sorted(state.outliers), held=data.source.held))
+    outliers = sorted(data.source.outliers + state.outliers)
+    return Posterior(by_name, replace(report, outliers=outliers, held=data.source.held))
 
 
 def _error_of_constants(working: WorkingModel, averages: Mapping[int, Averages]) -> tuple[Array, Array]:
