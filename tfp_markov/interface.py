@@ -7,6 +7,7 @@ from .curves import Curve
 from .data import TimeAxis, Trajectory
 from .data.steps import Steps
 from .distributions.moment_filter import Rows, System
+from .distributions.smoother import Forward
 from .parameters import Array, Constraint, Normals, Role, Tensor, Values
 
 
@@ -48,6 +49,15 @@ class Diffusion(Protocol):
 
 class HiddenState(Protocol):
     """A Markov state (rows, entries) of which the values are only an observation."""
+
+    @property
+    def _state_names(self) -> list[str]: ...
+
+    def _reported(self, states: Array) -> Array:
+        """States (rows, entries) as users see them, by a map that keeps the order of each entry's values."""
+
+    def _forward(self, steps: Steps, shifts: Mapping[str, Array]) -> Forward:
+        """The filter at the start of each step and at the end of each series. `shifts` move the learned curves."""
 
     def _begin(self, x0: Array) -> Array: ...
 

@@ -75,6 +75,20 @@ def draw_shifts(model: Model, t: Array, count: int, random: np.random.Generator)
     return {name: curve.deviations(t, shared, random) for name, curve in learned.items()}
 
 
+def with_offsets(
+    model: Model, shifts: dict[str, Array], series: Array | None, random: np.random.Generator
+) -> dict[str, Array]:
+    """The `shifts` of steps that belong to these `series`, with the errors of their random effects."""
+    shifts = dict(shifts)
+    for name, shift in shifts.items():
+        curve = model.parameter_curves[name]
+        if curve.random_effect and series is not None:
+            # A series that the fit has not seen has the code -1, and is one more draw from the population.
+            sd = np.transpose([np.append(part.offset_sd, part.spread)[series] for part in curve.estimates])
+            shifts[name] = shift + sd * random.standard_normal(shift[:, :1].shape)
+    return shifts
+
+
 def draws(model: Model, count: int = 100, t: Any = None, seed: int | None = None) -> pd.DataFrame:
     """Whole curves drawn from the posterior, by time, with columns (parameter, draw)."""
     check_count("count", count)

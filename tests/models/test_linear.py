@@ -12,8 +12,11 @@ MATRIX, RHO = np.array([[0.9, -1.5], [0.7, 0.2]]), 0.6
 COVARIANCE = np.outer(SIGMA, SIGMA) * np.array([[1, RHO], [RHO, 1]])
 
 
-def dense(t, x, slope, offset, covariance, noise=0.0, rest=None):
-    """For dZ = (slope Z + offset) dt + noise: the log density of x[1:], and the last state's mean and covariance."""
+def dense(t, x, slope, offset, covariance, noise=0.0, rest=None, whole=False):
+    """For dZ = (slope Z + offset) dt + noise: the log density of x[1:], and the last state's mean and covariance.
+
+    If `whole`, the means and variances (times, size) of all states in place of those.
+    """
     x = x.reshape(len(t), -1)
     width, size, count = x.shape[1], len(slope), len(t)
     errors = np.broadcast_to(np.square(noise), x.shape)
@@ -31,6 +34,10 @@ def dense(t, x, slope, offset, covariance, noise=0.0, rest=None):
     total, residual = joint[np.ix_(rows, rows)] + np.diag(errors[seen]), x[seen] - np.concatenate(means)[rows]
     gain = np.linalg.solve(total, joint[rows, -size:]).T
     last = means[-1] + gain @ residual, joint[-size:, -size:] - gain @ joint[rows, -size:]
+    if whole:
+        gain = np.linalg.solve(total, joint[rows]).T
+        moments = np.concatenate(means) + gain @ residual, np.diag(joint - gain @ joint[rows])
+        last = [part.reshape(count, size) for part in moments]
     factor = stats.Covariance.from_cholesky(np.linalg.cholesky(total))
     return stats.multivariate_normal(cov=factor).logpdf(residual), *last
 
@@ -86,6 +93,42 @@ def test_likelihood_and_last_state_of_two_series_are_the_dense_ones(kind, width,
         mean, covariance = model.last_state(data)
         np.testing.assert_allclose(mean, means, atol=1e-6)
         np.testing.assert_allclose(covariance, covariances, atol=1e-6)
+
+
+@pytest.mark.parametrize(("kind", "width", "noise", "gaps"), [c for c in CASES if c[2] or c[0] == "integrated"])
+def test_hidden_states_of_two_series_are_the_dense_ones(kind, width, noise, gaps):
+    model, equation = build(kind, width, noise)
+    parts = [series(13, width, gaps), series(11, width, gaps, seed=1)]
+    mean, variance = (np.concatenate(part) for part in [*zip(*(dense(*p, *equation, whole=True) for p in parts))][1:])
+    t, x = (np.concatenate(field) for field in zip(*parts))
+    table = model.hidden_states(tm.Trajectory(t, np.exp(x) if kind == "price" else x, id=["a"] * 13 + ["b"] * 11), 0.9)
+    assert table.loc["b"].index.tolist() == parts[1][0].tolist()
+    reach = stats.norm.ppf(0.95) * np.sqrt(np.abs(variance))
+    for part, expected in {"estimate": mean, "lower": mean - reach, "upper": mean + reach}.items():
+        found = table.xs(part, axis=1, level=1)
+        np.testing.assert_allclose(np.log(found) if kind == "price" else found, expected, atol=1e-5)
+
+
+def test_the_band_of_a_hidden_state_allows_for_an_unknown_drift(tmp_path):
+    t = np.arange(30.0)
+    x = 0.5 * t + np.random.default_rng(0).standard_normal(30)
+    model = tm.BrownianMotion(tm.Constant(), 0.05, observation_noise=1.0)
+    model.fit(t, x)
+    # The drift as a second coordinate, under a prior that is as good as flat.
+    equation = np.diag([1.0], 1), np.zeros(2), np.diag([0.05**2, 0]), 1.0, (np.zeros(1), np.eye(1) * 1e4)
+    mean, variance = (part[:, 0] for part in dense(t, x, *equation, whole=True)[1:])
+    table = model.hidden_states()["x"]
+    np.testing.assert_allclose(table.estimate, mean, atol=1e-3)
+    # With the drift known, the band would be 0.56 times as wide at the ends.
+    np.testing.assert_allclose(table.upper - table.lower, 2 * 1.96 * np.sqrt(variance), rtol=0.15)
+    assert [text.get_text() for text in model.plot().axes[0].get_legend().texts] == ["hidden state", "95% band"]
+
+    model.save(path := tmp_path / "model.keras")
+    with pytest.raises(tm.InputError, match="hidden_states needs the data"):
+        tm.load(path).hidden_states()
+    np.testing.assert_allclose(tm.load(path).hidden_states(tm.Trajectory(t, x))["x"], table)
+    with pytest.raises(tm.InputError, match="has no hidden state"):
+        tm.BrownianMotion(0.0, 1.0).hidden_states(tm.Trajectory(t, x))
 
 
 def test_a_coordinate_that_starts_late_is_conditioned_on_its_first_value():

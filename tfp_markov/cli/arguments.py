@@ -14,6 +14,8 @@ from .destination import require_writable
 from .messages import MODELS, UsageError
 
 RESULTS = ("curves.csv", "summary.json", "fit.png", "model.keras", "model.data.csv", "report.html")
+# One more, for a model with a hidden state.
+STATES = "hidden_states.csv"
 _NAMES: dict[str, Any] = {"nargs": "+", "action": "extend", "default": []}
 # The default number of paths, and their seed.
 _PATHS = {"forecast": (10_000, 0), "scenarios": (1000, None), "simulate": (1, None), "backtest": (2000, 0)}
@@ -38,7 +40,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
             raise UsageError("--separate needs --model, which it fits to each column, or to each series of --id.")
         if arguments.separate and arguments.random_effect:
             raise UsageError("--random-effect ties the series together, and --separate fits each alone. Drop one.")
-        require_writable(arguments.out, RESULTS, inputs)
+        require_writable(arguments.out, (*RESULTS, STATES), inputs)
     elif arguments.command == "export":
         require_writable(arguments.out, (), inputs)
     elif arguments.command != "update":

@@ -20,7 +20,7 @@ from tfp_markov.report import Report
 from tfp_markov.summary.display import Section, printable
 
 from . import model_files, specification
-from .arguments import RESULTS
+from .arguments import RESULTS, STATES
 from .destination import drafting
 from .messages import complain, explain, in_flags
 from .tables import read, read_wide, write_csv
@@ -41,10 +41,12 @@ def fit(arguments: Namespace) -> None:
         summary["choice"] = {"ranking": ranking, "reasons": comparison.reasons, "failed": comparison.failed}
     with drafting(arguments.out) as draft:
         write_csv(_curves(model, arguments.level), draft / "curves.csv")
+        states = _write_states({None: model}, arguments.level, draft)
         _write_json(summary, draft / "summary.json")
         model_files.save(model, draft / "model.keras")
         (draft / "fit.png").write_bytes(report.picture)
         (draft / "report.html").write_text(report.html(), encoding="utf-8")
+    _remove_stale_states(arguments.out, states)
 
     for part, reason in report.left_out.items():
         complain(f"warning: the report has no {part}. {reason}")
@@ -53,7 +55,7 @@ def fit(arguments: Namespace) -> None:
     print(report.summary)
     if report.diagnosis is not None:
         print("\n" + Section("Checks", sentences=report.advice or ["The residuals pass every check."]).text())
-    print(printable(f"\nWrote {', '.join(RESULTS)} to {arguments.out}"))
+    print(printable(f"\nWrote {', '.join([*RESULTS, *states])} to {arguments.out}"))
 
 
 def _fitted(arguments: Namespace, data: tm.Trajectory) -> tuple[Any, Comparison | None]:
@@ -103,16 +105,18 @@ def _fit_separately(arguments: Namespace) -> None:
             summaries[series] = _summary(model, model.summary(arguments.level)) | {"file": file}
             curves[series] = _curves(model, arguments.level)
         write_csv(pd.concat(curves, names=["id"]), draft / "curves.csv")
+        states = _write_states({series: models[series] for series in curves}, arguments.level, draft)
         _write_json(
             {"model": arguments.model, "id": arguments.id, "series": summaries, "errors": errors},
             draft / "summary.json",
         )
+    _remove_stale_states(arguments.out, states)
 
     latest = {series: table.iloc[-1].filter(regex="(?<!_lower)(?<!_upper)$") for series, table in curves.items()}
     shown = pd.DataFrame(latest).T.rename_axis("id").iloc[:_MOST_SERIES_SHOWN, :8]
     title = f"Latest estimates of {len(shown):,} of the {len(models):,} series fitted ({len(errors):,} left out)"
     print(Section.from_frame(title, shown).text())
-    print(printable(f"\nWrote curves.csv, summary.json and models/ to {arguments.out}"))
+    print(printable(f"\nWrote {', '.join(['curves.csv', *states])}, summary.json and models/ to {arguments.out}"))
 
 
 def file_names(ids: list[str]) -> dict[str, str]:
@@ -132,9 +136,28 @@ def _summary(model: Any, summary: Any) -> dict[str, Any]:
 
 
 def _curves(model: Any, level: float) -> pd.DataFrame:
-    table = model.curves(level=level)
-    table.columns = [name if kind == "estimate" else f"{name}_{kind}" for name, kind in table.columns]
-    return table
+    return _flat(model.curves(level=level))
+
+
+def _flat(table: pd.DataFrame) -> pd.DataFrame:
+    return table.set_axis([name if kind == "estimate" else f"{name}_{kind}" for name, kind in table.columns], axis=1)
+
+
+def _write_states(models: dict[Any, Any], level: float, folder: Path) -> list[str]:
+    """Writes any hidden states of the models, which are by id or under None alone. Returns the files' names."""
+    tables = {key: _flat(one.hidden_states(level=level)) for key, one in models.items() if one._hidden_state()}
+    if None in tables:
+        write_csv(tables[None], folder / STATES)
+    elif tables:
+        by_time = {key: table.set_axis(table.index.get_level_values(-1)) for key, table in tables.items()}
+        write_csv(pd.concat(by_time, names=["id"]), folder / STATES)
+    return [STATES] * bool(tables)
+
+
+def _remove_stale_states(folder: Path, written: list[str]) -> None:
+    """Those of an earlier fit would pass for this one's."""
+    if not written:
+        (folder / STATES).unlink(missing_ok=True)
 
 
 def _write_json(content: dict[str, Any], path: Path) -> None:

@@ -4,6 +4,8 @@ The state's first d entries are the observed coordinates; others, such as veloci
 measured from the observation at its time, so that values far from zero lose no precision.
 """
 
+from collections.abc import Callable
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +18,9 @@ from .multivariate import restrict, solve_lower
 # The variance of a coordinate that has not been seen yet, relative to that of its first step.
 _VAGUE = 1e6
 _BLOCK = 1 << 13
+# A trace costs about as much as so many blocks do without one.
+_EAGER_BLOCKS = 2
+Combine = Callable[[Tensor, Tensor], Tensor]
 
 
 class LinearStep(NamedTuple):
@@ -108,7 +113,7 @@ def filtered(step: Steps, linear: LinearStep, noise: Tensor = None, rest: Linear
     rows = rows / tf.sqrt(surprise) if width == 1 else solve_lower(tf.linalg.cholesky(surprise), rows)
     posterior = prior - _product(_transposed(rows[..., size + 1 :]), rows)
     evidence = _product(_transposed(rows[..., :size]), rows[..., : size + 1])
-    elements = _scan(tf.concat([posterior, evidence], -1))
+    elements = scan(tf.concat([posterior, evidence], -1), _combine)
     return LinearStep(elements[..., size], elements[..., size + 1 : 2 * size + 1])
 
 
@@ -130,21 +135,29 @@ def predicted(
     return step.x + mean, covariance
 
 
-def _scan(elements: Tensor) -> Tensor:
+def scan(elements: Tensor, combine: Combine) -> Tensor:
     """Each element combined with all before it. Every round copies its whole block, so long series are cut up."""
+    if tf.executing_eagerly() and len(elements) > _EAGER_BLOCKS * _BLOCK:
+        return _traced_scan(combine, *elements.shape[1:])(elements)
     total, shape = tf.shape(elements)[0], elements.shape[1:]
     count = (total - 1) // _BLOCK + 1
     blocks = tf.reshape(tf.pad(elements, [[0, -total % count], [0, 0], [0, 0]]), [count, -1, *shape])
 
     def advance(before: Tensor, block: Tensor) -> Tensor:
-        return tf.ensure_shape(_scan_block(tf.concat([before[-1:], block], 0))[1:], before.shape)
+        return tf.ensure_shape(_scan_block(tf.concat([before[-1:], block], 0), combine)[1:], before.shape)
 
     # The first element starts a series, so what stands before it does not matter.
     scanned = tf.scan(advance, blocks, tf.zeros_like(blocks[0]), parallel_iterations=1)
     return tf.ensure_shape(tf.reshape(scanned, [-1, *shape])[:total], elements.shape)
 
 
-def _scan_block(elements: Tensor) -> Tensor:
+@cache
+def _traced_scan(combine: Combine, *shape: int) -> Callable[[Tensor], Tensor]:
+    spec = tf.TensorSpec([None, *shape], tf.float64)
+    return tf.function(lambda elements: scan(elements, combine), input_signature=[spec], autograph=False)
+
+
+def _scan_block(elements: Tensor, combine: Combine) -> Tensor:
     """The same in 2 n combinations and 2 log n rounds (Brent and Kung, 1982)."""
     count = tf.shape(elements)[0]
     strides = tf.constant([2**power for power in range(30)])
@@ -155,7 +168,7 @@ def _scan_block(elements: Tensor) -> Tensor:
     def sweep(turn: Tensor, elements: Tensor) -> tuple[Tensor, Tensor]:
         stride = tf.gather(strides, turn)
         rows = tf.range(tf.minimum(tf.gather(starts, turn), count), count, 2 * stride)
-        combined = _combine(tf.gather(elements, rows - stride), tf.gather(elements, rows))
+        combined = combine(tf.gather(elements, rows - stride), tf.gather(elements, rows))
         return turn + 1, tf.tensor_scatter_nd_update(elements, rows[:, None], combined)
 
     return tf.while_loop(lambda turn, _: turn < tf.size(strides), sweep, (0, elements))[1]

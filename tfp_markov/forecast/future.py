@@ -11,7 +11,7 @@ from ..data.steps import Steps
 from ..interface import Model, with_role
 from ..parameters import Array
 from ..simulation import stationarity
-from ..tables import draw_shifts
+from ..tables import draw_shifts, with_offsets
 from . import holds, resting
 from .tracking import Tracker
 
@@ -51,12 +51,7 @@ class Future(NamedTuple):
             if isinstance(curve, Learned)
         }
         shifts = draw_shifts(view(model, parameter_curves=curves), steps.time(0.5), DRAWS // 2, random)
-        for name, shift in shifts.items():
-            curve = model.parameter_curves[name]
-            if curve.random_effect and steps.series is not None:
-                # A series that the fit has not seen has the code -1, and is one more draw from the population.
-                sd = np.transpose([np.append(part.offset_sd, part.spread)[steps.series] for part in curve.estimates])
-                shifts[name] = shift + sd * random.standard_normal(shift[:, :1].shape)
+        shifts = with_offsets(model, shifts, steps.series, random)
         if not shifts:
             return shifts
         if len(self.errors):

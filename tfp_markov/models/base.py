@@ -23,7 +23,7 @@ from ..fitting.keras import evaluation, laplace, objective, own_weights, trainin
 from ..fitting.keras import steps as single
 from ..fitting.keras.state import State
 from ..fitting.report import FitReport
-from ..forecast import backtesting, forecasting, simulating, updating
+from ..forecast import backtesting, forecasting, simulating, smoothing, updating
 from ..mistakes import tracing
 from ..parameters import Tensor
 from ..summary import diagnostics, effects, summary
@@ -104,7 +104,7 @@ class MarkovModel(Declarations, keras.Model):
     scenarios, update = _refreshed(forecasting.scenarios), _refreshed(updating.update)
     simulate, diagnose = _refreshed(simulating.simulate), _refreshed(diagnostics.diagnose)
     plot, plot_diagnostics = _refreshed(plotting.plot), _refreshed(plotting.plot_diagnostics)
-    plot_forecast = _refreshed(plotting.plot_forecast)
+    plot_forecast, hidden_states = _refreshed(plotting.plot_forecast), _refreshed(smoothing.hidden_states)
 
     # Keras.
 

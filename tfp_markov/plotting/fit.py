@@ -18,13 +18,13 @@ from ..summary.expected import expected, sample, states_of, swings
 from ..summary.meaning import unit_words
 from ..summary.units import readers_unit
 from ..tables import check_level
-from . import details, observed, traces
+from . import details, observed, states, traces
 from .canvas import COLOURS, INK, Target, banded, drawing, label, legend, logarithmic, place, short
 from .traces import Trace
 
 # More columns or components than this share one panel.
 _MOST_APART = 3
-_MOST_SMALL = 12
+_MOST_SMALL, _MOST_STATES = 12, 6
 
 
 def plot(
@@ -35,7 +35,7 @@ def plot(
     truth: Any = None,
     data: Any = None,
 ) -> Any:
-    """A Matplotlib figure of the data and each varying curve with its band, saved to `path` if one is given.
+    """A Matplotlib figure of the data, any hidden state and each varying curve with its band, saved to any `path`.
 
     `parameters` picks the curves to show, by names such as "sigma" or "mean[a]". `truth` adds dashed true curves,
     from another model or from a mapping of such names to numbers or functions of time. `data` are drawn in place of
@@ -50,7 +50,7 @@ def plot(
     for parameter in chosen if truth is not None else ():
         traced[parameter].truth = traces.true_values(truth, model, parameter, t)
 
-    wide, unit = [] if isinstance(data, Withheld) else _data_panels(model, data, traced), readers_unit(model)
+    wide, unit = [] if isinstance(data, Withheld) else _data_panels(model, data, traced, level), readers_unit(model)
     for parameter, positions in chosen.items():
         power = model.parameters[parameter].per_time
         trace, side = (
@@ -77,13 +77,18 @@ def plot(
     return canvas.figure
 
 
-def _data_panels(model: Model, data: Trajectory, traced: dict[str, Trace]) -> list[Any]:
+def _data_panels(model: Model, data: Trajectory, traced: dict[str, Trace], level: float) -> list[Any]:
+    """The values, and any hidden state: over the column of the same name, or else in a panel of its own."""
     if len(model.columns) > _MOST_APART:
         return [partial(observed.all_columns, model, data)]
-    if (states := states_of(transitions.forward(model, sample(model.steps(data))))) is not None:
-        return [partial(observed.shares, model, data, states)]
+    if (outcomes := states_of(transitions.forward(model, sample(model.steps(data))))) is not None:
+        return [partial(observed.shares, model, data, outcomes)]
     path = None if model._prediction() or require_fit(model, "picture").skipped else expected(model, data)
-    return [partial(observed.column, model, data, k, traced, path) for k in range(len(model.columns))]
+    hidden, count = states.state_paths(model, data, level), len(data.series_rows())
+    # Among many series, the states of a few would be lost.
+    over = [hidden.pop(name, None) if count <= len(COLOURS) else None for name in model.columns]
+    panels = [partial(observed.column, model, data, k, traced, path, state) for k, state in enumerate(over)]
+    return panels + [partial(states.alone, model, state, count) for state in hidden.values()][:_MOST_STATES]
 
 
 def _chosen(model: Model, names: str | Sequence[str] | None) -> dict[str, list[int]]:

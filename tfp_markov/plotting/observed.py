@@ -16,6 +16,7 @@ from ..parameters import Array
 from ..summary.effects import components
 from ..summary.expected import Expected
 from .canvas import BLUE, COLOURS, INK, ORANGE, binned, label, legend, logarithmic, place, scatter, short, thinned
+from .states import StatePath, draw
 from .traces import MOST_TURNS, Trace
 
 _MOST_SERIES = 200
@@ -23,14 +24,24 @@ Entries = list[tuple[Any, str]]
 
 
 def column(
-    model: Model, data: Trajectory, k: int, traced: dict[str, Trace], expected: Expected | None, panel: Any
+    model: Model,
+    data: Trajectory,
+    k: int,
+    traced: dict[str, Trace],
+    expected: Expected | None,
+    state: StatePath | None,
+    panel: Any,
 ) -> None:
     x = data.x.reshape(len(data), -1)[:, k]
-    entries = _values(model, data, x, panel)
+    entries, values = _values(model, data, x, panel), list(panel.lines)
     if prediction := model._prediction():
         entries = entries[:3] + _prediction(model, data, prediction, k, traced, panel)
     elif expected is not None:
         entries = entries[:4] + _expected(model, data, expected, k, panel)
+    if state is not None:
+        for line in values:
+            line.set_alpha(0.45)
+        entries = entries[:5] + draw(model, state, panel)
     legend(panel, entries)
     panel.set_ylabel(label(model.columns[k]))
     if any(model.parameters[name].relative for name in with_role(model, "scale")):

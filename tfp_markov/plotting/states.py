@@ -1,0 +1,63 @@
+"""The hidden state in the picture of a fit."""
+
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..data import Trajectory
+from ..errors import FitError, InputError
+from ..forecast.smoothing import paths
+from ..interface import Model
+from ..parameters import Array
+from .canvas import BLUE, COLOURS, label, legend, place, short, thinned
+
+# A band is drawn through at most so many times.
+_MOST_TIMES = 3000
+
+
+class StatePath(NamedTuple):
+    """One hidden coordinate at the times `t` of some `series`, and its `band` (3, rows): estimate, lower and upper."""
+
+    name: str
+    t: Array
+    series: Array
+    band: Array
+    level: float
+
+
+def state_paths(model: Model, data: Trajectory, level: float) -> dict[str, StatePath]:
+    """Those of as many series as there are colours. A picture does without a state that cannot be found."""
+    if model._hidden_state() is None:
+        return {}
+    if len(series := data.series_rows()) > len(COLOURS):
+        data = data[: series[len(COLOURS) - 1].stop]
+    with suppress(FitError, InputError):
+        names, rows, band = paths(model, data, level, quick=True)
+        codes = np.searchsorted([own.stop for own in series], rows, side="right")
+        return {
+            name: StatePath(name, data.t[rows], codes, np.array(band)[..., k], level) for k, name in enumerate(names)
+        }
+    return {}
+
+
+def draw(model: Model, path: StatePath, panel: Any) -> list[tuple[Any, str]]:
+    """A line and a band for each series. Returns the entries of a legend."""
+    codes = np.unique(path.series)
+    for code in codes:
+        t, (estimate, lower, upper) = path.t[path.series == code], path.band[:, path.series == code]
+        colour, starts = COLOURS[code] if len(codes) > 1 else BLUE, np.arange(0, len(t), 1 + len(t) // _MOST_TIMES)
+        limits = np.minimum.reduceat(lower, starts), np.maximum.reduceat(upper, starts)
+        band = panel.fill_between(place(model, t[starts]), *limits, color=colour, alpha=0.25, linewidth=0, zorder=2.1)
+        times, values = thinned(t, estimate)
+        (line,) = panel.plot(place(model, times), values, color=colour, linewidth=1.0, zorder=2.3)
+    return [(line, "hidden state"), (band, f"{100 * path.level:g}% band")]
+
+
+def alone(model: Model, path: StatePath, count: int, panel: Any) -> None:
+    """The panel of a coordinate that has no column of values, for data with so many series."""
+    legend(panel, draw(model, path, panel))
+    panel.set_title(
+        short(path.name, 30) + f", in the first {len(COLOURS)} of {count:,} series" * (count > len(COLOURS))
+    )
+    panel.set_ylabel(label(path.name))
