@@ -152,7 +152,7 @@ class LinearSDE(SDE, built_in=True):
     def _run_filter(
         self, steps: Steps, shifts: Mapping[str, Array], start: tuple[Array, Array] | None = None
     ) -> tuple[LinearStep, Array, LinearStep, Steps, Tensor]:
-        """For each row: the state, the values that it is measured from, the next step's law, that step, and the noise."""
+        """By row: the state, the values that it is measured from, the next step's law, that step, and the noise."""
         # Each series' last step is repeated, starting from its last value.
         last = np.append(steps.first[1:], True)
         longer = steps.take(rows := np.repeat(np.arange(steps.size), 1 + last))

@@ -45,6 +45,9 @@ def plot(
     fitted, prediction = require_fit(model, "picture").overview, model._prediction()
     chosen, t = _chosen(model, parameters), traces.times(model, fitted)
     data = fitted if data is None else transitions.align(model, data)
+    if parameters is None and truth is None and model._hidden_state() and not isinstance(data, Withheld):
+        # Beside the state there is enough to see without flat lines.
+        chosen = {name: own for name, own in chosen.items() if not model.parameter_curves[name].is_flat}
     needed = [*chosen, *(prediction.parameters if prediction else ())]
     traced = {parameter: traces.trace(model, parameter, t, level) for parameter in dict.fromkeys(needed)}
     for parameter in chosen if truth is not None else ():
