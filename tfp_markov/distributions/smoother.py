@@ -17,7 +17,7 @@ class Forward(NamedTuple):
     """A filter's results at each row, given the rows up to it: vectors (rows, h) and matrices (rows, h, h).
 
     `next_mean` and `next_covariance` are those of the next row's state, and `cross` is the covariance of this state
-    with that one. They are not read where a row is the `last` of its series. `log_prob` is from `gaussian_scores`.
+    with that one. They are not read where a row is the `last` of its series. `log_prob` sums to the likelihood's log.
     """
 
     mean: Tensor

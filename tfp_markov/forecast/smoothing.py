@@ -16,8 +16,12 @@ from ..tables import check_level, draw_shifts, with_offsets
 from .observations import given_or_fitted
 
 # The smoother runs again for so many opposite pairs of posterior draws, which measure the parameters' part of the band
-# to 9%. On long data, where that part is small, the pairs take this many steps in all.
-_MOST_PAIRS, _MOST_STEPS = 64, 1 << 15
+# to 9%. On long data the pairs take about so many steps in all.
+_MOST_PAIRS, _MOST_STEPS = 64, 1 << 13
+# There are at least so many pairs, and at least the second number if they add this share to a coordinate's variance.
+_FEWEST_PAIRS, _ENOUGH_PAIRS, _MATTERS = 2, 16, 0.1
+# A quick look at more steps than this takes the parameters as known. The draws are filtered in batches of as many.
+_LONG = 1 << 15
 # So many times, a draw that the data rule out is drawn in towards the estimate, to at least this share of the way.
 _ROUNDS, _LEAST_SHARE = 4, 0.25
 
@@ -58,12 +62,16 @@ def paths(model: Model, data: Trajectory, level: float, quick: bool = False) -> 
             f"The filter of {type(model).__name__} loses the hidden state in the series that starts "
             f"{data.where(int(rows[lost.argmax()]))}. Check its values, or fit the model to these data."
         )
-    if pairs := int(np.clip(_MOST_STEPS // steps.size, not quick, _MOST_PAIRS)):
-        random = np.random.default_rng(0)
-        shifts = with_offsets(model, draw_shifts(model, steps.time(0.5), pairs, random), steps.series, random)
-        if shifts:
-            shifts = {name: np.concatenate([own, -own]) for name, own in shifts.items()}
-            variance = _total_variance(model, steps, shifts, mean, variance, log_prob)
+    random, totals, counts = np.random.default_rng(0), [], []
+    pairs = 0 if quick and steps.size > _LONG else int(np.clip(_MOST_STEPS // steps.size, _FEWEST_PAIRS, _MOST_PAIRS))
+    while pairs > 0 and (shifts := draw_shifts(model, steps.time(0.5), pairs, random)):
+        shifts = with_offsets(model, shifts, steps.series, random)
+        shifts = {name: np.concatenate([own, -own]) for name, own in shifts.items()}
+        totals.append(_total_variance(model, steps, shifts, mean, variance, log_prob))
+        counts.append(pairs)
+        matters = (totals[0].sum(axis=0) > (1 + _MATTERS) * variance.sum(axis=0)).any()
+        pairs = _ENOUGH_PAIRS - sum(counts) if matters else 0
+    variance = np.average(totals, 0, counts) if totals else variance
     reach = ndtri((1 + level) / 2) * np.sqrt(np.maximum(variance, 0.0))
     return hidden._state_names, rows, [hidden._reported(mean + side * reach) for side in (0, -1, 1)]
 
@@ -82,7 +90,7 @@ def _total_variance(
     total, shares, waiting = np.zeros_like(variance), np.ones(count), np.arange(count)
     for _ in range(_ROUNDS):
         left = []
-        for batch in np.array_split(waiting, min(1 + len(waiting) * steps.size // (4 * _MOST_STEPS), len(waiting))):
+        for batch in np.array_split(waiting, min(1 + len(waiting) * steps.size // _LONG, len(waiting))):
             moved = {name: own[batch] * shares[batch, None, None] for name, own in shifts.items()}
             means, variances, log_probs = _smoothed(hidden, steps, moved)
             errors, lost = variances + (means - mean) ** 2, np.nan_to_num(log_prob - log_probs, nan=np.inf)

@@ -1,5 +1,6 @@
 """An SDE's hidden state under the moment filter: its rows, its predictions, and random steps of it."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from ..data.steps import Steps
 from ..distributions import moments, tfd
 from ..distributions.moment_filter import Rows, System
 from ..distributions.moments import Moments
+from ..distributions.smoother import Forward
 from ..mistakes import explained
 from ..parameters import INPUT, Array, Normals, Tensor, Values
 from .equations import FIRST, SEEN, Equations, HiddenSDE, is_read_in_pieces, traced
@@ -118,6 +120,23 @@ class Filtered:
         state = None if start is None else system.packed(*map(tf.constant, start)).numpy()
         states = self._run(self.model.steps(data), start=state)[1][:, system.parts.state]
         return system.unpacked(states if state is None else np.vstack([state, states]))
+
+    @property
+    def _state_names(self) -> list[str]:
+        return list(self.model.hidden if self.has_initial_law else self.model.columns)
+
+    def _reported(self, states: Array) -> Array:
+        return np.clip(states, *self.system.support)
+
+    def _forward(self, steps: Steps, shifts: Mapping[str, Array]) -> Forward:
+        system, (rows, outputs, slopes) = self.system, self._run(steps, shifts)
+        parts, size, y = system.parts, system.size, np.asarray(rows.y)
+        mean, covariance = system.unpacked(outputs[:, parts.state])
+        ahead = system.unpacked(np.roll(outputs[:, parts.predicted], -1, 0))
+        flow = np.roll(slopes[:, parts.predicted][:, :size, :size], -1, 0)
+        scores = system.family.log_prob(y, outputs[:, parts.each_mean], outputs[:, parts.each_variance])
+        log_prob = np.sum(scores, axis=1, where=~np.isnan(y))
+        return Forward(mean, covariance, *ahead, covariance @ flow.mT, np.roll(rows.opens, -1), log_prob)
 
     # Simulation and forecasts. States have the shape (rows, h).
 
