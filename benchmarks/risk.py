@@ -1,6 +1,6 @@
 """The size and power of the tests of backtests, and the speed of a risk desk's daily calls.
 
-    python benchmarks/risk.py [tests] [speed] [hourly=FILE]
+    python benchmarks/risk.py [tests] [draws] [speed] [hourly=FILE]
 
 FILE holds a year of hourly power prices, such as ENTSO-E's day-ahead prices. Times are processor times.
 """
@@ -60,6 +60,21 @@ def tests() -> None:
         print(f"{name:50}", *(f"{np.mean([case(h) < 0.05 for _ in range(RUNS)]):7.1%}" for h in (1, 10)))
 
 
+def draws() -> None:
+    returns = volatile(np.random.default_rng(0), 1020, 3)[0] @ np.linalg.cholesky(0.5 + 0.5 * np.eye(3)).T / 100
+    prices, model = pd.DataFrame(100 * np.exp(returns.cumsum(axis=0))).add_prefix("x"), tm.BlackScholes()
+    model.fit(prices[:1000], verbose=0)
+
+    def risk(**options: int) -> pd.DataFrame:
+        table = model.backtest(prices, 0.99, weights=[1, -0.8, 0.5], returns=True, **options)
+        return table[["value_at_risk", "expected_shortfall"]]
+
+    exact = risk(paths=1 << 17)
+    errors = pd.concat([risk(seed=seed) / exact - 1 for seed in range(1, 21)])
+    print("Root mean square error of a portfolio's 99% risk at 2,000 paths, over 20 days and 20 seeds")
+    print(np.sqrt((errors**2).mean()).map("{:.1%}".format).to_string())
+
+
 def timed(name: str, job: Callable[[], object], repeats: int = 3) -> None:
     times = []
     for _ in range(repeats):
@@ -114,6 +129,6 @@ def hourly(file: str) -> None:
 
 
 if __name__ == "__main__":
-    for wanted in sys.argv[1:] or ["tests", "speed"]:
+    for wanted in sys.argv[1:] or ["tests", "draws", "speed"]:
         part, *arguments = wanted.split("=", 1)
-        {"tests": tests, "speed": speed, "hourly": hourly}[part](*arguments)
+        {"tests": tests, "draws": draws, "speed": speed, "hourly": hourly}[part](*arguments)

@@ -191,8 +191,7 @@ def align(model: Model, data: Any) -> Trajectory:
     if data.dimension != len(model.columns):
         raise InputError(f"The model has {len(model.columns)} column(s) of values, but the data have {data.dimension}.")
     if data.columns != model.columns and sorted(data.columns) == sorted(model.columns):
-        order = list(model.columns)
-        raise InputError(f"The data's columns are {data.columns}. Put them in the model's order, {order}.")
+        data = data.in_order(model.columns)
     return data.on(model.axis)
 
 

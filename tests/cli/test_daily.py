@@ -44,6 +44,9 @@ def test_every_subcommand_takes_the_separate_fits_of_a_wide_file(run, separate):
     code, output, _ = run("backtest", separate, "all.csv", "--horizon", 1, 3, "--paths", 200, "--out", "scores.csv")
     scores = pd.read_csv("scores.csv")
     assert code == 0 and "3-step" in output and scores.groupby("horizon").size().tolist() == [80, 76]
+    assert [line.split()[:3] for line in output.splitlines() if " 0.01 " in line[:14]] == [
+        [name, "0.01", steps] for steps in ("40", "38") for name in "AB"
+    ]
     assert scores["origin"][0] == str(WIDE.index[99].date())
     assert run("export", separate)[0] == 0 and Path("exported/B/saved_model.pb").exists()
     code, _, errors = run("forecast", separate, "--weights", "A=1", "B=1")
@@ -84,3 +87,20 @@ def test_a_portfolio_from_a_file_of_one_new_row(run):
     WIDE.to_csv("all.csv")
     code, output, _ = run("backtest", "joint.keras", "all.csv", *asked, "--refit", 30, "--against", "rival.keras")
     assert code == 0 and "Diebold-Mariano" in output and "p shortfall" in output
+
+
+def test_update_says_what_is_missing_and_takes_it_later(run, separate):
+    (model := tm.BlackScholes(sigma=tm.Constant(), correlation=tm.Constant())).fit(WIDE[:100])
+    model.save("late.keras")
+    holes = WIDE[:108].drop(WIDE.index[102])
+    holes.iloc[-1, 1] = np.nan
+    holes.to_csv("holes.csv")
+    WIDE[["B", "A"]][:108].to_csv("all.csv")
+    expected = run("forecast", "late.keras", "--data", "all.csv")
+    code, _, errors = run("update", "late.keras", "holes.csv")
+    assert code == 0 and "blank: B at 2021-06-02." in errors and "missing: between 2021-05-25 and 2021-05-27." in errors
+    _, output, errors = run("update", "late.keras", "all.csv")
+    assert output.split()[-3:] == ["0", "2", "2021-06-02"] and errors.count("warning") == 1 and "was blank" in errors
+    assert run("forecast", "late.keras") == expected
+    shutil.copytree(separate, "each")
+    assert "series B at 2021-06-01" in run("update", "each", "holes.csv")[2]

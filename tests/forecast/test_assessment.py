@@ -69,3 +69,12 @@ def test_falls_in_several_columns_are_breaches_and_rises_are_not():
         data = pd.DataFrame(np.cumsum(moves + np.outer(np.arange(501) % 10 == 5, shock), axis=0), columns=["a", "b"])
         row = tm.coverage(model.backtest(data)).loc[0.01]
         assert least <= row["breaches"] <= most and row["passed"] == (most < 50)
+
+
+def test_the_verdict_is_that_of_the_p_value_and_counts_the_depth_of_breaches():
+    pit = np.full(1000, 0.5)
+    pit[::20] = np.linspace(0.001, 0.049, 50)
+    pit[1:60:20] = 0.03  # a few follow another, as chance has it
+    even, deep = (tm.coverage(pd.DataFrame({"pit": np.where(pit < 0.05, pit / k, pit)}), [0.05]) for k in (1, 100))
+    assert even["passed"].item() and deep["p_rate"].item() > 0.5 and not deep["passed"].item()
+    assert deep["p_value"].item() == pytest.approx(3 * deep["p_shortfall"].item())

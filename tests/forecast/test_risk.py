@@ -160,3 +160,33 @@ def test_refits_are_those_of_a_loop_and_see_no_later_row(waves):
 def test_bad_backtests(waves, options, message):
     with pytest.raises(tm.InputError, match=message):
         waves[0].backtest(waves[1], **options)
+
+
+@pytest.mark.parametrize("df", [None, 4.0])
+def test_one_step_of_a_portfolio_has_little_simulation_error(df):
+    options = {"noise": "student", "df": df} if df else {}
+    model = tm.BrownianMotion(0.0, [1.0, 3.0], correlation=0.5, **options)
+    law, gains = stats.t(df, scale=np.sqrt(3.5)) if df else stats.norm(0, np.sqrt(7)), MOVES[1:4] @ [2, -1]
+    edge = law.ppf(0.01)
+    for seed in range(5):  # plain draws would err by 4% to 8% in the value at risk
+        table = model.backtest(PAIR[:4], 0.99, weights=[2, -1], seed=seed)
+        np.testing.assert_allclose(table["value_at_risk"], -edge, rtol=0.015)
+        np.testing.assert_allclose(table["expected_shortfall"], -law.expect(ub=edge, conditional=True), rtol=0.015)
+        np.testing.assert_allclose(table["pit"], law.cdf(gains), atol=0.01)
+
+
+def test_a_portfolio_of_prices_with_skewed_tails_has_the_mean_and_risk_of_its_scenarios():
+    model = tm.BlackScholes(0.0, [0.02, 0.05], correlation=0.5, noise="skew-student", df=6.0, skewness=-0.3)
+    asked = {"level": 0.99, "weights": [-1, 2], "returns": True}
+    gains = (model.scenarios(2, PAIR[:3], 200_000, seed=1) / PAIR.iloc[2].to_numpy() - 1) @ [-1, 2]
+    table, tested = (
+        model.forecast(2, PAIR[:3], paths=50_000, **asked),
+        model.backtest(PAIR[:5], horizon=[1, 2], paths=20_000, **asked),
+    )
+    assert (np.median(gains, axis=0) - gains.mean(axis=0) > 0.005).all()
+    for means in (table["mean"], tested["mean"].loc[[(1, 3), (2, 4)]]):
+        np.testing.assert_allclose(means, gains.mean(axis=0), atol=0.002)
+    assert tested["value_at_risk"][1, 3] == pytest.approx(-np.quantile(gains[:, 0], 0.01), rel=0.02)
+    # Later rows change no earlier one.
+    short, changed = (model.backtest(data, **asked) for data in (PAIR[:5], pd.concat([PAIR[:5], PAIR[5:9] * 2])))
+    pd.testing.assert_frame_equal(short, changed[:4], check_exact=True)

@@ -108,7 +108,12 @@ def _parser() -> argparse.ArgumentParser:
     _add_reading(command("scenarios", "write the paths that a forecast summarises"))
 
     update = command("update", "take newer rows into a saved model, with no refit")
-    update.add_argument("data", metavar="FILE", type=_file, help="rows that the model has seen are passed over")
+    update.add_argument(
+        "data",
+        metavar="FILE",
+        type=_file,
+        help="new rows, and any corrections of recent ones",
+    )
     _add_reading(update)
 
     simulate = command("simulate", "draw paths from a saved model, on from the end of its data")

@@ -15,6 +15,8 @@ import tfp_markov as tm
 from tfp_markov.forecast.forecasting import dated_scenarios
 from tfp_markov.forecast.past import latest_rows, recall
 from tfp_markov.forecast.portfolio import Portfolio
+from tfp_markov.forecast.revisions import listed
+from tfp_markov.forecast.updating import take_in
 from tfp_markov.limits import require_memory
 from tfp_markov.many import alone
 from tfp_markov.plotting.forecast import FAN, fan_chart
@@ -22,10 +24,13 @@ from tfp_markov.progress import progress
 from tfp_markov.summary.display import Section, number, printable
 from tfp_markov.summary.effects import require_fit
 
-from . import model_files
+from . import model_files, omissions
 from .destination import drafting
 from .messages import UsageError, complain, explain
 from .tables import read, read_wide, write_csv
+
+# By id, which is None for a single model.
+type _Tables = dict[str | None, pd.DataFrame]
 
 
 class _Job(NamedTuple):
@@ -93,53 +98,83 @@ def _simulated(model: Any, arguments: Namespace, seed: int | None) -> pd.DataFra
 
 def update(arguments: Namespace) -> None:
     def one(job: _Job) -> list[str]:
-        if count := job.model.update(job.data):
+        revision = take_in(job.model, job.data)
+        if (counts := [int(rows.sum()) for rows in (revision.new, revision.revised)]) != [0, 0]:
             job.model.save(draft / job.file.name, include_data=job.model.data is not None)
+            omissions.warn_of(job.model.fitted, revision.whole, revision.taken)
         # An index leaves out the time of day if all its times are midnights.
-        times = (latest_rows(job.model) or job.model.fitted).index.sort_values()[-2:].astype(str)
-        return [job.id or job.file.name, f"{count:,}", times[-1]]
+        times = (latest_rows(job.model) or job.model.fitted).index.sort_values()[-2:]
+        ends[job.id] = times[-1]
+        return [job.id or job.file.name, *(f"{count:,}" for count in counts), times.astype(str)[-1]]
 
+    ends: dict[str | None, Any] = {}
     arguments.saved = arguments.saved.resolve()  # a link stays one
     folder = arguments.saved / model_files.FOLDER if arguments.saved.is_dir() else arguments.saved.parent
     if not os.access(folder, os.W_OK):
         raise UsageError(f"Cannot write to {folder}, where the model is. Copy it to a folder of your own.")
     with drafting(folder) as draft:
         rows = _each(arguments, one, tm.load)
-    print(Section("", ("model", "new rows", "forecasts start from"), list(rows.values())).text())
+    if behind := [f"series {name} at {rows[name][-1]}" for name, end in ends.items() if end < max(ends.values())]:
+        complain(f"warning: Some series end before the others, so their forecasts start earlier: {listed(behind)}.")
+    print(Section("", ("model", "new rows", "revised rows", "forecasts start from"), list(rows.values())).text())
 
 
 def backtest(arguments: Namespace) -> None:
     horizon = arguments.horizon if len(arguments.horizon) > 1 else arguments.horizon[0]
     options = _portfolio(arguments) | {name: vars(arguments)[name] for name in ("level", "every", "refit", "paths")}
 
-    def run(saved: Path) -> pd.DataFrame:
+    def run(saved: Path) -> _Tables:
         def one(job: _Job) -> pd.DataFrame:
             return job.model.backtest(job.data, horizon=horizon, seed=job.seed, **options)
 
-        table = _joined(_each(Namespace(**vars(arguments) | {"saved": saved}), one))
-        table = table.swaplevel(0, 1) if table.index.names[:2] == ["id", "horizon"] else table
-        table.attrs["level"] = arguments.level
-        return table
+        return _each(Namespace(**vars(arguments) | {"saved": saved}), one)
 
-    table, level = run(arguments.saved), arguments.level
-    rival, sections = arguments.against and run(arguments.against), []
+    def ahead(table: pd.DataFrame, steps: int) -> pd.DataFrame:
+        return table if horizon == steps else table.loc[steps]
+
+    tables, level, sections = run(arguments.saved), arguments.level, []
+    rivals = run(arguments.against) if arguments.against else {}
     for steps in dict.fromkeys(arguments.horizon):
-        own, other = (part if part is None or horizon == steps else part.loc[steps] for part in (table, rival))
-        rows = [("steps", f"{len(own):,}"), ("mean negative log-likelihood", number(-own["log_prob"].mean(), 5))]
-        rows.append((f"inside the {100 * level:g}% interval", f"{((own['pit'] - 0.5).abs() <= level / 2).mean():.1%}"))
+        own = {name: ahead(table, steps) for name, table in tables.items()}
+        title = f"{'One' if steps == 1 else steps}-step forecasts, each from the past alone"
+        scores = {name: _scores(table, level) for name, table in own.items()}
         sections.append(
-            Section(f"{'One' if steps == 1 else steps}-step forecasts, each from the past alone", rows=rows)
+            Section(title, rows=list(scores[None].items()))
+            if None in scores
+            else Section.from_frame(title, pd.DataFrame(scores).T.rename_axis("id"))
         )
-        coverage = tm.coverage(own, sorted({0.01, 0.05, round(1 - level, 12)}))
-        sections.append(Section.from_frame("Breaches of the value at risk", coverage))
-        if other is not None:
-            scores = ("log", "quantile") if "observed" in own else ("log",)
-            tests = pd.concat([tm.diebold_mariano(own, other, score) for score in scores])
+        tails = sorted({0.01, 0.05, round(1 - level, 12)})
+        sections.append(_by_series("Breaches of the value at risk", {k: tm.coverage(own[k], tails) for k in own}))
+        if rivals:
+            tests = _compared(own, {name: ahead(table, steps) for name, table in rivals.items()})
             title = f"Diebold-Mariano test against {arguments.against}; the lower score is the better"
-            sections.append(Section.from_frame(title, tests))
+            sections.append(_by_series(title, tests))
     if arguments.out:
-        _write(table, arguments.out)
+        table = _joined(tables)
+        _write(table.swaplevel(0, 1) if table.index.names[:2] == ["id", "horizon"] else table, arguments.out)
     print("\n\n".join(section.text() for section in sections))
+
+
+def _scores(table: pd.DataFrame, level: float) -> dict[str, str]:
+    return {
+        "steps": f"{len(table):,}",
+        "mean negative log-likelihood": number(-table["log_prob"].mean(), 5),
+        f"inside the {100 * level:g}% interval": f"{((table['pit'] - 0.5).abs() <= level / 2).mean():.1%}",
+    }
+
+
+def _compared(own: _Tables, rivals: _Tables) -> _Tables:
+    """Diebold-Mariano tests, series by series if both sides are separate fits."""
+    if None in own or None in rivals:
+        own, rivals = {None: _joined(own)}, {None: _joined(rivals)}
+    if not (shared := [name for name in own if name in rivals]):
+        raise tm.InputError("The two folders share no series. Give --against a fit to the same series.")
+    scores = ("log", "quantile") if "observed" in own[shared[0]] else ("log",)
+    return {k: pd.concat([tm.diebold_mariano(own[k], rivals[k], score) for score in scores]) for k in shared}
+
+
+def _by_series(title: str, tables: _Tables) -> Section:
+    return Section.from_frame(title, tables[None] if None in tables else _joined(tables).reset_index(level=1))
 
 
 def export(arguments: Namespace) -> None:
@@ -207,7 +242,7 @@ def _paths(model: Any, times: pd.Index, values: Any) -> pd.DataFrame:
     return pd.DataFrame(values.reshape(len(index), -1), index, model.columns)
 
 
-def _joined(tables: dict[str | None, pd.DataFrame]) -> pd.DataFrame:
+def _joined(tables: _Tables) -> pd.DataFrame:
     return tables[None] if None in tables else pd.concat(tables, names=["id"])
 
 

@@ -19,6 +19,8 @@ _MOST_LONE, _LONE_SHARE, _ABOVE_SPIKES = 3, 0.001, 3.0
 # So many steps on each side of a move show what is usual there.
 _REACH = 25
 _NEIGHBOURS = np.stack([np.arange(-_REACH, -1), np.arange(2, _REACH + 1)])
+# The key in `model._derived` of the times and values of bad ticks that were left out of the fitted rows.
+NOT_POSITIVE = "not positive"
 
 
 class Gauge(NamedTuple):

@@ -161,6 +161,14 @@ class Trajectory:
         moved._place(axis)
         return moved
 
+    def in_order(self, columns: list[str]) -> Trajectory:
+        """The same data with their columns in another order."""
+        moved = copy.copy(self)
+        moved.x, moved.columns = self.x[:, [self.columns.index(name) for name in columns]], list(columns)
+        moved.outline = None if self.outline is None else self.outline.in_order(columns)
+        moved._place(self.axis)
+        return moved
+
     def to_frame(self) -> pd.DataFrame:
         """The values, covariates and ids, indexed by the user's times."""
         table = np.column_stack([self.x, self.covariates])

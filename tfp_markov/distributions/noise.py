@@ -78,11 +78,18 @@ def replaced(distribution: tfd.Distribution, *arguments: Tensor) -> tfd.Distribu
     return noise if base is distribution else exponential(noise)
 
 
-def tails(distribution: tfd.Distribution) -> tuple[float, Array] | None:
-    """The degrees of freedom, and each column's skewness, at the last step of such noise. None if it is Normal."""
+def shape(distribution: tfd.Distribution) -> tuple[Array, Array] | None:
+    """The degrees of freedom (steps, 1) and skewness (steps, columns) of such noise. None if it is Normal."""
     base = unwrap(distribution)[0]
     if isinstance(base, tfd.Normal | NormalVector):
         return None
-    width = base.event_shape.num_elements()
-    skewness = np.ravel(base.skewness)[-width:] if isinstance(base, SkewStudent | SkewStudentVector) else 0.0
-    return float(np.ravel(base.df)[-1]), skewness + np.zeros(width)
+    zeros = np.zeros((base.batch_shape.num_elements(), base.event_shape.num_elements()))
+    is_skewed = isinstance(base, SkewStudent | SkewStudentVector)
+    skewness = np.reshape(base.skewness, (-1, zeros.shape[1])) if is_skewed else 0.0
+    return np.reshape(base.df, (-1, 1)) + zeros[:, :1], skewness + zeros
+
+
+def tails(distribution: tfd.Distribution) -> tuple[float, Array] | None:
+    """The `shape` at the last step."""
+    found = shape(distribution)
+    return found and (float(found[0][-1, 0]), found[1][-1])

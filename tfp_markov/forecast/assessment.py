@@ -18,8 +18,9 @@ def coverage(backtest: pd.DataFrame, tails: Sequence[float] = (0.01, 0.05)) -> p
     """How often the outcomes of a backtest fell in each lower tail of their forecasts, breaching the value at risk.
 
     `p_rate` tests that this happens as often as it should (Kupiec, 1995), and `p_independence` that a breach does not
-    make the next more or less likely (Christoffersen, 1998). `passed` joins them into one test at 5%.
-    `p_shortfall` tests the expected shortfall: how often and how far the outcomes went into the tail.
+    make the next more or less likely (Christoffersen, 1998). `p_shortfall` tests the expected shortfall: how often and
+    how far the outcomes went into the tail. `p_value` joins the three by Bonferroni's rule, and `passed` says that it
+    is 0.05 or more.
     Forecasts that overlap are split into sets that do not, and the least p-value has Bonferroni's correction.
     """
     if not isinstance(backtest, pd.DataFrame) or "pit" not in backtest or backtest["pit"].isna().all():
@@ -32,7 +33,8 @@ def coverage(backtest: pd.DataFrame, tails: Sequence[float] = (0.01, 0.05)) -> p
         if not 0 < tail < 1:
             raise InputError(f"A tail is a probability such as 0.01, but got {tail}.")
         least = np.min([_p_values(pit[first::sets], series[first::sets], tail) for first in range(sets)], axis=0)
-        rate, independence, shortfall, joint = np.minimum(sets * least, 1)
+        rate, independence, shortfall = np.minimum(sets * least, 1)
+        joint = min(len(least) * min(rate, independence, shortfall), 1.0)
         rows[tail] = {
             "steps": len(pit),
             "expected": tail * len(pit),
@@ -41,19 +43,20 @@ def coverage(backtest: pd.DataFrame, tails: Sequence[float] = (0.01, 0.05)) -> p
             "p_rate": rate,
             "p_independence": independence,
             "p_shortfall": shortfall,
+            "p_value": joint,
             "passed": joint >= 0.05,
         }
     return pd.DataFrame.from_dict(rows, orient="index").rename_axis("tail")
 
 
 def _p_values(pit: Array, series: Array, tail: float) -> list[float]:
-    """For the rate of breaches, their independence, the shortfall, and the first two together."""
+    """For the rate of breaches, their independence, and the shortfall."""
     breached = pit < tail
     counts = np.bincount(breached, minlength=2)
     pairs = np.bincount((2 * breached[:-1] + breached[1:])[np.diff(series) == 0], minlength=4).reshape(2, 2)
     rate = 2 * abs(_best_log_likelihood(counts) - counts @ np.log([1 - tail, tail]))
     independence = 2 * abs(sum(map(_best_log_likelihood, pairs)) - _best_log_likelihood(pairs.sum(axis=0)))
-    return [chdtrc(1, rate), chdtrc(1, independence), _p_shortfall(pit, tail), chdtrc(2, rate + independence)]
+    return [chdtrc(1, rate), chdtrc(1, independence), _p_shortfall(pit, tail)]
 
 
 def _best_log_likelihood(counts: Array) -> float:

@@ -11,13 +11,14 @@ from .. import transitions
 from ..data import Trajectory
 from ..data.steps import target_rows
 from ..data.withheld import Withheld
+from ..distributions import noise
 from ..errors import InputError
 from ..interface import Model
 from ..limits import check_count, check_seed, require_memory
 from ..parameters import Array
 from ..progress import progress
 from ..tables import check_level
-from . import holds, probabilities, resting, risk, sampled, tracking
+from . import holds, probabilities, resting, risk, sampled, tilting, tracking
 from .future import Future
 from .mixtures import Mixture, batches
 from .observations import fitted_end, given_or_fitted, labels, names, origins_of
@@ -123,8 +124,15 @@ def fitted_pits(model: Model) -> Array | None:
     if (tuned := tracking.track(model, data)).volatility is None:
         return None
     past = Past(model, data, tracking.track(model, data, tuned.state(-np.inf)), {})
-    table = _one_step(past, None, data.t >= np.sort(data.t)[-tracking.WINDOW :][0])
-    return None if table is None else table[list(range(data.dimension))].to_numpy()
+    rows, found = pits(past, data.t >= np.sort(data.t)[-tracking.WINDOW :][0])
+    return found if len(rows) else None
+
+
+def pits(past: Past, wanted: Array) -> tuple[Array, Array]:
+    """Those of the `wanted` rows that have a forecast from the row before, and the `pit` (rows, columns) of each."""
+    if (table := _one_step(past, None, wanted)) is None:
+        return np.zeros(0, int), np.zeros((0, past.data.dimension))
+    return table["row"].to_numpy(), table[list(range(past.data.dimension))].to_numpy()
 
 
 def _firsts(past: Past, request: _Request, exact: bool) -> Array:
@@ -244,6 +252,7 @@ def _score(mixture: Mixture, weights: Array, request: _Request | None, random: n
         return table.assign(pit=joint).join(pd.DataFrame(pits))
     asked, (mean, variance) = risk.wanted(request.level), risk.moments(mixture, weights)
     found = risk.of_mixture(distribution, weights, size, discrete, asked, request.portfolio.is_short, _TAIL_NODES)
+    mean = found["median"] if request.portfolio.is_plain and not probabilities.has_mean(mixture.own) else mean
     return table.assign(observed=outcomes[:size], mean=mean, variance=variance, discrete=discrete, **found)
 
 
@@ -260,7 +269,7 @@ def _from_paths(past: Past, request: _Request, firsts: Array) -> pd.DataFrame | 
     pieces = transitions.pieces_for(tracker.model, given.take(chosen[:128]), coarse=True) if len(chosen) else 1
     size = int(np.clip(_VALUES // max(width, count * pieces * data.dimension**2 // 4), 1, 128))
     states, is_open, parts = _hidden_states(model, data), ~holds.is_shut(model, given), []
-    has_mean = len(chosen) and probabilities.has_mean(
+    has_mean = bool(len(chosen)) and probabilities.has_mean(
         transitions.forward(tracker.model, given.take(slice(2)), pieces=1)
     )
     for block in progress("Backtesting", range(0, len(chosen), size)):
@@ -280,29 +289,61 @@ def _from_paths(past: Past, request: _Request, firsts: Array) -> pd.DataFrame | 
         steps, factors = holds.caught_up(model, steps, places, holds.overdue_before(model, data, first))
         future = Future(model, tracker, steps, origins, ends, errors[:, rows.T.ravel() - 1], state, factors)
         ties = random.random((size, len(ahead), data.dimension))
-        values = future.paths(future.posterior(random), count, random)
+        aimed = _aimed(future, request, starts[first], outcomes[first], ties[:, 0], random)
+        if aimed is None or len(ahead) > 1:
+            values = future.paths(future.posterior(random), count, random)
         for horizon in request.horizons:
             outcome = portfolio.value(outcomes[rows[:, horizon - 1]], start := starts[first])
             kept = (taken[:, horizon - 1] == horizon - 1) & (block + np.arange(size) < len(chosen))
-            if (kept := kept & np.isfinite(outcome).any(axis=1) & is_open[own + taken[:, horizon - 1]]).any():
-                drawn = portfolio.value(values[kept, :, horizon - 1], start[kept, None]).swapaxes(1, 2)
-                table = _among(
-                    drawn, outcome[kept], portfolio.value(start, start)[kept], ties[kept, horizon - 1], request
-                )
-                table = table if has_mean or outcome.shape[1] > 1 else table.assign(mean=table["median"])
-                parts.append(table.assign(row=rows[kept, horizon - 1], horizon=horizon))
+            if not (kept := kept & np.isfinite(outcome).any(axis=1) & is_open[own + taken[:, horizon - 1]]).any():
+                continue
+            if horizon == 1 and aimed is not None:
+                table = aimed[kept]
+            else:
+                ahead_values = values[kept, :, horizon - 1]
+                table = _among(ahead_values, outcome[kept], start[kept], ties[kept, horizon - 1], request, has_mean)
+            parts.append(table.assign(row=rows[kept, horizon - 1], horizon=horizon))
     return pd.concat(parts) if parts else None
 
 
-def _among(values: Array, outcomes: Array, starts: Array, ties: Array, request: _Request) -> pd.DataFrame:
-    """The table for `outcomes` (rows, columns), whose forecasts are the paths `values` (rows, columns, paths)."""
-    values = np.ascontiguousarray(values)
+def _among(paths: Array, outcomes: Array, start: Array, ties: Array, request: _Request, has_mean: bool) -> pd.DataFrame:
+    """The table for a portfolio's `outcomes`, whose forecasts are the `paths` (rows, paths, columns) from `start`."""
+    portfolio = request.portfolio
+    values = np.ascontiguousarray(portfolio.value(paths, start[:, None]).swapaxes(1, 2))
     log_prob, pit, pits = sampled.scores(values, outcomes, ties[:, : outcomes.shape[1]])
     found = {"log_prob": log_prob, "pit": pit}
     if outcomes.shape[1] > 1:
         return pd.DataFrame(found).join(pd.DataFrame(pits))
     found |= risk.of_paths(values[:, 0], risk.wanted(request.level))
-    return _single(found | {"observed": outcomes[:, 0], "variance": values[:, 0].var(axis=-1)}, starts[:, 0])
+    found = found if has_mean else risk.with_mean(found, portfolio, paths.swapaxes(0, 1), start)
+    found |= {"observed": outcomes[:, 0], "variance": values[:, 0].var(axis=-1)}
+    return _single(found, portfolio.value(start, start)[:, 0])
+
+
+def _aimed(
+    future: Future, request: _Request, start: Array, ends: Array, ties: Array, random: np.random.Generator
+) -> pd.DataFrame | None:
+    """The table of a portfolio's first steps from `start` to `ends` (origins, columns), if `tilting` applies."""
+    model, tracker, portfolio, size = future.model, future.tracker, request.portfolio, len(start)
+    if request.horizons[0] > 1 or portfolio.weights is None or len(portfolio.weights) == 1:
+        return None
+    if model.has_memory or resting.rests(model):
+        return None
+    # As in the paths, each step goes on from the last values, whichever step comes before it here.
+    steps = future.steps.take(np.arange(size))._replace(observed=None, known=None)
+    points, shares = tracking.nodes(tracker.tracks)
+    mixture = tracker.mixture(steps, future.origins, future.ends[:, 0], points)
+    if not noise.is_noise(mixture.distribution):
+        return None
+    paths, weights = tilting.values(mixture.distribution, shares, portfolio, start, request.paths, random)
+    if future.factors is not None:
+        paths = np.array([holds.scaled(*own)[:, 0] for own in zip(paths[:, :, None], steps.x, future.factors[:, :1])])
+    observed, values = portfolio.value(ends, start), portfolio.value(paths, start[:, None])[..., 0]
+    found, even = tilting.summarised(values, weights, observed[:, 0], risk.wanted(request.level))
+    means = np.tensordot(shares, probabilities.mean(mixture.distribution).reshape(len(shares), size, -1), 1)
+    found |= {"observed": observed[:, 0], "mean": portfolio.value(means, start)[:, 0]}
+    found["log_prob"] = sampled.scores(even[:, None], observed, ties[:, :1])[0]
+    return _single(found, portfolio.value(start, start)[:, 0])
 
 
 def _hidden_states(model: Model, data: Trajectory) -> tuple[Array, Array] | None:

@@ -48,7 +48,8 @@ def forecast(
     """The `mean`, `lower`, `upper`, `median`, `value_at_risk` and `expected_shortfall` of the steps after `data`.
 
     The value at risk is the fall from the last observation that is exceeded with probability 1 - `level`, and the
-    expected shortfall is the mean fall when it is. Where there is no mean, `mean` is the median.
+    expected shortfall is the mean fall when it is. A price with Student-t noise has no mean, so `mean` is its
+    median; with `weights` or `returns` it is the mean that Normal noise of the same variance would give.
 
     Args:
         steps: A number of steps in the rhythm of the data, or the times to forecast.
@@ -163,13 +164,13 @@ class Outlook:
         self, portfolio: Portfolio, asked: dict[str, float], paths: int, random: np.random.Generator
     ) -> pd.DataFrame:
         model, last, posterior = self.model, self.last, self.future.posterior(random)
-        values = portfolio.value(self.future.paths(posterior, paths, random)[0], last)
+        values = portfolio.value(drawn := self.future.paths(posterior, paths, random)[0], last)
         found = risk.of_paths(np.moveaxis(values, 0, -1), asked)
         is_own_law = not resting.rests(model)
         if (hidden := model._hidden_state()) is not None and is_own_law:
             found["mean"][0] = portfolio.value(self._first_mean(hidden), last)
         elif is_own_law:
-            found = self._with_first_step(found, portfolio, asked, posterior)
+            found = self._with_first_step(found, drawn, portfolio, asked, posterior)
         found = risk.as_falls(found, portfolio.value(last, last))
         order = ["mean", *list(asked)[:4], "expected_shortfall", *list(asked)[4:]]
         columns = pd.MultiIndex.from_product([order, model.columns]) if values.shape[-1] > 1 else order
@@ -191,9 +192,14 @@ class Outlook:
         return hidden._move(*arguments, lambda k: tf.constant(shocks[:k].T))[1].numpy().mean(axis=0).reshape(-1)
 
     def _with_first_step(
-        self, found: dict[str, Array], portfolio: Portfolio, asked: dict[str, float], posterior: dict[str, Array]
+        self,
+        found: dict[str, Array],
+        paths: Array,
+        portfolio: Portfolio,
+        asked: dict[str, float],
+        posterior: dict[str, Array],
     ) -> dict[str, Array]:
-        """What the paths have `found`, with the first step's mean, and for one column all of it, from its law."""
+        """What the `paths` have `found`, with the first step's mean, and for one column all of it, from its law."""
         future, last, found = self.future, self.last, {name: part.copy() for name, part in found.items()}
         (points, weights), shifts = tracking.nodes(future.tracker.tracks), {}
         is_single, count = len(last) == 1 and not self.model.has_memory and future.factors is None, len(weights)
@@ -210,9 +216,12 @@ class Outlook:
             exact = risk.of_mixture(law, shares, 1, discrete, asked, portfolio.is_short, _TAIL_NODES)
             for name, value in risk.held(exact, portfolio, last).items():
                 found[name][0] = value
+        if not probabilities.has_mean(mixture.own):
+            found = risk.with_mean(found, portfolio, paths, last)
+            if portfolio.is_plain:
+                return found
         # If the distribution does not know its mean, that of the paths stands.
         with suppress(NotImplementedError):
-            centres = np.reshape(transitions.centre(mixture.own), (count + draws, self.first.size, -1))
-            found["mean"] = found["mean" if probabilities.has_mean(mixture.own) else "median"].copy()
-            found["mean"][0] = portfolio.value(weights @ centres[:count, -1], last)
+            means = np.reshape(probabilities.mean(mixture.distribution), (count + draws, self.first.size, -1))
+            found["mean"][0] = portfolio.value(weights @ means[:count, -1], last)
         return found

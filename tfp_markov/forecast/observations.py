@@ -36,6 +36,20 @@ def names(data: Trajectory, rows: Any = slice(None)) -> Array:
     return np.full(len(data.t[rows]), "") if data.series is None else np.array(data.ids)[data.series[rows]]
 
 
+def rows_by_name(data: Trajectory) -> dict[str, slice]:
+    """The rows of each series, by its id."""
+    parts = [rows for rows in data.series_rows() if rows.stop > rows.start]
+    return dict(zip(names(data, [rows.start for rows in parts]).tolist(), parts))
+
+
+def among(data: Trajectory, part: Trajectory) -> Array:
+    """Which rows of `data` have the series and time of one in `part`."""
+    found, theirs = np.zeros(len(data), bool), rows_by_name(part)
+    for name, rows in rows_by_name(data).items():
+        found[rows] = np.isin(data.t[rows], part.t[theirs.get(name, slice(0))])
+    return found
+
+
 def labels(data: Trajectory, rows: Any) -> pd.Index:
     """The user's times of some rows, after the id where there are several series."""
     if data.series is None:

@@ -15,7 +15,7 @@ from . import holds, resting, tracking
 from .observations import after, bounds, fitted_end, given_or_fitted, lacks_data, names
 from .tracking import Tracker
 
-# The key in `model._derived` of what `update` took in: "rows", and once saved the filters' "state" and "hidden".
+# The key in `model._derived` of what `update` took in: "rows", and once saved the rest of `updating.condensed`.
 LATEST = "latest"
 # Rows seem to be missing where a step is so many times as long as all but 1% of the fitted ones.
 _LONGER = 3

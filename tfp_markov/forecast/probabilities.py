@@ -9,6 +9,7 @@ from scipy.optimize.elementwise import find_root
 from scipy.special import ndtr, ndtri, stdtr
 from scipy.stats import qmc
 
+from .. import transitions
 from ..distributions import skewed, tfd
 from ..distributions.information import unwrap
 from ..parameters import Array
@@ -39,6 +40,14 @@ def has_mean(distribution: Any) -> bool:
     inner = unwrap(distribution)[0]
     heavy = tfd.StudentT | skewed.SkewStudent | tfd.MultivariateStudentTLinearOperator
     return inner is distribution or not isinstance(inner, heavy)
+
+
+def mean(distribution: Any) -> Array:
+    """The mean. A value whose logarithm has heavy tails has none, and gets that which Normal noise would give."""
+    if has_mean(distribution):
+        return np.asarray(transitions.centre(distribution))
+    inner = unwrap(distribution)[0]
+    return np.exp(np.asarray(transitions.centre(inner)) + np.nan_to_num(inner.stddev(), posinf=0.0) ** 2 / 2)
 
 
 def even_normals(dimension: int, count: int) -> Array:

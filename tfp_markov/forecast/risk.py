@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from .. import transitions
 from ..distributions import tfd
 from ..distributions.information import unwrap
 from ..parameters import Array
@@ -42,6 +41,18 @@ def of_paths(values: Array, asked: dict[str, float]) -> dict[str, Array]:
         found[name] = np.where(is_lumpy, ordered[..., int(probability * count)], below + share * (above - below))
     tail = ordered[..., : max(round(asked["value_at_risk"] * count), 1)]
     return found | {"expected_shortfall": tail.mean(axis=-1), "mean": ordered.mean(axis=-1)}
+
+
+def with_mean(found: dict[str, Array], portfolio: Portfolio, paths: Array, start: Array) -> dict[str, Array]:
+    """What was `found` from `paths` (paths, ..., columns) whose logarithms have heavy tails, with a steady `mean`.
+
+    That of the paths would hang on the largest. A portfolio gets `probabilities.mean`, and a plain value its median.
+    """
+    if portfolio.is_plain:
+        return found | {"mean": found["median"]}
+    logarithms = np.log(np.maximum(paths, np.finfo(float).tiny))
+    means = portfolio.value(np.exp(logarithms.mean(axis=0) + logarithms.var(axis=0) / 2), start)
+    return found | {"mean": means.reshape(found["median"].shape)}
 
 
 def of_mixture(
@@ -82,11 +93,11 @@ def of_mixture(
 def moments(mixture: Mixture, weights: Array) -> tuple[Array, Array]:
     """The mean and variance at each step of a mixture of one column.
 
-    A value whose logarithm has heavy tails has neither. It gets the variance that Normal noise would give.
+    A value whose logarithm has heavy tails has neither. It gets those that Normal noise would give.
     """
     distribution, base = mixture.distribution, unwrap(mixture.distribution)[0]
     try:
-        mean, variance = np.asarray(transitions.centre(mixture.own)), np.asarray(base.stddev()) ** 2
+        mean, variance = probabilities.mean(mixture.distribution), np.asarray(base.stddev()) ** 2
         if base is not distribution:
             variance = np.expm1(variance) * np.exp(2 * np.asarray(base.mean()) + variance)
     except NotImplementedError:

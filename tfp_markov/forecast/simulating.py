@@ -11,11 +11,11 @@ from ..limits import check_seed, require_memory
 from ..parameters import Array
 from ..simulation import request as requests
 from . import resting
+from .digests import SAME
 from .forecasting import Outlook
 from .future import DRAWS, Future
 from .observations import fitted_end
 from .past import latest_rows, recall
-from .updating import SAME
 
 
 def simulate(

@@ -58,6 +58,7 @@ def without_data(model: KerasModel, for_forecasts: bool) -> Snapshot:
         with suppress(InputError, FitError, NotImplementedError):
             reversion.law(model)
             if for_forecasts:
+                updating.prepare(model)
                 summary.prepare(model)
                 past.prepare(model)
     snapshot = take(model)

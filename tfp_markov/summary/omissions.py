@@ -6,7 +6,7 @@ import numpy as np
 
 from ..data import Trajectory
 from ..data.steps import Steps, target_rows
-from ..data.ticks import crashes
+from ..data.ticks import NOT_POSITIVE, crashes
 from ..data.withheld import Withheld
 from ..fitting.likelihood.source import is_continuous, moves_of
 from ..fitting.likelihood.traits import inspect
@@ -21,7 +21,7 @@ _MOST_CRASHES = 3
 def leave_out(model: Model, data: Trajectory, rows: Array) -> None:
     """Notes that the model was fitted without these `rows` of the `data`, whose values are not positive."""
     if len(rows):
-        model._derived["not positive"] = list(zip(data.t[rows].tolist(), data.x[rows].tolist()))
+        model._derived[NOT_POSITIVE] = list(zip(data.t[rows].tolist(), data.x[rows].tolist()))
 
 
 def by_column(model: Model) -> tuple[list[tuple[float, float, int, int]], list[tuple[float, float, int]]]:
@@ -69,7 +69,7 @@ def describe(model: Model, times: Times) -> dict[str, list[dict[str, Any]]]:
             "text": f"The value {value:g} at {times.label(time)} is not positive, and the next one undoes it. It "
             "counts as missing, so that the volatility can be in percent. Forecasts do not allow for another.",
         }
-        for time, value in model._derived.get("not positive", ())
+        for time, value in model._derived.get(NOT_POSITIVE, ())
     ]
     # A process has one step into a tick and one out of it.
     values = [*(report.outliers if report else ()), *ticks][:: 2 if model.order else 1]

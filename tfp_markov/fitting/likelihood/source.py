@@ -90,8 +90,8 @@ def moves_of(
     jitter = jitter and bool(varies or not traits.normal and np.mean(held.changes(steps) == 0) > 0.5)
     # A family with a location that takes values other than positive ones takes any.
     # A rest counts among the values, although a few later rows may lack it.
-    lowest = np.fmin(np.nanmin(steps.y, axis=0), [habit.rest for habit in habits] or np.nan)
-    unbounded = bool(traits.location) and not lowest.max() > 0
+    lowest = np.fmin(np.fmin.reduce(steps.y), [habit.rest for habit in habits] or np.nan)
+    unbounded = bool(traits.location) and not np.fmax.reduce(lowest, axis=None) > 0
     moves = held.moves(steps, timed, jitter, until, unbounded, habits)
     if not has_ticks:
         return moves
