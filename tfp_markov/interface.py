@@ -134,6 +134,9 @@ class Equations(Protocol):
     def bridges_gaps(self) -> bool: ...
 
     @property
+    def counts_steps(self) -> bool: ...
+
+    @property
     def takes_substeps(self) -> bool: ...
 
     @property

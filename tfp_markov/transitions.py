@@ -156,7 +156,9 @@ def remembers(model: Model, steps: Steps) -> bool:
 
 def pieces_for(model: Model, steps: Steps, total: int | None = None, coarse: bool = False) -> int:
     """`count_pieces` for a model's own curves."""
-    return count_pieces(model.parameter_curves.values(), steps, total, coarse) if model.order else 1
+    if not model.order or model.counts_steps:
+        return 1
+    return count_pieces(model.parameter_curves.values(), steps, total, coarse)
 
 
 def forward(model: Model, steps: Steps, shifts: Mapping[str, Tensor] | None = None, pieces: int | None = None) -> Any:

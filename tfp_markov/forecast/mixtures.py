@@ -11,7 +11,7 @@ from .. import transitions
 from ..data.steps import Steps
 from ..distributions.information import unwrap
 from ..interface import Model
-from ..parameters import Array, Count, Tensor
+from ..parameters import Array, Tensor
 from ..progress import progress
 
 # So many steps are evaluated at once.
@@ -35,7 +35,7 @@ class Mixture:
         steps: Steps,
         drifts: Array,
         shifts: dict[str, Array] | None = None,
-        pieces: Count | None = None,
+        pieces: int | None = None,
         read: dict[Any, Tensor] | None = None,
     ) -> None:
         self.count = drifts.shape[1]

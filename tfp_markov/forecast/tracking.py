@@ -7,7 +7,6 @@ estimates the drift of each other component.
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -209,7 +208,7 @@ class _Pass:
         self.steps, self.order, self.times = reading
         self.tracks, self.volatility = list(start.tracks), start.volatility
         self.gaps = np.diff(self.times, prepend=start.time if len(start.times) else self.times[0])
-        self.pieces = cache(partial(transitions.pieces_for, self.model, self.steps, ROWS, coarse=True))
+        self.pieces = transitions.pieces_for(self.model, self.steps, ROWS, coarse=True)
         # The curves in the last batch. Most passes have only one, and read it several times.
         self.read: tuple[slice | None, dict[Any, Any]] = None, {}
         numbers = len(GRID) * bool(self.tracks) + 30 * len(self.tracks) + 4 * start.memory.shape[1]

@@ -31,6 +31,8 @@ class Declarations:
     order = 1
     # Whether the states must be one-dimensional.
     univariate: ClassVar[bool] = False
+    # Whether every step is alike, however long it took, so that none has pieces.
+    counts_steps: ClassVar[bool] = False
     # Whether a simulation may cut its steps into shorter ones, for accuracy.
     takes_substeps = False
     # Whether the drift is rate * (level - X), in the parameters with the roles "reversion" and "level".

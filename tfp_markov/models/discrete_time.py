@@ -12,7 +12,7 @@ from .base import MarkovModel
 class DiscreteTime(MarkovModel, built_in=True):
     """A model of one column in which every step is alike, however long it took."""
 
-    univariate = True
+    univariate = counts_steps = True
     # The share of the steps that may be longer than usual without a warning.
     _tolerated_gaps = 0.0
 

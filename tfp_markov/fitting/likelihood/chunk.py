@@ -101,17 +101,17 @@ class Rows:
         score, gram, cross = np.zeros(count), np.zeros((count, count)), np.zeros((slots, cells, count))
         for (owner, _), columns, own in zip(point.terms, point.columns, features):
             score[columns] = tf.linalg.matvec(own, self.score[owner], transpose_a=True)
-            for slot in range(slots):
-                if (information := self.information(slot, owner)) is None:
-                    continue
-                if slot in flat:
-                    cross[slot, 0, columns] = tf.linalg.matvec(own, information, transpose_a=True)
-                    continue
+            coupled = {slot: part for slot in range(slots) if (part := self.information(slot, owner)) is not None}
+            if constants := [slot for slot in coupled if slot in flat]:
+                # One product for all of them reads the features only once.
+                cross[constants, 0, columns] = tf.matmul(tf.stack([coupled.pop(slot) for slot in constants]), own)
+            for slot, information in coupled.items():
                 weighted = own * information[:, None]
                 cross[slot : slot + 1, :, columns] = by_cell([weighted], self.cell, cells, in_order)
                 for (other_owner, _), other_columns, other in zip(point.terms, point.columns, features):
-                    if other_owner == slot:
+                    if other_owner == slot and other_columns.start <= columns.start:
                         gram[other_columns, columns] = tf.matmul(other, weighted, transpose_a=True)
+                        gram[columns, other_columns] = gram[other_columns, columns].T
         return {"term_score": score, "term_information": gram, "term_cross": cross}
 
     def series_sums(self, point: Point, slots: Iterable[int], series: Tensor) -> Array:
