@@ -5,9 +5,11 @@ Both are fitted once, and forecast each of the last days from its midnight. With
 
 import argparse
 import time
+import warnings
 
 import numpy as np
 import pandas as pd
+from risk import timed, volatile
 from scipy.signal import lfilter
 
 import tfp_markov as tm
@@ -31,7 +33,7 @@ def simulated_load(days: int = 240, seed: int = 0) -> tm.Trajectory:
 def per_hour(data: tm.Trajectory, tested: int) -> np.ndarray:
     """The errors of least squares on that hour 1, 2 and 7 days ago, yesterday's end and extremes, and the weekday."""
     values = pd.Series(data.x, data.index.tz_localize(None)).resample("h").mean().interpolate()
-    days, weekdays = values.to_numpy().reshape(-1, 24), np.eye(7)[values.index[7 * 24 :: 24].dayofweek]
+    days, weekdays = values.to_numpy().reshape(-1, 24), np.eye(7)[values.index[7 * 24 :: 24].day_of_week]
     yesterday, errors = days[6:-1], []
     for hour in range(24):
         lags = [days[7 - lag : -lag, hour] for lag in (1, 2, 7)]
@@ -46,12 +48,16 @@ def spikes(model: tm.MarkovModel, data: tm.Trajectory, split: int, paths: int) -
     fall, rise = np.quantile(np.diff(data.x[:split]), [RARE, 1 - RARE])
 
     def changes(origin: int, steps: int) -> np.ndarray:
-        return np.diff(model.scenarios(steps, data[:origin], paths, seed=origin), prepend=data.x[origin - 1])
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The data end inside the fitted period")
+            return np.diff(model.scenarios(steps, data[:origin], paths, seed=origin), prepend=data.x[origin - 1])
 
     print("\n| Hours with | A spike up | A spike down |\n|---|---|---|")
     for name, find in {
-        "The data": lambda: np.diff(data.x[split - 1 :]),
-        "A day's scenarios, every third day": lambda: np.array([changes(n, 24) for n in range(split, len(data), 72)]),
+        "The fitted data": lambda: np.diff(data.x[:split]),
+        "Scenarios of every fifth fitted day": lambda: np.array([changes(n, 24) for n in range(336, split, 120)]),
+        "The later data": lambda: np.diff(data.x[split - 1 :]),
+        "Scenarios of every third later day": lambda: np.array([changes(n, 24) for n in range(split, len(data), 72)]),
         "Scenarios from the end of the fit": lambda: changes(split, len(data) - split),
     }.items():
         try:
@@ -66,9 +72,12 @@ def main(data: tm.Trajectory, tested: int, paths: int) -> None:
     split, start = len(data) - 24 * tested, time.process_time()
     comparison = tm.compare(data[:split], verbose=0)
     print(f"Chosen in {time.process_time() - start:.0f} CPU seconds: {comparison.table.index[0]}\n")
+    prices = 100 * np.exp(volatile(np.random.default_rng(0), 5000)[0].cumsum() / 100)
+    timed("forecast: 24 steps, from 720 newer rows", lambda: comparison.best.forecast(24, data[: split + 720]))
+    timed("fit: 5,000 daily prices", lambda: tm.BlackScholes().fit(np.arange(5000), prices, verbose=0))
     table = comparison.best.backtest(data, 0.9, horizon=list(range(1, 25)), every=24, paths=paths)
     inside = table["observed"].between(table["lower"], table["upper"]).mean()
-    print("| Method | Mean absolute error | Inside the 90% band |\n|---|---|---|")
+    print("\n| Method | Mean absolute error | Inside the 90% band |\n|---|---|---|")
     print(f"| The automatic choice | {(table['observed'] - table['median']).abs().mean():.2f} | {inside:.1%} |")
     print(f"| A regression for each hour | {np.abs(per_hour(data, tested)).mean():.2f} | |", flush=True)
     spikes(comparison.best, data, split, paths // 10)
