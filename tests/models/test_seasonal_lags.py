@@ -73,6 +73,10 @@ def test_the_scale_echoes_where_each_hour_has_wild_spells_of_its_own():
     states = found.run(wild, ones, found.empty)[:-1]
     law = found.law(tfd.Normal(0 * ones, ones), states, ones)
     assert np.corrcoef(np.log(law.stddev()), log_sd)[0, 1] > 0.65
+    # Rows that are left out do not put the later ones out of step.
+    kept = np.delete(np.arange(4800), range(4700, 4705))
+    after_gap = found.run(wild[kept], np.diff(kept, prepend=-1.0), found.empty)[-2]
+    assert np.corrcoef(after_gap[-12:], states[-1, -12:])[0, 1] > 0.95
     # Paths take up each hour's own scale, and keep it into the second cycle.
     paths = found.draw(states[-24:-23], np.ones((1, 24)), 2000, random)[..., 0]
     sizes = np.log(np.abs(paths).mean(axis=0)).reshape(2, 12)

@@ -30,20 +30,27 @@ class Echo:
         """The log factor one season after errors `z` that were standardised with it, and have a `usual` size."""
         return self.kept * now + self.gain * np.nan_to_num(shocks.news(z)[0] - usual)
 
-    def run(self, errors: Array, start: Array, usual: Array) -> Array:
-        """The states (..., 1 + steps, season) from `start` on, through errors that the echo has not yet scaled."""
-        logs = np.concatenate([start, np.empty((*start.shape[:-1], len(errors)))], -1)
-        for first in range(0, len(errors), self.season):
-            own = errors[first : first + self.season]
+    def run(self, errors: Array, elapsed: Array, start: Array, usual: Array, ahead: int | None = None) -> Array:
+        """The states (..., 1 + steps, season) from `start` on, through errors that the echo has not yet scaled.
+
+        Where more than one step has `elapsed`, as over a held value or a bad tick, the cycle goes on meanwhile.
+        A state may be cut to so many steps `ahead`.
+        """
+        ends = np.cumsum(np.append(0, 1 + (np.round(elapsed).astype(int) - 1) % self.season))
+        padded = np.full(ends[-1], np.nan)
+        padded[ends[1:] - 1] = errors
+        logs = np.concatenate([start, np.empty((*start.shape[:-1], len(padded)))], -1)
+        for first in range(0, len(padded), self.season):
+            own = padded[first : first + self.season]
             now = logs[..., first : first + len(own)]
             logs[..., first + self.season :][..., : len(own)] = self.following(now, own * np.exp(-now), usual)
-        return sliding_window_view(logs, self.season, -1)
+        return sliding_window_view(logs, self.season, -1)[..., ends, :ahead]
 
 
-def tune(errors: Array, season: int, usual: Array, df: float, skewness: Array) -> Echo | None:
+def tune(errors: Array, elapsed: Array, season: int, usual: Array, df: float, skewness: Array) -> Echo | None:
     """The echo that best predicts errors with these tails, unless it gains no more than chance would."""
     trials = Echo(season, _GAINS.reshape(-1, 1), np.exp(-1 / _MEMORIES).reshape(-1, 1))
-    logs = trials.run(errors, np.zeros((_GAINS.size, season)), usual)[:, :-1, 0]
+    logs = trials.run(errors, elapsed, np.zeros((_GAINS.size, season)), usual, 1)[:, :-1, 0]
     gains = skewed.log_density(errors * np.exp(-logs), df, skewness) - logs - skewed.log_density(errors, df, skewness)
     best = int((totals := np.nansum(gains, axis=1)).argmax())
     found = Echo(season, float(_GAINS.flat[best]), float(np.exp(-1 / _MEMORIES.flat[best])))

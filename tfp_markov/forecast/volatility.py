@@ -92,7 +92,7 @@ class Volatility:
         z = errors / self._scales(states[:-1], gaps)
         if self.echo:
             echoes = self._echoes(states)
-            echoes[:] = self.echo.run(z[:, 0], echoes[0], self._filter.usual_size)
+            echoes[:] = self.echo.run(z[:, 0], elapsed, echoes[0], self._filter.usual_size)
             z /= np.exp(echoes[:-1, :1])
         if self.correlations:
             pairs[1:] = self.correlations.run(z, pairs[0])
@@ -199,4 +199,5 @@ def tune(
 def with_echo(tuned: Volatility, errors: Array, gaps: Array, season: int) -> Volatility:
     """The filter of one column, with any echo that its errors show over a `season`."""
     z = tuned._run(errors, gaps, tuned.empty)[1][:, 0]
-    return replace(tuned, echo=echo.tune(z, season, tuned._filter.usual_size, tuned.df, tuned.skewness))
+    found = echo.tune(z, tuned._elapsed(gaps), season, tuned._filter.usual_size, tuned.df, tuned.skewness)
+    return replace(tuned, echo=found)
