@@ -66,6 +66,13 @@ class HiddenState(Protocol):
     def _filtered(self, data: Any, start: tuple[Array, Array] | None = None) -> tuple[Array, Array]: ...
 
 
+class Noises(NamedTuple):
+    """The parameters that only set the size of a hidden state's own noise, and those of its observation's."""
+
+    process: frozenset[str]
+    observation: frozenset[str]
+
+
 class MomentFilter(Protocol):
     """A hidden state that is followed by `distributions.moment_filter`."""
 
@@ -75,6 +82,9 @@ class MomentFilter(Protocol):
     @property
     def has_initial_law(self) -> bool:
         """Whether the model says how its state starts. Otherwise the first observation does."""
+
+    @property
+    def noises(self) -> Noises: ...
 
     def columns_of(self, name: str) -> slice:
         """Where a parameter lies among the system's values."""

@@ -25,8 +25,8 @@ from .predictive import Family
 INCREMENT = 1e-6
 # XLA compiles for one shape, so it gets so many rows at a time.
 _BLOCK = 256
-# A substep's length times the quickest rate. A variance is then right to 0.04%.
-_ACCURATE = 0.2
+# A substep's length times the quickest rate. A variance is then right to 0.04%. Full slack adds the second.
+_ACCURATE, _ROUGH = 0.2, 0.8
 # One update takes a mean at most this share of the way to a bound.
 _TOWARDS_BOUND = 0.9
 
@@ -138,7 +138,9 @@ class System:
         inputs = clock, rows.values, self.family.scaled(rows.y), increments, settings, start
         return self._all_rows(*(tf.convert_to_tensor(part, tf.float64) for part in inputs))
 
-    def carried(self, start: Moments, t: Tensor, span: Tensor, dt: Tensor, values: Tensor, most: Tensor) -> Moments:
+    def carried(
+        self, start: Moments, t: Tensor, span: Tensor, dt: Tensor, values: Tensor, most: Tensor, slack: Tensor = 0.0
+    ) -> Moments:
         """The moments (h, ..., n) after stretches with these `values` (pieces, n, k), with the resets made first."""
         kept, support = (~self.resets).astype(float)[:, None], self.support[..., None]
 
@@ -148,7 +150,9 @@ class System:
             return drift, loading**2 if loading.shape.rank == 3 else tf.reduce_sum(loading[:, None] * loading, 2)
 
         start = Moments(start.mean * kept, start.covariance * kept * kept[:, None])
-        return moments.carry(cubature.averages(terms, (support[0], support[1])), start, dt, _ACCURATE, most)
+        return moments.carry(
+            cubature.averages(terms, (support[0], support[1])), start, dt, _ACCURATE + _ROUGH * slack, most
+        )
 
     def inside(self, states: Tensor) -> Tensor:
         """`states` (n, h) within the support."""
@@ -187,7 +191,7 @@ class System:
         first_mean, first_covariance = map(tf.transpose, self.initial(values[-1]))
         mean = tf.where(opens > 0, first_mean, states[:size])
         covariance = tf.where(opens > 0, first_covariance, tf.gather(states, size + self._triangle[1]))
-        end = self.carried(Moments(mean, covariance), t * ones, span * ones, dt * ones, values[:-1], most)
+        end = self.carried(Moments(mean, covariance), t * ones, span * ones, dt * ones, values[:-1], most, easing[0])
         missed = easing[0] * (end.mean - mean * (~self.resets)[:, None])
         end = Moments(end.mean, end.covariance + moments.as_diagonal(missed**2))
 

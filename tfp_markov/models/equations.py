@@ -14,9 +14,9 @@ from ..distributions import tfd
 from ..distributions.moment_filter import System
 from ..distributions.predictive import Family, family_of
 from ..errors import InputError
-from ..interface import Model
+from ..interface import Model, Noises
 from ..mistakes import explained, tracing
-from ..parameters import INPUT, Array, Real, Tensor, Values
+from ..parameters import INPUT, Array, Positive, Real, Tensor, Values
 
 # Beside parameters and covariates, the values hold a series' first observation, and which of its columns were seen.
 FIRST, SEEN = "first:", "seen:"
@@ -61,6 +61,7 @@ class Traced(NamedTuple):
     columns: dict[str, slice]
     during: frozenset[str]
     at: frozenset[str]
+    noises: Noises
 
 
 def traced(model: HiddenSDE) -> Traced:
@@ -201,7 +202,7 @@ class Equations:
         resets = np.isin(np.array(self.model.hidden or range(self.size), str), np.array(self.model.resets, str))
         facts = family_of(law)[0], self.width, self._support(), resets, self._moves()
         system = _shared(functions, *facts)
-        return Traced(system, self.columns, frozenset(self.during), frozenset(self.at))
+        return Traced(system, self.columns, frozenset(self.during), frozenset(self.at), self._noises(*functions))
 
     def _moves(self) -> Array:
         curves = self.model.parameter_curves
@@ -217,6 +218,23 @@ class Equations:
             for unit in (units[self.columns[name]] if name in names else ())
         ]
         return np.reshape(moves, (-1, len(places), len(units)))
+
+    def _noises(self, terms: Any, observed: Any, initial: Any) -> Noises:
+        """The positive parameters that move no mean, unless they say by their role that they are noise."""
+        t, x, values = self.trial()
+
+        def results(values: Tensor) -> list[Array]:
+            return [*terms(t, tf.constant(x), values), *observed(t, tf.constant(x), values), initial(values)[0]]
+
+        before, process, observation = results(values), set(), set()
+        for name, declared in self.model.parameters.items():
+            factors = np.ones(values.shape[1])
+            factors[self.columns[name]] = 2
+            pairs = zip(before, results(values * factors)) if isinstance(declared, Positive) else ()
+            if moved := [not np.allclose(old, new, 1e-9, 0, equal_nan=True) for old, new in pairs]:
+                is_noise = declared.role in ("scale", "error") or not any(moved[::2])
+                (process if moved[1] else observation).update([name] * is_noise)
+        return Noises(frozenset(process), frozenset(observation))
 
     def _require_informative(self, observed: Callable[..., Any], law: Any) -> None:
         t, x, values = self.trial()

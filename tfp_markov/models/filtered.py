@@ -12,6 +12,7 @@ from ..distributions import moments, tfd
 from ..distributions.moment_filter import Rows, System
 from ..distributions.moments import Moments
 from ..distributions.smoother import Forward
+from ..interface import Noises
 from ..mistakes import explained
 from ..parameters import INPUT, Array, Normals, Tensor, Values
 from .equations import FIRST, SEEN, Equations, HiddenSDE, is_read_in_pieces, traced
@@ -29,6 +30,10 @@ class Filtered:
     @property
     def system(self) -> System:
         return traced(self.model).system
+
+    @property
+    def noises(self) -> Noises:
+        return traced(self.model).noises
 
     def columns_of(self, name: str) -> slice:
         return traced(self.model).columns[name]
@@ -54,7 +59,7 @@ class Filtered:
 
     def _values(self, step: Steps, p: Values, opening: bool = False) -> Tensor:
         """What the equations read (steps, pieces + 1, k): across each step, or all at its start for an `opening`."""
-        system, columns, during, at = traced(self.model)
+        system, columns, during, at, _ = traced(self.model)
         count, curves, parts = system.moves.shape[1] - 1, self.model.parameter_curves, []
         zeros = tf.zeros_like(tf.reshape(step.t, [-1, 1]))
 

@@ -79,6 +79,12 @@ class DataPass:
         return self.model._moment_filter() is not None
 
     @property
+    def noises(self) -> Array:
+        """Which slots are the `Noises` of a hidden state, as (2, slots)."""
+        kinds = hidden.noises if (hidden := self.model._moment_filter()) else ((), ())
+        return np.array([[slot.curve.parameter in names for slot in self.slots] for names in kinds], bool)
+
+    @property
     def anchor(self) -> float | None:
         """The fraction of each step at which it reads the curves: its middle, or None for its start."""
         return 0.5 if self.plan.traits.integrates else None

@@ -60,12 +60,8 @@ def inspect(model: Model, steps: Steps) -> Traits:
     """The traits of `model` on steps like these. The call also brings out mistakes in a user's equations."""
     if (hidden := model._moment_filter()) is not None:
         # Through the filter, every parameter moves both the mean and the variance of later observations.
-        # The offsets of series absorb noise as those of a location do.
         counts = hidden.system.family.is_discrete
-        grouped = (
-            n for n, curve in model.parameter_curves.items() if isinstance(curve, Learned) and curve.random_effect
-        )
-        return Traits(True, False, False, True, not counts, counts, tuple(grouped), (), ())
+        return Traits(True, False, False, True, not counts, counts, (), (), ())
     if (scheme := schemes.scheme_of(model)) != EULER and schemes.chooses(model):
         # Substeps let every parameter move both moments a little, but Euler's step shows what each one is for.
         return replace(inspect(schemes.pinned(model, EULER), steps), integrates=bool(scheme and scheme.coarse))

@@ -25,6 +25,8 @@ SLACKS = (1.0, 0.3, 0.1, 0.0)
 _STEPS, _TOLERANCE, _MOST_STEPS = 300, 0.3, 25
 # A bounded level is moved away by these distances, for as long as it loses less than `_WORSE` in log-likelihood.
 _DISTANCES, _WORSE = (1, 2, 4, 6, 8, 11, 14, 18, 23), 3.0
+# Downwards, the search also ends where the log-likelihood changes by no more than this.
+_SAME = 0.01
 # A real parameter starts here, since at zero it might have no effect or hide another's.
 _NOT_ZERO = 0.1
 # The median size of a second difference of standard Normal numbers.
@@ -47,15 +49,26 @@ def start(data: DataPass, point: Point, guesses: Mapping[str, Any], stages: int)
         trials = [0.0, -2 * _NOT_ZERO, *np.atleast_1d(np.nanmean(sample.y, axis=0))]
         point = _best(eased, [point.moved(number, change) for change in trials])
     point = _searched(eased, point, bounded)
-    # What only sets the observations' noise has no information yet.
-    idle = ~(np.diag(eased.run(point).total) > 0)
+    noises = data.noises
     for stage, slack in enumerate(SLACKS[:stages]):
         if stage:
             eased = replace(eased, easing=Easing(slack))
-            point = _searched(eased, point, np.flatnonzero(idle & data.bounded) if stage == 1 else ())
+            point = with_noise_restored(eased, point)
         with suppress(FitError):
-            point = levels.maximise(eased, point, _TOLERANCE, held=idle * (not stage), most_steps=_MOST_STEPS)[0]
+            point = levels.maximise(
+                eased, point, _TOLERANCE, held=noises.any(axis=0) & (not stage), most_steps=_MOST_STEPS
+            )[0]
     return point
+
+
+def with_noise_restored(data: DataPass, point: Point) -> Point:
+    """Slack stands in for noise, whose logarithm may then sink so far that it has no score to come back by."""
+    return _searched(data, point, np.flatnonzero(data.noises.any(axis=0)))
+
+
+def stages_before_curves(data: DataPass) -> int:
+    """Constants cannot follow what curves or offsets will. So some slack stays, unless the state's noise can grow."""
+    return len(SLACKS) if data.noises[0].any() else 2
 
 
 def _noise(data: DataPass) -> Array | float:
@@ -90,7 +103,7 @@ def _searched(data: DataPass, point: Point, slots: Iterable[int]) -> Point:
                 # Among levels that fit about equally, the nearest is the safest.
                 if value > best + 0.5:
                     point, best = trial, value
-                elif value < best - _WORSE or value == best > -np.inf:
+                elif value < best - _WORSE or sign < 0 and abs(value - best) < _SAME:
                     break
             if point is not origin:
                 break

@@ -3,7 +3,8 @@
 import numpy as np
 
 from ...parameters import Array
-from ..likelihood.point import Point
+from ..likelihood.point import Coupling, Point
+from ..smoothing.algebra import invert
 from .state import State
 
 # Finite differences: in a positive parameter's logarithm, and in standard errors of one step for a curvature.
@@ -15,11 +16,36 @@ def correction(state: State) -> Array:
 
     A fitted mean absorbs some noise, which biases whatever sets its information: a scale, a rate of reversion.
     """
+    if state.sums.dense is not None:
+        return _behind_filter(state, state.sums.dense)
     means = [slot for slot in {*state.curves, *state.random_effects} if state.roles.location[slot]]
     if not means:
         return np.zeros_like(state.sums.score)
     leverages = np.minimum([_leverage(state, slot) for slot in means], 0.9 * state.data.grid.masses)
     return -_elasticities(state, means) @ leverages / 2
+
+
+def _behind_filter(state: State, dense: Coupling) -> Array:
+    """For the noises of a hidden state: minus half the change of the information, times the posterior covariance.
+
+    Without it, a curve or the series' offsets would follow the noise, which would then fall to zero.
+    """
+    noises, point, result = state.data.noises.any(axis=0), state.point, np.zeros_like(state.sums.score)
+    factors = {
+        slot: max(curve.candidates, key=lambda one: one.share).solution.factor()
+        for slot, curve in state.curves.items()
+        if not noises[slot] and curve.candidates
+    }
+    own = np.ix_(*[~noises[point.owners]] * 2)
+    covariance = invert((state.sums.term_information + np.diag(1 / point.variances))[own])
+    for noise in np.flatnonzero(noises) if factors or covariance.size else ():
+        moved = state.data.run(point.moved(noise, _DIFFERENCE))
+        assert moved.dense is not None
+        change = np.vdot(covariance, (moved.term_information - state.sums.term_information)[own])
+        for slot, factor in factors.items():
+            change += np.vdot((moved.dense.block(slot) - dense.block(slot)) @ factor, factor)
+        result[noise] = -np.nan_to_num(change, posinf=0, neginf=0) / _DIFFERENCE / 2 * dense.shares
+    return result
 
 
 def _leverage(state: State, slot: int) -> Array:

@@ -41,8 +41,8 @@ _CONSTANT_FLOORS, _SELECTION_FLOOR, _FINAL_FLOOR = (1.0, 0.1, 0.01, 1e-4), 0.1, 
 _OVERDISPERSED = 2.0
 # A rise in the loss per step that is far beyond any difference between two schemes that work.
 _BLOWN_UP = 1.0
-# The stages of `easing` that come before curves and offsets, and the gain that a filter's differences still resolve.
-_EASED_CONSTANTS, _BY_DIFFERENCES = 2, 1e-4
+# The least gain in log-likelihood that the finite differences of a filter resolve.
+_BY_DIFFERENCES = 1e-4
 
 
 def fit_constants(data: DataPass, guesses: Mapping[str, Any] | None = None) -> State:
@@ -79,8 +79,7 @@ def constants_from(
     if start is None:
         guesses = {**(guesses or model.guess(sample)), **waiting}
         if data.is_dense:
-            # Constants cannot follow what curves or offsets will, so the likelihood stays eased until those are fitted.
-            count = _EASED_CONSTANTS if varies or series else len(easing.SLACKS)
+            count = easing.stages_before_curves(data) if varies or series else len(easing.SLACKS)
             data, few = (replace(one, easing=Easing(easing.SLACKS[count - 1])) for one in (data, few))
             start = easing.start(few, point, guesses, count)
     point = start or levels.start(replace(few, floor=spread), point, guesses or {})
@@ -145,7 +144,8 @@ def tighten(state: State) -> State:
     """Gives up what is left of a moment filter's easing, stage by stage."""
     for slack in easing.SLACKS:
         if state.data.easing and slack < state.data.easing.slack:
-            tighter = state.at(state.point, replace(state.data, easing=Easing(slack)))
+            data = replace(state.data, easing=Easing(slack))
+            tighter = state.at(easing.with_noise_restored(data, state.point), data)
             if not tighter.sums.is_finite:
                 raise checks.impossible_step(tighter.data, tighter.point)
             state = pilot(tighter)

@@ -111,7 +111,7 @@ class WorkingModel:
         information = np.maximum(information, np.maximum(least, np.abs(score) / _LONGEST_PULL * data.bounded[slot]))
         is_random = slot in self.state.stochastic
         # What drives a hidden state acts on the predictions as a mean does.
-        is_mean |= data.is_dense and data.slots[slot].curve.constraint.role not in ("scale", "error")
+        is_mean |= data.is_dense and not data.noises[:, slot].any()
         most = (
             0.0 if penalised else grid.masses.sum() / (_STEPS_PER_MEAN_EDF if is_mean or is_random else _STEPS_PER_EDF)
         )

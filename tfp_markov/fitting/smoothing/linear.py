@@ -232,13 +232,13 @@ class Solution:
         gains = np.where(determined, log_bayes_factor(weights**2 * information / working.dispersion), -10.0)
         return gains, weights, np.maximum(np.abs(weights), 2 * np.sqrt(working.dispersion / information))
 
+    def factor(self) -> Array:
+        """A factor (cells, rank) of the curve's covariance given the nuisance parameters, apart from any chain."""
+        return np.hstack([self.prior.factor, self.directions[:, : self.own] @ self.root[: self.own, : self.own]])
+
     def leverage(self) -> Array:
         """Each cell's share of the effective degrees of freedom, given the nuisance parameters."""
-        own = self.directions[:, : self.own] @ self.root[: self.own, : self.own]
-        factor = np.hstack([self.prior.factor, own])
-        if self.model.working.coupling is not None:
-            return (self._weighed(factor.T) * factor.T).sum(axis=0)
-        variance = np.square(factor).sum(axis=1)
+        variance = np.square(self.factor()).sum(axis=1)
         return self.information * (variance + (self.prior.chain()[0] ** 2 if self.prior.chain else 0.0))
 
     def leftover(self, shapes: Array) -> Array:
