@@ -5,12 +5,13 @@ each effective degree of freedom. The knots follow the resulting bandwidth. That
 conditioned, where a knot in every cell would need penalties beyond the range of a float's precision.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from scipy.interpolate import BSpline
 from scipy.linalg.lapack import dpbtrf, dpbtrs, dpttrf, dpttrs, dtbtrs
+from scipy.ndimage import maximum_filter1d
 
 from ...parameters import Array
 from .priors import Prior
@@ -30,6 +31,8 @@ _FIRST_LAYOUTS, _LATER_LAYOUTS = 7, 2
 _FIRST_SPREAD, _SPREADS, _RELAXATION, _LONGEST_STEP = 2.4, (0.5, 5.0), 1.3, 3.0
 # Minus the log prior odds of this prior, with its level and spread, against all the stationary ones.
 _OCCAM = 5.0
+# The pieces on either side that count as near: about one degree of freedom.
+_NEAR_PIECES = 2
 _PAIRS = [(i, j) for i in range(_ORDER + 1) for j in range(i, _ORDER + 1)]
 
 
@@ -51,6 +54,10 @@ class Roughness:
         grid = working.grid
         rates = np.minimum(edf * grid.counts / grid.counts.sum(), 0.5) / grid.widths
         return cls(grid.u, _log_variance(rates, np.log(working.information / grid.widths)))
+
+    def widened(self) -> Roughness:
+        """That of a band. Where a burst fades, the evidence cuts it short, so a piece may be as rough as any near."""
+        return replace(self, log_variances=maximum_filter1d(self.log_variances, 2 * _NEAR_PIECES + 1))
 
     def at(self, u: Array) -> Array:
         return np.interp(u, self.u, self.log_variances)

@@ -47,8 +47,11 @@ class Averages(NamedTuple):
         for model in average.models:
             edf = np.concatenate([family.edf for family in model.assessment.families])
             odds = model.assessment.probabilities * (edf + 1e-9) / (edf + _SOME_VARIATION)
-            models.append(replace(model, assessment=replace(model.assessment, probabilities=odds / odds.sum())))
-            lost = max(lost, 1 - odds.sum())
+            assessment = replace(model.assessment, probabilities=odds / odds.sum())
+            models.append(
+                replace(model, assessment=assessment, roughness=model.roughness and model.roughness.widened())
+            )
+            lost = 1.0 if model.roughness else max(lost, 1 - odds.sum())
         band = replace(average, models=tuple(models))
         return cls(working, average, band.solved(working, TUNE.priors, drift=np.inf) if lost > _SAME else average)
 
