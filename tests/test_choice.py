@@ -247,6 +247,15 @@ def test_a_rate_may_move_in_points(name, factor):
     assert model.report.effective_weights > 10 and scale_cost(Design("walk"), model, model.data) == 6
 
 
+def test_an_interest_rate_is_usually_modelled_in_points_and_a_sinking_currency_in_percent():
+    rate = tm.read_csv(Path(__file__).parents[1] / "examples" / "data" / "treasury_10y.csv")
+    currency = tm.Trajectory(rate.index, pd.DataFrame({"Rate": np.geomspace(1.5, 20, len(rate))}))
+    models = {False: tm.BrownianMotion(0.0, 1.0), True: tm.BlackScholes(0.0, 1.0)}
+    for data, usual in ((rate, False), (currency, True)):
+        costs = {key: scale_cost(Design("walk", key), model, data) for key, model in models.items()}
+        assert costs[usual] == 0 < costs[not usual]
+
+
 @pytest.mark.parametrize("spread", [0.0, 1.0])
 def test_series_that_differ_get_random_effects(spread):
     random = np.random.default_rng(0)

@@ -74,3 +74,16 @@ def test_a_chain_is_reported_by_its_states(tmp_path):
     assert model.curves()["probability[2,0]", "upper"][1:].max() < 0.25  # no series starts in state 2
     shares = [line.get_ydata() for line in model.plot().axes[0].lines[::2]]
     np.testing.assert_allclose(shares, [(states == state).mean(axis=0) for state in range(3)])
+
+
+def test_a_place_has_no_value_at_risk_and_a_thin_share_s_is_explained(tmp_path):
+    random = np.random.default_rng(0)
+    track = pd.DataFrame(random.normal(size=(60, 2)).cumsum(axis=0), columns=["utm.easting", "utm.northing"])
+    thin = pd.Series(random.normal(size=200).cumsum()).mask(random.random(200) < 0.7).ffill().dropna()
+    sections = []
+    for data, options in ((track, {"correlation": 0.0}), (thin, {})):
+        model = tm.BrownianMotion(0.0, tm.Constant(), **options)
+        model.fit(data)
+        sections.append(Page(tm.report(model, tmp_path / "report.html")).text.split("Forecast")[-1])
+    assert "median" in sections[0] and "value at risk" not in sections[0] and "underlying" not in sections[0]
+    assert "value at risk" in sections[1] and "underlying value" in sections[1]

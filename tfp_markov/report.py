@@ -14,6 +14,7 @@ import pandas as pd
 
 from . import transitions
 from .choice.comparison import Comparison
+from .data.quantities import are_coordinates
 from .errors import InputError
 from .files import replacing
 from .forecast import tracking
@@ -82,12 +83,14 @@ class Report:
         table = model.forecast(steps, data, self.level, quantiles=FAN, paths=paths)
         picture, shown = fan_chart(model, table, None, self.level, data).png(), _excerpt(table)
         notes.append(f"A value lies between lower and upper with probability {self.level:g}.")
-        if any(model.parameters[name].per_time for name in with_role(model, "scale")):
+        if any(model.parameters[name].per_time for name in with_role(model, "scale")) and not are_coordinates(
+            model.columns
+        ):
             notes.append(
                 "The value at risk is the fall from the last value that is exceeded with probability "
                 f"{1 - self.level:.3g}. The expected shortfall is the mean fall when it is."
             )
-        else:  # counts and independent values have no last value to fall from
+        else:  # counts and independent values have no last value to fall from, and a place does not fall
             shown = shown.drop(columns=["value_at_risk", "expected_shortfall"])
         notes += [self.reword(note)] if (note := table.attrs.get("note")) else []
         # A level far above its own uncertainty needs more digits.

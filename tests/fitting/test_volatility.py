@@ -170,3 +170,12 @@ def test_the_band_of_a_scale_holds_changes_that_are_too_quick_to_follow():
     shocks, slow, quick = np.random.default_rng(0).standard_normal((3, N))
     truth = log_scale(shocks, slow, 0.0) + 0.2 * quick
     assert 0.9 < scores(fitted(tm.BrownianMotion(), T, path(np.exp(truth) * shocks)), truth)[1] < 0.99
+
+
+def test_the_interval_of_a_drift_holds_the_realised_growth():
+    random = np.random.default_rng(0)
+    scale = np.exp(2 * log_scale(0.0, random.standard_normal(N), 0.0))
+    # The value rises while it is calm, and falls back in the wild spells, which a weighted mean discounts.
+    moves = scale * random.standard_normal(N) - 0.15 * (scale - scale.mean())
+    mu = fitted(tm.BrownianMotion(), T, path(moves)).summary().to_dict()["parameters"]["mu"]
+    assert mu["lower"] < moves.mean() < mu["estimate"] - 4 / np.sqrt(np.sum(scale**-2))

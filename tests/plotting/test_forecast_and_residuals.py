@@ -23,3 +23,11 @@ def test_the_residuals_are_the_scaled_steps(model):
     over_time, *others = model.plot_diagnostics().axes
     np.testing.assert_allclose(over_time.lines[0].get_ydata(), steps / np.sqrt(np.mean(steps**2)), atol=1e-3)
     assert [panel.get_ylabel() for panel in others] == ["observed quantile", "autocorrelation", "autocorrelation"]
+
+
+@pytest.mark.parametrize("later", [5, 5000])
+def test_series_that_lie_far_apart_get_time_axes_of_their_own(later):
+    model, t = tm.BrownianMotion(0.0, tm.Constant()), np.arange(50.0)
+    model.fit(tm.Trajectory(np.append(t, t + later), np.sin(np.arange(100) ** 2), np.repeat(["a", "b"], 50)))
+    limits = np.array([panel.get_xlim() for panel in model.plot_forecast(10, paths=100).axes])
+    np.testing.assert_allclose(limits, [[10, 59], [5010, 5059]] if later > 100 else [[10, 64]] * 2, atol=0.5)

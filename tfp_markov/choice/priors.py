@@ -4,14 +4,13 @@ A curve with many weights imitates what is no curve: a rough level imitates a pr
 any dependence of the noise on the value. Such rivals forecast alike, and their evidence turns on the curve's prior.
 """
 
-import re
-
 import numpy as np
 from scipy import stats
 
 from .. import transitions
 from ..curves import Learned
 from ..data import Trajectory
+from ..data.quantities import is_rate, may_be_rate
 from ..data.steps import Steps
 from ..distributions import tfd
 from ..interface import Model, with_role
@@ -30,10 +29,6 @@ _PERCENT = 6.0
 # The gain per step that narrows forecasts by 2%. On 29 stretches of oil prices and share indices, Brownian motion led
 # Black-Scholes by 0.013 per step at most.
 _CLEARLY_BETTER = 0.02
-# Rates and spreads are percentages already. Their names tell them from prices, or else their size: they stay below
-# this, yet come so near zero that they range over this factor.
-_RATE_NAME = re.compile(r"(?i)(?<![a-z])(rates?|yields?|spreads?|percent|pct|bps?)(?![a-z])|%")
-_HIGHEST_RATE, _RATE_RANGE = 25.0, 4.0
 # The rate of reversion times the span that a random walk exceeds about once in 100.
 _LEAST_REVERSION = 20.7
 
@@ -53,7 +48,9 @@ def scale_cost(design: Design, model: Model, data: Trajectory) -> float:
     imitation = min(_weights(model, "scale", "level"), _CLEARLY_BETTER * data.x.size)
     pull = 1 - sum(memory_of(model, lengths.mean()))
     if model.order and pull * len(lengths) < _LEAST_REVERSION and not plainly_reverts(data):
-        return _UNUSUAL * (pull > 0) if design.logarithms else _PERCENT + imitation * (not _may_be_rate(data))
+        if is_rate(data):  # which is quoted in points, and may reach zero
+            return (_UNUSUAL + imitation) * design.logarithms
+        return _UNUSUAL * (pull > 0) if design.logarithms else _PERCENT + imitation * (not may_be_rate(data))
     return _UNUSUAL + imitation if design.logarithms or design.process == "square-root" else 0.0
 
 
@@ -63,12 +60,6 @@ def count_cost(model: Model, steps: Steps) -> float:
     if not isinstance(law, tfd.NegativeBinomial):
         return 0.0
     return float(np.log(np.sum(law.variance()) / np.sum(law.mean())))
-
-
-def _may_be_rate(data: Trajectory) -> bool:
-    """Whether moves in points are about as natural as moves in percent, so that the evidence may decide."""
-    low, high = np.nanmin(data.x), np.nanmax(data.x)
-    return all(map(_RATE_NAME.search, data.columns)) or bool(_RATE_RANGE * low < high < _HIGHEST_RATE)
 
 
 def plainly_reverts(data: Trajectory) -> bool:

@@ -74,6 +74,8 @@ def forecast(
     table = tables[""] if past.data.ids is None else pd.concat(tables, names=["id"])
     if past.data.t.max() < fitted_end(model):
         table.attrs["note"] = _INSIDE
+    elif note := holds.caveat(model):
+        table.attrs["note"] = note
     return table
 
 

@@ -16,6 +16,8 @@ from .observations import fitted_end, names
 
 # A step this much shorter than the hold lies in a closure, where nothing can move.
 _SHUT = 1e-6
+# Holds in a larger share of the steps change the quantiles of the next quoted value.
+_OFTEN = 0.1
 
 
 def fitted_holds(model: Model) -> dict[str, Any]:
@@ -45,6 +47,17 @@ def moves(model: Model, steps: Steps, jitter: bool = True, later_ticks: bool = F
     habits = [held.Habit(*row) for row in holds.get("habits", ())]
     gauges = [Gauge(*row) for row in holds.get("gauges", ()) if later_ticks]
     return moves_of(model, steps, fitted_end(model), jitter, habits, gauges)
+
+
+def caveat(model: Model) -> str | None:
+    """What a reader of a forecast must know if the values are often held, other than in closed hours."""
+    report = model.report
+    if not report or not model.order or model.axis.hours or report.held <= _OFTEN * (report.held + report.steps):
+        return None
+    return (
+        f"{report.held / (report.held + report.steps):.0%} of the fitted steps repeat the value before. This forecast "
+        "and its risk are those of the underlying value, as if it were quoted anew at every step."
+    )
 
 
 def may_be_ticks(model: Model, values: Array) -> Array:

@@ -1,5 +1,6 @@
 """What all pictures share: their layout, their time axis, and lines thinned to what a screen can show."""
 
+import copy
 import math
 import os
 import textwrap
@@ -56,13 +57,18 @@ _WIDTH, _LEFT, _RIGHT, _TOP, _HEIGHT, _GAP, _FOOT = 10.0, 1.0, 0.3, 0.72, 1.9, 0
 
 
 class Canvas:
-    """A figure with `wide` panels that share the time axis, above `small` panels in rows of up to three."""
+    """A figure with `wide` panels that share the time axis, above `small` panels in rows of up to three.
 
-    def __init__(self, title: str, wide: int, small: int, height: float = _HEIGHT) -> None:
+    Wide panels that are `apart` each have a time axis of their own, which is drawn through `only`.
+    """
+
+    def __init__(self, title: str, wide: int, small: int, height: float = _HEIGHT, apart: bool = False) -> None:
         from .figure import Picture
 
         rows, across = math.ceil(small / 3), min(max(small, 2), 3)
-        total = _TOP + wide * (height + _GAP) + rows * (_HEIGHT + _GAP + _FOOT) + (_FOOT if wide else 0) - _GAP
+        gap = _GAP + _FOOT * apart
+        start = _TOP + wide * (height + gap) + _FOOT * (wide and not apart)
+        total = start + rows * (_HEIGHT + _GAP + _FOOT) - _GAP
         self.figure = Picture(figsize=(_WIDTH, total), dpi=120)
         self.figure.suptitle(short(title, 80), x=_LEFT / _WIDTH, y=1 - 0.15 / total, ha="left", size=12, weight="bold")
 
@@ -72,14 +78,20 @@ class Canvas:
 
         self.wide: list[Any] = []
         for row in range(wide):
-            top, first = _TOP + row * (height + _GAP), self.wide[0] if row else None
+            top, first = _TOP + row * (height + gap), self.wide[0] if row and not apart else None
             self.wide.append(panel(_LEFT, top, _WIDTH - _LEFT - _RIGHT, height, sharex=first))
-            self.wide[-1].tick_params(labelbottom=row == wide - 1)
-        start, pitch = _TOP + wide * (height + _GAP) + (_FOOT if wide else 0), (_WIDTH - _RIGHT - 0.2) / across
+            self.wide[-1].tick_params(labelbottom=apart or row == wide - 1)
+        pitch = (_WIDTH - _RIGHT - 0.2) / across
         self.small = [
             panel(_LEFT + k % 3 * pitch, start + k // 3 * (_HEIGHT + _GAP + _FOOT), pitch - 0.8, _HEIGHT)
             for k in range(small)
         ]
+
+    def only(self, panel: Any) -> Canvas:
+        """The canvas as if this were its one wide panel."""
+        part = copy.copy(self)
+        part.wide = [panel]
+        return part
 
     def label_time(self, model: Model, start: float, end: float) -> None:
         from matplotlib import dates

@@ -1,6 +1,6 @@
 """The fan chart of a forecast."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -44,27 +44,42 @@ def fan_chart(
     shown = pairs[:_MOST_PANELS]
     title = f"Forecast by {type(model).__name__}"
     title += f" (the first {len(shown)} of {len(pairs):,})" if len(shown) < len(pairs) else ""
-    with drawing(path, title, len(shown), 0, 3.0 if len(shown) == 1 else 1.9) as canvas:
-        spans = []
-        for panel, (rows, column) in zip(canvas.wide, shown):
-            own = table.xs(model.columns[column], axis=1, level=1) if len(columns) > 1 else table
-            if own.index.nlevels > 1:
-                own = own.loc[name := data.ids[data.series[rows.start]]]
-                panel.set_title(short(name))
-            past = slice(max(rows.start, rows.stop - max(4 * len(own), 40)), rows.stop)
-            x = pd.DataFrame(data.x[past])
-            values = portfolio.value(x.to_numpy(), x.ffill().to_numpy()[-1])[:, column]
-            spans.append(_fan(panel, model, own, data.t[past], values, level))
-            panel.set_ylabel(label(columns[column] + ", return" * portfolio.returns))
-        times = np.unique(np.concatenate(spans))
-        canvas.label_time(model, times[0], times[-1])
-        if model.axis.hours:
-            canvas.close_gaps(model, times)
+    fans = [_Fan.of(model, table, data, rows, column, portfolio) for rows, column in shown]
+    spans = [np.append(fan.t, model.axis.numbers(fan.table.index)) for fan in fans]
+    # On one axis, series that lie far apart in time would each be a sliver.
+    apart = np.ptp(np.concatenate(spans)) > 2 * min(map(np.ptp, spans))
+    with drawing(path, title, len(shown), 0, 3.0 if len(shown) == 1 else 1.9, apart) as canvas:
+        for panel, fan, (_, column) in zip(canvas.wide, fans, shown):
+            _draw(panel, model, fan.table, fan.t, fan.values, level)
+            panel.set(title=short(fan.series), ylabel=label(columns[column] + ", return" * portfolio.returns))
+        for part, span in zip(map(canvas.only, canvas.wide), spans) if apart else [(canvas, np.concatenate(spans))]:
+            times = np.unique(span)
+            part.label_time(model, times[0], times[-1])
+            if model.axis.hours:
+                part.close_gaps(model, times)
     return canvas.figure
 
 
-def _fan(panel: Any, model: Model, table: pd.DataFrame, t: Any, x: Any, level: float) -> Array:
-    """Draws the past and the fan. Returns the times of both."""
+class _Fan(NamedTuple):
+    """One panel's forecast, the last times and values before it, and the name of its series if there are several."""
+
+    table: pd.DataFrame
+    t: Array
+    values: Array
+    series: str
+
+    @classmethod
+    def of(cls, model: Model, table: pd.DataFrame, data: Any, rows: slice, column: int, portfolio: Portfolio) -> _Fan:
+        own = table.xs(model.columns[column], axis=1, level=1) if table.columns.nlevels > 1 else table
+        name = data.ids[data.series[rows.start]] if own.index.nlevels > 1 else ""
+        own = own.loc[name] if own.index.nlevels > 1 else own
+        past = slice(max(rows.start, rows.stop - max(4 * len(own), 40)), rows.stop)
+        x = pd.DataFrame(data.x[past])
+        return cls(own, data.t[past], portfolio.value(x.to_numpy(), x.ffill().to_numpy()[-1])[:, column], name)
+
+
+def _draw(panel: Any, model: Model, table: pd.DataFrame, t: Any, x: Any, level: float) -> None:
+    """Draws the past and the fan."""
     future = model.axis.numbers(table.index)
     # A process goes on from its last value; a regression does not.
     joined = 1 if model.order or len(future) == 1 else 0
@@ -81,4 +96,3 @@ def _fan(panel: Any, model: Model, table: pd.DataFrame, t: Any, x: Any, level: f
         band = panel.fill_between(across, *map(ahead, bands[share]), color=shade, linewidth=0, zorder=1.9 - share)
         entries.append((band, f"{100 * share:g}%"))
     legend(panel, entries)
-    return np.append(t, future)

@@ -74,6 +74,10 @@ class Component:
         )
         return np.dot(features, weights), np.linalg.norm(np.dot(features, factor), axis=1)
 
+    def turn(self, cycle: Cycle, start: float) -> Array:
+        """The unconstrained curve at its typical level, over one turn of a cycle from `start`."""
+        return self.typical() + self.term(cycle, cycle.waves(cycle.turn(start, 241)))[0]
+
     def band(self, shift: Array, sd: Array, level: float, index: Any) -> pd.DataFrame:
         """The parameter and its band where it is shifted from its typical level."""
         centre = self.typical() + shift

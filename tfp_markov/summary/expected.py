@@ -191,7 +191,7 @@ def _swings(part: Component, data: Trajectory, path: Expected) -> dict[tuple[str
     for cycle in part.terms(Cycle):
         start = turn_start(part.model, cycle, data.t)
         swing = folded(part.model, cycle, start, data.t[path.rows], path.values[:, part.position])
-        level = part.constrain(part.typical() + part.term(cycle, cycle.waves(cycle.turn(start, 241)))[0])
+        level = part.constrain(part.turn(cycle, start))
         if path.is_median or not _FOLLOWS * np.ptp(level) <= np.ptp(swing[1]) <= np.ptp(level) / _FOLLOWS:
             observed = data.x.reshape(len(data), -1)[path.rows, part.position]
             means = folded(part.model, cycle, start, data.t[path.rows], observed)

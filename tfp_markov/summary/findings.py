@@ -12,6 +12,7 @@ from ..interface import Model
 from ..parameters import Array
 from .display import number
 from .effects import Component
+from .expected import turn_start
 from .units import Unit, named_axis, usual_step
 
 # `{way}` is the first word where the parameter goes up, and the second where it goes down.
@@ -84,6 +85,10 @@ def on_curve(component: Component, t: Array) -> list[Finding]:
                 before, after = finding.before, way * np.max(way * between(start - width, end + width))
             case "rise":
                 before, after = way * np.min(way * between(start - width, end)), finding.after
+            case "cycle":
+                cycle = min(component.terms(Cycle), key=lambda cycle: abs(cycle.period - time))
+                turn = component.turn(cycle, turn_start(component.model, cycle, t))
+                before, after = turn.min(), turn.max()
             case _:
                 return finding
         return replace(finding, before=before, after=after) if (after - before) * way > 0 else finding

@@ -44,7 +44,7 @@ def sections(content: dict[str, Any]) -> list[Section]:
             notes.append(
                 f"The range and the latest {name} include its cycles. Without them it is {value} ({interval})."
             )
-    found = [entry["findings"] for entry in curves.values()]
+    found = [entry["findings"] + entry["peaks"] for entry in curves.values()]
     # Each curve's largest finding comes before any curve's second.
     ranked = [own[rank] for rank in range(max(map(len, found), default=0)) for own in found if rank < len(own)]
     return [

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from ..curves import Learned
 from ..curves.terms import all_features
+from ..data.quantities import names_a_rate
 from ..data.time_axis import SECONDS
 from ..data.withheld import Withheld
 from ..distributions.noise import quantile
@@ -14,6 +15,7 @@ from ..interface import Model, with_role
 from ..parameters import Array, DegreesOfFreedom
 from ..tables import widened
 from .display import number
+from .effects import require_fit
 from .expected import in_logarithms
 from .units import Unit, named_axis, step_unit, typical
 
@@ -23,6 +25,8 @@ _FASTEST_PULL = 4.0
 _UNDONE = 0.045
 # With fewer degrees of freedom, a standard deviation is over three times the size of a usual move.
 _WILD = 2.5
+# The roles of the parameters of a plain random walk.
+_OF_A_WALK = ("drift", "scale", "shape", "error")
 
 
 def moves_add_up(model: Model) -> list[bool]:
@@ -100,6 +104,49 @@ def _annualised(model: Model, parameter: str, name: str, values: Array, level: f
     return np.array(widened(tuple(values), (axis.hours.pace_error - axis.unit_error) / 2, level))
 
 
+def _column(model: Model, parameter: str, name: str) -> int | None:
+    """The column to which a parameter's component belongs, if it has one for each."""
+    names = model.parameter_curves[parameter].names
+    return names.index(name) if len(names) == len(model.columns) else None
+
+
+def _last_rate(model: Model, parameter: str, name: str) -> float:
+    """The last value of a component's column if that is one series of a rate, and else NaN."""
+    data, column = model.fitted, _column(model, parameter, name)
+    if data is None or column is None or data.series is not None or not names_a_rate(model.columns[column]):
+        return np.nan
+    return float(np.ravel(data.x[-1])[column])
+
+
+def _is_scale_of_rate(model: Model, parameter: str, name: str) -> bool:
+    """Whether a component is the volatility in points of a rate that does not revert."""
+    declared, column = model.parameters[parameter], _column(model, parameter, name)
+    walks = bool(with_role(model, "drift")) and all(one.role in _OF_A_WALK for one in model.parameters.values())
+    is_scale = declared.role == "scale" and declared.per_time == 0.5 and model.axis.unit in SECONDS
+    return walks and is_scale and column is not None and names_a_rate(model.columns[column])
+
+
+def growth(model: Model, parameter: str, name: str, latest: dict[str, float]) -> dict[str, Any] | None:
+    """What a constant relative drift means for a typical path, which falls behind the mean by half the variance."""
+    declared, curve, scales = model.parameters[parameter], model.parameter_curves[parameter], with_role(model, "scale")
+    if not (declared.role == "drift" and declared.relative and isinstance(curve, Learned) and curve.is_flat):
+        return None
+    if len(model.columns) > 1 or len(scales) != 1 or not is_volatility(model, scales[0]):
+        return None
+    if not all(one.role in _OF_A_WALK for one in model.parameters.values()):
+        return None
+    t = np.unique(require_fit(model, "growth").overview.t)
+    t = t[:: 1 + len(t) // 5000]
+    variance = np.average(model.parameter_curves[scales[0]](t[1:]).numpy()[:, 0] ** 2, weights=model.axis.lengths(t))
+    limits = {key: (value - variance / 2) * model.axis.units_per_year for key, value in latest.items()}
+    estimate, lower, upper = (f"{number(100 * value, 2)}%" for value in limits.values())
+    text = (
+        f"The drift is the growth of the mean. The logarithm grows by half the variance less: {estimate} a year "
+        f"({lower} to {upper}) over the fitted period."
+    )
+    return {"kind": "log growth", "parameter": name, **limits, "text": text}
+
+
 def interpret(
     model: Model, parameter: str, name: str, latest: dict[str, float], when: str, level: float
 ) -> dict[str, Any] | None:
@@ -114,6 +161,14 @@ def interpret(
             kind, values = f"volatility over one {unit.name}", values * np.sqrt(unit.length)
         texts = [f"{number(100 * value, 3)}%" for value in values]
         when += ", apart from the jumps" * bool(with_role(model, "jump"))
+        if (last := _last_rate(model, parameter, name)) > 0:
+            when += f", or {number(last * values[0], 3)} in the rate's own units at its level of {last:g}"
+    elif _is_scale_of_rate(model, parameter, name):
+        kind, values = (
+            "annualised volatility in the rate's own units",
+            _annualised(model, parameter, name, values, level),
+        )
+        texts = [number(value, 3) for value in values]
     elif is_logarithm(model, parameter):
         with np.errstate(over="ignore"):
             kind, values = f"level exp({parameter})", np.exp(values)

@@ -14,11 +14,11 @@ from ..curves.terms import Cycle, Line
 from ..interface import Model
 from ..parameters import Array
 from ..tables import check_level
-from . import closures, expected, feedback, findings, omissions, undetermined
+from . import closures, expected, feedback, findings, omissions, peaks, undetermined
 from .display import Printable, Section, number
 from .effects import BAND, Component, components, estimates_of
 from .layout import sections
-from .meaning import interpret, is_logarithm, is_volatility, moves_add_up, unit_words
+from .meaning import growth, interpret, is_logarithm, is_volatility, moves_add_up, unit_words
 from .reversion import median_unbiased
 from .units import Unit, readers_unit
 
@@ -115,7 +115,7 @@ def _parameters(
 ) -> dict[str, Any]:
     """The constant, fixed and varying parameters by component, and the facts that follow from them."""
     tables: dict[str, dict[str, Any]] = {"parameters": {}, "fixed": {}, "curves": {}}
-    facts, most = [], max(200_000 // max(len(learned), 1), 1000)
+    facts, growths, most = [], [], max(200_000 // max(len(learned), 1), 1000)
     for parameter, curve in model.parameter_curves.items():
         if not curve.labels:
             continue
@@ -135,11 +135,12 @@ def _parameters(
                 tables["fixed"][name] = latest["estimate"]
             when = "" if curve.is_flat else f" at {times.label(t.max())}"
             facts.append(interpret(model, parameter, name, latest, when, level))
+            growths.append(growth(model, parameter, name, latest))
     if (rate := model._linear_reversion()) and (unbiased := median_unbiased(model)) is not None:
         tables["parameters"][rate]["median_unbiased"] = unbiased
     facts += [{"kind": key, "text": f"{key}: {text}."} for key, text in model.describe().items()]
     facts += closures.describe(model, level) + closures.at_rest(model)
-    return tables | {"facts": [fact for fact in facts if fact]}
+    return tables | {"facts": [fact for fact in facts + growths if fact]}
 
 
 def _without_cycles(part: Component, time: float, level: float) -> list[float]:
@@ -161,7 +162,7 @@ def _shape(
     part: Component | None, times: findings.Times, level: float, t: Array, limits: tuple[float, float], factor: float
 ) -> dict[str, Any]:
     if part is None:
-        return {"learned": False, "p_constant": None, "effective_weights": 0.0, "findings": []}
+        return {"learned": False, "p_constant": None, "effective_weights": 0.0, "findings": [], "peaks": []}
     p_constant, found = (
         part.estimate.p_constant,
         findings.describe(part, times, findings.on_curve(part, t), limits, factor),
@@ -176,9 +177,9 @@ def _shape(
         p_constant = 2 * ndtr(-abs(slope) / sd) if sd > 0 else None
         if not part.curve.constraint.bounded:
             found.append(findings.slope(part, slope, ndtri((1 + level) / 2) * sd, factor))
-    found = feedback.describe(part, times, level) + found
+    found = feedback.describe(part, times, level) + [peaks.with_crest(entry, part, times) for entry in found]
     measures = {"p_constant": p_constant, "effective_weights": part.estimate.effective_weights}
-    return {"learned": True, **measures, "findings": found}
+    return {"learned": True, **measures, "findings": found, "peaks": peaks.of_curve(part, t, times, factor)}
 
 
 def _effects(part: Component, level: float, factor: float) -> list[dict[str, Any]]:

@@ -9,6 +9,8 @@ from scipy.special import softmax
 
 from ...curves.estimate import Estimate
 from ...parameters import Array
+from ..likelihood.data_pass import NO_CLIP
+from ..likelihood.point import Point
 from ..smoothing.curve import TUNE, Average
 from ..smoothing.priors import Rough
 from ..smoothing.working import CLIP
@@ -27,6 +29,8 @@ _LARGEST_SURPRISE = 1.0
 _MOST_UNRESOLVED = 0.1
 # Feedback is off by this share of its size if its memory is off by a quarter, as it is on a few thousand steps.
 _MEMORY_ERROR = 0.125
+# The realised growth lies within so many standard errors of a drift, and so inside its 90% interval.
+_HOLDS = 1.645
 
 
 def resolved(state: State) -> State:
@@ -89,9 +93,26 @@ def unbiased(state: State) -> State:
         values[location], point = best.values[location], replace(point, weights=best.weights)
         # The sandwich variance of these estimates, as a dispersion of the smoothed fit's information.
         squares = causal.squares * (np.diag(sums.total) / np.diag(causal.total)) ** 2
+        squares = np.maximum(squares, (np.diag(sums.total) * _gaps_to_realised(state, best) / _HOLDS) ** 2)
         sums = replace(sums, squares=np.where(location, squares, sums.squares))
     point = replace(point, values=values)
     return replace(state, point=point, sums=data.run(point), shaped=replace(state.shaped or state, sums=sums))
+
+
+def _gaps_to_realised(state: State, point: Point) -> Array:
+    """How far each constant drift lies from its estimate under flat scales, which is about the realised growth.
+
+    The two differ if calm spells had another drift than wild ones. The interval must then hold both.
+    """
+    is_drift = np.array([curve.is_flat and curve.constraint.role == "drift" for curve, _ in state.data.slots])
+    if not is_drift.any():
+        return np.zeros(len(is_drift))
+    values = point.values.copy()
+    for slot in state.stochastic:
+        values[slot] = np.log(np.average(np.exp(2 * state.point.values[slot]), weights=state.data.grid.masses)) / 2
+    point = replace(point, values=values, weights=point.weights * ~np.isin(point.owners, [*state.stochastic]))
+    flat = replace(state.data.for_levels(point), clip=NO_CLIP).measure(point)
+    return is_drift * np.nan_to_num(flat.score.sum(axis=1) / np.maximum(np.diag(flat.total), 1e-300))
 
 
 def widened(estimate: Estimate, state: State, slot: int) -> Estimate:
