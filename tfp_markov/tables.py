@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import tensorflow as tf
 from scipy.special import ndtri
+from scipy.stats import qmc
 
 from .curves.learned import Learned
 from .data import TimeAxis
@@ -67,11 +68,16 @@ def curves(model: Model, t: Any = None, level: float = 0.95, simultaneous: bool 
     return pd.DataFrame(columns, index)
 
 
-def draw_shifts(model: Model, t: Array, count: int, random: np.random.Generator) -> dict[str, Array]:
-    """Posterior draws (count, times, components) of each learned parameter's shift, on its unconstrained scale."""
+def draw_shifts(
+    model: Model, t: Array, count: int, random: np.random.Generator, even: bool = False
+) -> dict[str, Array]:
+    """Posterior draws (count, times, components) of each learned parameter's shift, on its unconstrained scale.
+
+    If they are to be `even`, the errors of the constants are a Sobol sequence, and `count` is a power of two.
+    """
     learned = {name: c for name, c in model.parameter_curves.items() if isinstance(c, Learned) and c.labels}
     size = max((estimate.shared for curve in learned.values() for estimate in curve.estimates), default=0)
-    shared = random.standard_normal((size, count))
+    shared = ndtri(qmc.Sobol(size, rng=random).random(count)).T if even else random.standard_normal((size, count))
     return {name: curve.deviations(t, shared, random) for name, curve in learned.items()}
 
 

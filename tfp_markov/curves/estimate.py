@@ -186,7 +186,7 @@ class Estimate:
         sd = self.sd(t)
         below = sd * (self._simultaneous_quantile(t, level) if simultaneous else -ndtri(tail))
         below *= stdtrit(self.degrees_of_freedom, tail) / ndtri(tail)
-        below, above = self._profiled(-below), self._profiled(below)
+        below, above = self.profiled(-below), self.profiled(below)
         for jump in self.jumps:
             # Near a jump the curve is on one level or the other, and the band holds each that is likely enough.
             near = np.flatnonzero((t >= jump.times[0]) & (t <= jump.times[-1]))
@@ -197,7 +197,7 @@ class Estimate:
             above[near] += np.maximum(sides.max(axis=0), 0.0)
         return below, above
 
-    def _profiled(self, errors: Array) -> Array:
+    def profiled(self, errors: Array) -> Array:
         """How far the likelihood reaches where its quadratic model reaches to `errors`."""
         if not self.profile.size:
             return np.abs(errors)

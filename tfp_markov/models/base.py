@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from .. import batches, plotting, saving, schemes, tables, transitions
+from .. import batches, derived, plotting, saving, schemes, tables, transitions
 from ..curves import Varying, as_curve
 from ..curves.base import register
 from ..curves.learned import used_covariates
@@ -99,6 +99,7 @@ class MarkovModel(Declarations, keras.Model):
         return self._state.report
 
     curves, draw_curves = _refreshed(tables.curves), _refreshed(tables.draws)
+    derive = _refreshed(derived.derive)
     summary, effects = _refreshed(summary.summary), _refreshed(effects.effects)
     forecast, backtest = _refreshed(forecasting.forecast), _refreshed(backtesting.backtest)
     scenarios, update = _refreshed(forecasting.scenarios), _refreshed(updating.update)

@@ -1,0 +1,112 @@
+"""Any function of a model's parameters, with its band from joint draws of the posterior."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+from scipy.special import ndtri, stdtrit
+
+from . import tables
+from .curves import Learned
+from .curves.base import view
+from .errors import InputError
+from .interface import Model
+from .parameters import Array
+
+# With the most draws, a 95% limit is off by about 2% of its distance. Beyond 10,000 times they are fewer, to save time.
+_MOST_DRAWS, _FEWEST_DRAWS, _DRAWN_VALUES = 4096, 512, 41_000_000
+# So many values of a parameter are drawn at once.
+_BLOCK = 1 << 22
+_BAND = ["estimate", "lower", "upper"]
+
+
+class Parameters:
+    """What the user's function takes: `p.sigma` is (draws, times), with a last axis if it has several components."""
+
+    def __init__(self, model: Model, t: Array, shifts: Mapping[str, Array]) -> None:
+        self._model, self._t, self._shifts, self._read = model, tf.constant(t), shifts, set[str]()
+
+    def __getitem__(self, name: str) -> Array:
+        curves = self._model.parameter_curves
+        if name not in curves:
+            raise InputError(f"{type(self._model).__name__} has no parameter {name!r}, only {list(curves)}.")
+        self._read.add(name)
+        value = np.array(curves[name].value(self._t, shift=self._shifts.get(name)), ndmin=3)
+        count = max(map(len, self._shifts.values()), default=1)
+        value = value.repeat(count // len(value), axis=0)
+        return value[..., 0] if value.shape[-1] == 1 else value
+
+    def __getattr__(self, name: str) -> Array:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return self[name]
+
+
+def derive(model: Model, function: Callable[[Any], Any], t: Any = None, level: float = 0.95) -> pd.DataFrame:
+    """A function of the parameters, such as `lambda p: p.beta / p.gamma`, with its pointwise band by time.
+
+    It is given NumPy arrays (draws, times), with a last axis where a parameter has several components.
+    """
+    if not callable(function):
+        raise InputError(f"derive takes a function such as lambda p: p.mu / p.sigma, not {function!r}.")
+    tables.check_level(level)
+    index, numbers = tables.times(model, t)
+    if not len(numbers):
+        return pd.DataFrame(np.zeros((0, len(_BAND))), index, _BAND)
+    values = band(model, function, numbers, level)
+    if values.ndim == 2:
+        return pd.DataFrame(values, index, _BAND)
+    return pd.DataFrame(values.reshape(len(index), -1), index, pd.MultiIndex.from_product([model.columns, _BAND]))
+
+
+def band(model: Model, function: Callable[[Any], Any], t: Array, level: float) -> Array:
+    """The estimate, lower and upper limit as (times, 3) or (times, columns, 3), at times on the model's axis."""
+    estimate = _applied(function, at_estimate := Parameters(model, t, {}), 1)[0]
+    read = {name: curve for name, curve in model.parameter_curves.items() if name in at_estimate._read}
+    learned = {name: curve for name, curve in read.items() if isinstance(curve, Learned) and curve.labels}
+    times = t[:1] if all(curve.is_flat for curve in read.values()) else t
+    count, tail = 2 ** int(np.log2(np.clip(_DRAWN_VALUES // len(times), _FEWEST_DRAWS, _MOST_DRAWS))), (1 - level) / 2
+    size = max(_BLOCK // count // max((len(curve.labels) for curve in learned.values()), default=1), 1)
+    limits, undefined = [], []
+    for some in np.array_split(times, -(-len(times) // size)) if learned else ():
+        shifts = _shifts(model, learned, some, count, tail)
+        draws = _applied(function, Parameters(model, some, shifts), count)
+        undefined.append(is_undefined := np.isnan(draws).mean(axis=0))
+        if is_undefined.max() <= tail:
+            quantile = np.nanquantile if is_undefined.any() else np.quantile
+            limits.append(quantile(draws, [tail, 1 - tail], axis=0, method="inverted_cdf"))
+    is_bad = np.isnan(estimate) | (np.concatenate(undefined) > tail if learned else False)
+    if is_bad.any():
+        raise InputError(
+            f"The function gives NaN at time {model.axis.label(t[np.argwhere(is_bad)[0, 0]])}, at the estimate or "
+            "within the parameters' bands. Derive something that is defined there, such as the argument of a logarithm."
+        )
+    lower, upper = np.concatenate(limits, axis=1) if learned else (estimate, estimate)
+    return np.stack([estimate, np.minimum(lower, estimate), np.maximum(upper, estimate)], axis=-1)
+
+
+def _shifts(model: Model, learned: Mapping[str, Learned], t: Array, count: int, tail: float) -> dict[str, Array]:
+    """Joint draws that are as wide as the curves' own bands. One seed keeps the band smooth from block to block."""
+    read = view(model, parameter_curves=dict(learned))
+    shifts = tables.draw_shifts(read, t, count, np.random.default_rng(0), even=True)
+    for name, curve in learned.items():
+        for estimate, shift in zip(curve.estimates, np.moveaxis(shifts[name], -1, 0)):
+            shift *= stdtrit(estimate.degrees_of_freedom, tail) / ndtri(tail)
+            # A profile describes one parameter alone. Applied to each of two, it would break up what they fix together.
+            if len(learned) == 1:
+                shift[:] = np.sign(shift) * estimate.profiled(shift)
+    return shifts
+
+
+def _applied(function: Callable[[Any], Any], p: Parameters, count: int) -> Array:
+    with np.errstate(all="ignore"):
+        result = np.asarray(function(p))
+    shape, columns = (count, len(p._t)), len(p._model.columns)
+    if result.dtype.kind not in "biuf" or result.shape not in (shape, (*shape, columns)):
+        raise InputError(
+            f"The function must return a number for each draw and time, as p.name has the shape {shape}, but it "
+            f"returned {result.dtype} of shape {result.shape}. Pick a component as p.name[..., 0]."
+        )
+    return result.astype(float)
