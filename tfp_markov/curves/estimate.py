@@ -132,6 +132,8 @@ class Estimate:
     white_sd: float = 0.0
     # Where the likelihood is not quadratic: errors as the factors have them and, in a second row, as they really are.
     profile: Array = _empty(2, 0)
+    # Where the table passes for constant: the weights and, in a second row, their standard deviations if it is.
+    weights_if_flat: Array = _empty(2, 0)
 
     @classmethod
     def constant(cls, value: float, factor: Array | None = None) -> Estimate:

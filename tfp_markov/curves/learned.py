@@ -18,6 +18,7 @@ from ..distributions.description import describe
 from ..errors import InputError
 from ..parameters import Array, Constraint, Tensor
 from .base import Curve, view
+from .changes import as_times
 from .component import ComponentFit
 from .estimate import Estimate
 from .form import Form
@@ -242,6 +243,7 @@ class Varying(Learned, built_in=True):
     `inputs` names covariates, each of which adds a smooth effect.
     `network` replaces the default curve by a Keras network from standardised time to unconstrained values.
     `feedback` lets a scale respond to the sign of past shocks (leverage). With None the evidence decides.
+    `changes` adds a step at each of these known times, which are numbers or dates.
     """
 
     def __init__(
@@ -251,6 +253,8 @@ class Varying(Learned, built_in=True):
         network: keras.Layer | None = None,
         random_effect: bool = False,
         feedback: bool | None = None,
+        *,
+        changes: Any = None,
     ) -> None:
         super().__init__(random_effect)
         if not (feedback is None or isinstance(feedback, bool | np.bool_)):
@@ -262,6 +266,7 @@ class Varying(Learned, built_in=True):
             raise InputError(f"A period must be a positive length of time, but got {period!r}.")
         names = () if inputs is None else inputs if np.iterable(inputs) and not isinstance(inputs, str) else [inputs]
         self.inputs = tuple(dict.fromkeys(str(name) for name in names))
+        self.changes = as_times(changes)
         self.network = network
         if network is not None and not getattr(network, "built", False):
             width(network)
@@ -278,7 +283,7 @@ class Varying(Learned, built_in=True):
 
     def get_config(self) -> dict[str, Any]:
         settings = {"period": list(self.periods), "inputs": list(self.inputs), "network": self.network}
-        return super().get_config() | settings | {"feedback": self.feedback}
+        return super().get_config() | settings | {"feedback": self.feedback, "changes": list(self.changes)}
 
 
 def used_covariates(curves: Iterable[Curve]) -> set[str]:

@@ -64,7 +64,9 @@ def of_noise(model: Model, steps: Steps) -> list[str]:
         return []
     if not is_noise(transitions.transition(model, few, transitions.from_curves(model.parameter_curves, few))):
         return []
-    return scales + [name for name, curve in curves.items() if isinstance(curve.constraint, Correlation)][:1]
+    # The filter of correlations finds a lasting change by itself, and so would count a known one twice.
+    pairs = [name for name, curve in curves.items() if isinstance(curve.constraint, Correlation) and not curve.changes]
+    return scales + pairs[:1]
 
 
 def table(estimate: Estimate, steps: Steps) -> Array:

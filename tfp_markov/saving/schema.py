@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from ..curves.changes import Changes
 from ..curves.component import ComponentFit
 from ..curves.estimate import Estimate, Finding, Jump
 from ..curves.form import Form, Output
@@ -36,7 +37,8 @@ RECORDS = {
     "Estimate": _record(
         Estimate,
         "knots values factor shared rough_sd rough_correlation jumps terms weights weight_factor offsets offset_sd "
-        "spread degrees_of_freedom resolution effective_weights p_constant findings is_off_mode white_sd profile",
+        "spread degrees_of_freedom resolution effective_weights p_constant findings is_off_mode white_sd profile "
+        "weights_if_flat",
     ),
     "Jump": _record(Jump, "size times passed"),
     "Finding": _record(Finding, "kind time earliest latest width before after"),
@@ -51,6 +53,7 @@ RECORDS = {
     "ComponentFit": _record(ComponentFit, "form weights posterior steps variances"),
     "Form": _record(Form, "knots base places points cosines terms series units output"),
     "Feedback": _record(Feedback, "variances times table memory hold"),
+    "Changes": _record(Changes, "variances times after"),
     "Output": _record(Output, "column scale centre sd"),
     "Timetable": _record(Timetable, "week changes offsets sessions local averaged"),
     "Track": _record(Track, "name component level size stride unit linear prior"),

@@ -52,6 +52,7 @@ def sections(content: dict[str, Any]) -> list[Section]:
         _table("Constant parameters", ("", "estimate", f"{level} interval", "unit", "median-unbiased", ""), constants),
         _table("Varying parameters", ("", "range", "latest", f"{level} band", "unit", question), varying, notes),
         Section("Not determined by the data", sentences=_texts(content["undetermined"])),
+        Section("Known changes", sentences=_texts(content["changes"], _MOST_ROWS)),
         Section("Findings", sentences=_texts(ranked) + _texts(content["crashes"])),
         Section("Covariates and series", sentences=_texts(content["effects"]) + _texts(content["random_effects"])),
         Section("What it means", sentences=_texts(content["facts"])),
@@ -147,6 +148,6 @@ def _table(title: str, header: tuple[str, ...], rows: list[Any], notes: Sequence
     return Section(title, kept[0], kept[1:], [*_more(len(rows) - _MOST_ROWS), *notes])
 
 
-def _texts(entries: list[dict[str, Any]]) -> list[str]:
-    shown = len(entries) if len(entries) <= _MOST_SENTENCES + 1 else _MOST_SENTENCES
+def _texts(entries: list[dict[str, Any]], most: int = _MOST_SENTENCES) -> list[str]:
+    shown = len(entries) if len(entries) <= most + 1 else most
     return [entry["text"] for entry in entries[:shown]] + _more(len(entries) - shown)

@@ -14,7 +14,7 @@ from ..curves.terms import Cycle, Line
 from ..interface import Model
 from ..parameters import Array
 from ..tables import check_level
-from . import closures, expected, feedback, findings, omissions, peaks, undetermined
+from . import changes, closures, expected, feedback, findings, omissions, peaks, undetermined
 from .display import Printable, Section, number
 from .effects import BAND, Component, components, estimates_of
 from .layout import sections
@@ -75,6 +75,12 @@ def summary(model: Model, level: float = 0.95, print_fn: Any = None) -> Summary:
     }
     factors = {name: entry["factor"] for name, entry in content["printed"].items()}
     content |= _parameters(model, data.overview.t, level, times, {part.name: part for part in learned}, factors)
+    content["changes"] = []
+    for part in learned:
+        if own := changes.describe(part, times, level, factors[part.name]):
+            content["changes"] += own
+            curve = content["curves"][part.name]
+            curve["p_constant"] = changes.with_changes(curve["p_constant"], own)
     content["effects"] = [entry for part in learned for entry in _effects(part, level, factors[part.name])]
     content["random_effects"] = [
         _random_effect(part, level, factors[part.name]) for part in learned if len(part.estimate.offsets)
@@ -100,6 +106,7 @@ def _specification(curve: Curve) -> str:
     words = [type(curve).__name__.lower()]
     if isinstance(curve, Varying):
         words += [f"period {period}" for period in curve.periods] + [f"depends on {name}" for name in curve.inputs]
+        words += [f"changes at {time}" for time in curve.changes]
     if curve.level_prior:
         words.append(f"{type(curve.level_prior.distribution).__name__} prior")
     return ", ".join(words + ["random effect"] * (isinstance(curve, Learned) and curve.random_effect))

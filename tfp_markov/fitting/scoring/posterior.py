@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from ...curves import Learned
-from ...curves.estimate import Estimate, Finding
+from ...curves.changes import Changes
+from ...curves.estimate import Estimate, Finding, shows_variation
 from ...curves.terms import Cycle
 from ...errors import FitError
 from ...parameters import Array
@@ -136,7 +137,13 @@ def _varying(working: WorkingModel, slot: int, averages: Averages, constants: Ar
     log_odds = best.log_prior + model.assess(best.features).evidence
     estimate = replace(estimate, weight_factor=factor[len(factor) - len(unknowns) :][is_own])
     occam = max(-log_odds - np.log(curve.information.sum()) / 2, 0.0) * curve.dispersion
-    return replace(estimate, p_constant=constancy.p_value(state, slot, model, log_odds)), occam
+    estimate = replace(estimate, p_constant=constancy.p_value(state, slot, model, log_odds))
+    has_changes = any(owner == slot and isinstance(term, Changes) for owner, term in state.point.terms)
+    if has_changes and not shows_variation(estimate.p_constant):
+        steps, sd = averages.nuisance_if_flat()[:, -len(unknowns) :][:, is_own]
+        weights = state.point.weights[state.point.owners == slot] + steps
+        estimate = replace(estimate, weights_if_flat=np.stack([weights, sd]))
+    return estimate, occam
 
 
 def _with_terms(estimate: Estimate, state: State, slot: int) -> tuple[Estimate, float]:

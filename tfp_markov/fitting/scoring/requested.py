@@ -7,6 +7,7 @@ import numpy as np
 
 from ...curves import Learned, Linear, Varying
 from ...curves.base import view
+from ...curves.changes import Changes
 from ...curves.terms import Cycle, Effect, Line, Term
 from ...data.steps import Steps
 from ...errors import InputError
@@ -19,17 +20,23 @@ from ..smoothing.grid import Grid
 # An effect has at most so many cosines, under a prior that is as good as flat until it is tuned.
 _EFFECT_WEIGHTS = 20
 _WIDE = 1e30
+# The prior standard deviation of a step in a logarithm or a logit. It keeps one to a count of zero finite.
+_BOUNDED_STEP = 5.0
 # With fewer series for each weight, an effect would pass through their offsets. A mean has as many steps.
 _SERIES_PER_WEIGHT = 4
 
 
 def requested_terms(curve: Any, model: Model, sample: Steps, grid: Grid) -> list[Term]:
-    """The line or the covariate effects that a curve's settings call for."""
+    """The line, the known changes or the covariate effects that a curve's settings call for."""
     if isinstance(curve, Linear):
         return [Line(float(grid.nodes[0]), grid.length, variances=np.array([np.inf]))]
     if not isinstance(curve, Varying):
         return []
     terms: list[Term] = []
+    if curve.changes:
+        assert model.fitted is not None
+        variance = _BOUNDED_STEP**2 if curve.constraint.bounded else _WIDE
+        terms.append(Changes.among(model.fitted.overview.t, model.axis, curve.changes, curve.parameter, variance))
     for name in curve.inputs:
         if name not in model.covariate_names:
             raise InputError(

@@ -55,14 +55,24 @@ class Averages(NamedTuple):
         band = replace(average, models=tuple(models))
         return cls(working, average, band.solved(working, TUNE.priors, drift=np.inf) if lost > _SAME else average)
 
+    @property
+    def _flat(self) -> Solution:
+        model = self.band.candidates[0].solution.model
+        return Solution(model, (), model.smoother.flat.prior(0))
+
+    def nuisance_if_flat(self) -> Array:
+        """The step of each nuisance parameter and, in a second row, its standard deviation, if the curve is flat."""
+        flat = self._flat
+        sd = np.sqrt(self.working.dispersion) * np.linalg.norm(flat.root[flat.own :], axis=1)
+        return np.stack([flat.weights[flat.own :], sd])
+
     def added_covariance(self) -> Array:
         """What the curve's unknown shape adds to the covariance of its nuisance parameters, at a dispersion of 1."""
 
         def covariance(solution: Solution) -> Array:
             return solution.root[solution.own :] @ solution.root[solution.own :].T
 
-        model, centre = self.band.candidates[0].solution.model, self.estimate.mean()[1]
-        result = -covariance(Solution(model, (), model.smoother.flat.prior(0)))
+        result, centre = -covariance(self._flat), self.estimate.mean()[1]
         for share, _, solution in self.band.candidates:
             step = solution.weights[solution.own :] - centre
             result += share * (covariance(solution) + np.outer(step, step) / self.working.dispersion)
