@@ -173,10 +173,11 @@ def test_a_stream_has_the_same_hours(monkeypatch):
     assert streamed.report.log_likelihood == pytest.approx(held.report.log_likelihood)
 
 
-@pytest.mark.parametrize("noise", ["normal", "student"])
-def test_a_crash_at_one_opening_does_not_lengthen_the_weekend(noise):
+@pytest.mark.parametrize(("noise", "undone"), [("normal", False), ("student", False), ("student", True)])
+def test_a_crash_or_a_bad_tick_at_one_opening_does_not_lengthen_the_weekend(noise, undone):
     changes = returns(100)
     weekend = np.sqrt(np.mean(changes[5 * BARS :: 5 * BARS] ** 2))
     changes[50 * BARS] = -0.05
+    changes[50 * BARS - 1] += 0.05 * undone
     model = fitted(tm.BlackScholes(0.0, tm.Constant(), noise=noise), bars(100), 400 * np.exp(changes.cumsum()))
     assert width(model.forecast(1)).item() == pytest.approx(weekend, rel=0.2)

@@ -75,6 +75,7 @@ def test_a_tick_that_only_the_residuals_show_fails_no_check():
     assert not ticks(x) and len(model.summary().to_dict()["outliers"]) == 1 and model.diagnose().passed
 
 
+@pytest.mark.filterwarnings("ignore:The forecast gave less than")
 def test_a_tick_after_the_fit_is_forgotten_once_it_is_undone(early, tmp_path):
     prices = with_tick(420)
     early.save(path := tmp_path / "m.keras")

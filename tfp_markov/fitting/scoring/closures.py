@@ -23,6 +23,7 @@ from ...data.held import shut_if_filled
 from ...data.hours import HOLIDAY, SHUT, Hours
 from ...data.recurrence import Sessions
 from ...data.steps import Steps, make_steps, target_rows
+from ...data.ticks import lone_ticks
 from ...data.times import DAY, SHORTEST_DAY, STEP_SAMPLE, tick_seconds, usual_step
 from ...data.zones import best_zone, daily_pattern
 from ...interface import Model
@@ -168,6 +169,8 @@ def _relearned(
     # A step speaks for a holiday if it holds one, and otherwise for the closure that takes most of it.
     kinds = np.where(closed.any(axis=0), closed.argmax(axis=0), -1)
     kinds[(closed[-1] > 0) & bool(hours.holidays)] = len(closed) - 1
+    if not counts:
+        kinds[lone_ticks(steps).any(axis=1)] = -1
     if (kinds < 0).all():
         return data.axis, 0.0
     profile = _profile(steps, closed, hours.rates, kinds, log_probs, transitions.remembers(model, steps), not counts)
