@@ -1,6 +1,6 @@
 """What generic code may know about a model. It reads nothing that is not declared here."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from .curves import Curve
@@ -90,6 +90,8 @@ class MomentFilter(Protocol):
         """Where a parameter lies among the system's values."""
 
     def observed_width(self) -> int: ...
+
+    def with_drifts(self, drifts: Sequence[tuple[str, int, float, float]]) -> Any: ...
 
     def lead(self, dt: Tensor) -> Tensor: ...
 

@@ -18,7 +18,8 @@ class Steps(NamedTuple):
     `first` marks the first step of each series.
     Where coordinates are missing, `observed` marks those of `y` to score and `known` those of `x` that were seen.
     The others of `x` repeat their last value. `weight` multiplies a step's log-likelihood in a fit.
-    For the observation of a hidden state, `ahead` holds the covariates at the end of the step.
+    For the observation of a hidden state, `ahead` holds the covariates at the end of the step, and `restart` the
+    share of it that had passed at its last row with a missing value, or 0.
     """
 
     t: Any
@@ -34,6 +35,7 @@ class Steps(NamedTuple):
     known: Any = None
     weight: Any = None
     ahead: Any = None
+    restart: Any = None
 
     @property
     def size(self) -> int:
@@ -114,6 +116,17 @@ def make_steps(data: Trajectory, order: int = 1) -> Steps:
         observed=observed,
         known=known,
     )
+
+
+def restarts(data: Trajectory) -> Any:
+    """`Steps.restart` for data with `blanks`."""
+    assert data.blanks is not None
+    times, shares = data.blank_times, []
+    for rows in data.series_rows():
+        name = "" if data.ids is None or data.series is None else data.ids[data.series[rows.start]]
+        t, own = data.t[rows], np.sort(np.append(times[data.blanks.to_numpy() == name], -np.inf))
+        shares.append(np.maximum(own[np.searchsorted(own, t[1:]) - 1] - t[:-1], 0) / np.diff(t))
+    return np.concatenate(shares)
 
 
 def _carried_forward(data: Trajectory) -> tuple[Any, Any]:

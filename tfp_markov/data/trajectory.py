@@ -35,6 +35,8 @@ class Trajectory:
     outline: Trajectory | None = None
     # The clock that was asked for, if any.
     given_clock: str | None = None
+    # By its time, the id of each row that was dropped for lack of a value. It is "" where there is one series.
+    blanks: pd.Series | None = None
 
     def __init__(
         self,
@@ -88,6 +90,10 @@ class Trajectory:
         return bool(np.isnan(self.x).any())
 
     @property
+    def blank_times(self) -> np.ndarray:
+        return np.zeros(0) if self.blanks is None else self.axis.numbers(self.axis.index(self.blanks.index))
+
+    @property
     def overview(self) -> Trajectory:
         """Rows that cover the whole span: all of them, unless the data were streamed."""
         return self if self.outline is None else self.outline
@@ -128,6 +134,7 @@ class Trajectory:
         """The data as if the values in this mask of `rows` had been missing."""
         part = self[~rows]
         part.dropped = self.dropped + int(rows.sum())
+        part._note_blanks(rows, self)
         return part
 
     def series_rows(self) -> list[slice]:
@@ -188,6 +195,8 @@ class Trajectory:
             arrays["rows"] = self._rows
         if self.series is not None:
             arrays["series"] = self.series
+        if self.blanks is not None:
+            config["blanks"], arrays["blanks"] = self.blanks.tolist(), self.blank_times
         if self.outline is not None:
             config["skipped"], (config["outline"], outline) = self.skipped, self.outline.to_arrays()
             arrays |= {"outline_" + name: array for name, array in outline.items()}
@@ -204,6 +213,8 @@ class Trajectory:
         data.x, data.covariates = np.array(arrays["x"]), np.array(arrays["covariates"])
         data.series = None if data.ids is None else np.array(arrays["series"])
         data._rows = range(*config["rows"]) if "rows" in config else np.array(arrays["rows"])
+        if "blanks" in config:
+            data.blanks = pd.Series(config["blanks"], axis.times(arrays["blanks"]), dtype=str)
         if "outline" in config:
             outline = {name.removeprefix("outline_"): arrays[name] for name in arrays if name.startswith("outline_")}
             data.skipped, data.outline = config["skipped"], cls.from_arrays(config["outline"], outline)
@@ -227,8 +238,21 @@ class Trajectory:
         else:
             self._rows = self._rows[rows]
 
+    def with_blanks_of(self, *parts: Trajectory) -> Trajectory:
+        """The same data with the blanks of `parts`, which lie on the same axis."""
+        found = [part.blanks.set_axis(self.axis.times(part.blank_times)) for part in parts if part.blanks is not None]
+        twin = copy.copy(self)
+        twin.blanks = pd.concat(found).groupby(level=0).unique().explode() if found else None
+        return twin
+
+    def _note_blanks(self, rows: np.ndarray, source: Trajectory) -> None:
+        if rows.any():
+            ids = "" if source.series is None else np.array([*(source.ids or ()), ""])[source.series[rows]]
+            self.blanks = pd.concat([self.blanks, pd.Series(ids, source.index[rows], dtype=str)])
+
     def _drop_missing(self) -> None:
         missing = np.isnan(self.x) if self.x.ndim == 1 else np.isnan(self.x).all(axis=1)
+        self._note_blanks(missing & ~self.index.isna(), self)
         missing |= self.index.isna()
         if missing.all():
             raise InputError(f"No row has both a time and a value of {', '.join(self.columns)}. Check the data.")

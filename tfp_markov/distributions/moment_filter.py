@@ -36,7 +36,7 @@ class Rows(NamedTuple):
 
     `step` is the step that a row comes from, and a row that `opens` a series starts from the initial law.
     `values` (rows, pieces + 1, k) are what the equations read: in each piece of the stretch, and last at its end.
-    `most` limits the substeps.
+    `restart` is that of `Steps`, and `most` limits the substeps.
     """
 
     step: Tensor
@@ -44,9 +44,23 @@ class Rows(NamedTuple):
     t: Tensor
     span: Tensor
     dt: Tensor
+    restart: Tensor
     most: Tensor
     values: Tensor
     y: Tensor
+
+
+class Stretch(NamedTuple):
+    """The times (n,) of some `Rows`, and the `values` (pieces, n, k) within them."""
+
+    t: Tensor
+    span: Tensor
+    dt: Tensor
+    restart: Tensor
+    values: Tensor
+
+    def time(self, place: Place) -> Tensor:
+        return tf.gather(self.t, place.rows) + place.now * tf.gather(self.span, place.rows)
 
 
 class Easing(NamedTuple):
@@ -83,7 +97,7 @@ class System:
     `moves` (r, pieces + 1, k) are the directions in the values for which derivatives are wanted.
     """
 
-    terms: Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
+    terms: Any
     observed: Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
     initial: Callable[[Tensor], tuple[Tensor, Tensor]]
     family: Family
@@ -133,26 +147,35 @@ class System:
         the state `start`.
         """
         start, (slack, noise) = np.zeros(self.entries) if start is None else start, easing or Easing()
-        clock = tf.stack([tf.cast(rows.opens, tf.float64), rows.t, rows.span, rows.dt, rows.most], 1)
+        clock = tf.stack([tf.cast(rows.opens, tf.float64), rows.t, rows.span, rows.dt, rows.restart, rows.most], 1)
         settings = np.append(slack, np.broadcast_to(noise, self.width))
         inputs = clock, rows.values, self.family.scaled(rows.y), increments, settings, start
         return self._all_rows(*(tf.convert_to_tensor(part, tf.float64) for part in inputs))
 
-    def carried(
-        self, start: Moments, t: Tensor, span: Tensor, dt: Tensor, values: Tensor, most: Tensor, slack: Tensor = 0.0
-    ) -> Moments:
-        """The moments (h, ..., n) after stretches with these `values` (pieces, n, k), with the resets made first."""
+    def _carried(self, start: Moments, stretch: Stretch, most: Tensor, slack: Tensor) -> Moments:
+        """The moments (h, ..., copies) after a stretch. The resets are made first, and again at any restart."""
         kept, support = (~self.resets).astype(float)[:, None], self.support[..., None]
 
-        def terms(place: Place, states: Tensor) -> tuple[Tensor, Tensor]:
-            now = tf.gather(t, place.rows) + place.now * tf.gather(span, place.rows)
-            drift, loading = self._at_points(self.terms, now, place.mean_of(values), states)
-            return drift, loading**2 if loading.shape.rank == 3 else tf.reduce_sum(loading[:, None] * loading, 2)
+        def between(early: Tensor, late: Tensor, mean: Tensor, covariance: Tensor) -> tuple[Tensor, Tensor]:
+            def terms(place: Place, states: Tensor) -> tuple[Tensor, Tensor]:
+                place = Place(place.rows, *(early + (late - early) * share for share in place[1:]))
+                drift, loading = self._at_points(self.terms, stretch.time(place), place.mean_of(stretch.values), states)
+                return drift, loading**2 if loading.shape.rank == 3 else tf.reduce_sum(loading[:, None] * loading, 2)
 
-        start = Moments(start.mean * kept, start.covariance * kept * kept[:, None])
-        return moments.carry(
-            cubature.averages(terms, (support[0], support[1])), start, dt, _ACCURATE + _ROUGH * slack, most
-        )
+            field, first = (
+                cubature.averages(terms, (support[0], support[1])),
+                (mean * kept, covariance * kept * kept[:, None]),
+            )
+            end = moments.carry(field, Moments(*first), stretch.dt * (late - early), _ACCURATE + _ROUGH * slack, most)
+            return tf.reshape(end.mean, mean.shape), tf.reshape(end.covariance, covariance.shape)
+
+        def part(early: Tensor, *state: Tensor) -> tuple[Tensor, ...]:
+            late = tf.where(early < stretch.restart[0], stretch.restart[0], np.float64(1))
+            return late, *between(early, late, *state)
+
+        if not self.resets.any():
+            return Moments(*between(0.0, 1.0, *start[:2]))
+        return Moments(*tf.while_loop(lambda early, *_: early < 1, part, (np.float64(0), *start[:2]))[1:])
 
     def inside(self, states: Tensor) -> Tensor:
         """`states` (n, h) within the support."""
@@ -186,16 +209,16 @@ class System:
     def _row(self, states: Tensor, clock: Tensor, values: Tensor, y: Tensor, easing: Tensor) -> Tensor:
         """One row's outputs (outputs, copies), from `states` (entries, copies) and `values` (places, copies, k)."""
         size, ones = self.size, tf.ones_like(states[0])
-        opens, t, span, dt, most = tf.unstack(clock)
-        most = tf.cast(most, tf.int32)
+        opens, *times, most = tf.unstack(clock)
+        stretch = Stretch._make([*(time * ones for time in times), values[:-1]])
         first_mean, first_covariance = map(tf.transpose, self.initial(values[-1]))
         mean = tf.where(opens > 0, first_mean, states[:size])
         covariance = tf.where(opens > 0, first_covariance, tf.gather(states, size + self._triangle[1]))
-        end = self.carried(Moments(mean, covariance), t * ones, span * ones, dt * ones, values[:-1], most, easing[0])
+        end = self._carried(Moments(mean, covariance), stretch, tf.cast(most, tf.int32), easing[0])
         missed = easing[0] * (end.mean - mean * (~self.resets)[:, None])
         end = Moments(end.mean, end.covariance + moments.as_diagonal(missed**2))
 
-        mean, covariance = self._observation((t + span) * ones, values[-1], end, easing[1:])
+        mean, covariance = self._observation(stretch.t + stretch.span, values[-1], end, easing[1:])
         law, each = [mean[size:], tf.reshape(covariance[size:, size:], [self.width**2, -1])], []
         for column, value in enumerate(tf.unstack(y), size):
             is_seen, related = tf.math.is_finite(value), covariance[column]
@@ -259,7 +282,7 @@ class System:
             results = tf.reshape(results, [-1, *results.shape[2:]])[:total]
             return results[..., 0], results[..., 1:]
 
-        shapes = [None, 5], [None, *self.moves.shape[1:]], [None, self.width], [None, len(self.moves)]
+        shapes = [None, 6], [None, *self.moves.shape[1:]], [None, self.width], [None, len(self.moves)]
         specs = [tf.TensorSpec(shape, tf.float64) for shape in (*shapes, [1 + self.width], [self.entries])]
         with tf.init_scope():
             return tf.function(all_rows, autograph=False).get_concrete_function(*specs)

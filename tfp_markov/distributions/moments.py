@@ -178,11 +178,16 @@ def _rates(averages: Averages, moments: Moments) -> Moments:
     return Moments(averages.drift, turned + tf.transpose(turned, [1, 0, 2]) + averages.noise, flow)
 
 
+def quickest_rate(slope: Tensor) -> Tensor:
+    """About the largest eigenvalue in size of each `slope` (d, d, rows)."""
+    squared = _product(tf.abs(slope), tf.abs(slope))
+    return tf.reduce_sum(diagonal(_product(squared, squared)) + _TINY, 0) ** 0.25
+
+
 def _turns(averages: Averages, duration: Tensor) -> Tensor:
-    """The `duration` times the quickest rate: about the slope's largest eigenvalue in size, plus the diffusion's."""
-    squared = _product(tf.abs(averages.slope), tf.abs(averages.slope))
+    """The `duration` times the quickest rate of the drift, plus that of the diffusion."""
     spreading = tf.reduce_max(tf.abs(tf.minimum(averages.spreading * duration, _MOST_GROWTH)), 0)
-    return tf.reduce_sum(diagonal(_product(squared, squared)) + _TINY, 0) ** 0.25 * duration + spreading / 2
+    return quickest_rate(averages.slope) * duration + spreading / 2
 
 
 def _count(turns: Tensor, fewest: Tensor, accurate: float) -> Tensor:

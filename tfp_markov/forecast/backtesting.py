@@ -18,7 +18,7 @@ from ..limits import check_count, check_seed, require_memory
 from ..parameters import Array
 from ..progress import progress
 from ..tables import check_level
-from . import holds, probabilities, resting, risk, sampled, tilting, tracking
+from . import carrying, holds, probabilities, resting, risk, sampled, tilting, tracking
 from .future import Future
 from .mixtures import Mixture, batches
 from .observations import fitted_end, given_or_fitted, labels, names, origins_of
@@ -84,6 +84,11 @@ def backtest(
     ]:
         check_count(name, count)
     past = recall(model, given_or_fitted(model, data, "A backtest"), every_row=True)
+    if past.is_cut:
+        raise InputError(
+            f"A backtest of {type(model).__name__} filters each series from its start, and the model was saved without "
+            "its data. Pass all the rows, the fitted ones too."
+        )
     if not past.data.t.max() > fitted_end(model):
         raise InputError(
             f"A backtest needs data after the fitted period, which ends at {model.axis.label(fitted_end(model))}. "
@@ -348,7 +353,7 @@ def _aimed(
 
 def _hidden_states(model: Model, data: Trajectory) -> tuple[Array, Array] | None:
     """The mean and covariance of a hidden state at each row, given the rows up to it."""
-    if (hidden := model._hidden_state()) is None:
+    if (hidden := carrying.followed(model)._hidden_state()) is None:
         return None
     # A series of one row has no step, and so no state. It takes its neighbour's, which is never read.
     has_steps = np.concatenate([np.full(size := rows.stop - rows.start, size > 1) for rows in data.series_rows()])

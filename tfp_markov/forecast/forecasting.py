@@ -169,7 +169,7 @@ class Outlook:
         values = portfolio.value(drawn := self.future.paths(posterior, paths, random)[0], last)
         found = risk.of_paths(np.moveaxis(values, 0, -1), asked)
         is_own_law = not resting.rests(model)
-        if (hidden := model._hidden_state()) is not None and is_own_law:
+        if (hidden := self.future.tracker.model._hidden_state()) is not None and is_own_law:
             found["mean"][0] = portfolio.value(self._first_mean(hidden), last)
         elif is_own_law:
             found = self._with_first_step(found, drawn, portfolio, asked, posterior)
@@ -183,15 +183,16 @@ class Outlook:
         future = self.future
         assert future.state is not None
         tracks, model, size = future.tracker.tracks, future.tracker.model, future.state[0].shape[-1]
-        points = probabilities.even_normals(len(tracks) + 4 * size, DRAWS)
-        for_tracks, for_state, shocks = np.split(points, [len(tracks), len(tracks) + size])
+        first = len(tracks) + size
+        for_tracks, for_state = np.split(probabilities.even_normals(first, DRAWS), [len(tracks)])
         shifts = {track.name: np.zeros((DRAWS, len(model.parameter_curves[track.name].labels))) for track in tracks}
         for track, drift in zip(tracks, future.tracker.drifts(future.origins, future.ends[0, :1], for_tracks)):
             shifts[track.name][:, track.component] += drift[:, 0]
         step = future.steps.take(np.zeros(DRAWS, int))._replace(x=states(*future.state, for_state.T[None]))
         source = transitions.from_curves(model.parameter_curves, step, shifts)
         arguments = transitions.arguments(model, step, source, transitions.pieces_for(model, step))
-        return hidden._move(*arguments, lambda k: tf.constant(shocks[:k].T))[1].numpy().mean(axis=0).reshape(-1)
+        moved = hidden._move(*arguments, lambda k: tf.constant(probabilities.even_normals(first + k, DRAWS)[first:].T))
+        return moved[1].numpy().mean(axis=0).reshape(-1)
 
     def _with_first_step(
         self,

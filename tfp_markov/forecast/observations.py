@@ -67,14 +67,18 @@ def joined(first: Trajectory, second: Trajectory) -> Trajectory:
     covariates = {
         name: np.concatenate([p.covariates[:, p.covariate_names.index(name)] for p in parts]) for name in shared
     }
-    return Trajectory(
-        first.index.append(second.index).rename(second.time_name),
-        pd.DataFrame(np.concatenate([part.x for part in parts]), columns=second.columns),
-        None if second.ids is None else np.concatenate([names(part) for part in parts]),
-        covariates or None,
-        second.unit,
-        "calendar",  # which spares a search for closures
-    ).on(second.axis)
+    return (
+        Trajectory(
+            first.index.append(second.index).rename(second.time_name),
+            pd.DataFrame(np.concatenate([part.x for part in parts]), columns=second.columns),
+            None if second.ids is None else np.concatenate([names(part) for part in parts]),
+            covariates or None,
+            second.unit,
+            "calendar",  # which spares a search for closures
+        )
+        .on(second.axis)
+        .with_blanks_of(*parts)
+    )
 
 
 def bounds(data: Trajectory, other: Trajectory, last: bool) -> Array:

@@ -11,7 +11,7 @@ from ..data.withheld import Withheld
 from ..errors import warn
 from ..interface import Model
 from ..parameters import Array
-from . import holds, resting, tracking
+from . import carrying, holds, resting, tracking
 from .observations import after, bounds, fitted_end, given_or_fitted, lacks_data, names
 from .tracking import Tracker
 
@@ -39,16 +39,25 @@ class Past(NamedTuple):
 
     def hidden_state(self, name: str, rows: Trajectory) -> tuple[Array, Array] | None:
         """The mean and covariance of a hidden state at the end of one series, each with a first axis of length 1."""
-        if (hidden := self.model._hidden_state()) is None:
+        if (hidden := carrying.followed(self.model)._hidden_state()) is None:
             return None
         time, *state = self.hidden.get(name, (np.nan,))
         if time == rows.t[-1]:
             return state[0][None], state[1][None]
         if isinstance(rows, Withheld):
             raise lacks_data(self.model, "A forecast")
-        goes_on = time in rows.t and not (rest := rows[rows.t >= time])[:1].has_gaps
+        rest = rows[rows.t >= time]
+        goes_on = time in rows.t and (self.model._moment_filter() is not None or not rest[:1].has_gaps)
         mean, covariance = hidden._filtered(rest, (state[0], state[1])) if goes_on else hidden._filtered(rows)
         return mean[-1:], covariance[-1:]
+
+    @property
+    def is_cut(self) -> bool:
+        """Whether the data lack the start of a fitted series, at which alone its filter can begin."""
+        hidden, fitted = self.model._moment_filter(), self.model.fitted
+        if hidden is None or fitted is None or not hidden.has_initial_law:
+            return False
+        return bool((bounds(self.data, self.data, last=False) > bounds(fitted, self.data, last=False)).any())
 
     def following(self, name: str, rows: Trajectory, steps: int) -> pd.Index:
         """The next times of one series. A saved model has few rows, so the fitted times show the rhythm."""
@@ -92,7 +101,7 @@ def recall(model: Model, given: Any = None, every_row: bool = False) -> Past:
 
 def _fitted_hidden(model: Model) -> dict[str, tuple[float, Array, Array]]:
     """The hidden state at the end of each fitted series. The model keeps it."""
-    if (hidden := model._hidden_state()) is None or (data := model.fitted) is None:
+    if (hidden := carrying.followed(model)._hidden_state()) is None or (data := model.fitted) is None:
         return {}
     known, found = model._derived.setdefault("hidden", {}), {}
     for rows in data.series_rows():

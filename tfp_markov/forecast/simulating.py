@@ -12,8 +12,8 @@ from ..parameters import Array
 from ..simulation import request as requests
 from . import resting
 from .digests import SAME
-from .forecasting import Outlook
-from .future import DRAWS, Future
+from .forecasting import Outlook, scenarios
+from .future import DRAWS, Future, states
 from .observations import fitted_end
 from .past import latest_rows, recall
 
@@ -37,7 +37,8 @@ def simulate(
     Args:
         t: Increasing numbers or datetimes.
         x0: The state at `t[0]`, or one row for each path. A model of higher order takes its last states, oldest
-            first. A regression needs none.
+            first. A regression needs none. For a model that names its `hidden` state it is that state, in place of
+            a draw from the initial law.
         paths: How many paths to draw.
         seed: The same seed gives the same paths, and gives two models the same noise.
         substeps: Into how many steps an SDE cuts each interval of `t`, which makes approximate steps more accurate.
@@ -47,6 +48,9 @@ def simulate(
         parameter_uncertainty: Whether each path follows its own draw of the curves within the fitted times.
     """
     check_seed(seed)
+    has_start = (hidden := model._moment_filter()) is not None and hidden.has_initial_law and noise is None
+    if has_start and substeps == 1 and (values := _after_last(model, t, x0, paths, seed, covariates)) is not None:
+        return values
     request = requests.checked(model, t, x0, paths, substeps, noise, covariates, parameter_uncertainty)
     steps, random = request.steps, np.random.default_rng(seed)
     is_later = steps.time(0.5) > (np.inf if model.fitted is None else fitted_end(model))
@@ -58,7 +62,11 @@ def simulate(
     start = requests.along_curves(model, request, np.flatnonzero(~is_later), random, parameter_uncertainty)
     if len(rows := np.flatnonzero(is_later)):
         rows = rows[np.argsort(steps.t[rows], kind="stable")]  # a regression takes times in any order
-        future = _future(model, steps.take(rows), model.axis.errors(model.axis.index(t)), rows)
+        errors = model.axis.errors(model.axis.index(t))
+        # A hidden state's initial law adds a step before the first time.
+        errors = np.pad(errors, [(0, 0), (max(steps.size - errors.shape[1], 0), 0)])
+        future = _future(model, steps.take(rows), errors, rows)
+        start = _with_drifts(future, start, random) if model._moment_filter() else start
         _draw(future, request._replace(start=start), rows, random)
         if resting.rests(model):
             rows = rows + len(request.out) - steps.size
@@ -69,6 +77,29 @@ def simulate(
     return request.out.swapaxes(0, 1)
 
 
+def _after_last(model: Model, t: Any, x0: Any, paths: int, seed: int | None, covariates: Any) -> Array | None:
+    """The paths of a model with an initial law, if they go on from the last observation of a single series."""
+    if (data := latest_rows(model) or model.fitted) is None or data.ids is not None:
+        return None
+    index, last = model.axis.index(t), data.x[-1]
+    if len(index) < 2 or model.axis.numbers(index)[0] != data.t[-1]:
+        return None
+    if x0 is not None and (np.shape(x0) != np.shape(last) or not np.allclose(x0, last, rtol=SAME, atol=0)):
+        return None
+    given = None if covariates is None else requests.covariates_of(model, covariates, len(index))[1:]
+    values = scenarios(model, index[1:], paths=paths, seed=seed, covariates=given)
+    return np.concatenate([np.broadcast_to(last, values[:, :1].shape), values], axis=1)
+
+
+def _with_drifts(future: Future, start: Array, random: np.random.Generator) -> Array:
+    """Hidden states (paths, h), followed by draws of the drifts that a forecast carries after the first series."""
+    past = recall(future.model)
+    state: Any = past.hidden_state(*next(iter(past.series().items())))
+    return np.hstack(
+        [start, states(*state, random.standard_normal((1, len(start), state[0].size)))[:, start.shape[1] :]]
+    )
+
+
 def _outlook(model: Model, t: Any, request: requests.Request, covariates: Any) -> Outlook | None:
     """That of a request which goes on from the last observation of a single series.
 
@@ -77,8 +108,10 @@ def _outlook(model: Model, t: Any, request: requests.Request, covariates: Any) -
     data, steps = latest_rows(model) or model.fitted, request.steps
     if data is None or data.ids is not None or not model.order or steps.t[0] != data.t[-1]:
         return None
-    states = request.start if model.order > 1 else request.out[0][:, None]
-    if not np.allclose(states, data.x[::-1][: model.order], rtol=SAME, atol=0):
+    if steps.size == len(request.out):  # it starts from an initial law
+        return None
+    lasts = request.start if model.order > 1 else request.out[0][:, None]
+    if not np.allclose(lasts, data.x[::-1][: model.order], rtol=SAME, atol=0):
         return None
     past, given = recall(model), None if covariates is None else steps.covariates
     return Outlook(past, "", past.data, model.axis.index(t)[1:], given)

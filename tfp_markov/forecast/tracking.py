@@ -23,7 +23,7 @@ from ..distributions.information import unwrap
 from ..interface import Model, with_role
 from ..limits import require_memory
 from ..parameters import Array, Correlation
-from . import drifts, filtering, holds, volatility
+from . import carrying, drifts, filtering, holds, volatility
 from .drifts import Track
 from .filtering import GRID, Belief
 from .mixtures import ROWS, WARM_UP, Mixture, batches
@@ -326,7 +326,7 @@ def _plan(model: Model, steps: Steps, rows: int) -> tuple[list[str], list[tuple[
         (name, component)
         for name, curve in drifts.varying(model).items()
         for component, estimate in enumerate(curve.estimates if name not in of_noise else ())
-        if name in watched or drifts.has_drifted(estimate)
+        if (name in watched or drifts.has_drifted(estimate)) and carrying.beside_state(model, name)
     ]
 
 
@@ -399,4 +399,4 @@ def track(model: Model, data: Trajectory, start: State | None = None) -> Tracker
     if has_steps and (start.tracks or start.levels) and data.t.max() > start.time:
         reading = _read(model, data, start.time)
         start = start.then(_Pass(model, start, reading).follow()) if len(reading.times) else start
-    return Tracker(model, start)
+    return Tracker(carrying.followed(model), start)

@@ -102,7 +102,8 @@ def _warn_of_wild_moves(model: Model, whole: Trajectory, taken: Trajectory) -> N
         return
     if "filter" not in model._derived and not tracking.is_quick(model, len(model.fitted)):
         return
-    past = recall(model)
+    if (past := recall(model)).is_cut:
+        return
     rows, pits = backtesting.pits(past, among(past.data, whole[suspects]))
     chances, values = np.nan_to_num(np.minimum(pits, 1 - pits), nan=1.0), pd.DataFrame(past.data.x)
     is_wild = chances.min(axis=1) < min(_WILD, _WILD_AMONG_ALL / taken.x.size)

@@ -16,7 +16,7 @@ from ..distributions.predictive import Family, family_of
 from ..errors import InputError
 from ..interface import Model, Noises
 from ..mistakes import explained, tracing
-from ..parameters import INPUT, Array, Positive, Real, Tensor, Values
+from ..parameters import INPUT, Array, Constraint, Positive, Real, Tensor, Values
 
 # Beside parameters and covariates, the values hold a series' first observation, and which of its columns were seen.
 FIRST, SEEN = "first:", "seen:"
@@ -33,6 +33,19 @@ _MOST_KEPT = 16
 _systems: dict[bytes, System] = {}
 
 
+class Drift(NamedTuple):
+    """A coordinate of the state that is added to one component of a parameter, before its `constraint` applies."""
+
+    name: str
+    component: int
+    constraint: Constraint
+
+    @property
+    def parameters(self) -> tuple[str, str]:
+        """The names of its standard deviation, and of the time in which it reverts to zero."""
+        return f"size of {self.name} {self.component}", f"memory of {self.name} {self.component}"
+
+
 class HiddenSDE(Model, Protocol):
     """What is read of the model."""
 
@@ -40,6 +53,7 @@ class HiddenSDE(Model, Protocol):
     resets: Any
     support: Any
     _traced: dict[Any, Traced]
+    _drifts: tuple[Drift, ...]
 
     @property
     def _names_its_state(self) -> bool: ...
@@ -85,8 +99,10 @@ class Equations:
 
     def __init__(self, model: HiddenSDE) -> None:
         self.model, self.width, self.title = model, len(model.columns), type(model).__name__
-        self.size = len(model.hidden) if model._names_its_state else self.width
-        self.is_flat = self.size == 1 and not model._names_its_state
+        # The model's own coordinates come first.
+        self.own = len(model.hidden) if model._names_its_state else self.width
+        self.size = self.own + len(model._drifts)
+        self.is_flat = self.own == 1 and not model._names_its_state
         sizes = {name: len(curve.labels) for name, curve in model.parameter_curves.items()}
         sizes |= {INPUT + name: 1 for name in model.covariate_names} | {FIRST: self.width, SEEN: self.width}
         ends = np.cumsum(list(sizes.values())).tolist()
@@ -95,21 +111,38 @@ class Equations:
 
     def arguments(self, t: Tensor, x: Tensor, values: Tensor, read: set[str]) -> tuple[Steps, Values]:
         """What the user's methods take. The names that they ask for are added to `read`."""
-        step = Steps(t, t, x=x[:, 0]) if self.is_flat else Steps(t[:, None], t[:, None], x=x)
+        step = Steps(t, t, x=x[:, 0]) if self.is_flat else Steps(t[:, None], t[:, None], x=x[:, : self.own])
 
         def source(name: str, _: Tensor) -> Tensor:
             transitions.require_readable(self.model, name)
             read.add(name)
-            return values[:, self.columns[name]]
+            value, constraint = values[:, self.columns[name]], None
+            for place, drift in enumerate(self.model._drifts, self.own):
+                if drift.name == name:
+                    value += x[:, place, None] * np.eye(value.shape[1])[drift.component]
+                    constraint = drift.constraint
+            return value if constraint is None else constraint.forward(value)
 
         return step, Values(source, step)
 
+    def _of_drifts(self, values: Tensor, read: set[str]) -> list[Tensor]:
+        """The standard deviations and the memories of the drifts, each (n, drifts)."""
+        names = [drift.parameters for drift in self.model._drifts]
+        read.update(*names)
+        return [tf.concat([values[:, self.columns[name]] for name in kind], 1) for kind in zip(*names)]
+
     def terms(self, t: Tensor, x: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
         drift, loading = self.model._terms(*self.arguments(t, x, values, self.during))
-        zeros = tf.zeros_like(x)
+        zeros = tf.zeros_like(x[:, : self.own])
         if self.is_flat:
             drift, loading = (tf.reshape(part, [-1, 1]) if part.shape.rank < 2 else part for part in (drift, loading))
-        return drift + zeros, loading + (zeros[..., None] if loading.shape.rank == 3 else zeros)
+        drift, loading = drift + zeros, loading + (zeros[..., None] if loading.shape.rank == 3 else zeros)
+        if not self.model._drifts:
+            return drift, loading
+        sd, memory = self._of_drifts(values, self.during)
+        own = sd * tf.sqrt(2 / memory)
+        loading = tf.concat([loading, own], 1) if loading.shape.rank == 2 else _with_diagonal(loading, own)
+        return tf.concat([drift, -x[:, self.own :] / memory], 1), loading
 
     def law(self, t: Tensor, x: Tensor, values: Tensor) -> Any:
         """The distribution of the observation of each state."""
@@ -120,10 +153,17 @@ class Equations:
         return self._moments("observe", family_of(self.law(t, x, values))[1], t, self.width)
 
     def initial(self, values: Tensor) -> tuple[Tensor, Tensor]:
+        mean, covariance = self._own_initial(values)
+        if not self.model._drifts:
+            return mean, covariance
+        sd = self._of_drifts(values, self.at)[0]
+        return tf.concat([mean, 0 * sd], 1), _with_diagonal(covariance, sd**2)
+
+    def _own_initial(self, values: Tensor) -> tuple[Tensor, Tensor]:
         rows = values[:, 0]
         if self.model._names_its_state:
-            law = self.model.initial(self.arguments(rows, None, values, self.at)[1])
-            return self._moments("initial", self._distribution("initial", law), rows, self.size)
+            law = self.model.initial(self.arguments(rows, rows[:, None] * np.zeros(self.size), values, self.at)[1])
+            return self._moments("initial", self._distribution("initial", law), rows, self.own)
         # Nothing is assumed before the first observation, so the state is that, with its error.
         self.at |= {FIRST, SEEN, "observation_noise"}
         first, seen, sd = (values[:, self.columns[name]] for name in (FIRST, SEEN, "observation_noise"))
@@ -152,7 +192,7 @@ class Equations:
             what = f"the {width} column(s) of the data" if method == "observe" else f"{', '.join(self.model.hidden)}"
             raise InputError(
                 f"{self.title}.{method} returns a distribution whose mean has the shape {mean.shape}, where "
-                f"({rows.shape[0]}, {width}) would describe {what}.\nx is (n, {self.size}) and each parameter is "
+                f"({rows.shape[0]}, {width}) would describe {what}.\nx is (n, {self.own}) and each parameter is "
                 "(n, 1), so multiply p.name by x[:, :1], or p.name[:, 0] by x[:, 0]."
             )
         zeros = tf.zeros_like(rows)[:, None] + np.zeros(width)
@@ -199,7 +239,8 @@ class Equations:
             functions = [_concrete(self.terms, *specs), _concrete(self.observed, *specs)]
             functions.append(_concrete(self.initial, specs[2]))
         self._require_informative(functions[1], law)
-        resets = np.isin(np.array(self.model.hidden or range(self.size), str), np.array(self.model.resets, str))
+        names = self.model.hidden if self.model._names_its_state else ()
+        resets = np.isin(range(self.size), [names.index(name) for name in self.model.resets])
         facts = family_of(law)[0], self.width, self._support(), resets, self._moves()
         system = _shared(functions, *facts)
         return Traced(system, self.columns, frozenset(self.during), frozenset(self.at), self._noises(*functions))
@@ -255,7 +296,8 @@ class Equations:
 
         That is one with no law below zero, or one that starts above zero and whose noise vanishes on the way there.
         """
-        declared = np.array([np.broadcast_to(np.asarray(end, float), self.size) for end in self.model.support])
+        declared = np.array([[-np.inf], [np.inf]]).repeat(self.size, 1)
+        declared[0, : self.own], declared[1, : self.own] = self.model.support
         if np.isfinite(declared).any():
             return declared
         is_positive = np.ones(self.size, bool)
@@ -280,6 +322,12 @@ class Equations:
 def is_read_in_pieces(curve: Any) -> bool:
     """Whether a curve is followed within a step. Data resolve a learned one no finer, so that is read in the middle."""
     return isinstance(curve, Known) and not isinstance(curve, Held)
+
+
+def _with_diagonal(matrices: Tensor, diagonal: Tensor) -> Tensor:
+    """Block diagonal matrices of `matrices` (n, rows, columns) and a `diagonal` (n, k)."""
+    after, before = [[0, 0], *[[0, diagonal.shape[1]]] * 2], [[0, 0], *([size, 0] for size in matrices.shape[1:])]
+    return tf.pad(matrices, after) + tf.pad(tf.linalg.diag(diagonal), before)
 
 
 def _concrete(function: Callable[..., Any], *specs: tf.TensorSpec) -> Any:

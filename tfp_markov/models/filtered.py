@@ -1,21 +1,23 @@
 """An SDE's hidden state under the moment filter: its rows, its predictions, and random steps of it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from .. import transitions
+from ..curves import as_curve
+from ..curves.base import view
 from ..data.steps import Steps
-from ..distributions import moments, tfd
-from ..distributions.moment_filter import Rows, System
+from ..distributions import heun, moments, tfd
+from ..distributions.moment_filter import Rows, Stretch, System
 from ..distributions.moments import Moments
 from ..distributions.smoother import Forward
 from ..interface import Noises
 from ..mistakes import explained
-from ..parameters import INPUT, Array, Normals, Tensor, Values
-from .equations import FIRST, SEEN, Equations, HiddenSDE, is_read_in_pieces, traced
+from ..parameters import INPUT, Array, Normals, Real, Tensor, Values
+from .equations import FIRST, SEEN, Drift, Equations, HiddenSDE, is_read_in_pieces, traced
 
 # The most substeps for each usual step. It keeps trials of absurd rates from taking long.
 _SUBSTEPS = 128
@@ -45,6 +47,21 @@ class Filtered:
     def observed_width(self) -> int:
         with explained(self.model):
             return Equations(self.model).observed_width()
+
+    def with_drifts(self, drifts: Sequence[tuple[str, int, float, float]]) -> Any:
+        """A view of the model whose state ends with the drift of some components of its parameters.
+
+        Each has a name, a component, a standard deviation and a memory. Its curve is then read unconstrained.
+        """
+        model, curves, added = self.model, dict(self.model.parameter_curves), []
+        for name, component, sd, memory in drifts:
+            added.append(Drift(name, component, model.parameter_curves[name].constraint))
+            curves[name] = view(curves[name], constraint=Real())
+            for key, value in zip(added[-1].parameters, (sd, memory)):
+                curves[key] = as_curve(value, key, Real())
+                curves[key].bind(model.columns)
+        declared = {name: curve.constraint for name, curve in curves.items()} | dict(model.parameters)
+        return view(model, parameter_curves=curves, parameters=declared, _drifts=tuple(added))
 
     def lead(self, dt: Tensor) -> Tensor:
         """How long before a series' first observation its initial law holds, given the lengths `dt` of some steps."""
@@ -82,16 +99,15 @@ class Filtered:
 
     def rows(self, step: Steps, p: Values, outcomes: Tensor = None) -> Rows:
         """A row for each step, and one before it if it starts a series. Without `outcomes`, a last one is not seen."""
-        t, dt, width = tf.reshape(step.t, [-1]), tf.reshape(step.dt, [-1]), len(self.model.columns)
-        span, unseen = dt if step.span is None else step.span, np.float64("nan")
+        (t, span, dt, restart), width, unseen = _times(step), len(self.model.columns), np.float64("nan")
         x = tf.reshape(step.x if step.known is None else tf.where(step.known, step.x, unseen), [-1, width])
         if outcomes is None:
             outcomes = tf.where(tf.concat([step.first[1:], [True]], 0)[:, None], unseen, tf.roll(x, -1, 0))
         lead, usual = self.lead(dt) + tf.zeros_like(t), self._usual(dt)
         most = tf.minimum(_SUBSTEPS * tf.math.ceil(dt / usual), moments.MOST_SUBSTEPS)
         start = x if self.has_initial_law else x * unseen
-        opening = t - lead, lead, lead, _SUBSTEPS + 0 * t, self._values(step, p, opening=True), start
-        own = t, span, dt, most, self._values(step, p), tf.reshape(outcomes, [-1, width])
+        opening = t - lead, lead, lead, 0 * t, _SUBSTEPS + 0 * t, self._values(step, p, opening=True), start
+        own = t, span, dt, restart, most, self._values(step, p), tf.reshape(outcomes, [-1, width])
         places = tf.cast(tf.where(tf.stack([step.first, tf.ones_like(step.first)], 1)), tf.int32)
         fields = (tf.gather_nd(tf.stack(pair, 1), places) for pair in zip(opening, own))
         return Rows(places[:, 0], places[:, 1] == 0, *fields)
@@ -151,26 +167,29 @@ class Filtered:
     def _move(self, step: Steps, p: Values, normals: Normals, seed: Tensor = None) -> tuple[Tensor, Tensor]:
         """The states after a random step from those in `step.x`, and their observations, or without a `seed` the means.
 
-        A state of NaN is drawn from the initial law. A step is Normal, with the moments that the filter would give it.
+        What is NaN in a state is drawn from the initial law.
         """
-        system, values = self.system, self._values(step, p)
-        size, t, dt, x = system.size, tf.reshape(step.t, [-1]), tf.reshape(step.dt, [-1]), step.x
-        span = dt if step.span is None else step.span
-        shocks, start_shocks, errors = tf.split(normals(2 * size + system.width), [size, size, system.width], -1)
+        system, values, x, times = self.system, self._values(step, p), step.x, _times(step)
+        widths = [system.terms.structured_outputs[1].shape[-1], system.width, system.size]
+        shocks, errors, start_shocks = tf.split(normals(sum(widths)), widths, -1)
         if self.has_initial_law:
             mean, covariance = map(tf.transpose, system.initial(values[:, -1]))
             x = tf.where(tf.math.is_nan(x), _drawn(Moments(mean, covariance), start_shocks), x)
-        mean, pieces = tf.transpose(system.inside(x)), tf.transpose(values[:, :-1], [1, 0, 2])
-        start = Moments(mean, tf.zeros_like(mean[:, None] * mean))
-        state = system.inside(_drawn(system.carried(start, t, span, dt, pieces, moments.MOST_SUBSTEPS), shocks))
+        stretch = Stretch(*times, tf.transpose(values[:, :-1], [1, 0, 2]))
+        state = heun.stepped(system, x, stretch, shocks, seed)
         with explained(self.model):
-            law = Equations(self.model).law(t + span, state, values[:, -1])
+            law = Equations(self.model).law(stretch.t + stretch.span, state, values[:, -1])
         if isinstance(law, tfd.Normal):
             drawn = tf.reshape(law.loc, [-1, system.width]) + tf.reshape(law.stddev(), [-1, system.width]) * errors
         else:
             drawn = tf.cast(law.mean() if seed is None else law.sample(seed=seed), tf.float64)
         # A path that is lost must show, although a count drawn from it may be a number.
         return state, tf.reshape(drawn, [-1, system.width]) + 0 * state[:, :1]
+
+
+def _times(step: Steps) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    t, dt = tf.reshape(step.t, [-1]), tf.reshape(step.dt, [-1])
+    return t, dt if step.span is None else step.span, dt, 0 * t if step.restart is None else step.restart
 
 
 def _drawn(law: Moments, normals: Tensor) -> Tensor:

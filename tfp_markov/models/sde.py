@@ -8,7 +8,7 @@ import tensorflow as tf
 from .. import schemes, transitions
 from ..curves import Constant, Learned
 from ..data import Trajectory
-from ..data.steps import Steps
+from ..data.steps import Steps, restarts
 from ..distributions import kalman, tfd
 from ..distributions.kalman import LinearStep
 from ..distributions.multivariate import root
@@ -21,7 +21,7 @@ from ..parameters import Array, Constraint, DegreesOfFreedom, Normals, Positive,
 from ..summary import reversion
 from .base import MarkovModel
 from .declarations import still_holds
-from .equations import Traced
+from .equations import Drift, Traced
 from .filtered import Filtered
 from .schemes import HIGHER_ORDER, RANGES, in_range
 from .substeps import Substeps
@@ -101,6 +101,8 @@ class SDE(NoisyModel, built_in=True):
     # Whether the exact step is linear and Gaussian, so that the class can filter all steps at once.
     _has_kalman_filter = False
     _traced: dict[Any, Traced]
+    # The parameters that a view of the model carries in its hidden state.
+    _drifts: tuple[Drift, ...] = ()
     # How many entries the state has for each coordinate: two if it holds a velocity.
     depth = 1
     # The range of the state, which the densities "moments" and "matched" keep to.
@@ -328,7 +330,9 @@ class SDE(NoisyModel, built_in=True):
         super()._bind_columns(columns)
 
     def steps(self, data: Any) -> Steps:
-        steps = super().steps(data)
+        steps = super().steps(data := transitions.align(self, data))
+        if self._names_its_state and self.resets and data.blanks is not None:
+            steps = steps._replace(restart=restarts(data))
         if transitions.remembers(self, steps):
             numbers = (
                 60

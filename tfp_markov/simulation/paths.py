@@ -66,7 +66,15 @@ def fill(
 
     With `every`, only the last of each so many steps is kept, and `shifts` has one row for each that is.
     """
-    steps = Steps(steps.t, steps.dt, steps.span, covariates=steps.covariates, series=steps.series, ahead=steps.ahead)
+    steps = Steps(
+        steps.t,
+        steps.dt,
+        steps.span,
+        covariates=steps.covariates,
+        series=steps.series,
+        ahead=steps.ahead,
+        restart=steps.restart,
+    )
     if (scheme := schemes.scheme_of(model)) is not None:
         # Reading the parameters and tracing the loop must go the same way, whichever steps each of them sees.
         is_fine = not scheme.coarse and steps.dt.max() <= scheme.longest

@@ -112,6 +112,8 @@ class FilterPass:
         outputs, slopes = map(np.asarray, system.run(rows._replace(values=values), sizes[places, :, entries].T, easing))
 
         parts, seen = system.parts, ~np.isnan(rows.y)
+        if self.steps.observed is not None:
+            seen &= self._own.observed | rows.opens[:, None]
         moments = np.where(seen, rows.y, 1.0), outputs[:, parts.each_mean], outputs[:, parts.each_variance]
         scores, by_moments = system.family.coordinates(*moments)
         by_inputs = sum(
