@@ -7,6 +7,7 @@ No fit is given a starting value.
 """
 
 import argparse
+import sys
 import time
 
 import numpy as np
@@ -190,6 +191,7 @@ def study(case, seeds):
             true, (estimate, lower, upper) = true(t) if callable(true) else true, curves[name].to_numpy().T
             error = np.sqrt(np.mean((estimate - true) ** 2)) / np.mean(true)
             rows.append((case, name, seed, error, np.mean((lower <= true) & (true <= upper)), seconds))
+        print(f"{case} {seed}: {seconds:.1f} s", *(f"{row[4]:.2f}" for row in rows[-len(truth) :]), file=sys.stderr)
     return pd.DataFrame(rows, columns=["case", "parameter", "seed", "error", "coverage", "seconds"])
 
 

@@ -116,7 +116,7 @@ def test_forecasts_follow_the_last_rate_and_survive_saving(fitted, cases, tmp_pa
     table = loaded.forecast(later.t, covariates={"share": later.covariates[:, 0]}, paths=300)
     assert np.mean((table.lower <= later.x) & (later.x <= table.upper)) > 0.8
     # At the mean contact rate of the fit, cases would rise again.
-    assert table["mean"].iloc[-1] == pytest.approx(later.x[-1], rel=0.3)
+    assert table["median"].sum() == pytest.approx(later.x.sum(), rel=0.25)
     with pytest.raises(tm.InputError, match="Pass all the rows"):
         loaded.backtest(later)
     loaded.update(later)

@@ -94,10 +94,10 @@ def _after_last(model: Model, t: Any, x0: Any, paths: int, seed: int | None, cov
 def _with_drifts(future: Future, start: Array, random: np.random.Generator) -> Array:
     """Hidden states (paths, h), followed by draws of the drifts that a forecast carries after the first series."""
     past = recall(future.model)
-    state: Any = past.hidden_state(*next(iter(past.series().items())))
-    return np.hstack(
-        [start, states(*state, random.standard_normal((1, len(start), state[0].size)))[:, start.shape[1] :]]
-    )
+    state = past.hidden_state(*next(iter(past.series().items())))
+    assert state is not None
+    drawn = states(*state, random.standard_normal((1, len(start), state[0].size)))
+    return np.hstack([start, drawn[:, start.shape[1] :]])
 
 
 def _outlook(model: Model, t: Any, request: requests.Request, covariates: Any) -> Outlook | None:

@@ -187,7 +187,7 @@ class Equations:
             raise self._lacks_moments(method, law) from None
         if width == 1 and mean.shape.rank == 1 and not is_joint:
             mean, spread = mean[:, None], tf.reshape(spread, [-1, 1])
-        fits = mean.shape.rank <= 2 and mean.shape[-1:].as_list() in ([width], *[[]] * (width == 1))
+        fits = mean.shape.rank <= 2 and mean.shape[-1:].as_list() in ([width], [None], *[[]] * (width == 1))
         if not fits or mean.shape.rank == 2 and mean.shape[0] not in (1, None, rows.shape[0]):
             what = f"the {width} column(s) of the data" if method == "observe" else f"{', '.join(self.model.hidden)}"
             raise InputError(
@@ -196,7 +196,8 @@ class Equations:
                 "(n, 1), so multiply p.name by x[:, :1], or p.name[:, 0] by x[:, 0]."
             )
         zeros = tf.zeros_like(rows)[:, None] + np.zeros(width)
-        return mean + zeros, spread + zeros[..., None] if is_joint else tf.linalg.diag(spread + zeros)
+        covariance = spread + zeros[..., None] if is_joint else tf.linalg.diag(spread + zeros)
+        return tf.ensure_shape(mean + zeros, [None, width]), tf.ensure_shape(covariance, [None, width, width])
 
     def _lacks_moments(self, method: str, law: Any) -> InputError:
         return InputError(
@@ -267,7 +268,7 @@ class Equations:
         def results(values: Tensor) -> list[Array]:
             return [*terms(t, tf.constant(x), values), *observed(t, tf.constant(x), values), initial(values)[0]]
 
-        before, process, observation = results(values), set(), set()
+        before, process, observation = results(values), set[str](), set[str]()
         for name, declared in self.model.parameters.items():
             factors = np.ones(values.shape[1])
             factors[self.columns[name]] = 2

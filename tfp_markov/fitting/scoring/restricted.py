@@ -38,7 +38,7 @@ def _behind_filter(state: State, dense: Coupling) -> Array:
     }
     own = np.ix_(*[~noises[point.owners]] * 2)
     covariance = invert((state.sums.term_information + np.diag(1 / point.variances))[own])
-    for noise in np.flatnonzero(noises) if factors or covariance.size else ():
+    for noise in np.flatnonzero(noises).tolist() if factors or covariance.size else ():
         moved = state.data.run(point.moved(noise, _DIFFERENCE))
         assert moved.dense is not None
         change = np.vdot(covariance, (moved.term_information - state.sums.term_information)[own])
