@@ -129,7 +129,7 @@ def test_on_a_linear_model_it_is_the_kalman_filter():
     t, ids = np.cumsum(random.exponential(0.4, 60)), np.repeat(["a", "b"], 30)
     x = random.normal(size=(60, 2)) + [1e4, 0]
     x[[5, 6, 40], [0, 0, 1]] = np.nan
-    settings = dict(kappa=[1.0, 0.3], mu=[1e4, 0.5], sigma=1.2, correlation=0.6, observation_noise=[0.3, 0.5])
+    settings = {"kappa": [1, 0.3], "mu": [1e4, 0.5], "sigma": 1.2, "correlation": 0.6, "observation_noise": [0.3, 0.5]}
     exact, filtered = (tm.OrnsteinUhlenbeck(**settings, density=kind) for kind in ("exact", "moments"))
     data = tm.Trajectory(t, x, ids)
     assert filtered.evaluate(data, verbose=0) == pytest.approx(exact.evaluate(data, verbose=0), abs=1e-4)
