@@ -3,7 +3,7 @@
 from . import backend  # first: it stops the import before Keras loads another backend
 from .callbacks import TensorBoardCurves
 from .choice import compare
-from .curves import Constant, Linear, Varying
+from .curves import STATE, Constant, Linear, Varying
 from .data import Trajectory
 from .errors import FitError, FitWarning, InputError
 from .forecast.assessment import coverage, diebold_mariano
@@ -18,6 +18,7 @@ from .models import (
     BlackScholes,
     BrownianMotion,
     CoxIngersollRoss,
+    Diffusion,
     ExponentialOrnsteinUhlenbeck,
     IntegratedOrnsteinUhlenbeck,
     Jacobi,

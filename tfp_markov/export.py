@@ -13,6 +13,7 @@ import tensorflow as tf
 
 from . import batches, transitions
 from .curves import Known, Learned, as_curve
+from .curves.learned import follow_state
 from .errors import FitWarning, InputError
 from .files import replacing
 from .fitting.keras.state import KerasModel
@@ -36,7 +37,7 @@ def export(model: KerasModel, filepath: Any, format: str = "tf_saved_model", ver
     module = tf.Module()
     start = frozen.step_inputs
     endpoints: dict[str, tuple[Callable[..., Any], list[str]]] = {
-        "parameters": (frozen.parameters, ["t", *frozen.curve_inputs]),
+        "parameters": (frozen.parameters, ["t", *frozen.state_inputs, *frozen.curve_inputs]),
         "log_prob": (frozen.log_prob, [*start, "y", *frozen.curve_inputs]),
         "predict": (frozen.predict, [*start, *frozen.curve_inputs]),
         "sample": (frozen.sample, [*start, *frozen.curve_inputs, "seed"]),
@@ -72,6 +73,7 @@ class Frozen:
         self.covariates = transitions.covariates_used(model)
         grouped = any(isinstance(curve, Learned) and curve.random_effect for curve in self.curves.values())
         self.curve_inputs = ["covariates"] * bool(self.covariates) + ["series"] * grouped
+        self.state_inputs = ["x"] * bool(follow_state(self.curves.values()))
         span = ["span"] * (model.axis.clock != "calendar")
         self.step_inputs = ["t", "dt", *span, "history" if model.order > 1 else "x"] if model.order else ["t"]
         self.state = [len(model.columns)] if len(model.columns) > 1 else []
@@ -94,7 +96,8 @@ class Frozen:
         return tf.TensorSpec([None, *batches.shape_of(self.model, name)], tf.float64, name)
 
     def parameters(self, **inputs: Tensor) -> dict[str, Tensor]:
-        source = transitions.from_curves(self.curves, batches.as_steps(self.model, inputs, whole=False))
+        steps = batches.as_steps(self.model, inputs, whole=False)
+        source = transitions.with_state(self.curves, steps, transitions.from_curves(self.curves, steps))
         values = {name: source(name, None) for name, curve in self.curves.items() if curve.labels}
         return {name: value[:, 0] if len(self.curves[name].labels) == 1 else value for name, value in values.items()}
 

@@ -24,7 +24,7 @@ class Scheme(NamedTuple):
 EULER, COARSE = Scheme(float("inf"), False), Scheme(0.0, True)
 
 
-class Diffusion(Protocol):
+class DriftAndDiffusion(Protocol):
     """An SDE driven by Brownian motion, and the name of the density that it gives a step."""
 
     density: str
@@ -165,7 +165,7 @@ class Equations(Protocol):
 
     def describe(self) -> dict[str, str]: ...
 
-    def _as_sde(self) -> Diffusion | None: ...
+    def _as_sde(self) -> DriftAndDiffusion | None: ...
 
     def _hidden_state(self) -> HiddenState | None: ...
 

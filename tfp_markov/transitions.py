@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from .curves import Curve
 from .curves.learned import used_covariates
+from .curves.state import moved
 from .data import Trajectory
 from .data.datasets import as_data
 from .data.steps import Steps, make_steps, target_rows
@@ -35,7 +37,22 @@ def arguments(model: Model, steps: Steps, source: Source, pieces: Count = 1) -> 
         require_readable(model, name)
         return _covariate(model, step, name.removeprefix(INPUT), fraction) if INPUT in name else source(name, fraction)
 
-    return step, Values(checked, step, pieces)
+    return step, Values(with_state(model.parameter_curves, step, checked), step, pieces)
+
+
+def with_state(curves: Mapping[str, Curve], step: Steps, source: Source) -> Source:
+    """The `source`, with the parameters that depend on the state taken at that of each step's start."""
+
+    def at_state(name: str, fraction: Tensor) -> Tensor:
+        value = source(name, fraction)
+        if name not in curves or not curves[name].follows_state:
+            return value
+        x = step.x[:, None] if step.x.shape.rank == 1 else step.x
+        return moved(
+            curves[name].constraint, value, curves[name].state_shift(tf.reshape(step.t, [-1]), step.covariates, x)
+        )
+
+    return at_state
 
 
 def require_readable(model: Model, name: str) -> None:

@@ -7,6 +7,7 @@ import sys
 MODELS = {
     "brownian-motion": "BrownianMotion",
     "black-scholes": "BlackScholes",
+    "diffusion": "Diffusion",
     "ornstein-uhlenbeck": "OrnsteinUhlenbeck",
     "threshold-diffusion": "ThresholdDiffusion",
     "cox-ingersoll-ross": "CoxIngersollRoss",

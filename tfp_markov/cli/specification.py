@@ -119,7 +119,8 @@ def _with_curves(model: Any, arguments: Namespace, data: tm.Trajectory) -> Any:
             parts = [period.rpartition("=") for period in arguments.period]
             periods = [_as_usage(data.axis.length, value=length) for owner, _, length in parts if owner in ("", name)]
             if periods or data.covariate_names or pooling["random_effect"] or not varies:
-                curves[name] = tm.Varying(period=periods or None, inputs=data.covariate_names, **pooling)
+                inputs = [tm.STATE] * default.follows_state + data.covariate_names
+                curves[name] = tm.Varying(period=periods or None, inputs=inputs, **pooling)
         elif role == "--linear":
             curves[name] = tm.Linear(**pooling)
         elif role or isinstance(default, tm.Varying) or pooling["random_effect"]:

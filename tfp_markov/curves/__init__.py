@@ -4,5 +4,6 @@ from .base import Curve
 from .given import Fixed, Held, Known
 from .learned import Constant, Learned, Linear, Varying
 from .specification import as_curve
+from .state import STATE
 
-__all__ = ["Constant", "Curve", "Fixed", "Held", "Known", "Learned", "Linear", "Varying", "as_curve"]
+__all__ = ["STATE", "Constant", "Curve", "Fixed", "Held", "Known", "Learned", "Linear", "Varying", "as_curve"]

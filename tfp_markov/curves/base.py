@@ -30,6 +30,8 @@ class Curve(keras.layers.Layer):
     negligible = 1e-5
     # The prior that the user gave a constant, once it belongs to a parameter.
     level_prior: LevelPrior | None = None
+    # Whether it has a `state_shift`.
+    follows_state = False
 
     def __init_subclass__(cls, built_in: bool = False, **settings: Any) -> None:
         super().__init_subclass__(**settings)
@@ -66,6 +68,10 @@ class Curve(keras.layers.Layer):
 
         `shift` is added to a learned curve before its constraint applies.
         """
+        raise NotImplementedError
+
+    def state_shift(self, t: Tensor, covariates: Tensor, x: Tensor) -> Tensor:
+        """What the states `x` (steps, columns) add to the unconstrained curve, as (steps, components)."""
         raise NotImplementedError
 
     def call(self, t: Tensor) -> Tensor:

@@ -49,6 +49,8 @@ class ComponentFit:
     def estimate(self, values: Array, term_weights: Array, offsets: Array) -> Estimate:
         """The posterior, centred on other numbers. Their distance from its mode is one more source of error."""
         mode = self.posterior
+        # The last terms may only carry the band of a network's inputs, and have no weights.
+        term_weights = np.pad(term_weights, (0, len(mode.weights) - len(term_weights)))
         distance = np.append(mode.values - values, mode.weights - term_weights)
         weight_factor = mode.weight_factor.reshape(len(mode.weights), mode.factor.shape[1])
         factor = np.vstack([mode.factor, weight_factor])

@@ -18,13 +18,41 @@ FURTHEST_LEVEL = 32
 
 
 @dataclass(frozen=True)
+class Input:
+    """A `column` of the covariates, which a network is given as (value - `centre`) / `sd`.
+
+    With `ends` it is a column of the state. That is clipped to them, and beyond them the curve falls by `pull` times
+    the distance.
+    """
+
+    column: int
+    centre: float
+    sd: float
+    ends: tuple[float, float] | None = None
+    pull: float = 0.0
+
+    def standardised(self, t: Tensor, covariates: Tensor, x: Tensor) -> Tensor:
+        """In the shape of `t`. What is not given is at its centre."""
+        if (table := x if self.ends else covariates) is None:
+            return tf.zeros_like(t)
+        value = tf.clip_by_value(table[:, self.column], *self.ends) if self.ends else table[..., self.column]
+        return (value - self.centre) / self.sd + tf.zeros_like(t)
+
+    def restoring(self, x: Tensor) -> Tensor:
+        """What the pull adds to the curve."""
+        return self.pull * (tf.clip_by_value(x[:, self.column], *self.ends) - x[:, self.column]) if self.ends else 0.0
+
+
+@dataclass(frozen=True)
 class Output:
-    """`scale` times one `column` of a network that is given (t - `centre`) / `sd`."""
+    """`scale` times one `column` of a network that is given (t - `centre`) / `sd` if it takes `time`, and `inputs`."""
 
     column: int
     scale: float
     centre: float
     sd: float
+    inputs: tuple[Input, ...] = ()
+    time: bool = True
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,17 +116,20 @@ class Form:
         return slice(self.cosines, len(self.units) - self.series)
 
     def value(self, weights: Tensor, t: Tensor, covariates: Tensor, series: Tensor, network: Tensor) -> Tensor:
-        """The unconstrained curve at times `t` (..., steps). `network` holds its outputs at `network_times`."""
+        """The unconstrained curve at times `t` (..., steps). `network` holds its outputs at `network_inputs`."""
         table, term_weights, offsets = self.parts(weights)
         value = evaluate(self.knots, table, self.terms, term_weights, offsets, t, covariates, series)
         if self.output is None:
             return value
         return value + self.output.scale * tf.reshape(network[:, self.output.column], tf.shape(t))
 
-    def network_times(self, t: Tensor) -> Tensor:
-        """What the network is given for times `t`, flat. Beyond the knots the curve is flat."""
+    def network_inputs(self, t: Tensor, covariates: Tensor = None, x: Tensor = None) -> Tensor:
+        """What the network is given, with one row for each of the times `t`. Beyond the knots the curve is flat."""
         assert self.output
-        return (tf.clip_by_value(tf.reshape(t, [-1]), *self.knots[[0, -1]]) - self.output.centre) / self.output.sd
+        t = tf.convert_to_tensor(t, tf.float64)
+        time = (tf.clip_by_value(t, *self.knots[[0, -1]]) - self.output.centre) / self.output.sd
+        columns = [time] * self.output.time + [one.standardised(t, covariates, x) for one in self.output.inputs]
+        return tf.stack([tf.reshape(column, [-1]) for column in columns], 1)
 
     def parts(self, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The table (one number if it is flat), the terms' weights and the offsets, in the data's units."""

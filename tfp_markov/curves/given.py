@@ -118,10 +118,13 @@ class Held(Known, built_in=True):
     def __init__(self, curve: Curve) -> None:
         Curve.__init__(self)
         self.parameter, self.constraint, self.labels = curve.parameter, curve.constraint, curve.labels
-        self.curve = curve
+        self.curve, self.follows_state = curve, curve.follows_state
 
     def value(self, t: Tensor, covariates: Tensor = None, series: Tensor = None, shift: Tensor = None) -> Tensor:
         return self.curve.value(t, covariates, series)
+
+    def state_shift(self, t: Tensor, covariates: Tensor, x: Tensor) -> Tensor:
+        return self.curve.state_shift(t, covariates, x)
 
     def pieces(self, steps: Steps, coarse: bool = False) -> float:
         return 1.0

@@ -17,11 +17,12 @@ from ..data.steps import Steps
 from ..distributions.description import describe
 from ..errors import InputError
 from ..parameters import Array, Constraint, Tensor
+from . import state
 from .base import Curve, view
 from .changes import as_times
 from .component import ComponentFit
 from .estimate import Estimate
-from .form import Form
+from .form import Form, Input
 from .network import outputs, width
 from .prior import LevelPrior, checked
 
@@ -33,7 +34,9 @@ class Learned(Curve, built_in=True):
     """
 
     network: keras.Layer | None = None
+    # The covariates that it depends on, and whether it has a curve in time of its own.
     inputs: tuple[str, ...] = ()
+    time = True
     feedback: bool | None = False
     # The axis, covariates and series of the data that it was fitted to.
     fitted_on: Any = None
@@ -41,6 +44,8 @@ class Learned(Curve, built_in=True):
     # The estimates, and the `checksum` of the weights that they are centred on. A view has none, and keeps them.
     _estimates: tuple[Estimate, ...] = ()
     _centred_on: int | None = None
+    # The forms of the curve that this is a view of.
+    _viewed: tuple[Form, ...] = ()
     _precision: Tensor = None
     _is_reserved = False
 
@@ -115,21 +120,58 @@ class Learned(Curve, built_in=True):
 
     def at_estimates(self, estimates: Sequence[Estimate]) -> Learned:
         """A view of the curve that has these estimates, one for each component, in place of its weights."""
-        return view(self, _fits=(), _estimates=tuple(estimates))
+        return view(self, _fits=(), _estimates=tuple(estimates), _viewed=self.forms or self._viewed)
 
     def unconstrained(self, t: Tensor, covariates: Tensor = None, series: Tensor = None) -> Tensor:
         """The curve before its constraint applies, as (..., steps, components)."""
         if not self.labels:
             return tf.zeros(tf.concat([tf.shape(t), [0]], 0), tf.float64)
         if self._fits:
-            network, pairs = self._network_at(t), zip(self.forms, self._weights())
+            network, pairs = self._network_at(t, covariates), zip(self.forms, self._weights())
             return tf.stack([form.value(weights, t, covariates, series, network) for form, weights in pairs], -1)
         if self._is_reserved and tf.is_symbolic_tensor(t):
             # Keras builds a larger model by tracing it, before it loads the weights.
             return tf.fill(tf.concat([tf.shape(t), [len(self.labels)]], 0), np.float64("nan"))
         if not self._estimates:
             raise InputError(f"{self.parameter} has not been learned yet. Call fit or adapt first, or give it a value.")
-        return tf.stack([estimate.value(t, covariates, series) for estimate in self._estimates], axis=-1)
+        value = tf.stack([estimate.value(t, covariates, series) for estimate in self._estimates], axis=-1)
+        return value + self.network_shift(t, covariates) if self.network_inputs else value
+
+    @property
+    def network_inputs(self) -> tuple[Input, ...]:
+        """What its network was fitted to beside time."""
+        forms = self.forms or self._viewed
+        return forms[0].output.inputs if forms and forms[0].output else ()
+
+    def network_shift(self, t: Tensor, covariates: Tensor, x: Tensor = None) -> Tensor:
+        """What its network adds for the `covariates`; or with states `x`, what it adds for those beside them."""
+        change = self._network_at(t, covariates, x) - self._network_at(t, None if x is None else covariates)
+        parts = []
+        for output in (form.output for form in self.forms or self._viewed if form.output):
+            pull = 0.0 if x is None else sum(one.restoring(x) for one in output.inputs)
+            parts.append(output.scale * tf.reshape(change[:, output.column], tf.shape(t)) + pull)
+        return tf.stack(parts, -1)
+
+    def network_effect(self, term: Any, values: Array) -> Array:
+        """What its network adds (values, components) for the one input that an effect `term` is of, at mid-time."""
+        output = (self.forms or self._viewed)[0].output
+        assert output
+        is_state, t = isinstance(term, state.StateEffect), tf.fill([len(values)], np.float64(output.centre))
+        table = np.zeros((len(values), 1 + max(one.column for one in output.inputs)))
+        for one in (one for one in output.inputs if bool(one.ends) == is_state):
+            table[:, one.column] = values if one.column == term.column else one.centre
+        return (self.network_shift(t, None, table) if is_state else self.network_shift(t, table)).numpy()
+
+    def state_shift(self, t: Tensor, covariates: Tensor, x: Tensor) -> Tensor:
+        if self.network_inputs:
+            return self.network_shift(t, covariates, x)
+        pairs = [(estimate.terms, estimate.weights) for estimate in self._estimates]
+        if self._fits:
+            owned = zip(self.forms, self._weights())
+            pairs = [(form.terms, (tf.cast(own, tf.float64) * form.units)[form.term_rows]) for form, own in owned]
+        if not pairs:  # a fit tries the equations before there are any weights
+            return tf.zeros([tf.shape(x)[0], len(self.labels)], tf.float64)
+        return state.read(tf.stack([state.tabulated(*pair, x.shape[1]) for pair in pairs]), t, covariates, x)
 
     def parts(self, t: Array) -> list[tuple[Array, Array, Array]]:
         """For each component: its values at times `t` apart from its terms, their weights, and the series' offsets."""
@@ -146,9 +188,9 @@ class Learned(Curve, built_in=True):
         variables = iter(self.own_weights)
         return [tf.convert_to_tensor(next(variables).value) if len(f.weights) else f.weights for f in self._fits]
 
-    def _network_at(self, t: Tensor) -> Tensor:
-        form = self._fits[0].form
-        return None if form.output is None else outputs(self.network, form.network_times(t))
+    def _network_at(self, t: Tensor, covariates: Tensor = None, x: Tensor = None) -> Tensor:
+        form = (self.forms or self._viewed)[0]
+        return None if form.output is None else outputs(self.network, form.network_inputs(t, covariates, x))
 
     def value(self, t: Tensor, covariates: Tensor = None, series: Tensor = None, shift: Tensor = None) -> Tensor:
         unconstrained = self.unconstrained(t, covariates, series)
@@ -240,8 +282,10 @@ class Varying(Learned, built_in=True):
     """An unknown function of time, as smooth or as rough as the data show it to be.
 
     `period` adds one or several seasons of known length: numbers in the data's unit of time, or text such as "7D".
-    `inputs` names covariates, each of which adds a smooth effect.
-    `network` replaces the default curve by a Keras network from standardised time to unconstrained values.
+    `inputs` names covariates, each of which adds a smooth effect. `tm.STATE` among them adds one of the state.
+    `time=False` leaves out the curve in time, so that only `inputs` and `period` move the parameter.
+    `network` replaces all but the seasons by a Keras network, from standardised time and inputs to unconstrained
+    values.
     `feedback` lets a scale respond to the sign of past shocks (leverage). With None the evidence decides.
     `changes` adds a step at each of these known times, which are numbers or dates.
     """
@@ -255,21 +299,53 @@ class Varying(Learned, built_in=True):
         feedback: bool | None = None,
         *,
         changes: Any = None,
+        time: bool = True,
     ) -> None:
         super().__init__(random_effect)
         if not (feedback is None or isinstance(feedback, bool | np.bool_)):
             raise InputError(f"feedback must be True, False or None, not {feedback!r}. With None the evidence decides.")
         self.feedback = None if feedback is None else bool(feedback)
+        if not isinstance(time, bool | np.bool_):
+            raise InputError(f"time must be True or False, not {time!r}. With False only the inputs move the curve.")
+        if feedback and not time:
+            raise InputError("Feedback is part of the curve in time, which time=False leaves out. Drop one of them.")
+        self.time = bool(time)
         periods = [] if period is None else list(period) if np.ndim(period) else [period]
         self.periods = tuple(dict.fromkeys(float(p) if np.asarray(p).dtype.kind in "iuf" else str(p) for p in periods))
         if any(isinstance(p, float) and not 0 < p < np.inf for p in self.periods):
             raise InputError(f"A period must be a positive length of time, but got {period!r}.")
         names = () if inputs is None else inputs if np.iterable(inputs) and not isinstance(inputs, str) else [inputs]
-        self.inputs = tuple(dict.fromkeys(str(name) for name in names))
+        given = list(dict.fromkeys(str(name) for name in names))
+        self.inputs, self.follows_state = tuple(name for name in given if name != state.STATE), state.STATE in given
+        self._state_position = given.index(state.STATE) if self.follows_state else 0
         self.changes = as_times(changes)
         self.network = network
+        # How many inputs the state adds is known only from the data.
         if network is not None and not getattr(network, "built", False):
-            width(network)
+            if not isinstance(network, keras.Layer) or self.input_names([]) and not self.follows_state:
+                width(network, self.input_names([]))
+
+    @property
+    def all_inputs(self) -> list[str]:
+        """The `inputs` as they were given, with the state among them."""
+        place = self._state_position
+        return [*self.inputs[:place], *[state.STATE] * self.follows_state, *self.inputs[place:]]
+
+    def input_names(self, columns: Sequence[str]) -> list[str]:
+        """What its network is given, for a state with these `columns`."""
+        return ["times"] * self.time + [c for n in self.all_inputs for c in (columns if n == state.STATE else [n])]
+
+    @property
+    def is_flat(self) -> bool:
+        return not (self.time or self.periods)
+
+    def take(self, parameter: str, constraint: Constraint) -> None:
+        if self.follows_state and not state.can_move(constraint):
+            raise InputError(
+                f"{parameter} cannot depend on the state: only a Real, Positive or Interval parameter can. "
+                "Leave tm.STATE out of its inputs."
+            )
+        super().take(parameter, constraint)
 
     def pieces(self, steps: Steps, coarse: bool = False) -> float:
         needed = super().pieces(steps) / (16 if coarse else 1)
@@ -282,12 +358,17 @@ class Varying(Learned, built_in=True):
         return float(np.quantile(change, 0.9) / np.sqrt(10 * self.negligible))
 
     def get_config(self) -> dict[str, Any]:
-        settings = {"period": list(self.periods), "inputs": list(self.inputs), "network": self.network}
-        return super().get_config() | settings | {"feedback": self.feedback, "changes": list(self.changes)}
+        settings = {"period": list(self.periods), "inputs": self.all_inputs, "network": self.network}
+        return super().get_config() | settings | {"feedback": self.feedback, "changes": list(self.changes), "time": self.time}
 
 
 def used_covariates(curves: Iterable[Curve]) -> set[str]:
     return {name for curve in curves if isinstance(curve, Learned) for name in curve.inputs}
+
+
+def follow_state(curves: Iterable[Curve]) -> list[str]:
+    """The parameters whose curves depend on the state."""
+    return [curve.parameter for curve in curves if curve.follows_state]
 
 
 def checksum(weights: Iterable[keras.Variable]) -> int:

@@ -1,6 +1,6 @@
 """Users' Keras networks: how they are called, and which output belongs to which parameter."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import keras
@@ -12,18 +12,19 @@ from ..parameters import Array, Tensor
 
 
 def outputs(network: Any, u: Tensor) -> Tensor:
-    """The network at flat standardised times `u`, as (times, width) in float64. Keras tells it if it is training."""
-    parts = keras.tree.flatten(network(tf.cast(u[:, None], network.input_dtype)))
+    """The network at standardised inputs `u` (rows, inputs), as (rows, width). Keras tells it if it is training."""
+    parts = keras.tree.flatten(network(tf.cast(u, network.input_dtype)))
     return tf.concat([tf.cast(part[:, None] if part.shape.rank == 1 else part, tf.float64) for part in parts], -1)
 
 
-def width(network: Any) -> int:
-    """The number of outputs. Finding it out also builds the network."""
-    need = "A network must be a Keras layer or model that takes times of shape (n, 1) and returns (n, outputs)"
+def width(network: Any, inputs: Sequence[str] = ("times",)) -> int:
+    """The number of outputs for the `inputs` that are named. Finding it out also builds the network."""
+    takes = f"{', '.join(inputs)} of shape (n, {len(inputs)})"
+    need = f"A network must be a Keras layer or model that takes {takes} and returns (n, outputs)"
     if not isinstance(network, keras.Layer):
         raise InputError(f"{need}, but got {network!r}.")
     try:
-        shape = outputs(network, tf.constant([-1.0, 1.0])).shape
+        shape = outputs(network, tf.constant([[-1.0] * len(inputs), [1.0] * len(inputs)])).shape
     except (ValueError, tf.errors.InvalidArgumentError) as error:
         raise InputError(f"{need}, but {network.name} fails on them: {error}") from error
     if shape.rank != 2 or shape[0] != 2:
@@ -31,15 +32,23 @@ def width(network: Any) -> int:
     return shape[1]
 
 
-def assign_outputs(curves: Iterable[Any]) -> dict[keras.Layer, list[Any]]:
-    """Which of the learned `curves` each network serves. They take its outputs in order, one per component."""
+def assign_outputs(curves: Iterable[Any], columns: Sequence[str] | None) -> dict[keras.Layer, list[Any]]:
+    """Which of the learned `curves` each network serves. They take its outputs in order, one per component.
+
+    `columns` are those of the state. None is for files from before networks took inputs.
+    """
     served: dict[keras.Layer, list[Any]] = {}
     for curve in curves:
         if curve.network is not None and curve.labels:
             served.setdefault(curve.network, []).append(curve)
     for network, own in served.items():
         names = [name for curve in own for name in curve.names]
-        if (found := width(network)) != len(names):
+        inputs, *others = (["times"] if columns is None else curve.input_names(columns) for curve in own)
+        if not inputs:
+            raise InputError(f"With time=False, the network of {names[0]} needs inputs. Give it some as inputs=[...].")
+        if any(other != inputs for other in others):
+            raise InputError(f"{', '.join(names)} share the network {network.name}, so give them the same inputs.")
+        if (found := width(network, inputs)) != len(names):
             raise InputError(
                 f"The network {network.name} has {found} output(s), but needs {len(names)}, for {', '.join(names)}. "
                 f"End it with keras.layers.Dense({len(names)})."
@@ -65,8 +74,8 @@ class Tangents:
         self._kernel = tf.function(self._tangent_kernel, autograph=False)
 
     def principal(self, u: Array, count: int, most: int) -> Array:
-        """Features (outputs, times, at most `most`) that span what the Jacobian at times `u` spans, on its scale."""
-        rows = tf.constant(np.tile(u, count)), tf.constant(np.eye(count).repeat(len(u), axis=0))
+        """Features (outputs, times, at most `most`) that span what the Jacobian at inputs `u` spans, on its scale."""
+        rows = tf.constant(np.tile(u, (count, 1))), tf.constant(np.eye(count).repeat(len(u), axis=0))
         kernel = self._kernel(*rows, [tf.constant(weight.numpy()) for weight in self.network.trainable_weights])
         values, vectors = np.linalg.eigh(np.nan_to_num(kernel.numpy()))
         kept = np.flatnonzero(values > 1e-12 * values[-1])[-most:]

@@ -43,7 +43,7 @@ class Track:
 
 def varying(model: Model) -> dict[str, Varying]:
     curves = model.parameter_curves.items() if model.fitted is not None else ()
-    return {name: curve for name, curve in curves if isinstance(curve, Varying) and curve.labels}
+    return {name: curve for name, curve in curves if isinstance(curve, Varying) and curve.time and curve.labels}
 
 
 def has_drifted(estimate: Estimate) -> bool:

@@ -5,6 +5,7 @@ from .base import MarkovModel
 from .brownian import BlackScholes, BrownianMotion
 from .chain import MarkovChain
 from .counts import NegativeBinomialProcess, PoissonProcess
+from .diffusion import Diffusion
 from .elastic import CEV, CKLS
 from .growth import ExponentialOrnsteinUhlenbeck, LogisticGrowth
 from .integrated import IntegratedOrnsteinUhlenbeck

@@ -12,7 +12,7 @@ import tensorflow as tf
 from .. import batches, derived, plotting, saving, schemes, tables, transitions
 from ..curves import Varying, as_curve
 from ..curves.base import register
-from ..curves.learned import used_covariates
+from ..curves.learned import follow_state, used_covariates
 from ..data import TimeAxis, Trajectory
 from ..data.datasets import as_data
 from ..data.steps import Steps, make_steps, target_rows
@@ -75,6 +75,11 @@ class MarkovModel(Declarations, keras.Model):
         named |= dict(zip(declared, curves))
         self.parameters = declared
         self.parameter_curves = {key: as_curve(named.get(key), key, declared[key]) for key in declared}
+        if not self.order and (following := follow_state(self.parameter_curves.values())):
+            raise InputError(
+                f"{following[0]} cannot depend on the state, since the values of a {title} do not depend on earlier "
+                "ones. Leave tm.STATE out, or use Diffusion or Autoregression."
+            )
         self.axis = TimeAxis()
         self.columns: list[str] = []
         self.covariate_names: list[str] = []

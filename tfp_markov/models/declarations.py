@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import numpy as np
 
 from ..curves import Curve, Learned
+from ..curves.learned import follow_state
 from ..data import TimeAxis, Trajectory
 from ..data.steps import Steps
 from ..errors import InputError
-from ..interface import Diffusion, Equations, HiddenState, Lags, MomentFilter, Prediction, with_role
+from ..interface import DriftAndDiffusion, Equations, HiddenState, Lags, MomentFilter, Prediction, with_role
 from ..parameters import Array, Constraint, Values
 from ..tables import widened
 
@@ -80,7 +81,7 @@ class Declarations:
         """Facts about the fit in the terms of the model's field, as texts by title. The summary prints them."""
         return {}
 
-    def _as_sde(self) -> Diffusion | None:
+    def _as_sde(self) -> DriftAndDiffusion | None:
         """The drift and the diffusion, if they are the whole model."""
         return None
 
@@ -107,6 +108,7 @@ class Declarations:
     def _linear_reversion(self) -> str | None:
         """The name of the rate, if the model `reverts_linearly`. A subclass with a drift of its own may not."""
         linear = self.reverts_linearly and still_holds(type(self), {"reverts_linearly"}, {"drift"})
+        linear = linear and not follow_state(self.parameter_curves.values())
         return next(iter(with_role(self, "reversion")), None) if linear else None
 
     def _weak_priors(self, steps: Steps) -> dict[str, tuple[float, float]]:

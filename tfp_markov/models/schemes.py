@@ -10,14 +10,14 @@ from ..data.steps import Steps
 from ..distributions import tfd
 from ..distributions.milstein import Milstein
 from ..errors import InputError
-from ..interface import Diffusion
+from ..interface import DriftAndDiffusion
 from ..parameters import Tensor, Values
 
 # The supports that a Gamma and a Beta distribution have.
 RANGES = (0, np.inf), (0, 1)
 
 
-class Scalar(Diffusion, Protocol):
+class Scalar(DriftAndDiffusion, Protocol):
     """What a scheme reads of an SDE in one dimension."""
 
     noise: str | None

@@ -7,6 +7,7 @@ import tensorflow as tf
 
 from .. import schemes, transitions
 from ..curves import Constant, Learned
+from ..curves.learned import follow_state
 from ..data import Trajectory
 from ..data.steps import Steps, restarts
 from ..distributions import kalman, tfd
@@ -14,7 +15,7 @@ from ..distributions.kalman import LinearStep
 from ..distributions.multivariate import root
 from ..distributions.noise import KINDS, exponential, multivariate, univariate
 from ..errors import InputError
-from ..interface import COARSE, Diffusion, HiddenState, Scheme
+from ..interface import COARSE, DriftAndDiffusion, HiddenState, Scheme
 from ..limits import require_memory
 from ..mistakes import SHAPES
 from ..parameters import Array, Constraint, DegreesOfFreedom, Normals, Positive, Skewness, Tensor, Values
@@ -129,8 +130,22 @@ class SDE(NoisyModel, built_in=True):
         super().__init__(*curves, **named, **noise)
         if self.is_hidden and (self.density not in (usual, "moments") or self.noise != "normal"):
             raise self._needs_filter(usual)
+        if following := follow_state(self.parameter_curves.values()):
+            self._require_seen_state(following[0])
+            # An exact step would hold the parameters at the state of its start. Only that of logarithms is kept.
+            self.density = density or (self.density if self.logarithmic else "moments")
         # A path's substeps would each be followed by a reset.
         self.takes_substeps = self.takes_substeps and not (self._names_its_state and self.resets)
+
+    def _require_seen_state(self, name: str) -> None:
+        """Refuses what does not work where the parameter `name` depends on the state."""
+        if self.is_hidden:
+            raise InputError(
+                f"{name} cannot depend on a hidden state. Give {name} a curve without tm.STATE, and write the "
+                "dependence into the drift or the diffusion of a class of your own."
+            )
+        if self.density in HIGHER_ORDER:
+            raise InputError(f"density={self.density!r} cannot follow how {name} depends on the state. Leave it out.")
 
     def _needs_filter(self, density: str) -> InputError:
         return InputError(
@@ -213,7 +228,7 @@ class SDE(NoisyModel, built_in=True):
         """Whether `exact` exists, and solves this equation and not that of a parent whose terms were replaced."""
         return still_holds(cls, {"exact", "_linear_step"}, {"drift", "diffusion"})
 
-    def _as_sde(self) -> Diffusion | None:
+    def _as_sde(self) -> DriftAndDiffusion | None:
         return self if self._moment_filter() is None else None
 
     @property

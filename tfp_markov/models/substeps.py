@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..curves import Curve, Learned
+from ..curves.state import moved as moved_by
 from ..data.steps import Steps
 from ..distributions import cubature, moments
 from ..distributions.kalman import LinearStep
@@ -55,6 +56,12 @@ class Substeps:
         self.start, self.duration = tf.reshape(step.t, [-1]), tf.reshape(step.dt, [-1])
         self.span = self.duration if step.span is None else step.span
         self.mean = step.x[None] if self.is_flat else tf.transpose(step.x)
+        # What the state at each step's start has added to the parameters that depend on it.
+        self._at_start = {
+            name: curve.state_shift(self.start, step.covariates, tf.transpose(self.mean))
+            for name, curve in curves.items()
+            if curve.follows_state
+        }
 
     @cached_property
     def averaged(self) -> Values:
@@ -139,6 +146,11 @@ class Substeps:
         values = {name: tf.tile(place.mean_of(own), [points, 1]) for name, own in pieces.items()}
         t = tf.tile(tf.gather(self.start, steps) + place.now * tf.gather(self.span, steps), [points])
         x = tf.reshape(states, [-1]) if self.is_flat else tf.transpose(tf.reshape(states, [size, -1]))
+        for name, at_start in self._at_start.items():
+            curve, rows, known = self.model.parameter_curves[name], tf.tile(steps, [points]), self.step.covariates
+            start = tf.gather(self.start, rows), None if known is None else tf.gather(known, rows)
+            shift = curve.state_shift(*start, x[:, None] if self.is_flat else x) - tf.gather(at_start, rows)
+            values[name] = moved_by(curve.constraint, values[name], shift)
         step, zeros = Steps(t if self.is_flat else t[:, None], t, x=x), tf.zeros_like(x)
 
         def read(name: str, _: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ from ..data import Trajectory
 from ..data.withheld import Withheld
 from ..interface import Model
 from ..parameters import Correlation
-from ..summary.effects import Component, require_fit
+from ..summary.effects import Component, in_words, require_fit
 from ..summary.expected import calendar_days, folded, in_logarithms, swings, turn_start
 from ..summary.meaning import unit_words
 from ..summary.units import Unit
@@ -32,7 +32,10 @@ def panels(part: Component, level: float, unit: Unit, data: Trajectory) -> list[
     power = part.curve.constraint.per_time
     factor, side = unit.length**power, f"{part.name} {unit_words(part.model, part.curve.parameter, unit)}"
     draws: list[Any] = [partial(_cycle, part, cycle, level, factor, side, data) for cycle in part.terms(Cycle)]
-    draws += [partial(_effect, side, name, factor * table) for name, table in part.effects(level).items()]
+    draws += [
+        partial(_effect, side, in_words(part.model, name), factor * table)
+        for name, table in part.effects(level).items()
+    ]
     return draws + ([partial(_series, side, factor * part.by_series(level))] if len(part.estimate.offsets) else [])
 
 

@@ -38,7 +38,7 @@ def load(model: KerasModel, state: dict[str, Any], data: Trajectory | None) -> N
 
     def connect_networks() -> None:
         model._after_loading.clear()
-        for net, curves in network.assign_outputs(learned(model).values()).items():
+        for net, curves in network.assign_outputs(learned(model).values(), None).items():
             columns = iter(range(network.width(net)))
             install(model, {c.parameter: [_connected(c, fit, next(columns), data) for fit in c.fits] for c in curves})
         describe(model, state["report"])
@@ -63,7 +63,7 @@ def _connected(curve: Learned, fit: ComponentFit, column: int, data: Trajectory)
     table, t = fit.posterior, data.t
     knots = np.union1d(table.knots, np.append(t, t[1:] / 2 + t[:-1] / 2))
     values = np.interp(knots, table.knots, table.values)
-    outputs = network.outputs(curve.network, tf.constant((knots - t.mean()) / t.std())).numpy()[:, column]
+    outputs = network.outputs(curve.network, tf.constant((knots[:, None] - t.mean()) / t.std())).numpy()[:, column]
     scale = float(np.cov(outputs, values)[0, 1] / outputs.var(ddof=1)) if np.ptp(outputs) else 1.0
     form = fit.form.with_network(Output(column, scale, t.mean(), t.std()), (t.min(), t.max()))
     form = replace(form, knots=knots, base=values - scale * outputs, places=np.zeros(len(knots), int))

@@ -5,7 +5,8 @@ from typing import NamedTuple
 from ..curves.changes import Changes
 from ..curves.component import ComponentFit
 from ..curves.estimate import Estimate, Finding, Jump
-from ..curves.form import Form, Output
+from ..curves.form import Form, Input, Output
+from ..curves.state import StateEffect
 from ..curves.tabulation import Table
 from ..curves.terms import Cycle, Effect, Feedback, Line, Timetable
 from ..errors import InputError
@@ -54,7 +55,9 @@ RECORDS = {
     "Form": _record(Form, "knots base places points cosines terms series units output"),
     "Feedback": _record(Feedback, "variances times table memory hold"),
     "Changes": _record(Changes, "variances times after"),
-    "Output": _record(Output, "column scale centre sd"),
+    "Output": _record(Output, "column scale centre sd inputs time"),
+    "Input": _record(Input, "column centre sd ends pull"),
+    "StateEffect": _record(StateEffect, "variances column knots table pull"),
     "Timetable": _record(Timetable, "week changes offsets sessions local averaged"),
     "Track": _record(Track, "name component level size stride unit linear prior"),
     "FilterState": _record(State, "tracks levels volatility times beliefs memory"),

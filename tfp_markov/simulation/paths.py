@@ -10,6 +10,7 @@ import tensorflow as tf
 from numpy.lib.stride_tricks import sliding_window_view
 
 from .. import schemes, transitions
+from ..curves.learned import follow_state
 from ..data.steps import Steps
 from ..errors import InputError
 from ..fitting.smoothing.algebra import small_algebra
@@ -91,7 +92,8 @@ def fill(
     size = start.shape[-1]
     if is_hidden(model):
         start = np.pad(start, [(0, 0), (0, len(model.columns))])
-    if model.order > 1 and start.size >= _WIDE and every == 1 and (lags := model._lags()) and lags.additive:
+    lags = None if follow_state(model.parameter_curves.values()) else model._lags()
+    if model.order > 1 and start.size >= _WIDE and every == 1 and lags and lags.additive:
         blocks = _lagged(model, lags, steps, start, shifts, noise, origins)
     elif model.order:
         blocks = _chain(model, steps, np.array(start, float), shifts, noise, every, origins)

@@ -7,6 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from .. import schemes, transitions
+from ..curves.learned import follow_state
 from ..data.steps import Steps
 from ..errors import InputError
 from ..fitting.likelihood.traits import signature
@@ -110,7 +111,8 @@ class Stepper:
         self._state = _any_length(state)
         self._loops: dict[bool, Any] = {}
         self.recursion: Recursion | None = None
-        self._coefficients: Any = self._trace_coefficients(model) if state.ndim == 1 else None
+        self._follows_state = bool(follow_state(model.parameter_curves.values()))
+        self._coefficients: Any = None if state.ndim > 1 or self._follows_state else self._trace_coefficients(model)
 
     def coefficients(self, steps: Steps, values: list[Array], origins: int) -> dict[str, Array]:
         """The coefficients of the recursion, each (steps, 1) or, where the values differ by path, (steps, paths)."""
@@ -156,7 +158,7 @@ class Stepper:
         self, model: Model, steps: Steps, values: list[Tensor], start: Tensor, noise: Tensor, seeds: Tensor
     ) -> Tensor:
         rows, order = tf.shape(start)[0], model.order
-        if model._broadcasts():
+        if model._broadcasts() and not self._follows_state:
             # Paths with the same parameters share one covariance and its factor.
             rows = tf.reduce_max([tf.shape(value)[-2] for value in values])
 
@@ -196,5 +198,9 @@ def stepper_for(model: Model, steps: Steps, state: Array, pieces: int, width: in
 
 
 def _key(model: Model, steps: Steps, state: Array, pieces: int) -> tuple[Any, ...]:
-    """Models of one built-in class share their work. A user's class may read attributes that no key would cover."""
-    return (signature(model, steps), state.shape[1:], pieces) if model.built_in else ()
+    """Models of one built-in class share their work. A user's class may read attributes that no key would cover.
+
+    So does a trace read the curves that depend on the state.
+    """
+    is_shared = model.built_in and not follow_state(model.parameter_curves.values())
+    return (signature(model, steps), state.shape[1:], pieces) if is_shared else ()

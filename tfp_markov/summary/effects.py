@@ -12,8 +12,9 @@ import pandas as pd
 import tensorflow as tf
 from scipy.special import ndtri
 
-from ..curves import Curve, Learned
+from ..curves import STATE, Curve, Learned
 from ..curves.estimate import Estimate
+from ..curves.state import StateEffect
 from ..curves.terms import Cycle, Effect, Term
 from ..data import Trajectory
 from ..errors import InputError
@@ -40,7 +41,7 @@ class Component:
     def estimate(self) -> Estimate:
         return self.curve.estimates[self.position]
 
-    def terms(self, kind: type) -> list[Any]:
+    def terms(self, kind: Any) -> list[Any]:
         return [term for term in self.estimate.terms if isinstance(term, kind)]
 
     def rows(self, term: Term) -> slice:
@@ -85,17 +86,42 @@ class Component:
         return pd.DataFrame(self.constrain(limits), index, BAND)
 
     def effects(self, level: float) -> dict[str, pd.DataFrame]:
-        """The parameter over the observed range of each of its covariates."""
+        """The parameter over the observed range of the state and of each of its covariates."""
         tables = {}
-        for term in self.terms(Effect):
+        for term in self.terms(Effect | StateEffect):
             values = term.knots if len(term.knots) <= 20 else np.linspace(term.knots[0], term.knots[-1], 101)
-            covariates = np.tile(values[:, None], term.column + 1)
-            shift, sd = self.term(term, term.features(0 * values, tf.constant(covariates)))
-            tables[self.model.covariate_names[term.column]] = self.band(shift, sd, level, values)
+            if isinstance(term, StateEffect):
+                name, (shift, sd) = state_label(self.model, term.column), self._with_level(term, term.at(values))
+            else:
+                covariates = tf.constant(np.tile(values[:, None], term.column + 1))
+                name = self.model.covariate_names[term.column]
+                shift, sd = self.term(term, term.features(0 * values, covariates))
+            if self.curve.network_inputs:
+                shift = shift + self.curve.network_effect(term, values)[:, self.position]
+            tables[name] = self.band(shift, sd, level, values)
         return tables
+
+    def _with_level(self, term: Term, features: Tensor) -> tuple[Array, Array]:
+        """`term`, with the error of the curve's mean over the fitted times in its standard deviation."""
+        estimate, t = self.estimate, require_fit(self.model, "effect to show").overview.t
+        rows = np.searchsorted(estimate.knots[:-1], t[:: 1 + len(t) // 2000])
+        errors = estimate.factor[rows].mean(axis=0) + np.dot(features, estimate.weight_factor[self.rows(term)])
+        # A rough curve has about one independent error for each degree of freedom.
+        rough = np.mean(estimate.rough_sd[rows] ** 2) / estimate.effective_weights if len(estimate.rough_sd) else 0.0
+        return self.term(term, features)[0], np.sqrt(np.square(errors).sum(axis=1) + rough)
 
     def by_series(self, level: float) -> pd.DataFrame:
         return self.band(self.estimate.offsets, self.estimate.offset_sd, level, self.model.ids)
+
+
+def state_label(model: Model, column: int) -> str:
+    """How `effects` names a column of the state."""
+    return STATE + (f"[{model.columns[column]}]" if len(model.columns) > 1 else "")
+
+
+def in_words(model: Model, label: str) -> str:
+    """A covariate's name, or for a `state_label` that of the column."""
+    return {state_label(model, k): name for k, name in enumerate(model.columns)}.get(label, label)
 
 
 def estimates_of(curve: Curve) -> Sequence[Estimate]:
@@ -118,7 +144,8 @@ def require_fit(model: Model, purpose: str) -> Trajectory:
 def effects(model: Model, level: float = 0.95) -> pd.DataFrame:
     """Each parameter against each of its covariates, indexed by (parameter, covariate, value).
 
-    The band is that of the change from the covariate's mean, so it closes there.
+    The band is that of the change from the covariate's mean, so it closes there. The state is listed as `tm.STATE`,
+    and its band is that of the parameter itself.
     """
     check_level(level)
     require_fit(model, "effect to show")

@@ -14,7 +14,7 @@ from scipy.special import exprel
 from .. import transitions
 from ..data.steps import Steps
 from ..errors import InputError
-from ..interface import Diffusion, Model
+from ..interface import DriftAndDiffusion, Model
 from ..parameters import Array
 from ..simulation import simulate
 from ..tables import time_axis
@@ -101,7 +101,9 @@ class _Pair:
     """Coupled paths of two models, and the parameters `one` and `two` (times, components) in which they differ."""
 
     def __init__(self, first: Model, second: Model, t: Any, x0: Any, paths: int, seed: int | None) -> None:
-        self.equations: dict[Model, Diffusion] = {m: sde for m in (first, second) if (sde := m._as_sde()) is not None}
+        self.equations: dict[Model, DriftAndDiffusion] = {
+            m: sde for m in (first, second) if (sde := m._as_sde()) is not None
+        }
         if type(first) is not type(second) or not self.equations:
             raise InputError(
                 f"The theorems compare two models of one SDE, but got {type(first).__name__} and "

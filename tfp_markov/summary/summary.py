@@ -16,7 +16,7 @@ from ..parameters import Array
 from ..tables import check_level
 from . import changes, closures, expected, feedback, findings, omissions, peaks, undetermined
 from .display import Printable, Section, number
-from .effects import BAND, Component, components, estimates_of
+from .effects import BAND, Component, components, estimates_of, in_words
 from .layout import sections
 from .meaning import growth, interpret, is_logarithm, is_volatility, moves_add_up, unit_words
 from .reversion import median_unbiased
@@ -107,6 +107,7 @@ def _specification(curve: Curve) -> str:
     if isinstance(curve, Varying):
         words += [f"period {period}" for period in curve.periods] + [f"depends on {name}" for name in curve.inputs]
         words += [f"changes at {time}" for time in curve.changes]
+        words += ["depends on the state"] * curve.follows_state + ["not on time"] * curve.is_flat
     if curve.level_prior:
         words.append(f"{type(curve.level_prior.distribution).__name__} prior")
     return ", ".join(words + ["random effect"] * (isinstance(curve, Learned) and curve.random_effect))
@@ -192,7 +193,7 @@ def _shape(
 def _effects(part: Component, level: float, factor: float) -> list[dict[str, Any]]:
     entries = []
     for covariate, table in part.effects(level).items():
-        text = f"{part.name} {_course(factor * table, covariate)}."
+        text = f"{part.name} {_course(factor * table, in_words(part.model, covariate))}."
         columns = table.rename_axis("value").reset_index().to_dict("list")
         if len(table) == 2:
             # The errors at two values are opposite, since each is a change from the mean between them.

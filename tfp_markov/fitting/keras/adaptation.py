@@ -3,20 +3,23 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import count
+from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 
 from ... import transitions
-from ...curves import Learned, Varying, network
+from ...curves import STATE, Learned, Varying, network, state
 from ...curves.component import ComponentFit
 from ...curves.estimate import Estimate
-from ...curves.form import FURTHEST_LEVEL, Form, Output
-from ...curves.terms import Line, Term, all_features
+from ...curves.form import FURTHEST_LEVEL, Form, Input, Output
+from ...curves.state import StateEffect
+from ...curves.terms import Effect, Line, Term
 from ...data import Trajectory
+from ...data.steps import Steps
 from ...errors import InputError
-from ...parameters import Array
+from ...parameters import Array, Tensor
 from ..likelihood.point import Point
 from ..likelihood.source import Source
 from ..scoring import checks
@@ -39,7 +42,7 @@ def adapt(model: KerasModel, source: Source) -> None:
     assert model.fitted is not None
     t, held = model.fitted.t, frozen(model)
     curves = {name: curve for name, curve in learned(model).items() if name not in held}
-    outputs = {net: count() for net in network.assign_outputs(curves.values())}
+    outputs = {net: count() for net in network.assign_outputs(curves.values(), model.columns)}
     laplace = model._state.laplace = Laplace(model, source, curves)
     model._state.report, data, sample = None, laplace.data, source.sample(16384)
     if not curves:
@@ -56,15 +59,19 @@ def adapt(model: KerasModel, source: Source) -> None:
         laplace = model._state.laplace = Laplace(model, source, curves)
     cosines = max(min(_MOST_COSINES, source.size // 4, len(data.grid), _MOST_IN_ALL // len(constants)), 2)
     fits: dict[str, list[ComponentFit]] = {name: [] for name in curves}
-    for (curve, _), constant, scale in zip(data.slots, constants, _scales(laplace, constants)):
-        terms = requested_terms(curve, model, sample, data.grid)
+    for (curve, component), constant, scale in zip(data.slots, constants, _scales(laplace, constants)):
+        terms = requested_terms(curve, model, sample, data.grid, component)
+        taken = [term for term in terms if curve.network is not None and isinstance(term, Effect | StateEffect)]
+        terms = [term for term in terms if term not in taken]
         terms += given_cycles(curve, data, _MOST_HARMONICS, 1.0) if isinstance(curve, Varying) else []
         start = _flat(curve, constant, terms, t)
-        form = Form.of(start, (t.min(), t.max()), scale, cosines if isinstance(curve, Varying) else 1)
+        form = Form.of(start, (t.min(), t.max()), scale, cosines if isinstance(curve, Varying) and curve.time else 1)
         weights = form.weights_of(start)
         if curve.network is not None:
             weights = weights[form.cosines :]
-            form = _with_network(form, curve.network, next(outputs[curve.network]), start.values[0], t)
+            inputs = _inputs(curve, model, taken, sample)
+            output = Output(next(outputs[curve.network]), 1.0, t.mean(), t.std() or 1.0, inputs, curve.time)
+            form = _with_network(form, curve.network, output, start.values[0], sample, t)
         variances = np.full(len(weights) - form.series, np.inf)
         fits[curve.parameter].append(ComponentFit(form, weights, start, source.weight, variances))
     install(model, fits)
@@ -97,12 +104,27 @@ def _flat(curve: Learned, constant: Estimate, terms: list[Term], t: Array) -> Es
     return replace(flat, offsets=constant.offsets, offset_sd=constant.offset_sd, spread=constant.spread)
 
 
-def _with_network(form: Form, net: keras.Layer, column: int, level: float, t: Array) -> Form:
-    """The form with a network in place of the cosines, whose mean over the times `t` is then the `level`."""
-    is_trained = bool(net.trainable_weights)
+def _inputs(curve: Any, model: KerasModel, effects: Sequence[Any], sample: Steps) -> tuple[Input, ...]:
+    """What a network is given in place of these `effects`, in the order in which the user named them."""
+    found: dict[str, list[Input]] = {}
+    for term in effects:
+        if isinstance(term, StateEffect):
+            values, ends = sample.x.reshape(sample.size, -1)[:, term.column], (term.knots[0], term.knots[-1])
+            found.setdefault(STATE, []).append(Input(term.column, values.mean(), values.std() or 1.0, ends, term.pull))
+        else:
+            own = Input(term.column, term.mean, sample.covariates[:, term.column].std())
+            found[model.covariate_names[term.column]] = [own]
+    return tuple(one for name in curve.all_inputs for one in found[name])
+
+
+def _with_network(form: Form, net: keras.Layer, output: Output, level: float, sample: Steps, t: Array) -> Form:
+    """The form with a network in place of the cosines, whose mean over the data is then the `level`."""
+    is_trained, column = bool(net.trainable_weights), output.column
     scale = 1.0 if _NETWORK_SCALES[0] < form.scale < _NETWORK_SCALES[1] or not is_trained else form.scale
-    form = form.with_network(Output(column, scale, t.mean(), t.std()), (t.min(), t.max()))
-    now = network.outputs(net, form.network_times(tf.constant(t[:: 1 + len(t) // _SAMPLE]))).numpy()[:, column]
+    form = form.with_network(replace(output, scale=scale), (t.min(), t.max()))
+    states = None if sample.x is None else sample.x.reshape(sample.size, -1)
+    given = (sample.t, sample.covariates, states) if output.inputs else (t[:: 1 + len(t) // _SAMPLE],)
+    now = network.outputs(net, form.network_inputs(*given)).numpy()[:, column]
     shift = (level - scale * now.mean()) * is_trained
     # Where float32 can hold the level, the network takes it over, and then returns the parameter as it is.
     if is_trained and scale == 1 and abs(shift) < FURTHEST_LEVEL and network.shift_output(net, column, shift):
@@ -124,24 +146,35 @@ def resemble(model: KerasModel, earlier: Mapping[str, Sequence[ComponentFit]], d
         tf.constant(model.fitted.on(data.axis).t[rows]),
         data.covariate_names == model.covariate_names,
     )
+    values = model.fitted.x.reshape(len(model.fitted), -1)
+    states = np.where(np.isnan(values[rows]), np.nanmean(values, axis=0), values[rows])
     fits: dict[str, list[ComponentFit]] = {}
     for name, curve in learned(model).items():
         for fit, old in zip(curve.fits, earlier.get(name, ()) if curve.trainable else ()):
             form, weights = fit.form, fit.weights
-            if form.output is not None and old.form.output is not None and data.axis.origin == model.axis.origin:
+            is_alike = data.axis.origin == model.axis.origin and (same_covariates or not curve.inputs)
+            if form.output is not None and old.form.output is not None and is_alike:
                 form = replace(
                     form, knots=old.form.knots, base=old.form.base, places=old.form.places, output=old.form.output
                 )
             elif form.output is None and old.form.output is None:
-                features = np.hstack([form.waves(t), all_features(form.terms, t, covariates)])
+                parts = [_features(term, t, covariates, states) for term in form.terms]
+                features = np.hstack([form.waves(t), *parts])
                 features *= form.units[: features.shape[1]]
                 gram = features.T @ features
                 target = old.form.value(old.weights, then, covariates if same_covariates else None, None, None)
+                if curve.follows_state:
+                    table = state.tabulated(old.form.terms, old.form.parts(old.weights)[1], states.shape[1])
+                    target += state.read(table[None], then, None, states)[:, 0]
                 target = target.numpy() - np.interp(t, form.knots, form.base)
                 # The ridge settles the cosines that the margins leave undetermined.
                 weights[: len(gram)] = np.linalg.solve(gram + 1e-7 * gram[0, 0] * np.eye(len(gram)), target @ features)
             fits.setdefault(name, []).append(replace(fit, form=form, weights=weights))
     install(model, fits)
+
+
+def _features(term: Term, t: Tensor, covariates: Tensor, states: Array) -> Tensor:
+    return term.at(states[:, term.column]) if isinstance(term, StateEffect) else term.features(t, covariates)
 
 
 def go_on_from(

@@ -15,8 +15,9 @@ from scipy.interpolate import make_interp_spline
 from ...curves import Learned, Varying
 from ...curves.component import ComponentFit
 from ...curves.estimate import Estimate
-from ...curves.learned import checksum
+from ...curves.learned import checksum, follow_state
 from ...curves.network import Tangents
+from ...curves.terms import Term
 from ...data.steps import Steps
 from ...data.withheld import Withheld
 from ...errors import FitError
@@ -33,7 +34,7 @@ from ..smoothing.constancy import smooth_test
 from ..smoothing.grid import BASE_CELLS, even_cuts
 from ..smoothing.posterior import extended
 from ..smoothing.shrinkage import best_variances
-from . import own_weights
+from . import network_inputs, own_weights
 from .state import KerasModel, describe, holding, install, learned, source_of
 
 # Distances beyond the data at which a curve is tabulated, in lengths of the data. Further out it is flat.
@@ -105,12 +106,28 @@ class Laplace:
         steps, report = Steps.joined(chunk.steps for chunk in self.data.chunks()), self.model._state.report
         return steps.take(~np.isin(steps.time(1.0), [time for time, _ in report.outliers])) if report else steps
 
-    def measure(self, point: Point) -> Sums:
+    def measure(self, point: Point, data: DataPass | None = None) -> Sums:
         with np.errstate(all="ignore"):
-            sums = self.data.measure(point)
+            sums = (data or self.data).measure(point)
         if not sums.is_finite:
             raise FitError(_DIVERGED)
         return sums
+
+    def _measure_networks(self, point: Point) -> Sums:
+        """`measure` with what the networks add for their inputs, which the point does not hold."""
+        curves = {name: curve for name, curve in self.curves.items() if curve.network_inputs}
+        if not curves:
+            return self.measure(point)
+        count, plan = len(point.weights), self.data.plan
+        for slot, (curve, component) in enumerate(self.data.slots):
+            if curve.network_inputs and curve.inputs:
+                term = network_inputs.Shift(curve, component, variances=np.ones(1))
+                point = point.with_term(len(point.terms), Attached(slot, term), np.ones(1))
+        of_state = follow_state(curves.values())
+        captured = (*plan.captured, *of_state, *(form.output for name in of_state for form in curves[name].forms))
+        sums = self.measure(point, replace(self.data, plan=replace(plan, captured=captured)))
+        terms = sums.term_score[:count], sums.term_information[:count, :count], sums.term_cross[..., :count]
+        return replace(sums, term_score=terms[0], term_information=terms[1], term_cross=terms[2])
 
     def tune(self) -> None:
         """Sets the prior of the cosines and terms from the data, as they look from where the training stands."""
@@ -118,7 +135,7 @@ class Laplace:
         if any(fit.variances is None for fit in fits) or not any(o.any() for fit in fits for o in fit.form.orders):
             return
         point, tuned = self._point(), []
-        sums, terms = self.measure(point), iter(point.columns)
+        sums, terms = self._measure_networks(point), iter(point.columns)
         for slot, fit in enumerate(fits):
             form, waves, dispersion = fit.form, fit.form.waves(self.data.grid.nodes), sums.dispersion[slot]
             blocks = [(sums.between(slot, waves.T, np.full(waves.shape[1], slot), waves), sums.score[slot] @ waves)]
@@ -133,8 +150,8 @@ class Laplace:
 
     def write_posterior(self) -> FitReport:
         """Gives each component its posterior. Returns what the report has of that."""
-        point, slots, steps = self._point(), self.data.slots, self.data.grid.counts.sum()
-        sums = self.measure(point)
+        point, slots, steps = self._point(self._stand_ins), self.data.slots, self.data.grid.counts.sum()
+        sums = self._measure_networks(point)
         parts, weights, precision, owners = self._linearise(point, sums)
         information, score, shares = self._project(parts, sums, len(weights))
         # A weight without a prior gets a wide one, so that its band ends.
@@ -160,10 +177,13 @@ class Laplace:
         cost = priors.cost(levels, covariance, steps) + (free.sum() - len(slots)) * np.log(steps) / 2
         for slot, part in enumerate(parts):
             errors = np.vstack([part.basis @ root[part.columns], root[part.term_columns]]) * dispersion[slot] ** 0.5
-            estimate = self._estimate(part, part.basis @ step[part.columns] - part.rest, errors, shared)
-            estimate.terms, estimate.weights = part.fit.form.terms, (weights + step)[part.term_columns]
+            estimate = self._estimate(
+                part, part.basis @ step[part.columns] - part.rest, errors, shared, slots[slot].curve
+            )
+            estimate.terms = [term for owner, term in point.terms if owner == slot]
+            estimate.weights = (weights + step)[part.term_columns]
             estimate.effective_weights, estimate.resolution = float(edf[slot]), float(np.median(self.steps.dt))
-            if isinstance(slots[slot].curve, Varying) and not estimate.terms:
+            if isinstance(slots[slot].curve, Varying) and slots[slot].curve.time and not estimate.terms:
                 estimate.p_constant = self._p_constant(point.values[slot], sums, slot)
             if part.fit.form.series:
                 estimate = estimate.with_offsets(
@@ -183,7 +203,8 @@ class Laplace:
     def underfitted(self) -> list[str]:
         """The components whose networks leave a clear pattern in the scores."""
         trained = [(number, slot) for number, slot in enumerate(self.data.slots) if slot.curve.network in self.tangents]
-        sums, flat = trained and self.measure(self._point()), np.zeros(len(self.data.grid))
+        trained = [(number, slot) for number, slot in trained if slot.curve.time]
+        sums, flat = trained and self._measure_networks(self._point()), np.zeros(len(self.data.grid))
         return [slot.name for number, slot in trained if sums and self._p_constant(flat, sums, number) < 1e-6]
 
     @cached_property
@@ -205,10 +226,18 @@ class Laplace:
         waiting = iter(fits)
         install(self.model, {name: [next(waiting) for _ in curve.labels] for name, curve in self.curves.items()})
 
-    def _point(self) -> Point:
+    @cached_property
+    def _stand_ins(self) -> dict[int, list[Term]]:
+        """By slot, the smooth effects that carry the band of a network's inputs."""
+        sample, slots = self.data.source.sample(16384), enumerate(self.data.slots)
+        return {n: network_inputs.stand_ins(slot, self.data, sample) for n, slot in slots if slot.curve.network_inputs}
+
+    def _point(self, stand_ins: Mapping[int, list[Term]] | None = None) -> Point:
         """Where the weights stand, as the data pass takes it."""
         values, weights, offsets = zip(*(own for c in self.curves.values() for own in c.parts(self.data.grid.nodes)))
-        terms = tuple(Attached(slot, term) for slot, fit in enumerate(self._fits()) for term in fit.form.terms)
+        added = [(stand_ins or {}).get(slot, []) for slot in range(len(values))]
+        terms = tuple(Attached(n, term) for n, fit in enumerate(self._fits()) for term in fit.form.terms + added[n])
+        weights = tuple(np.pad(own, (0, sum(len(t.variances) for t in more))) for own, more in zip(weights, added))
         padded = [own if len(own) else np.zeros(max(map(len, offsets))) for own in offsets]
         return Point(np.array(values), terms, np.concatenate(weights), np.array(padded))
 
@@ -224,22 +253,33 @@ class Laplace:
         tables = [values for curve in self.curves.values() for values, _, _ in curve.parts(knots)]
         for slot, (fit, values) in enumerate(zip(self._fits(), tables)):
             form, own = fit.form, slice(fit.form.term_rows.stop)
-            columns, term_columns = np.split(len(owners) + np.arange(own.stop), [form.cosines])
+            added = [
+                1 / network_inputs.prior_variances(self.data.slots[slot], term, sums, slot, rows)
+                for (_, term), rows in zip(point.terms, point.columns)
+                if term in self._stand_ins.get(slot, ())
+            ]
+            count = own.stop + sum(map(len, added))
+            columns, term_columns = np.split(len(owners) + np.arange(count), [form.cosines])
             parts.append(_Linearised(fit, values, form.waves(knots), columns, term_columns, np.zeros(len(knots))))
-            weights = np.append(weights, (fit.weights * form.units)[own])
-            precision = np.append(precision, (fit.prior[1] * fit.steps / form.units**2)[own])
-            owners += [slot] * own.stop
+            weights = np.concatenate([weights, (fit.weights * form.units)[own], np.zeros(count - own.stop)])
+            precision = np.concatenate([precision, (fit.prior[1] * fit.steps / form.units**2)[own], *added])
+            owners += [slot] * count
         for network, tangents in self.tangents.items():
             served = [number for number, slot in enumerate(self.data.slots) if slot.curve.network is network]
             count, rows = len(served), np.searchsorted(knots, nodes)
             inside = np.linspace(0, len(nodes) - 1, max(min(_MOST_TANGENTS // count, 200) - 16, 8)).astype(int)
             times = np.union1d(nodes[inside], np.append(knots[:64:8], knots[:-65:-8]))
-            directions = tangents.principal(parts[served[0]].fit.form.network_times(times).numpy(), count, 64 * count)
+            directions = np.zeros((count, len(times), 0))
+            if self.data.slots[served[0]].curve.time:
+                given = parts[served[0]].fit.form.network_inputs(times).numpy()
+                directions = tangents.principal(given, count, 64 * count)
             size = count + directions.shape[2]
             gram, score = np.zeros((size, size)), np.zeros(size)
             for slot, level, own_directions in zip(served, np.eye(count), directions):
                 part, information = parts[slot], sums.information[slot] / sums.dispersion[slot]
-                moves = make_interp_spline(times, own_directions * part.fit.form.scale, 1)(knots)
+                moves = np.zeros((len(knots), 0))
+                if own_directions.size:
+                    moves = make_interp_spline(times, own_directions * part.fit.form.scale, 1)(knots)
                 part.basis = np.hstack([np.tile(level, (len(moves), 1)), moves])
                 part.columns, part.rest = len(owners) + np.arange(size), part.values - point.values[slot].mean()
                 gram += part.basis[rows].T * information @ part.basis[rows]
@@ -264,10 +304,10 @@ class Laplace:
             )
         return joint[:-1, :-1], (scores @ placing + joint[-1])[:-1], shares / np.maximum(shares.sum(axis=0), 1e-300)
 
-    def _estimate(self, part: _Linearised, to_mode: Array, errors: Array, shared: int) -> Estimate:
+    def _estimate(self, part: _Linearised, to_mode: Array, errors: Array, shared: int, curve: Learned) -> Estimate:
         """`errors` is a factor for the knots and then for the weights of terms. Its first columns are `shared`."""
         knots, count = self._knots, len(self._knots)
-        if part.fit.form.cosines == 1:
+        if not isinstance(curve, Varying):
             constant = Estimate.constant(float(part.values[0] + to_mode[0]), errors[0, :shared])
             return replace(constant, weight_factor=errors[count:, :shared])
         own = errors[:, shared:]

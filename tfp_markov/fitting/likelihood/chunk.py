@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from ...curves.state import StateEffect
 from ...curves.terms import Cycle
 from ...data.steps import Steps
 from ...parameters import Array, Tensor
@@ -53,6 +54,8 @@ class Chunk:
         for identity, (_, term) in zip(identities, point.terms):
             if identity not in self._features and isinstance(term, Contrasts):
                 self._features[identity] = tf.gather(term.table, self.steps.series)
+            elif identity not in self._features and isinstance(term, StateEffect):
+                self._features[identity] = term.at(self.steps.x.reshape(self.steps.size, -1)[:, term.column])
             elif identity not in self._features:
                 span = self._tensors.get("span", self._tensors["dt"]) if integrates else None
                 if span is not None and (longest := tf.reduce_max(span)) < 1.001 * tf.reduce_min(span):

@@ -10,6 +10,7 @@ from ...data.steps import Steps
 from ...interface import COARSE
 from ...parameters import Array, Source, Tensor
 from .data_pass import DataPass
+from .kernel import with_tables
 from .point import Point
 
 
@@ -20,11 +21,11 @@ def refine(data: DataPass, point: Point) -> bool:
     """
     if (sde := data.model._as_sde()) is None or (used := sde._scheme) is None or used == COARSE:
         return False
-    steps = data.source.sample(data.source.size)
+    steps, model = data.source.sample(data.source.size), with_tables(data.model, data.state_tables(point))
 
     def errors(rows: Array) -> Array:
         few = steps.take(rows)
-        return transitions.euler_errors(data.model, few, _source(data, point, few))
+        return transitions.euler_errors(model, few, _source(data, point, few))
 
     needed = schemes.needed(steps.dt, errors)
     is_finer = needed.coarse and (not used.coarse or needed.longest < used.longest)

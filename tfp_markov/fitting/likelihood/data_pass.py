@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from ... import transitions
-from ...curves import Fixed, Known, Learned
+from ...curves import Fixed, Known, Learned, state
 from ...curves.terms import Line
 from ...data.steps import Steps
 from ...distributions.moment_filter import Easing
@@ -236,14 +236,26 @@ class DataPass:
                 inputs |= {"level:" + name: values.T, "extra:" + name: np.zeros((1, len(values)))}
                 if not curve.is_flat:
                     inputs["slope:" + name] = self.grid.slopes(values).T
-        return {name: tf.constant(value) for name, value in inputs.items()}
+        return {name: tf.constant(value) for name, value in inputs.items()} | self.state_tables(point)
+
+    def state_tables(self, point: Point) -> dict[str, Tensor]:
+        """The effects of the state at `point`, as `kernel.with_tables` takes them."""
+        tables: dict[str, list[Tensor]] = {}
+        for slot, (curve, _) in enumerate(self.slots):
+            if curve.follows_state and curve.parameter not in self.plan.captured:
+                terms, weights = [term for owner, term in point.terms if owner == slot], point.weights
+                table = state.tabulated(terms, weights[point.owners == slot], len(self.model.columns))
+                tables.setdefault("state:" + curve.parameter, []).append(table)
+        return {name: tf.stack(own) for name, own in tables.items()}
 
     def _evaluate(self, point: Point, chunk: Chunk, shared: dict[str, Tensor]) -> tuple[dict[str, Any], Rows]:
         """The kernel's sums and rows for one chunk. Terms and offsets reach it as an "extra" for each step."""
         inputs = shared | chunk.tensors(self.grid, not self.source.whole)
         extras: dict[int, Tensor] = {}
         features = chunk.features(point, self.plan.traits.integrates)
-        for (slot, _), columns, own in zip(point.terms, point.columns, features):
+        for (slot, term), columns, own in zip(point.terms, point.columns, features):
+            if isinstance(term, state.StateEffect):  # which changes within a step, and so comes as a table
+                continue
             extra = tf.linalg.matvec(own, point.weights[columns])
             extras[slot] = extras[slot] + extra if slot in extras else extra
         for slot in np.flatnonzero(point.offsets.any(axis=1)).tolist():

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -10,7 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from ... import schemes, transitions
-from ...curves import Fixed, Known, Learned, Linear
+from ...curves import Fixed, Known, Learned, Linear, state
+from ...curves.base import view
+from ...curves.learned import follow_state
 from ...data.steps import Steps
 from ...distributions.information import coordinates, unwrap
 from ...interface import Model
@@ -38,12 +40,16 @@ _shared: Traces = {}
 
 @dataclass(frozen=True)
 class Plan:
-    """All that a trace depends on. `sampled` parameters come with their values across each step."""
+    """All that a trace depends on. `sampled` parameters come with their values across each step.
+
+    `captured` has what tells apart the curves that the trace itself reads, as it does a network of the state.
+    """
 
     model: tuple[Any, ...]
     traits: Traits
     pieces: int
     sampled: tuple[str, ...]
+    captured: tuple[Any, ...] = ()
 
     @property
     def fractions(self) -> np.ndarray:
@@ -61,19 +67,20 @@ def plan_for(model: Model, source: Source) -> Plan:
     moving = [c for c in curves if isinstance(c, Learned if traits.reads_times else Linear) and not c.is_flat]
     within = moving if traits.integrates and source.size <= _COARSE else []
     sampled = tuple(curve.parameter for curve in [*known, *within])
-    return Plan(signature(schemes.on_fitted_steps(model), sample), traits, max(pieces, 16 if within else 1), sampled)
+    own = signature(schemes.on_fitted_steps(model), sample)
+    return Plan(own, traits, max(pieces, 16 if within else 1), sampled, tuple(follow_state(known)))
 
 
 def traced(model: Model, plan: Plan, example: dict[str, Tensor], own: Traces) -> Callable[[dict[str, Tensor]], Outputs]:
     """`evaluate_chunk` for any number of steps and cells. A trace that cannot be shared is kept in `own`."""
-    traces = _shared if model.built_in else own
+    traces = _shared if model.built_in and not plan.captured else own
     if plan not in traces:
         # A shared trace outlives the model, and so must reach it only while it is made.
         names, lent = sorted(example), [schemes.for_data_pass(model)]
         specs = []
         for name in names:
             shape = example[name].shape.as_list()
-            if not name.startswith(("fixed", "settings")):
+            if not name.startswith(("fixed", "settings", "state")):
                 shape[name.startswith("samples")] = None
             specs.append(tf.TensorSpec(shape, example[name].dtype))
         function = tf.function(lambda *flat: evaluate_chunk(lent[0], plan, dict(zip(names, flat))), autograph=False)
@@ -94,6 +101,7 @@ def evaluate_chunk(model: Model, plan: Plan, inputs: dict[str, Tensor]) -> Outpu
     """
     steps = Steps(**{name: inputs.get(name) for name in Steps._fields})
     clip, floor, *increments = tf.unstack(inputs["settings"])
+    model = with_tables(model, inputs)
     curves = model.parameter_curves
     names = [name for name, curve in curves.items() if isinstance(curve, Learned)]
     values = [_unconstrained(name, curves[name].is_flat, inputs) for name in names]
@@ -135,6 +143,16 @@ def evaluate_chunk(model: Model, plan: Plan, inputs: dict[str, Tensor]) -> Outpu
     sums, rows = summed(score, directions, zeros, lambda v: by_cell(v, inputs["cell"], cells, not model.has_memory))
     sums |= {"log_prob": tf.reduce_sum(log_prob), "largest": tf.maximum(tf.reduce_max(law.squared_residuals), 0.0)}
     return sums, rows | {"log_prob": log_prob, "squared_residuals": law.squared_residuals, "shocks": law.shocks}
+
+
+def with_tables(model: Model, inputs: dict[str, Tensor]) -> Model:
+    """A view of the model whose curves take the effects of the state from the tables among the `inputs`."""
+    tabulated = {
+        name: view(curve, state_shift=partial(state.read, inputs["state:" + name]))
+        for name, curve in model.parameter_curves.items()
+        if "state:" + name in inputs
+    }
+    return view(model, parameter_curves=dict(model.parameter_curves) | tabulated) if tabulated else model
 
 
 def _unconstrained(name: str, is_flat: bool, inputs: dict[str, Tensor]) -> Tensor:

@@ -50,6 +50,7 @@ def signature(model: Model, steps: Steps) -> tuple[Any, ...]:
     """What distinguishes the traces of models of one built-in class."""
     kinds = tuple(
         (name, len(curve.labels), isinstance(curve, Learned), curve.is_flat, curve.constraint.narrowed_to)
+        + (curve.follows_state,)
         for name, curve in model.parameter_curves.items()
     )
     fields = tuple(None if field is None else field.shape[1:] for field in steps)

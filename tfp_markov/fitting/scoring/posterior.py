@@ -137,6 +137,9 @@ def _varying(working: WorkingModel, slot: int, averages: Averages, constants: Ar
     log_odds = best.log_prior + model.assess(best.features).evidence
     estimate = replace(estimate, weight_factor=factor[len(factor) - len(unknowns) :][is_own])
     occam = max(-log_odds - np.log(curve.information.sum()) / 2, 0.0) * curve.dispersion
+    if state.is_timeless(slot):
+        level = Estimate.constant(float(np.median(estimate.values)), estimate.factor[len(estimate.knots) // 2])
+        return replace(level, shared=estimate.shared, weight_factor=estimate.weight_factor), occam
     estimate = replace(estimate, p_constant=constancy.p_value(state, slot, model, log_odds))
     has_changes = any(owner == slot and isinstance(term, Changes) for owner, term in state.point.terms)
     if has_changes and not shows_variation(estimate.p_constant):

@@ -84,7 +84,7 @@ def best(first: State, last: State) -> Fit:
         fit = _beside_mirrored(fit)
     with suppress(FitError):
         fit = _beside_restarted(first, fit)
-    for slot in last.curves:
+    for slot in (slot for slot in last.curves if not last.is_timeless(slot)):
         with suppress(FitError):
             fit = _beside_flat(first, fit, slot)
     with suppress(FitError):
@@ -181,6 +181,7 @@ def _without_idle(fit: Fit) -> Fit:
         if slot not in state.curves
         or slots[slot].curve.constraint.default is not Constant
         or fit.estimate(slot).terms
+        or state.is_timeless(slot)
         or not _passes_for_constant(fit, slot)
     }
     idle = [slot for slot in state.curves if slots[slot].curve.parameter not in busy]

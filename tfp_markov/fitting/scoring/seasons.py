@@ -51,7 +51,7 @@ def with_found(state: State, slow: bool, coarse: bool = False) -> State:
     calendar = [turns for turns in calendar if 1.9 < turns <= fastest]
     band = _FEWEST_TURNS if slow else _SLOW, min(fastest, 2 * _SLOW if coarse else np.inf)
     point, trials, widened = state.point, [], False
-    for slot in (slot for slot in state.curves if not state.is_penalised(slot)):
+    for slot in (slot for slot in state.curves if not (state.is_penalised(slot) or state.is_timeless(slot))):
         periodogram, variance = _periodogram(state, slot, spacing, coarse), wide_variance(state, slot)
         for number, term in (own := _cycles(point, slot)).items():
             others = _frequencies(point.with_term(number, None), slot, grid.length)

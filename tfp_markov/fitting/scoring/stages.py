@@ -303,7 +303,7 @@ def _through(stages: list[Stage], state: State) -> State:
 
 def _requested(data: DataPass) -> list[Attached]:
     sample = data.source.sample(SAMPLE)
-    by_slot = (requested_terms(slot.curve, data.model, sample, data.grid) for slot in data.slots)
+    by_slot = (requested_terms(slot.curve, data.model, sample, data.grid, slot.component) for slot in data.slots)
     return [Attached(slot, term) for slot, terms in enumerate(by_slot) for term in terms]
 
 

@@ -93,6 +93,7 @@ class State:
         volatility = (
             varying
             & positive
+            & [curve.time for curve in curves]
             & (not data.is_dense)
             & [c.constraint.role == "scale" if c.constraint.role else own for c, own in zip(curves, scale)]
         )
@@ -117,6 +118,10 @@ class State:
 
     def is_penalised(self, slot: int) -> bool:
         return self.scales_penalised and self.roles.scale[slot]
+
+    def is_timeless(self, slot: int) -> bool:
+        """Whether the slot's curve in time is flat for good, so that only its terms move it."""
+        return not self.data.slots[slot].curve.time
 
     def at(self, point: Point, data: DataPass | None = None) -> State:
         """The state measured at `point`, by another data pass if one is given."""

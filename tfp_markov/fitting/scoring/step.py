@@ -82,7 +82,7 @@ def _backfit(origin: WorkingModel, search: Search) -> tuple[WorkingModel, dict[i
             unknowns, penalised = working.beside(slot), state.is_penalised(slot)
             own = working.curve(slot, working.nuisance(slot, unknowns), penalised)
             if searched := search.smoothness and not sweep:
-                average = average.searched(own, PILOT if penalised else search)
+                average = average.searched(own, PILOT if penalised or state.is_timeless(slot) else search)
             if searched and any(owner == slot and term.orders for owner, term in working.point.terms):
                 average = average.solved(own, 1)
                 working = replace(working, point=_with_tuned_terms(working.point, slot, unknowns, average, own))

@@ -109,6 +109,7 @@ class WorkingModel:
         is_log_scale = data.plan.traits.normal and not is_mean and np.allclose(information, 2 * grid.masses, 0.025)
         least = 1e-9 * np.median(information / grid.counts) + 1e-12 * information.mean() + 1e-290
         information = np.maximum(information, np.maximum(least, np.abs(score) / _LONGEST_PULL * data.bounded[slot]))
+        penalised |= self.state.is_timeless(slot)
         is_random = slot in self.state.stochastic
         # What drives a hidden state acts on the predictions as a mean does.
         is_mean |= data.is_dense and not data.noises[:, slot].any()
