@@ -35,6 +35,8 @@ class Case:
     known: tuple = ()
     swing: float = 0.4
     error: float = 0.15
+    # What the varying one may depend on beside time.
+    inputs: tuple = ()
 
     def __str__(self):
         return "-".join([self.model.__name__, *map(str, self.options.values())] + ["2d"] * self.is_vector)
@@ -79,7 +81,7 @@ class Case:
     @cached_property
     def followed(self):
         learned = {name: tm.Constant() for name in self.truth if name not in self.known}
-        model = self.build(**learned | {self.varies: tm.Varying()})
+        model = self.build(**learned | {self.varies: tm.Varying(inputs=self.inputs)})
         model.fit(self.varied, verbose=0)
         return model
 
@@ -90,6 +92,7 @@ JUMPS = {"jump_rate": 1.0, "jump_mean": -0.2, "jump_sd": 0.3}
 EULER = {"density": "euler"}
 CASES = [
     Case(tm.BrownianMotion, {"mu": 0.3, "sigma": 0.7}),
+    Case(tm.Diffusion, {"mu": 0.0, "sigma": 0.7}, options=EULER, inputs=(tm.STATE,), error=0.3),
     Case(tm.BlackScholes, {"mu": 0.05, "sigma": 0.3}),
     Case(tm.OrnsteinUhlenbeck, PULL),
     Case(tm.OrnsteinUhlenbeck, PULL | {"df": 5.0}, options={"noise": "student"}, error=0.16),

@@ -321,9 +321,9 @@ class Varying(Learned, built_in=True):
         self.changes = as_times(changes)
         self.network = network
         # How many inputs the state adds is known only from the data.
-        if network is not None and not getattr(network, "built", False):
-            if not isinstance(network, keras.Layer) or self.input_names([]) and not self.follows_state:
-                width(network, self.input_names([]))
+        can_wait = isinstance(network, keras.Layer) and (self.follows_state or not self.input_names([]))
+        if network is not None and not getattr(network, "built", False) and not can_wait:
+            width(network, self.input_names([]))
 
     @property
     def all_inputs(self) -> list[str]:
