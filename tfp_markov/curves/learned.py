@@ -337,7 +337,7 @@ class Varying(Learned, built_in=True):
 
     @property
     def is_flat(self) -> bool:
-        return not (self.time or self.periods)
+        return not (self.time or self.periods or self.changes)
 
     def take(self, parameter: str, constraint: Constraint) -> None:
         if self.follows_state and not state.can_move(constraint):
@@ -359,7 +359,11 @@ class Varying(Learned, built_in=True):
 
     def get_config(self) -> dict[str, Any]:
         settings = {"period": list(self.periods), "inputs": self.all_inputs, "network": self.network}
-        return super().get_config() | settings | {"feedback": self.feedback, "changes": list(self.changes), "time": self.time}
+        return (
+            super().get_config()
+            | settings
+            | {"feedback": self.feedback, "changes": list(self.changes), "time": self.time}
+        )
 
 
 def used_covariates(curves: Iterable[Curve]) -> set[str]:
