@@ -1,6 +1,6 @@
 """How often the 95% intervals hold the truth, for every parameter of every built-in model. See docs/coverage.md.
 
-A seed is about 220 fits. `--save` stores the results, `--load` prints them again, and `--against` puts an earlier
+A seed is about 210 fits. `--save` stores the results, `--load` prints them again, and `--against` puts an earlier
 run's figures for the same cases beside them.
 """
 
@@ -145,7 +145,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--models", nargs="+", choices=DESIGNS, default=list(DESIGNS), metavar="MODEL")
     parser.add_argument("--varying", nargs="+", help="only the cases in which these parameters, or 'none', vary")
-    parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=SHAPES, help="only these true shapes")
+    parser.add_argument("--shapes", nargs="+", choices=SHAPES, help="only the cases with a curve of these true shapes")
     parser.add_argument("--seeds", type=int, default=6)
     parser.add_argument("--first-seed", type=int, default=0)
     parser.add_argument("--points", type=int, nargs=2, default=(30, 5000), metavar=("FEWEST", "MOST"))
@@ -155,7 +155,8 @@ if __name__ == "__main__":
     options = parser.parse_args()
     chosen = cases(options.models, range(options.first_seed, options.first_seed + options.seeds))
     chosen = (case for case in chosen if not options.varying or case.varying in options.varying)
-    chosen = (case for case in chosen if case.shape in options.shapes)
+    if options.shapes:
+        chosen = (case for case in chosen if case.shape in options.shapes and case.varying != "none")
     fewest, most = options.points
     results = pd.read_csv(options.load) if options.load else run(chosen, fewest=fewest, most=most)
     if options.save:
