@@ -1,9 +1,12 @@
-"""Steps at known times beside the F-test.
+"""Steps at known times beside the F-test, and varying coefficients beside mgcv and rolling regressions.
 
 python benchmarks/coefficients.py changes [--seeds N]
+python benchmarks/coefficients.py by [--seeds N]        needs Rscript with mgcv
 """
 
 import argparse
+import io
+import subprocess
 
 import numpy as np
 import pandas as pd
@@ -13,9 +16,16 @@ import tfp_markov as tm
 
 # Student-t noise with so many degrees of freedom is Normal.
 _NORMAL = 1e9
+# For each set of rows: the error of the coefficient with mgcv's default basis, and with a larger one.
+_MGCV = """
+for (d in split(d <- read.csv("stdin"), d$set)) cat(sapply(c(10, 40), function(size) {
+  fit <- mgcv::gam(y ~ s(t) + s(t, by = x, k = size), data = d, method = "REML")
+  sqrt(mean((predict(fit, transform(d, x = 1), type = "terms")[, 2] - d$b)^2))
+}), "\\n")
+"""
 
 
-def changes(seeds: int) -> pd.DataFrame:
+def changes(seeds: int = 150) -> pd.DataFrame:
     """How often a step of sigma amid 1,000 moves is detected at 5%, and how often its 95% interval holds it."""
     t, rows = np.arange(1000), []
     cases = {
@@ -44,8 +54,49 @@ def changes(seeds: int) -> pd.DataFrame:
     return table.groupby(["case", "method"], sort=False).mean()
 
 
+def _coefficient(case: str, random: np.random.Generator) -> pd.DataFrame:
+    """1,000 rows of y = 0.2 + b x + noise. A jump of b goes from 0.5 to 1.3, somewhere in the middle half."""
+    t = np.arange(1000.0)
+    b = 0.9 + 0.4 * (np.sin(t / 100) if case == "wave" else np.sign(t - random.uniform(250, 750)))
+    x, noise = random.normal(size=(2, len(t)))
+    if case == "jump, wild returns":
+        x, noise = random.standard_t(5, (2, len(t))) * np.exp(0.5 * np.sin(t / 70)) / 1.4
+    x = x + 2 * (case == "jump, covariate around 2")
+    return pd.DataFrame({"t": t, "x": x, "y": 0.2 + b * x + 0.7 * noise, "b": b})
+
+
+def _rolling(rows: pd.DataFrame) -> float:
+    """The error of the centred window that is best for these very rows, with or without a level of its own."""
+    errors = []
+    for size in np.geomspace(10, 500, 20).astype(int):
+        x, y = rows.x, rows.y - 0.2
+        means = pd.DataFrame({"x": x, "y": y, "xx": x * x, "xy": x * y}).rolling(size, 3, center=True).mean()
+        slopes = means.xy / means.xx, (means.xy - means.x * means.y) / (means.xx - means.x**2)
+        errors += [np.sqrt(np.mean((slope - rows.b) ** 2)) for slope in slopes]
+    return min(errors)
+
+
+def by(seeds: int = 12) -> pd.DataFrame:
+    """The mean over seeds of the coefficient's RMSE, and of the share of times at which our 95% band holds it."""
+    results = {}
+    for number, case in enumerate(["jump", "jump, covariate around 2", "jump, wild returns", "wave"]):
+        sets, own = [_coefficient(case, np.random.default_rng([number, seed])) for seed in range(seeds)], []
+        for rows in sets:
+            model = tm.Regression(tm.Varying(by="x"))
+            model.fit(tm.Trajectory(rows.t, rows.y, covariates=rows[["x"]]), verbose=0)
+            estimate, lower, upper = model.curves()["mean:x"].to_numpy().T
+            error, covers = np.sqrt(np.mean((estimate - rows.b) ** 2)), np.mean((lower < rows.b) & (rows.b < upper))
+            own.append((error, covers, _rolling(rows)))
+        table = pd.concat(sets, keys=range(seeds), names=["set", "row"]).to_csv()
+        printed = subprocess.run(["Rscript", "-e", _MGCV], input=table, text=True, stdout=subprocess.PIPE, check=True)
+        results[case] = np.hstack([own, np.loadtxt(io.StringIO(printed.stdout), ndmin=2)]).mean(axis=0)
+    return pd.DataFrame(results, ["ours", "covers", "best rolling", "mgcv, k=10", "mgcv, k=40"]).T
+
+
 if __name__ == "__main__":
+    studies = {"changes": changes, "by": by}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("study", choices=["changes"])
-    parser.add_argument("--seeds", type=int, default=180)
-    print(changes(parser.parse_args().seeds).round(3).to_string())
+    parser.add_argument("study", choices=studies)
+    parser.add_argument("--seeds", type=int)
+    asked = parser.parse_args()
+    print(studies[asked.study](*filter(None, [asked.seeds])).round(3).to_string())

@@ -11,6 +11,7 @@ from scipy.special import ndtri, stdtrit
 from . import tables
 from .curves import Learned
 from .curves.base import view
+from .curves.links import owner
 from .errors import InputError
 from .interface import Model
 from .parameters import Array
@@ -32,7 +33,7 @@ class Parameters:
         curves = self._model.parameter_curves
         if name not in curves:
             raise InputError(f"{type(self._model).__name__} has no parameter {name!r}, only {list(curves)}.")
-        self._read.add(name)
+        self._read.add(name := owner(curves, name))
         value = np.array(curves[name].value(self._t, shift=self._shifts.get(name)), ndmin=3)
         count = max(map(len, self._shifts.values()), default=1)
         value = value.repeat(count // len(value), axis=0)

@@ -98,6 +98,7 @@ class Frozen:
     def parameters(self, **inputs: Tensor) -> dict[str, Tensor]:
         steps = batches.as_steps(self.model, inputs, whole=False)
         source = transitions.with_state(self.curves, steps, transitions.from_curves(self.curves, steps))
+        source = transitions.linked(self.model, steps, source)
         values = {name: source(name, None) for name, curve in self.curves.items() if curve.labels}
         return {name: value[:, 0] if len(self.curves[name].labels) == 1 else value for name, value in values.items()}
 

@@ -213,6 +213,10 @@ class Model(Equations, Protocol):
         """What has been worked out from the data and the present weights. A saved model keeps it."""
 
     @property
+    def _covariate_means(self) -> dict[str, float]:
+        """Over the fitted data, of the covariates that have a coefficient."""
+
+    @property
     def distribute_strategy(self) -> Any: ...
 
     def steps(self, data: Any) -> Steps: ...

@@ -10,6 +10,7 @@ from scipy.special import ndtri
 from scipy.stats import qmc
 
 from .curves.learned import Learned
+from .curves.links import owner
 from .data import TimeAxis
 from .errors import InputError
 from .interface import Model
@@ -108,7 +109,8 @@ def draws(model: Model, count: int = 100, t: Any = None, seed: int | None = None
     shifts = draw_shifts(model, numbers, count, np.random.default_rng(seed))
     frames: dict[str, pd.DataFrame] = {}
     for name, curve in model.parameter_curves.items():
-        values = curve.value(tf.constant(numbers), shift=shifts[name]) if name in shifts else centres[name]
+        shift = shifts.get(owner(model.parameter_curves, name))
+        values = centres[name] if shift is None else curve.value(tf.constant(numbers), shift=shift)
         values = np.broadcast_to(values, (count, *centres[name].shape))
         frames |= {label: pd.DataFrame(values[..., k].T, index) for k, label in enumerate(curve.names)}
     return pd.concat(frames, axis=1)

@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from .curves import Curve
 from .curves.learned import used_covariates
+from .curves.links import coefficients, owner
 from .curves.state import moved
 from .data import Trajectory
 from .data.datasets import as_data
@@ -37,7 +38,28 @@ def arguments(model: Model, steps: Steps, source: Source, pieces: Count = 1) -> 
         require_readable(model, name)
         return _covariate(model, step, name.removeprefix(INPUT), fraction) if INPUT in name else source(name, fraction)
 
-    return step, Values(with_state(model.parameter_curves, step, checked), step, pieces)
+    return step, Values(linked(model, step, with_state(model.parameter_curves, step, checked)), step, pieces)
+
+
+def linked(model: Model, step: Steps, source: Source) -> Source:
+    """The `source`, with shared curves read where they are learned, and each coefficient times its covariate added.
+
+    Steps without covariates have them at their means.
+    """
+
+    def whole(name: str, fraction: Tensor) -> Tensor:
+        value = source(name := owner(model.parameter_curves, name), fraction)
+        for key, coefficient in coefficients(model.parameters, name).items():
+            require_readable(model, INPUT + (covariate := coefficient.covariate))
+            size = (
+                model._covariate_means[covariate]
+                if step.covariates is None
+                else _covariate(model, step, covariate, None)
+            )
+            value = moved(coefficient.parent, value, source(key, fraction) * size)
+        return value
+
+    return whole
 
 
 def with_state(curves: Mapping[str, Curve], step: Steps, source: Source) -> Source:

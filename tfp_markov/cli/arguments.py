@@ -40,6 +40,10 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
             raise UsageError("--separate needs --model, which it fits to each column, or to each series of --id.")
         if arguments.separate and arguments.random_effect:
             raise UsageError("--random-effect ties the series together, and --separate fits each alone. Drop one.")
+        # The columns of --by are read as covariates too, after those that have a smooth effect.
+        columns = dict.fromkeys(entry.split("=", 1)[-1] for entry in arguments.by)
+        arguments.smooth = [name for name in arguments.covariates if name not in columns]
+        arguments.covariates = [*arguments.smooth, *columns]
         require_writable(arguments.out, (*RESULTS, STATES), inputs)
     elif arguments.command == "export":
         require_writable(arguments.out, (), inputs)
@@ -150,6 +154,8 @@ def _add_model(add: Any) -> None:
     add("--linear", **_NAMES, metavar="NAME", help="parameters that follow a straight line")
     add("--fix", **_NAMES, type=_fixed, metavar="NAME=VALUE", help="parameters that are known, as in mu=0")
     add("--period", **_NAMES, metavar="[NAME=]LENGTH", help="known seasons, as in 7D or mu=year; else they are found")
+    add("--by", **_NAMES, metavar="[NAME=]COL", help="columns with a coefficient that varies; by default in the mean")
+    add("--changes", **_NAMES, metavar="[NAME=]TIME", help="known times of a step, as in sigma=2020-03-09")
     add("--random-effect", **_NAMES, metavar="NAME", help="parameters whose level differs from series to series")
     noise = "the standard deviation of measurement error; alone, it is learned"
     add("--observation-noise", nargs="?", const=True, type=_number, metavar="SD", help=noise)

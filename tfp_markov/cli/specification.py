@@ -9,9 +9,13 @@ import numpy as np
 
 import tfp_markov as tm
 from tfp_markov import choice
+from tfp_markov.interface import with_role
 from tfp_markov.models.chain import MOST_STATES
 
 from .messages import UsageError, in_flags
+
+# The flags that add something to a varying parameter. Their entries may start with its name.
+_ADDING = ("--period", "--changes", "--by")
 
 
 def named_model(arguments: Namespace, data: tm.Trajectory, noise: str | None = None) -> Any:
@@ -79,6 +83,23 @@ def _plain(family: type, own: dict[str, Any], arguments: Namespace, data: tm.Tra
     return model
 
 
+def _entries(arguments: Namespace, flag: str) -> list[str]:
+    return vars(arguments)[flag.removeprefix("--")]
+
+
+def _values(arguments: Namespace, flag: str, name: str, by_default: bool = True) -> list[str]:
+    """What a flag gives the parameter `name`: its own entries, and `by_default` those that name none."""
+    parts = (entry.split("=", 1) for entry in _entries(arguments, flag))
+    return [value for *owner, value in parts if owner == [name] or by_default and not owner]
+
+
+def _time(text: str, data: tm.Trajectory) -> float | str:
+    try:
+        return text if data.axis.dated else float(text)
+    except ValueError:
+        raise UsageError(f"--changes takes a number for this file, but got {text!r}.") from None
+
+
 def _roles(arguments: Namespace) -> dict[str, str]:
     """The flag that settles each named parameter's kind of curve."""
     flags = {
@@ -86,12 +107,12 @@ def _roles(arguments: Namespace) -> dict[str, str]:
         "--linear": arguments.linear,
         "--fix": [name for name, _ in arguments.fix],
         "--vary": arguments.vary,
-        "--period": [period.partition("=")[0] for period in arguments.period if "=" in period],
+        **{flag: [entry.partition("=")[0] for entry in _entries(arguments, flag) if "=" in entry] for flag in _ADDING},
     }
     roles: dict[str, str] = {}
     for flag, names in flags.items():
         for name in names:
-            if (other := roles.setdefault(name, flag)) != flag and other != "--vary":
+            if (other := roles.setdefault(name, flag)) != flag and other not in ("--vary", *_ADDING):
                 raise UsageError(f"{other} and {flag} both name {name}. Drop one.")
     if both := [name for name in arguments.random_effect if roles.get(name) == "--fix"]:
         raise UsageError(f"--fix and --random-effect both name {both[0]}. Drop one.")
@@ -109,22 +130,32 @@ def _require_known(arguments: Namespace, models: list[Any]) -> None:
 
 def _with_curves(model: Any, arguments: Namespace, data: tm.Trajectory) -> Any:
     roles, curves = _roles(arguments), {}
+    columns, mean = dict(zip(arguments.covariates, data.covariate_names)), with_role(model, "level", "drift")[:1]
+    if _values(arguments, "--by", "") and not (mean and roles.setdefault(mean[0], "--by") in ("--vary", *_ADDING)):
+        raise UsageError("--by acts on a level or a drift that may vary, and there is none. Name one, as in sigma=COL.")
     for name, default in model.parameter_curves.items():
         pooling = {"random_effect": name in arguments.random_effect or getattr(default, "random_effect", False)}
         varies = isinstance(default, tm.Varying) and arguments.constant != []
         role = roles.get(name, "--vary" if varies else None)
         if role == "--fix":
             curves[name] = dict(arguments.fix)[name]
-        elif role in ("--vary", "--period"):
-            parts = [period.rpartition("=") for period in arguments.period]
-            periods = [_as_usage(data.axis.length, value=length) for owner, _, length in parts if owner in ("", name)]
-            if periods or data.covariate_names or pooling["random_effect"] or not varies:
-                inputs = [tm.STATE] * default.follows_state + data.covariate_names
-                curves[name] = tm.Varying(period=periods or None, inputs=inputs, **pooling)
+        elif role in ("--vary", *_ADDING):
+            added: dict[str, list[Any]] = {
+                "period": [_as_usage(data.axis.length, value=text) for text in _values(arguments, "--period", name)],
+                "changes": [_time(text, data) for text in _values(arguments, "--changes", name)],
+                "by": [columns[text] for text in _values(arguments, "--by", name, name in mean)],
+                "inputs": data.covariate_names[: len(arguments.smooth)],
+            }
+            if any(added.values()) or pooling["random_effect"] or not varies:
+                added["inputs"] = [tm.STATE] * default.follows_state + added["inputs"]
+                curves[name] = _as_usage(tm.Varying, **added, **pooling)
         elif role == "--linear":
             curves[name] = tm.Linear(**pooling)
         elif role or isinstance(default, tm.Varying) or pooling["random_effect"]:
             curves[name] = tm.Constant(**pooling)
-    if (arguments.period or arguments.covariates) and not any(isinstance(c, tm.Varying) for c in curves.values()):
-        raise UsageError("--period and --covariates act on varying parameters, and none varies. Name one with --vary.")
+    adds = arguments.period or arguments.changes or arguments.covariates
+    if adds and not any(isinstance(curve, tm.Varying) for curve in curves.values()):
+        raise UsageError(
+            "--changes, --period and --covariates act on varying parameters, and none varies. Name one with --vary."
+        )
     return _as_usage(type(model), **_settings(model) | curves)

@@ -23,6 +23,7 @@ from .changes import as_times
 from .component import ComponentFit
 from .estimate import Estimate
 from .form import Form, Input
+from .links import Coefficient
 from .network import outputs, width
 from .prior import LevelPrior, checked
 
@@ -36,6 +37,7 @@ class Learned(Curve, built_in=True):
     network: keras.Layer | None = None
     # The covariates that it depends on, and whether it has a curve in time of its own.
     inputs: tuple[str, ...] = ()
+    by: tuple[str, ...] = ()
     time = True
     feedback: bool | None = False
     # The axis, covariates and series of the data that it was fitted to.
@@ -288,7 +290,10 @@ class Varying(Learned, built_in=True):
     values.
     `feedback` lets a scale respond to the sign of past shocks (leverage). With None the evidence decides.
     `changes` adds a step at each of these known times, which are numbers or dates.
+    `by` names covariates, each of which adds itself times a coefficient: a curve of its own, named as "mean:market".
     """
+
+    coefficients: Sequence[Learned] = ()
 
     def __init__(
         self,
@@ -299,6 +304,7 @@ class Varying(Learned, built_in=True):
         feedback: bool | None = None,
         *,
         changes: Any = None,
+        by: Any = None,
         time: bool = True,
     ) -> None:
         super().__init__(random_effect)
@@ -314,11 +320,16 @@ class Varying(Learned, built_in=True):
         self.periods = tuple(dict.fromkeys(float(p) if np.asarray(p).dtype.kind in "iuf" else str(p) for p in periods))
         if any(isinstance(p, float) and not 0 < p < np.inf for p in self.periods):
             raise InputError(f"A period must be a positive length of time, but got {period!r}.")
-        names = () if inputs is None else inputs if np.iterable(inputs) and not isinstance(inputs, str) else [inputs]
-        given = list(dict.fromkeys(str(name) for name in names))
+        given, self.by = _names(inputs), _names(by)
         self.inputs, self.follows_state = tuple(name for name in given if name != state.STATE), state.STATE in given
         self._state_position = given.index(state.STATE) if self.follows_state else 0
         self.changes = as_times(changes)
+        if state.STATE in self.by or set(self.by) & set(self.inputs):
+            raise InputError(f"by takes covariates that are not among the inputs, and not the state, but got {by!r}.")
+        if self.by:
+            # As layers of this one, they are held whenever it is.
+            own = partial(Varying, random_effect=random_effect, feedback=False, changes=self.changes, time=time)
+            self.coefficients = [own() if time or self.changes else Constant(random_effect) for _ in self.by]
         self.network = network
         # How many inputs the state adds is known only from the data.
         can_wait = isinstance(network, keras.Layer) and (self.follows_state or not self.input_names([]))
@@ -345,7 +356,19 @@ class Varying(Learned, built_in=True):
                 f"{parameter} cannot depend on the state: only a Real, Positive or Interval parameter can. "
                 "Leave tm.STATE out of its inputs."
             )
+        if self.by and not state.can_move(constraint):
+            raise InputError(
+                f"{parameter} cannot take by: only a Real, Positive or Interval parameter can. Use inputs."
+            )
         super().take(parameter, constraint)
+        for covariate, curve in zip(self.by, self.coefficients):
+            curve.take(f"{parameter}:{covariate}", Coefficient(parameter, constraint, covariate))
+
+    def copy(self) -> Learned:
+        twin = super().copy()
+        if self.by:
+            twin.coefficients = [curve.copy() for curve in self.coefficients]
+        return twin
 
     def pieces(self, steps: Steps, coarse: bool = False) -> float:
         needed = super().pieces(steps) / (16 if coarse else 1)
@@ -362,12 +385,17 @@ class Varying(Learned, built_in=True):
         return (
             super().get_config()
             | settings
-            | {"feedback": self.feedback, "changes": list(self.changes), "time": self.time}
+            | {"feedback": self.feedback, "changes": list(self.changes), "time": self.time, "by": list(self.by)}
         )
 
 
+def _names(given: Any) -> tuple[str, ...]:
+    names = () if given is None else given if np.iterable(given) and not isinstance(given, str) else [given]
+    return tuple(dict.fromkeys(map(str, names)))
+
+
 def used_covariates(curves: Iterable[Curve]) -> set[str]:
-    return {name for curve in curves if isinstance(curve, Learned) for name in curve.inputs}
+    return {name for curve in curves if isinstance(curve, Learned) for name in curve.inputs + curve.by}
 
 
 def follow_state(curves: Iterable[Curve]) -> list[str]:

@@ -1,5 +1,6 @@
 """Turns what a user passes for a parameter into a curve."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import keras
@@ -10,6 +11,19 @@ from ..parameters import Constraint, Values
 from .base import Curve
 from .given import Fixed, Known
 from .learned import Varying
+from .links import Shared
+
+
+def as_curves(arguments: Mapping[str, Any], declared: Mapping[str, Constraint]) -> dict[str, Curve]:
+    """The curve of each parameter, and then any coefficients. A `Varying` that is given twice is one curve."""
+    curves, first = dict[str, Curve](), dict[int, Curve]()
+    for name, constraint in declared.items():
+        argument = arguments.get(name)
+        curves[name] = as_curve(Shared(first[id(argument)]) if id(argument) in first else argument, name, constraint)
+        if isinstance(argument, Varying):
+            first.setdefault(id(argument), curves[name])
+    owners = (curve for curve in curves.values() if isinstance(curve, Varying))
+    return curves | {one.parameter: one for curve in owners for one in curve.coefficients}
 
 
 def as_curve(argument: Any, parameter: str, constraint: Constraint) -> Curve:

@@ -10,6 +10,7 @@ from .. import schemes, transitions
 from ..curves import Learned, Varying, as_curve
 from ..curves.base import view
 from ..curves.estimate import Estimate, shows_variation
+from ..curves.links import owner
 from ..data.steps import Steps
 from ..distributions.noise import is_noise
 from ..fitting.likelihood.traits import inspect
@@ -62,6 +63,8 @@ def of_noise(model: Model, steps: Steps) -> list[str]:
     declared = with_role(model, "scale") or (inspect(model, few).scale if positive else ())
     if len(scales := [name for name in positive if name in declared]) != 1:
         return []
+    if [owner(model.parameter_curves, name) for name in model.parameters].count(scales[0]) > 1:
+        return []  # a shared curve moves more than the noise
     if not is_noise(transitions.transition(model, few, transitions.from_curves(model.parameter_curves, few))):
         return []
     # The filter of correlations finds a lasting change by itself, and so would count a known one twice.

@@ -10,9 +10,10 @@ import numpy as np
 import tensorflow as tf
 
 from .. import batches, derived, plotting, saving, schemes, tables, transitions
-from ..curves import Varying, as_curve
+from ..curves import Varying, as_curves
 from ..curves.base import register
 from ..curves.learned import follow_state, used_covariates
+from ..curves.links import coefficients
 from ..data import TimeAxis, Trajectory
 from ..data.datasets import as_data
 from ..data.steps import Steps, make_steps, target_rows
@@ -73,8 +74,8 @@ class MarkovModel(Declarations, keras.Model):
             problem = f"{len(curves)} values" if len(curves) > len(declared) else ", ".join(unknown)
             raise InputError(f"{title} takes each of {', '.join(declared)} at most once, but got {problem}.")
         named |= dict(zip(declared, curves))
-        self.parameters = declared
-        self.parameter_curves = {key: as_curve(named.get(key), key, declared[key]) for key in declared}
+        self.parameter_curves = as_curves(named, declared)
+        self.parameters = {key: declared.get(key, curve.constraint) for key, curve in self.parameter_curves.items()}
         if not self.order and (following := follow_state(self.parameter_curves.values())):
             raise InputError(
                 f"{following[0]} cannot depend on the state, since the values of a {title} do not depend on earlier "
@@ -162,13 +163,18 @@ class MarkovModel(Declarations, keras.Model):
     def _derived(self) -> dict[str, Any]:
         return self._state.derived
 
+    @property
+    def _covariate_means(self) -> dict[str, float]:
+        return self._state.covariate_means
+
     def _unfitted(self) -> MarkovModel:
         """A model with the same arguments, and with its own networks and optimizer."""
 
         def own(argument: Any) -> Any:
             if isinstance(argument, Varying) and argument.network is not None and argument.trainable:
-                # One memo keeps a network that serves several parameters shared.
-                return Varying(**argument.get_config() | {"network": copy.deepcopy(argument.network, copies)})
+                # One memo keeps a network or a curve that serves several parameters shared.
+                twin = Varying(**argument.get_config() | {"network": copy.deepcopy(argument.network, copies)})
+                return copies.setdefault(id(argument), twin)
             return argument
 
         recipe, copies = self.recipe, dict[int, Any]()
@@ -190,6 +196,10 @@ class MarkovModel(Declarations, keras.Model):
             return
         self._bind_columns(data.columns)
         self.axis, self.covariate_names, self.ids, self.fitted = data.axis, data.covariate_names, data.ids, data
+        if not isinstance(data, Withheld):
+            names = {one.covariate for one in coefficients(self.parameters).values()} & set(data.covariate_names)
+            columns = {name: data.overview.covariates[:, data.covariate_names.index(name)] for name in sorted(names)}
+            self._state.covariate_means = {name: float(column.mean()) for name, column in columns.items()}
 
     def _bind_columns(self, columns: list[str]) -> None:
         """Sets the coordinates of the state, and with them the components of the parameters."""

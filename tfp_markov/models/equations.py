@@ -9,6 +9,7 @@ import tensorflow as tf
 
 from .. import transitions
 from ..curves import Fixed, Held, Known, Learned
+from ..curves.links import coefficients, owner
 from ..data.steps import Steps
 from ..distributions import tfd
 from ..distributions.moment_filter import System
@@ -99,6 +100,11 @@ class Equations:
 
     def __init__(self, model: HiddenSDE) -> None:
         self.model, self.width, self.title = model, len(model.columns), type(model).__name__
+        for one in coefficients(model.parameters).values():
+            raise InputError(
+                f"Behind the filter of {self.title}, {one.of} cannot take by. Give the coefficient a parameter of its "
+                f"own, and multiply it by p.inputs[{one.covariate!r}] in the equations."
+            )
         # The model's own coordinates come first.
         self.own = len(model.hidden) if model._names_its_state else self.width
         self.size = self.own + len(model._drifts)
@@ -115,7 +121,7 @@ class Equations:
 
         def source(name: str, _: Tensor) -> Tensor:
             transitions.require_readable(self.model, name)
-            read.add(name)
+            read.add(name := owner(self.model.parameter_curves, name))
             value, constraint = values[:, self.columns[name]], None
             for place, drift in enumerate(self.model._drifts, self.own):
                 if drift.name == name:

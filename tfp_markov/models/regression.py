@@ -9,11 +9,13 @@ from scipy import stats
 
 from .. import tables
 from ..curves.given import given_dimension
+from ..curves.links import coefficients
 from ..data import Trajectory
 from ..data.datasets import as_data
 from ..data.steps import Steps
 from ..data.stream import Stream
 from ..distributions.noise import quantile
+from ..errors import InputError
 from ..fitting.keras.laplace import refresh
 from ..interface import Prediction
 from ..parameters import Array, Constraint, Correlation, Positive, Real, Values
@@ -56,6 +58,11 @@ class Regression(MaybeLogarithmic, built_in=True):
         With several columns of values, `table["mean"]` has one column for each. For logarithms it is the median.
         """
         tables.check_level(level)
+        if names := list(coefficients(self.parameters)):
+            raise InputError(
+                f"predict_interval takes times alone, but {names[0]} needs its covariate. Use forecast with "
+                "covariates=, or model(data).quantile for the noise alone."
+            )
         refresh(self)
         if t is not None:
             self._steps_at(t)

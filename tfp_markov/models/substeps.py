@@ -1,5 +1,6 @@
 """An SDE's equations in the form in which `distributions.moments` carries them through a batch of steps."""
 
+from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import Protocol
 
@@ -7,13 +8,14 @@ import numpy as np
 import tensorflow as tf
 
 from ..curves import Curve, Learned
+from ..curves.links import Shared, coefficients
 from ..curves.state import moved as moved_by
 from ..data.steps import Steps
 from ..distributions import cubature, moments
 from ..distributions.kalman import LinearStep
 from ..distributions.moments import Moments, Place
 from ..distributions.multivariate import root
-from ..parameters import Positive, Tensor, Values
+from ..parameters import Constraint, Positive, Tensor, Values
 
 # A finite difference, as a share of the parameter's size.
 _INCREMENT = 1e-6
@@ -33,6 +35,7 @@ class Equations(Protocol):
     """What the substeps read of an SDE."""
 
     support: tuple[float, float]
+    parameters: Mapping[str, Constraint]
     parameter_curves: dict[str, Curve]
 
     def _terms(self, step: Steps, p: Values) -> tuple[Tensor, Tensor]: ...
@@ -120,9 +123,10 @@ class Substeps:
         return True
 
     def _increments(self) -> list[Increment]:
-        found = []
+        # A coefficient moves the equations only through its parameter.
+        found, inside = [], coefficients(self.model.parameters)
         for name, curve in self.model.parameter_curves.items():
-            for k in range(len(curve.labels)) if isinstance(curve, Learned) else ():
+            for k in range(len(curve.labels)) if isinstance(curve, Learned | Shared) and name not in inside else ():
                 size = tf.reduce_mean(tf.abs(self._pieces[name][..., k]), 0)
                 size = size if isinstance(curve.constraint, Positive) else tf.reduce_mean(size) + 0 * size
                 found.append((name, k, tf.stop_gradient(_INCREMENT * tf.where(size > 0, size, np.float64(1)))))

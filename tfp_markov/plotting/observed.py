@@ -99,12 +99,15 @@ def _prediction(
 ) -> Entries:
     """A regression's mean, and the intervals that hold 68% and 95% of the observations."""
     curves = [model.parameter_curves[name] for name in names.parameters]
-    if by_row := any(isinstance(curve, Learned) and (curve.inputs or curve.random_effect) for curve in curves):
+    if by_row := any(
+        isinstance(curve, Learned) and (curve.inputs or curve.by or curve.random_effect) for curve in curves
+    ):
         # Each row has its own covariates and series, and so its own interval.
         steps = model.steps(data)
         steps = steps.take(slice(None, None, 1 + steps.size // 100_000))
         t, inputs = steps.t, steps.map(tf.constant)
-        mean, scale, *shape = (curve.value(inputs.t, inputs.covariates, inputs.series).numpy() for curve in curves)
+        source = transitions.linked(model, inputs, transitions.from_curves(model.parameter_curves, inputs))
+        mean, scale, *shape = (source(name, None).numpy() for name in names.parameters)
         trough = crest = mean
     else:
         own, scale, shape = traced[names.mean], traced[names.sd].crest, [traced[n].estimate for n in names.shape]

@@ -22,6 +22,8 @@ class Writer:
         self.known_functions = known_functions
         self.arrays: list[Array] = []
         self.objects: list[Any] = []
+        # A curve that is given twice is shared, so each has a number.
+        self._curves: dict[int, int] = {}
         # An array that several records share is written once. It is kept here, so that its id stays its own.
         self._numbers: dict[int, tuple[int, Any]] = {}
 
@@ -44,7 +46,8 @@ class Writer:
             fields = {key: self.encode(getattr(value, own)) for key, own in RECORDS[name].attributes.items()}
             return {"record": name, "fields": fields}
         if isinstance(value, Curve):
-            return self.encode(type(value)) | {"settings": self.encode(value.get_config())}
+            number = self._curves.setdefault(id(value), len(self._curves))
+            return self.encode(type(value)) | {"settings": self.encode(value.get_config()), "number": number}
         if isinstance(value, type) and issubclass(value, Curve):
             return {"curve": keras.saving.get_registered_name(value)}
         if isinstance(value, keras.Layer) or is_registered(value):
@@ -66,11 +69,14 @@ def is_registered(value: Any) -> bool:
     return any(known is value or known is type(value) for known in keras.saving.get_custom_objects().values())
 
 
-def decode(value: Any, arrays: Sequence[Array], objects: Sequence[Any] = ()) -> Any:
-    """The inverse of `Writer.encode`."""
+def decode(
+    value: Any, arrays: Sequence[Array], objects: Sequence[Any] = (), curves: dict[int, Curve] | None = None
+) -> Any:
+    """The inverse of `Writer.encode`. `curves` collects those that have been built, by their numbers."""
+    curves = {} if curves is None else curves
 
     def inner(item: Any) -> Any:
-        return decode(item, arrays, objects)
+        return decode(item, arrays, objects, curves)
 
     match value:
         case list():
@@ -91,7 +97,8 @@ def decode(value: Any, arrays: Sequence[Array], objects: Sequence[Any] = ()) -> 
             return RECORDS[name].kind(**{RECORDS[name].attributes[key]: inner(item) for key, item in fields.items()})
         case {"curve": name} if isinstance(kind := keras.saving.get_registered_object(name), type):
             if issubclass(kind, Curve):
-                return kind(**inner(value["settings"])) if "settings" in value else kind
+                curve: Any = kind(**inner(value["settings"])) if "settings" in value else kind
+                return curves.setdefault(value["number"], curve) if "number" in value else curve
         case None | bool() | int() | float() | str():
             return value
     raise InputError(f"The file holds {str(value)[:80]}, which is not known here. Import its class before loading.")

@@ -59,7 +59,8 @@ def from_config(cls: Any, config: dict[str, Any], custom_objects: Any = None) ->
     check_format(config["format"])
     arrays = [np.array(array["values"], array["dtype"]).reshape(array["shape"]) for array in config["arrays"]]
     objects = [keras.saving.deserialize_keras_object(item, custom_objects) for item in config["objects"]]
-    model = cls(*decode(config["arguments"], arrays, objects), **decode(config["keywords"], arrays, objects))
+    positional, named = decode([config["arguments"], config["keywords"]], arrays, objects)
+    model = cls(*positional, **named)
     if list(cls.parameters) != config["parameters"]:
         raise InputError(
             f"The file's {cls.__name__} has the parameters {config['parameters']}, but the class of that name here "

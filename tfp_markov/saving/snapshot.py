@@ -38,6 +38,7 @@ class Snapshot:
     derived: dict[str, Any] = field(default_factory=dict)
     tables: dict[str, Table] = field(default_factory=dict)
     scheme: tuple[float, bool] | None = None
+    covariate_means: dict[str, float] = field(default_factory=dict)
 
 
 def take(model: KerasModel) -> Snapshot:
@@ -45,6 +46,7 @@ def take(model: KerasModel) -> Snapshot:
     fits: dict[str, Sequence[ComponentFit]] = {name: curve.fits for name, curve in learned(model).items()}
     state = model._state
     fit = Snapshot(_kinds(model), list(model.columns), model.fitted, fits, state.report, state.described, state.derived)
+    fit.covariate_means = state.covariate_means
     return replace(fit, scheme=state.scheme and (state.scheme.longest, state.scheme.coarse))
 
 
@@ -74,7 +76,9 @@ def restore(model: KerasModel, snapshot: Snapshot) -> None:
     own, saved, state = _kinds(model), snapshot.kinds, model._state
     # Some parameters, such as a correlation, exist only once the columns are known.
     always = class_parameters(model)
-    if any(saved.get(name) != own[name] for name in own if name in saved or name in always):
+    if any(saved.get(name) != own[name] for name in own if name in saved or name in always) or (
+        {name for name in saved if ":" in name} != {name for name in own if ":" in name}
+    ):
         raise InputError(
             f"These weights are for a model with the curves {saved}, but this one has {own}. "
             "Build the model with the same arguments."
@@ -93,6 +97,7 @@ def restore(model: KerasModel, snapshot: Snapshot) -> None:
     install(model, {name: snapshot.fits.get(name, ()) for name in learned(model)})
     state.report, state.described, state.derived = snapshot.report, snapshot.described, dict(snapshot.derived)
     state.scheme = Scheme(*snapshot.scheme or EULER) if snapshot.data is not None else None
+    state.covariate_means = dict(snapshot.covariate_means)
     state.laplace = state.laplace if state.is_fitting else None
     state.foreign = state.foreign if same else frozenset(frozen(model))
     for name, table in snapshot.tables.items():

@@ -20,7 +20,7 @@ from . import format_1, snapshot
 from .codec import Writer, decode
 from .schema import FORMAT, check_format
 
-_FIELDS = ("kinds", "columns", "fits", "report", "described", "derived", "tables", "scheme")
+_FIELDS = ("kinds", "columns", "fits", "report", "described", "derived", "tables", "scheme", "covariate_means")
 # Keras passes no options down to a layer that it saves.
 _includes_data = ContextVar("includes_data", default=False)
 

@@ -128,6 +128,8 @@ def _unbiased(entry: dict[str, Any]) -> str:
 
 
 def _verdict(entry: dict[str, Any]) -> str:
+    if "same_as" in entry:
+        return f"the same curve as {entry['same_as']}"
     if (p := entry["p_constant"]) is None:
         return "not tested" if entry["learned"] else "given"
     return f"{'yes' if shows_variation(p) else 'no sign of it'} ({'p < 0.001' if p < 0.001 else f'p = {p:.2g}'})"

@@ -10,9 +10,10 @@ from scipy.signal import find_peaks
 from scipy.special import ndtr, ndtri
 
 from ..curves import Curve, Fixed, Learned, Linear, Varying
+from ..curves.links import Coefficient, Shared, coefficients
 from ..curves.terms import Cycle, Line
 from ..interface import Model
-from ..parameters import Array
+from ..parameters import Array, Positive
 from ..tables import check_level
 from . import changes, closures, expected, feedback, findings, omissions, peaks, undetermined
 from .display import Printable, Section, number
@@ -103,6 +104,8 @@ def prepare(model: Model) -> None:
 def _specification(curve: Curve) -> str:
     if isinstance(curve, Fixed):
         return f"fixed at {curve.fixed.tolist()}"
+    if isinstance(curve, Shared):
+        return f"the same as {curve.curve.parameter}"
     words = [type(curve).__name__.lower()]
     if isinstance(curve, Varying):
         words += [f"period {period}" for period in curve.periods] + [f"depends on {name}" for name in curve.inputs]
@@ -134,6 +137,7 @@ def _parameters(
             if values is not None:
                 limits = values[:, position].min(), values[:, position].max()
                 shape = _shape(learned.get(name), times, level, telling, limits, factors[name])
+                shape |= {"same_as": curve.curve.names[position]} if isinstance(curve, Shared) else {}
                 if (part := learned.get(name)) and part.terms(Cycle):
                     shape["latest_without_cycles"] = dict(zip(BAND, _without_cycles(part, t.max(), level)))
                 tables["curves"][name] = dict(zip(("minimum", "maximum"), limits), latest=latest, unit=unit) | shape
@@ -142,13 +146,24 @@ def _parameters(
             else:
                 tables["fixed"][name] = latest["estimate"]
             when = "" if curve.is_flat else f" at {times.label(t.max())}"
+            when += "".join(
+                f" where {one.covariate} is 0" for one in coefficients(model.parameters, parameter).values()
+            )
             facts.append(interpret(model, parameter, name, latest, when, level))
             growths.append(growth(model, parameter, name, latest))
     if (rate := model._linear_reversion()) and (unbiased := median_unbiased(model)) is not None:
         tables["parameters"][rate]["median_unbiased"] = unbiased
+    facts += [_coefficient(name, one) for name, one in coefficients(model.parameters).items()]
     facts += [{"kind": key, "text": f"{key}: {text}."} for key, text in model.describe().items()]
     facts += closures.describe(model, level) + closures.at_rest(model)
     return tables | {"facts": [fact for fact in facts + growths if fact]}
+
+
+def _coefficient(name: str, one: Coefficient) -> dict[str, str]:
+    scale = "the logarithm of " if isinstance(one.parent, Positive) else "the logit of " * one.parent.bounded
+    text = f"Each unit of {one.covariate} adds {name} to {scale}{one.of}."
+    text += f" The figures for {one.of} are where {one.covariate} is 0."
+    return {"kind": "coefficient", "parameter": name, "text": text}
 
 
 def _without_cycles(part: Component, time: float, level: float) -> list[float]:

@@ -28,6 +28,8 @@ class State:
     derived: dict[str, Any] = field(default_factory=dict)
     # Which steps of an SDE are too coarse for Euler's scheme.
     scheme: Scheme | None = None
+    # Of the fitted covariates that have a coefficient.
+    covariate_means: dict[str, float] = field(default_factory=dict)
     # The weight of each fitted step, and the data pass on which an optimizer's priors and bands are worked out.
     step_weights: Array | None = None
     laplace: Any = None

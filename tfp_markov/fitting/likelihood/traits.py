@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from ... import schemes, transitions
 from ...curves import Learned
+from ...curves.links import coefficients, owner
 from ...data.steps import Steps
 from ...distributions import tfd
 from ...distributions.information import coordinates, unwrap
@@ -50,10 +51,12 @@ def signature(model: Model, steps: Steps) -> tuple[Any, ...]:
     """What distinguishes the traces of models of one built-in class."""
     kinds = tuple(
         (name, len(curve.labels), isinstance(curve, Learned), curve.is_flat, curve.constraint.narrowed_to)
-        + (curve.follows_state,)
+        + (curve.follows_state, owner(model.parameter_curves, name))
         for name, curve in model.parameter_curves.items()
     )
-    fields = tuple(None if field is None else field.shape[1:] for field in steps)
+    fields: tuple[Any, ...] = tuple(None if field is None else field.shape[1:] for field in steps)
+    if coefficients(model.parameters):  # a trace holds the columns of their covariates, or else the means
+        fields += (*model.covariate_names, *(model._covariate_means.values() if steps.covariates is None else ()))
     return type(model), tuple(sorted(model.options.items())), kinds, fields, schemes.scheme_of(model)
 
 

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ... import transitions
+from ...curves.links import coefficients
 from ...data import Trajectory
 from ...data.steps import Steps
 from ...errors import FitError, InputError
@@ -35,6 +36,10 @@ def require_estimable(data: DataPass, sample: Steps) -> None:
     require_time_span(data)
     if any(slot.curve.random_effect for slot in data.slots) and len(data.model.ids or ()) < 2:
         raise InputError("A random effect needs several series. Pass id= when you build or read the data.")
+    for name, one in coefficients(data.model.parameters).items():
+        assert data.model.fitted is not None
+        if not np.ptp(data.model.fitted.overview.covariates[:, data.model.covariate_names.index(one.covariate)]):
+            raise InputError(f"{one.covariate} never changes, so {name} cannot be told from {one.of}. Leave by out.")
     changes = sample.y if sample.x is None else sample.y - sample.x
     learned = any(isinstance(slot.curve.constraint, Correlation) for slot in data.slots)
     if learned and len(changes := changes[np.isfinite(changes).all(axis=1)]) > changes.shape[1] + 1:

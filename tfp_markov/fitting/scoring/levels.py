@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ...curves.links import Coefficient
 from ...curves.terms import Line
 from ...errors import FitError
 from ...parameters import Array
@@ -35,6 +36,7 @@ def guessed(data: DataPass, point: Point, guesses: Mapping[str, Any]) -> tuple[P
     for number, slot in enumerate(data.slots):
         curve = slot.curve
         level = np.nan if curve.constraint.prior is None else curve.constraint.prior[0]
+        level = 0.0 if isinstance(curve.constraint, Coefficient) else level
         prior = data.priors.given.get(number)
         if curve.parameter in guesses:
             guess = np.broadcast_to(np.ravel(np.asarray(guesses[curve.parameter], float)), len(curve.labels))

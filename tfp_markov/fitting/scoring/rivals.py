@@ -12,7 +12,9 @@ import numpy as np
 from scipy.special import softmax
 
 from ...curves import Constant
+from ...curves.base import view
 from ...curves.estimate import Estimate, shows_variation
+from ...curves.links import coefficients
 from ...errors import FitError
 from ...parameters import Array
 from ..likelihood import coarseness
@@ -84,6 +86,8 @@ def best(first: State, last: State) -> Fit:
         fit = _beside_mirrored(fit)
     with suppress(FitError):
         fit = _beside_restarted(first, fit)
+    with suppress(FitError):
+        fit = _beside_other_explanations(fit)
     for slot in (slot for slot in last.curves if not last.is_timeless(slot)):
         with suppress(FitError):
             fit = _beside_flat(first, fit, slot)
@@ -129,6 +133,29 @@ def _beside_restarted(first: State, fit: Fit) -> Fit:
     held = frozenset(slot for name in guesses for slot in data.slots_of(name))
     loser, winner = sorted([fit, Fit.of(stages.finished(start, held))], key=lambda one: one.evidence)
     return _holding(winner, [(loser, loser.evidence - winner.evidence)])
+
+
+def _beside_other_explanations(fit: Fit) -> Fit:
+    """The best of `fit` and of those in which only a parameter's own curve varies, or only its coefficients do.
+
+    Where a covariate stays far from zero, as a price does, either can do the other's work, and backfitting leaves a
+    change with the one that came first.
+    """
+    state, model = fit.state.shaped or fit.state, fit.state.data.model
+    slots, fits = state.data.slots, [fit]
+    moving = [slot for slot in state.curves if not state.is_timeless(slot)]
+    tied = {
+        name: one.of
+        for name, one in coefficients(model.parameters).items()
+        if any(slot in moving and _is_mimicked(state, slot) for slot in state.data.slots_of(name))
+    }
+    for held in (set(tied), set(tied.values())) if tied else ():
+        curves = {n: view(curve, time=False) if n in held else curve for n, curve in model.parameter_curves.items()}
+        first = stages.constants_from(DataPass.of(view(model, parameter_curves=curves), state.data.source))
+        own = [slot for slot in moving if slots[slot].curve.parameter in held]
+        fits.append(_released(Fit.of(stages.finished(first)), state, own))
+    winner = max(fits, key=lambda one: one.evidence)
+    return _holding(winner, [(one, one.evidence - winner.evidence) for one in fits if one is not winner])
 
 
 def _beside_flat(first: State, fit: Fit, slot: int) -> Fit:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ...curves.links import Coefficient
 from ...parameters import Array
 from ..likelihood.point import Point
 from ..smoothing.working import Nuisance, WorkingCurve
@@ -107,6 +108,7 @@ class WorkingModel:
         grid, information, is_mean = data.grid, sums.information[slot], self.state.roles.mean[slot]
         # An information of 2 per step marks a parameter that is the log scale itself.
         is_log_scale = data.plan.traits.normal and not is_mean and np.allclose(information, 2 * grid.masses, 0.025)
+        is_log_scale &= not isinstance(data.slots[slot].curve.constraint, Coefficient)  # of a covariate of ±1
         least = 1e-9 * np.median(information / grid.counts) + 1e-12 * information.mean() + 1e-290
         information = np.maximum(information, np.maximum(least, np.abs(score) / _LONGEST_PULL * data.bounded[slot]))
         penalised |= self.state.is_timeless(slot)
