@@ -10,7 +10,7 @@ PACKAGE = Path(__file__).parents[1] / "tfp_markov"
 LAYERS = [
     *("backend", "errors", "progress", "limits", "files", "mistakes"),
     *("data", "io", "parameters", "distributions", "curves", "interface", "schemes"),
-    *("transitions", "batches", "tables", "derived"),
+    *("transitions", "batches", "features", "tables", "derived"),
     *("fitting", "fitting.smoothing", "fitting.likelihood", "fitting.scoring", "fitting.keras"),
     *("simulation", "export", "forecast", "summary", "saving", "plotting", "callbacks", "models"),
     *("workers", "many", "choice", "report", "__init__", "cli", "__main__"),

@@ -10,7 +10,7 @@ import tensorflow as tf
 from . import transitions
 from .data.steps import Steps, make_steps
 from .errors import InputError
-from .interface import Model
+from .interface import Model, on_features
 from .parameters import Tensor
 from .transitions import covariates_used
 
@@ -26,6 +26,7 @@ def shape_of(model: Model, name: str) -> list[int]:
     """The shape of one row of an input."""
     state = [len(model.columns)] if len(model.columns) > 1 else []
     shapes = {"history": [model.order, *state], **dict.fromkeys(_COVARIATES, [len(covariates_used(model))])}
+    shapes["features"] = shapes["covariates"]
     return state if name in ("x", "y", "observed", "known") else shapes.get(name, [])
 
 
@@ -40,6 +41,11 @@ def as_steps(model: Model, inputs: Mapping[str, Any], whole: bool = True) -> Ste
     if not model.columns:
         model._bind_columns(["x"])
     given = {name: value for name, value in inputs.items() if value is not None}
+    if on_features(model):
+        if (features := given.pop("features", given.get("covariates"))) is None:
+            raise InputError(f"{type(model).__name__} takes its features as an array, or under the key 'features'.")
+        given["covariates"] = _tensor(model, "covariates", features)
+        given["t"] = tf.zeros(tf.shape(given["covariates"])[:1], tf.float64)
     needed = ["t", *(["dt", "history" if model.order > 1 else "x"] if model.order and whole else [])]
     varies = not all(curve.is_flat for curve in model.parameter_curves.values())
     needed += ["span"] * bool(model.order and whole and varies and model.axis.clock != "calendar")

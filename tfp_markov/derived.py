@@ -53,7 +53,7 @@ def derive(model: Model, function: Callable[[Any], Any], t: Any = None, level: f
     if not callable(function):
         raise InputError(f"derive takes a function such as lambda p: p.mu / p.sigma, not {function!r}.")
     tables.check_level(level)
-    index, numbers = tables.times(model, t)
+    model, index, numbers = tables.located(model, t)
     if not len(numbers):
         return pd.DataFrame(np.zeros((0, len(_BAND))), index, _BAND)
     values = band(model, function, numbers, level)

@@ -17,7 +17,7 @@ from .curves.learned import follow_state
 from .errors import FitWarning, InputError
 from .files import replacing
 from .fitting.keras.state import KerasModel
-from .interface import Model
+from .interface import Model, on_features
 from .parameters import Tensor
 
 _OWN_FILES = {"saved_model.pb", "fingerprint.pb", "variables", "assets", "assets.extra"}
@@ -37,7 +37,7 @@ def export(model: KerasModel, filepath: Any, format: str = "tf_saved_model", ver
     module = tf.Module()
     start = frozen.step_inputs
     endpoints: dict[str, tuple[Callable[..., Any], list[str]]] = {
-        "parameters": (frozen.parameters, ["t", *frozen.state_inputs, *frozen.curve_inputs]),
+        "parameters": (frozen.parameters, [start[0], *frozen.state_inputs, *frozen.curve_inputs]),
         "log_prob": (frozen.log_prob, [*start, "y", *frozen.curve_inputs]),
         "predict": (frozen.predict, [*start, *frozen.curve_inputs]),
         "sample": (frozen.sample, [*start, *frozen.curve_inputs, "seed"]),
@@ -76,13 +76,16 @@ class Frozen:
         self.state_inputs = ["x"] * bool(follow_state(self.curves.values()))
         span = ["span"] * (model.axis.clock != "calendar")
         self.step_inputs = ["t", "dt", *span, "history" if model.order > 1 else "x"] if model.order else ["t"]
+        if on_features(model):
+            self.step_inputs, self.curve_inputs = ["features"], []
         self.state = [len(model.columns)] if len(model.columns) > 1 else []
 
     @property
     def description(self) -> dict[str, Any]:
         """What a caller needs to know to make the inputs and to read the outputs."""
         model = self.model
-        return model.axis.get_config() | {
+        inputs = {"features": self.covariates} if on_features(model) else model.axis.get_config()
+        return inputs | {
             "model": type(model).__name__,
             "columns": list(model.columns),
             "covariates": self.covariates,
@@ -107,11 +110,11 @@ class Frozen:
 
     def predict(self, **inputs: Tensor) -> dict[str, Tensor]:
         mean = tf.cast(transitions.centre(self._distribution(inputs)), tf.float64)
-        return {"prediction": tf.broadcast_to(mean, [tf.size(inputs["t"]), *self.state])}
+        return {"prediction": tf.broadcast_to(mean, [tf.shape(inputs[self.step_inputs[0]])[0], *self.state])}
 
     def sample(self, seed: Tensor, **inputs: Tensor) -> dict[str, Tensor]:
         distribution = self._distribution(inputs)
-        count = () if distribution.batch_shape.rank else tf.shape(inputs["t"])
+        count = () if distribution.batch_shape.rank else tf.shape(inputs[self.step_inputs[0]])[:1]
         return {"sample": tf.cast(distribution.sample(count, seed=tf.stack([seed, 0])), tf.float64)}
 
     def _distribution(self, inputs: dict[str, Tensor]) -> Any:

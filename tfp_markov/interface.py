@@ -228,6 +228,11 @@ class Model(Equations, Protocol):
     def _bind_data(self, data: Trajectory | None) -> None: ...
 
 
+def on_features(model: Model) -> bool:
+    """Whether the model was fitted to features in place of time."""
+    return model.fitted is not None and not model.fitted.has_time
+
+
 def with_role(model: Equations, *roles: Role) -> list[str]:
     """The names of the parameters that declare one of `roles`."""
     return [name for name, constraint in model.parameters.items() if constraint.role in roles]

@@ -16,6 +16,7 @@ from . import transitions
 from .choice.comparison import Comparison
 from .data.quantities import are_coordinates
 from .errors import InputError
+from .features import require_time
 from .files import replacing
 from .forecast import tracking
 from .interface import with_role
@@ -44,6 +45,7 @@ class Report:
         reword: Callable[[str], str] = str,
     ) -> None:
         self.data = require_fit(model, "report")
+        require_time(model, "report")
         self.model, self.comparison, self.level, self.reword = model, comparison, level, reword
         self.summary = model.summary(level)
         self.picture = model.plot(level=level).png()

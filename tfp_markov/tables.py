@@ -9,11 +9,12 @@ import tensorflow as tf
 from scipy.special import ndtri
 from scipy.stats import qmc
 
+from . import features
 from .curves.learned import Learned
 from .curves.links import owner
 from .data import TimeAxis
 from .errors import InputError
-from .interface import Model
+from .interface import Model, on_features
 from .limits import check_count, check_seed, require_memory
 from .parameters import Array
 
@@ -38,6 +39,7 @@ def time_axis(model: Model, t: Any) -> TimeAxis:
 
 def times(model: Model, t: Any) -> tuple[pd.Index, Array]:
     """The times to report at, as the user's and as numbers. By default they are the distinct fitted ones."""
+    features.require_time(model, "result by time")
     if not model.columns:
         model._bind_columns(["x"])
     if t is not None:
@@ -55,10 +57,15 @@ def times(model: Model, t: Any) -> tuple[pd.Index, Array]:
     return data.index[rows], numbers
 
 
+def located(model: Model, t: Any) -> tuple[Model, pd.Index, Array]:
+    """The model and its `times`. Given features in place of `t`, it is a view whose times number their rows."""
+    return features.by_row(model, t) if on_features(model) else (model, *times(model, t))
+
+
 def curves(model: Model, t: Any = None, level: float = 0.95, simultaneous: bool = False) -> pd.DataFrame:
     """Each parameter with its band, by time. A simultaneous band holds the whole curve with that probability."""
     check_level(level)
-    index, numbers = times(model, t)
+    model, index, numbers = located(model, t)
     columns = {}
     for name, curve in model.parameter_curves.items():
         if curve.labels and len(numbers):
@@ -100,7 +107,7 @@ def draws(model: Model, count: int = 100, t: Any = None, seed: int | None = None
     """Whole curves drawn from the posterior, by time, with columns (parameter, draw)."""
     check_count("count", count)
     check_seed(seed)
-    index, numbers = times(model, t)
+    model, index, numbers = located(model, t)
     components = sum(len(curve.labels) for curve in model.parameter_curves.values())
     require_memory(
         4 * count * len(numbers) * components, f"{count:,} draws at {len(numbers):,} times", "Ask for fewer."

@@ -1,5 +1,6 @@
 """Calls a model's `transition` on a batch of steps. Fitting, scoring, simulating and exporting all come this way."""
 
+import copy
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -13,11 +14,12 @@ from .curves.links import coefficients, owner
 from .curves.state import moved
 from .data import Trajectory
 from .data.datasets import as_data
+from .data.features import matching
 from .data.steps import Steps, make_steps, target_rows
 from .distributions import tfd
 from .distributions.multivariate import Elliptical, marginal
 from .errors import InputError
-from .interface import Model
+from .interface import Model, on_features
 from .mistakes import explained
 from .parameters import INPUT, Array, Count, Source, Tensor, Values
 
@@ -94,7 +96,7 @@ def require_readable(model: Model, name: str) -> None:
 def covariates_used(model: Model) -> list[str]:
     """Those that the curves or the equations read, in the model's order."""
     used = used_covariates(model.parameter_curves.values()) | model._inputs_read
-    return [name for name in model.covariate_names if name in used]
+    return [name for name in model.covariate_names if name in used or on_features(model)]
 
 
 def _covariate(model: Model, step: Steps, name: str, fraction: Tensor) -> Tensor:
@@ -225,6 +227,17 @@ def log_probs(model: Model, steps: Steps, coarse: bool = False) -> Array:
 def align(model: Model, data: Any) -> Trajectory:
     """`data` on the model's axis. A model that was never fitted takes it as it comes."""
     data = as_data(data)
+    if not data.has_time and (model.order or model.fitted is not None and model.fitted.has_time):
+        raise InputError(
+            f"The times have shape {data.covariates.shape}. Give one time for each row, shape (n,). Features in place "
+            "of time are for a Regression, or another model of order 0, that is fitted to them."
+        )
+    if on_features(model) and data is not model.fitted:
+        if data.has_time:
+            raise InputError(f"The model was fitted to the features {', '.join(model.covariate_names)}. Pass (X, y).")
+        columns = matching(data.covariate_names, model.covariate_names)
+        data = copy.copy(data)
+        data.covariates, data.covariate_names = data.covariates[:, columns], list(model.covariate_names)
     if model.fitted is None:
         model._bind_columns(data.columns)
         model.covariate_names = list(data.covariate_names)

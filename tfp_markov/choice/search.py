@@ -45,12 +45,18 @@ def compare(data: Any, models: Any = None, *, screen: bool | None = None, verbos
     """
     if models is None:
         return search(data, screen=screen is not False, verbose=verbose)
-    return ranked(as_trajectory(data), models, bool(screen), verbose)
+    return ranked(_in_time(data), models, bool(screen), verbose)
+
+
+def _in_time(data: Any) -> Trajectory:
+    if not (data := as_trajectory(data)).has_time:
+        raise InputError("Only models in time are compared. On features, compare evaluate(X, y) on held-out rows.")
+    return data
 
 
 def candidates(data: Any) -> list[MarkovModel]:
     """The models that the search starts from, unfitted, with Normal and with Student-t noise."""
-    data = _without_false_prices(as_trajectory(data))[0]
+    data = _without_false_prices(_in_time(data))[0]
     designs, others, _ = _starts(data, screen=True)
     both = [replace(design, noise=noise) for design in designs for noise in _NOISES]
     built = (design.build(data) or replace(design, logarithms=False).build(data) for design in both)
@@ -59,7 +65,7 @@ def candidates(data: Any) -> list[MarkovModel]:
 
 def search(data: Any, adapt: Adapter = lambda model: model, screen: bool = True, verbose: Any = "auto") -> Comparison:
     """The comparison of all models that the search fits. Each passes through `adapt` first."""
-    data, false = _without_false_prices(whole := as_trajectory(data))
+    data, false = _without_false_prices(whole := _in_time(data))
     designs, others, seasonal = _starts(data, screen)
     with progress("Choosing a model", None, verbose, unit=" models") as bar:
         trials = _Trials(data, adapt, bar.update)

@@ -294,6 +294,7 @@ class Varying(Learned, built_in=True):
     """
 
     coefficients: Sequence[Learned] = ()
+    _given: tuple[list[str], bool]
 
     def __init__(
         self,
@@ -331,10 +332,20 @@ class Varying(Learned, built_in=True):
             own = partial(Varying, random_effect=random_effect, feedback=False, changes=self.changes, time=time)
             self.coefficients = [own() if time or self.changes else Constant(random_effect) for _ in self.by]
         self.network = network
-        # How many inputs the state adds is known only from the data.
-        can_wait = isinstance(network, keras.Layer) and (self.follows_state or not self.input_names([]))
-        if network is not None and not getattr(network, "built", False) and not can_wait:
-            width(network, self.input_names([]))
+        if network is not None and not isinstance(network, keras.Layer):
+            width(network)  # which refuses it
+        # The inputs and the time as they were given. A regression on features sets its own.
+        self.__dict__["_given"] = self.all_inputs, self.time
+
+    def build_network(self) -> None:
+        """Builds its network, unless only the data can tell how many inputs that has."""
+        if self.network is not None and not self.network.built and not self.follows_state and self.input_names([]):
+            width(self.network, self.input_names([]))
+
+    def take_features(self, names: Sequence[str] | None) -> None:
+        """Depends on these features in place of time, or on those that it was given. None undoes that."""
+        inputs, time = self._given
+        self.inputs, self.time = tuple(n for n in inputs or names or () if n != state.STATE), time and names is None
 
     @property
     def all_inputs(self) -> list[str]:
@@ -381,11 +392,11 @@ class Varying(Learned, built_in=True):
         return float(np.quantile(change, 0.9) / np.sqrt(10 * self.negligible))
 
     def get_config(self) -> dict[str, Any]:
-        settings = {"period": list(self.periods), "inputs": self.all_inputs, "network": self.network}
+        settings = {"period": list(self.periods), "inputs": list(self._given[0]), "network": self.network}
         return (
             super().get_config()
             | settings
-            | {"feedback": self.feedback, "changes": list(self.changes), "time": self.time, "by": list(self.by)}
+            | {"feedback": self.feedback, "changes": list(self.changes), "time": self._given[1], "by": list(self.by)}
         )
 
 

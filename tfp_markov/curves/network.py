@@ -1,6 +1,7 @@
 """Users' Keras networks: how they are called, and which output belongs to which parameter."""
 
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import keras
@@ -9,6 +10,7 @@ import tensorflow as tf
 
 from ..errors import InputError
 from ..parameters import Array, Tensor
+from .terms import Term
 
 
 def outputs(network: Any, u: Tensor) -> Tensor:
@@ -92,3 +94,16 @@ class Tangents:
 
         blocks = (tf.cast(block, tf.float64) for block in tf.vectorized_map(gradients, (u, picks), warn=False))
         return tf.add_n([tf.matmul(block, block, transpose_b=True) for block in blocks])
+
+
+@dataclass(frozen=True, eq=False)
+class Shift(Term):
+    """What a network adds to one `component` of its curve for the covariates, as one feature."""
+
+    curve: Any
+    component: int
+    # Features are cached by their identity, and these change with the network's weights.
+    token: object = field(default_factory=object)
+
+    def features(self, t: Tensor, covariates: Tensor = None, span: Tensor = None) -> Tensor:
+        return self.curve.network_shift(t, covariates)[:, self.component, None]

@@ -158,6 +158,15 @@ def moves(
     return result._replace(held=len(change) - len(kept))
 
 
+def untied(steps: Steps) -> Steps:
+    """Rows in no order, with values that occur more than once moved by the standard deviation of their rounding."""
+    values = steps.y.reshape(steps.size, -1).copy()
+    for column in values.T:
+        seen = ~np.isnan(column)
+        column[seen] = _jittered(column[seen], seen[seen], Habit(), False)
+    return steps._replace(y=values.reshape(steps.y.shape))
+
+
 def running(data: Trajectory, are_usual: bool) -> Array:
     """The row from which each column of one series has been held. Unless holds `are_usual`, only runs count."""
     starts = np.full(data.dimension, len(data) - 1)

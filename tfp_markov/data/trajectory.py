@@ -9,6 +9,7 @@ import pandas as pd
 
 from ..errors import InputError
 from .columns import as_columns, obvious_time
+from .features import are_features, as_features
 from .time_axis import TimeAxis
 from .times import as_index, format_time, in_zone, ticks
 
@@ -19,7 +20,8 @@ class Trajectory:
     Rows with no time or no value at all are dropped and counted in `dropped`. The arrays are read-only copies.
 
     Args:
-        t: `(n,)` numbers or datetimes, in any order and at any spacing.
+        t: `(n,)` numbers or datetimes, in any order and at any spacing. None makes the covariates the features of a
+            regression with no time, and `t` then numbers the rows.
         x: `(n,)` or `(n, d)` values.
         id: `(n,)` labels that say which series each row belongs to.
         covariates: A DataFrame, Series, dict or array with one row for each time.
@@ -37,6 +39,7 @@ class Trajectory:
     given_clock: str | None = None
     # By its time, the id of each row that was dropped for lack of a value. It is "" where there is one series.
     blanks: pd.Series | None = None
+    has_time = True
 
     def __init__(
         self,
@@ -50,13 +53,16 @@ class Trajectory:
         lines: range | np.ndarray | None = None,
         first_row: int = 0,
     ) -> None:
+        if t is None and covariates is not None:
+            covariates = as_features(covariates, x)
+            t, self.has_time = pd.RangeIndex(len(covariates), name="row"), False
         index = as_index(t)
         self.time_name = "time" if index.name is None else str(index.name)
         self.index = index = index.rename(self.time_name)
         self._row_word = "row" if lines is None else "line"
         self._rows: range | np.ndarray = range(first_row, first_row + len(index)) if lines is None else lines
         self.series, self.ids = _series_codes(id, len(index))
-        values, self.columns = as_columns(x, "values", len(index), self.where, lone_name="x")
+        values, self.columns = as_columns(x, "values", len(index), self.where, lone_name="x" if self.has_time else "y")
         if not self.columns:
             raise InputError("The values have no columns. Give at least one.")
         self.x = values[:, 0] if len(self.columns) == 1 else values
@@ -103,7 +109,7 @@ class Trajectory:
 
     def __repr__(self) -> str:
         parts = [f"{len(self):,} observations of {', '.join(self.columns)}"]
-        if len(self):
+        if len(self) and self.has_time:
             parts.append(f"from {_spell(self.index.min())} to {_spell(self.index.max())}")
         if self.ids:
             parts.append(f"{len(self.ids)} series")
@@ -148,7 +154,7 @@ class Trajectory:
         if self.series is not None and self.ids is not None and self.series[row] >= 0:
             place += f", series {self.ids[self.series[row]]}"
         time = self.index[row]
-        if pd.isna(time):
+        if pd.isna(time) or not self.has_time:
             return f"in {place}"
         return f"{'on' if isinstance(time, pd.Timestamp) else 'at time'} {_spell(time)} ({place})"
 
@@ -188,6 +194,7 @@ class Trajectory:
         """A JSON-safe description and numeric arrays, from which `from_arrays` builds the trajectory again."""
         config = {name: getattr(self, name) for name in _SAVED}
         config.update(axis=self.axis.get_config(), time_dtype=self.index.dtype.base.name)
+        config |= {} if self.has_time else {"has_time": False}
         arrays = {"times": ticks(self.index), "x": self.x, "covariates": self.covariates}
         if isinstance(self._rows, range):
             config["rows"] = [self._rows.start, self._rows.stop, self._rows.step]
@@ -206,7 +213,7 @@ class Trajectory:
     def from_arrays(cls, config: dict[str, Any], arrays: Any) -> Trajectory:
         data = cls.__new__(cls)
         vars(data).update({name: copy.copy(config[name]) for name in _SAVED})
-        axis = TimeAxis.from_config(config["axis"])
+        axis, data.has_time = TimeAxis.from_config(config["axis"]), config.get("has_time", True)
         data.index = pd.Index(np.array(arrays["times"]).view(config["time_dtype"]), name=data.time_name)
         if isinstance(data.index, pd.DatetimeIndex) and axis.origin is not None and axis.origin.tz is not None:
             data.index = in_zone(data.index.tz_localize("UTC"), axis.origin.tz)
@@ -310,15 +317,15 @@ def _spell(time: Any) -> str:
 
 
 def as_trajectory(data: Any, x: Any = None) -> Trajectory:
-    """A trajectory from itself, from times and values, or from a pandas Series or DataFrame."""
+    """A trajectory from itself, from times or features and values, or from a pandas Series or DataFrame."""
     if x is not None:
         if isinstance(data, Trajectory):
             raise InputError("A trajectory holds its own values. Pass it alone, and name any other arguments.")
-        return Trajectory(data, x)
+        return Trajectory(None, x, covariates=data) if are_features(data) else Trajectory(data, x)
     if isinstance(data, Trajectory):
         return data
     if isinstance(data, tuple) and len(data) == 2:
-        return Trajectory(*data)
+        return Trajectory(*data) if data[1] is None else as_trajectory(*data)
     if isinstance(data, pd.DataFrame) and data.index.dtype.kind == "i" and data.index.name is None:
         time = obvious_time(data)
         if time is not None:

@@ -9,7 +9,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from .. import batches, derived, plotting, saving, schemes, tables, transitions
+from .. import batches, derived, features, plotting, saving, schemes, tables, transitions
 from ..curves import Varying, as_curves
 from ..curves.base import register
 from ..curves.learned import follow_state, used_covariates
@@ -25,6 +25,7 @@ from ..fitting.keras import steps as single
 from ..fitting.keras.state import State
 from ..fitting.report import FitReport
 from ..forecast import backtesting, forecasting, simulating, smoothing, updating
+from ..interface import on_features
 from ..mistakes import tracing
 from ..parameters import Tensor
 from ..summary import diagnostics, effects, summary
@@ -43,6 +44,17 @@ def _refreshed(method: Callable[..., Any]) -> Callable[..., Any]:
         return method(model, *positional, **named)
 
     return refreshed
+
+
+def _in_time(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A `_refreshed` method that has no meaning for a regression on features."""
+
+    @wraps(method)
+    def in_time(model: MarkovModel, *positional: Any, **named: Any) -> Any:
+        features.require_time(model, method.__name__)
+        return method(model, *positional, **named)
+
+    return _refreshed(in_time)
 
 
 class MarkovModel(Declarations, keras.Model):
@@ -81,6 +93,9 @@ class MarkovModel(Declarations, keras.Model):
                 f"{following[0]} cannot depend on the state, since the values of a {title} do not depend on earlier "
                 "ones. Leave tm.STATE out, or use Diffusion or Autoregression."
             )
+        for curve in self.parameter_curves.values() if self.order else ():  # others may get features in place of time
+            if isinstance(curve, Varying):
+                curve.build_network()
         self.axis = TimeAxis()
         self.columns: list[str] = []
         self.covariate_names: list[str] = []
@@ -107,17 +122,19 @@ class MarkovModel(Declarations, keras.Model):
     curves, draw_curves = _refreshed(tables.curves), _refreshed(tables.draws)
     derive = _refreshed(derived.derive)
     summary, effects = _refreshed(summary.summary), _refreshed(effects.effects)
-    forecast, backtest = _refreshed(forecasting.forecast), _refreshed(backtesting.backtest)
-    scenarios, update = _refreshed(forecasting.scenarios), _refreshed(updating.update)
-    simulate, diagnose = _refreshed(simulating.simulate), _refreshed(diagnostics.diagnose)
-    plot, plot_diagnostics = _refreshed(plotting.plot), _refreshed(plotting.plot_diagnostics)
-    plot_forecast, hidden_states = _refreshed(plotting.plot_forecast), _refreshed(smoothing.hidden_states)
+    forecast, backtest = _in_time(forecasting.forecast), _in_time(backtesting.backtest)
+    scenarios, update = _in_time(forecasting.scenarios), _in_time(updating.update)
+    simulate, diagnose = _in_time(simulating.simulate), _in_time(diagnostics.diagnose)
+    plot, plot_diagnostics = _refreshed(plotting.plot), _in_time(plotting.plot_diagnostics)
+    plot_forecast, hidden_states = _in_time(plotting.plot_forecast), _in_time(smoothing.hidden_states)
 
     # Keras.
 
     @_as_written
     def __call__(self, inputs: Any, x: Any = None, **kwargs: Any) -> Any:
         """The distribution of each next state: of data, or of steps given as a dict of tensors."""
+        if on_features(self) and tf.is_tensor(inputs):
+            inputs = {"features": inputs}
         if isinstance(inputs, Steps | Mapping):
             steps = batches.as_steps(self, inputs._asdict() if isinstance(inputs, Steps) else inputs)
         elif kwargs.get("training") or not tf.executing_eagerly():
@@ -187,10 +204,13 @@ class MarkovModel(Declarations, keras.Model):
 
     def _steps_of(self, inputs: Any, x: Any) -> Steps:
         """The steps that `model(inputs, x)` and `predict` are about."""
+        if on_features(self) and not isinstance(inputs, Trajectory | tuple):
+            return features.steps_at(self, inputs)
         return self.steps(as_data(inputs, x))
 
     def _bind_data(self, data: Trajectory | None) -> None:
         """Takes the time axis, columns, covariates and series of `data` as the model's own. None clears them."""
+        features.bind(self, data)
         if data is None:
             self.axis, self.columns, self.covariate_names, self.ids, self.fitted = TimeAxis(), [], [], None, None
             return
@@ -218,7 +238,7 @@ class MarkovModel(Declarations, keras.Model):
         steps = make_steps(data, self.order)
         if data.covariate_names and self._moment_filter() is not None:
             steps = steps._replace(ahead=data.covariates[target_rows(data, self.order)])
-        if data is self.fitted:
+        if data is self.fitted or on_features(self):
             return steps
         used = used_covariates(self.parameter_curves.values()) | self._inputs_read
         if missing := sorted(used - set(data.covariate_names)):

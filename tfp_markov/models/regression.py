@@ -1,4 +1,4 @@
-"""Regression on time, with a mean, scales and correlations that may all vary."""
+"""Regression on time or on features, with a mean, scales and correlations that may all vary."""
 
 from typing import Any
 
@@ -17,7 +17,7 @@ from ..data.stream import Stream
 from ..distributions.noise import quantile
 from ..errors import InputError
 from ..fitting.keras.laplace import refresh
-from ..interface import Prediction
+from ..interface import Prediction, on_features
 from ..parameters import Array, Constraint, Correlation, Positive, Real, Values
 from .sde import MaybeLogarithmic
 
@@ -52,7 +52,7 @@ class Regression(MaybeLogarithmic, built_in=True):
         return {"mean": np.nanmean(y, axis=0), "scale": np.nanstd(y, axis=0), "correlation": Correlation.rough(y)}
 
     def predict_interval(self, t: Any = None, level: float = 0.95) -> pd.DataFrame:
-        """`mean`, and the `lower` and `upper` limit for a new observation, at times `t` or else the fitted ones.
+        """`mean`, and the `lower` and `upper` limit for a new observation, at times or features `t`, or the fitted.
 
         The limits allow for the noise, and for the uncertainty of the mean and of the scale.
         With several columns of values, `table["mean"]` has one column for each. For logarithms it is the median.
@@ -64,12 +64,12 @@ class Regression(MaybeLogarithmic, built_in=True):
                 "covariates=, or model(data).quantile for the noise alone."
             )
         refresh(self)
-        if t is not None:
+        if t is not None and not on_features(self):
             self._steps_at(t)
-        index, times = tables.times(self, t)
-        mean, low, high = self._band("mean", times, _ONE_SD)
-        scale, smallest, largest = self._band("scale", times, _ONE_SD)
-        shape = [self._band(name, times, _ONE_SD)[0] for name in self._noise_parameters()]
+        model, index, times = tables.located(self, t)
+        mean, low, high = model._band("mean", times, _ONE_SD)
+        scale, smallest, largest = model._band("scale", times, _ONE_SD)
+        shape = [model._band(name, times, _ONE_SD)[0] for name in self._noise_parameters()]
         df = shape[0] if shape else np.inf
         # A scale whose logarithm is uncertain by s is like one estimated with 1 / (2 s²) degrees of freedom.
         with np.errstate(divide="ignore", invalid="ignore"):
@@ -88,6 +88,8 @@ class Regression(MaybeLogarithmic, built_in=True):
 
     def _steps_of(self, given: Any, values: Any) -> Steps:
         """One for each of some times, or for each row of data, in the order given."""
+        if on_features(self):
+            return super()._steps_of(given, values)
         times = given.iloc[:, 0] if isinstance(given, pd.DataFrame) and given.shape[1] == 1 else given
         if values is None and self._are_times(times):
             return self._steps_at(times)

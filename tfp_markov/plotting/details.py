@@ -33,8 +33,7 @@ def panels(part: Component, level: float, unit: Unit, data: Trajectory) -> list[
     factor, side = unit.length**power, f"{part.name} {unit_words(part.model, part.curve.parameter, unit)}"
     draws: list[Any] = [partial(_cycle, part, cycle, level, factor, side, data) for cycle in part.terms(Cycle)]
     draws += [
-        partial(_effect, side, in_words(part.model, name), factor * table)
-        for name, table in part.effects(level).items()
+        partial(effect, side, in_words(part.model, name), factor * table) for name, table in part.effects(level).items()
     ]
     return draws + ([partial(_series, side, factor * part.by_series(level))] if len(part.estimate.offsets) else [])
 
@@ -66,7 +65,7 @@ def _intervals(panel: Any, x: Any, table: pd.DataFrame) -> None:
     panel.plot(x, table.estimate, "o", color=BLUE, markersize=4 if len(table) < 40 else 1.5)
 
 
-def _effect(name: str, covariate: str, table: pd.DataFrame, panel: Any) -> None:
+def effect(name: str, covariate: str, table: pd.DataFrame, panel: Any) -> None:
     if len(table) <= 5:
         _intervals(panel, table.index, table)
         panel.set_xticks(table.index)

@@ -18,7 +18,7 @@ from ..summary.expected import expected, sample, states_of, swings
 from ..summary.meaning import unit_words
 from ..summary.units import readers_unit
 from ..tables import check_level
-from . import details, observed, states, traces
+from . import details, features, observed, states, traces
 from .canvas import COLOURS, INK, Target, banded, drawing, label, legend, logarithmic, place, short
 from .traces import Trace
 
@@ -43,8 +43,13 @@ def plot(
     """
     check_level(level)
     fitted, prediction = require_fit(model, "picture").overview, model._prediction()
-    chosen, t = _chosen(model, parameters), traces.times(model, fitted)
-    data = fitted if data is None else transitions.align(model, data)
+    chosen, data = _chosen(model, parameters), fitted if data is None else transitions.align(model, data)
+    if not fitted.has_time:
+        if truth is not None:
+            raise InputError("truth takes curves in time, but the model was fitted to features. Leave it out.")
+        every = {name: range(len(curve.labels)) for name, curve in model.parameter_curves.items()}
+        return features.plot(model, path, level, every if parameters is None else chosen, data)
+    t = traces.times(model, fitted)
     if parameters is None and truth is None and model._hidden_state() and not isinstance(data, Withheld):
         # Beside the state there is enough to see without flat lines.
         chosen = {name: own for name, own in chosen.items() if not model.parameter_curves[name].is_flat}

@@ -6,6 +6,7 @@ from ..curves.changes import Changes
 from ..curves.component import ComponentFit
 from ..curves.estimate import Estimate, Finding, Jump
 from ..curves.form import Form, Input, Output
+from ..curves.pair import Pair
 from ..curves.state import StateEffect
 from ..curves.tabulation import Table
 from ..curves.terms import Cycle, Effect, Feedback, Line, Timetable
@@ -58,6 +59,7 @@ RECORDS = {
     "Output": _record(Output, "column scale centre sd inputs time"),
     "Input": _record(Input, "column centre sd ends pull"),
     "StateEffect": _record(StateEffect, "variances column knots table pull"),
+    "Pair": _record(Pair, "variances columns knots tables usual"),
     "Timetable": _record(Timetable, "week changes offsets sessions local averaged"),
     "Track": _record(Track, "name component level size stride unit linear prior"),
     "FilterState": _record(State, "tracks levels volatility times beliefs memory"),

@@ -9,6 +9,7 @@ import numpy as np
 
 from ..curves import Known
 from ..curves.component import ComponentFit
+from ..curves.network import assign_outputs
 from ..curves.tabulation import Table
 from ..data import Trajectory
 from ..data.withheld import Withheld, same_data, withhold
@@ -54,6 +55,7 @@ def without_data(model: KerasModel, for_forecasts: bool) -> Snapshot:
     """The fit without the observations. What results need from those is worked out first."""
     if model.fitted is None:
         return take(model)
+    for_forecasts &= model.fitted.has_time
     if not isinstance(model.fitted, Withheld) and (for_forecasts or not model._state.is_fitting):
         laplace.refresh(model)
         # What cannot be worked out now could not be later, and is no reason to lose the fit.
@@ -94,6 +96,8 @@ def restore(model: KerasModel, snapshot: Snapshot) -> None:
         state.step_weights = None
     if snapshot.columns:
         model._bind_columns(snapshot.columns)
+    if snapshot.data is not None:  # only the data tell how many inputs some networks have
+        assign_outputs((c for c in learned(model).values() if not getattr(c.network, "built", True)), model.columns)
     install(model, {name: snapshot.fits.get(name, ()) for name in learned(model)})
     state.report, state.described, state.derived = snapshot.report, snapshot.described, dict(snapshot.derived)
     state.scheme = Scheme(*snapshot.scheme or EULER) if snapshot.data is not None else None

@@ -15,6 +15,8 @@ def sections(content: dict[str, Any]) -> list[Section]:
     if not content["fitted"]:
         title = f"{content['model']}, not fitted"
         return [Section(title, rows=[*content["specification"].items(), *_options(content)])]
+    if "features" in content:
+        return _on_features(content)
     level, printed = f"{100 * content['level']:g}%", content["printed"]
     curves, parameters = (
         {name: _scaled(entry, printed[name]["factor"]) for name, entry in content[key].items()}
@@ -60,6 +62,32 @@ def sections(content: dict[str, Any]) -> list[Section]:
     ]
 
 
+def _on_features(content: dict[str, Any]) -> list[Section]:
+    level, clear = f"{100 * content['level']:g}%", [entry for entry in content["effects"] if entry["is_clear"]]
+    constants = [(name, *_estimate_and_interval(entry)) for name, entry in content["parameters"].items()]
+    constants += [(name, number(value), "fixed") for name, value in content["fixed"].items()]
+    varying = []
+    for name, entry in content["curves"].items():
+        used = [one["covariate"] for one in clear if one["parameter"] == name]
+        used += [feature for one in content["pairs"] if one["parameter"] == name for feature in one["features"]]
+        found = _listed(list(dict.fromkeys(used))) or "none"
+        varying.append((name, *_estimate_and_interval(entry["typical"]), f"{entry['effective_weights']:.1f}", found))
+    notes = [
+        "Typical values and effects hold the other features at their means"
+        + ", apart from pairs" * bool(content["pairs"])
+        + "."
+    ]
+    header = ("", "typical", f"{level} band", "d.f.", "clear effects")
+    return [
+        Section(f"{content['model']} fitted to {_listed(content['columns'])}", rows=_overview(content)),
+        _table("Constant parameters", ("", "estimate", f"{level} interval"), constants),
+        _table("Parameters that depend on the features", header, varying, notes if varying else ()),
+        Section("Not determined by the data", sentences=_texts(content["undetermined"])),
+        Section("Effects", sentences=_texts(clear, _MOST_ROWS)),
+        Section("Pairs", sentences=_texts(content["pairs"], _MOST_ROWS)),
+    ]
+
+
 def _scaled(entry: dict[str, Any], factor: float) -> dict[str, Any]:
     """A parameter's entry in the printed unit."""
     keys = entry.keys() & {"estimate", "lower", "upper", "median_unbiased", "minimum", "maximum"}
@@ -82,11 +110,15 @@ def _options(content: dict[str, Any]) -> list[tuple[str, str]]:
 
 
 def _overview(content: dict[str, Any]) -> list[tuple[str, str]]:
-    count = f"{content['observations']:,}" + (f" in {content['series']:,} series" if content["series"] > 1 else "")
+    has_time, series = "features" not in content, content.get("series", 1)
+    count = f"{content['observations']:,}" + (f" in {series:,} series" if series > 1 else "")
     if dropped := content["dropped"]:
-        count += f" ({dropped:,} row{'s' * (dropped > 1)} dropped for a missing value or time)"
-    span = " to ".join(content["span"])
-    rows = [("observations", count), ("span", span), ("time", _time(content))]
+        count += f" ({dropped:,} row{'s' * (dropped > 1)} dropped for a missing value{' or time' * has_time})"
+    rows = [("observations", count)]
+    if has_time:
+        rows += [("span", " to ".join(content["span"])), ("time", _time(content))]
+    else:
+        rows.append(("features", _listed(content["features"])))
     if options := _options(content):
         rows.append(("settings", ", ".join(map(" ".join, options))))
     names = {"log_likelihood": "log-likelihood", "aic": "AIC", "evidence": "log evidence"}

@@ -15,7 +15,7 @@ from ..curves.terms import Cycle, Line
 from ..interface import Model
 from ..parameters import Array, Positive
 from ..tables import check_level
-from . import changes, closures, expected, feedback, findings, omissions, peaks, undetermined
+from . import changes, closures, expected, features, feedback, findings, omissions, peaks, undetermined
 from .display import Printable, Section, number
 from .effects import BAND, Component, components, estimates_of, in_words
 from .layout import sections
@@ -54,6 +54,16 @@ def summary(model: Model, level: float = 0.95, print_fn: Any = None) -> Summary:
         return Summary(content)
     times, learned = findings.Times(model), list(components(model))
     content |= {"columns": model.columns, "observations": len(data) + data.skipped, "dropped": data.dropped}
+    content |= {"level": level} | dict.fromkeys(("steps", "log_likelihood", "effective_weights", "aic", "evidence"))
+    if report := model.report:
+        content |= {"steps": report.steps, "log_likelihood": report.log_likelihood, "aic": report.aic}
+        content |= {"effective_weights": report.effective_weights, "evidence": report.evidence}
+        content |= model._derived.get("scores", {})  # as the comparison that fitted the model gave them
+    content["undetermined"] = undetermined.describe(model)
+    if not data.has_time:
+        content |= {"features": model.covariate_names, **features.parameters(model, level)}
+        content["effects"] = [entry for part in learned for entry in _effects(part, level, 1.0)]
+        return Summary(content | {"pairs": [entry for part in learned for entry in features.pairs(part)]})
     content |= {
         "series": len(model.ids or [None]),
         "start": times.value(data.overview.t.min()),
@@ -61,12 +71,7 @@ def summary(model: Model, level: float = 0.95, print_fn: Any = None) -> Summary:
         "span": [times.label(data.overview.t.min()), times.label(data.t.max())],
         "time_name": data.time_name,
     }
-    content |= {"unit": model.axis.unit, "clock": model.axis.clock, "level": level}
-    content |= dict.fromkeys(("steps", "log_likelihood", "effective_weights", "aic", "evidence"))
-    if report := model.report:
-        content |= {"steps": report.steps, "log_likelihood": report.log_likelihood, "aic": report.aic}
-        content |= {"effective_weights": report.effective_weights, "evidence": report.evidence}
-        content |= model._derived.get("scores", {})  # as the comparison that fitted the model gave them
+    content |= {"unit": model.axis.unit, "clock": model.axis.clock}
     unit = readers_unit(model)
     content["printed_unit"] = unit.name
     content["printed"] = {
@@ -86,7 +91,6 @@ def summary(model: Model, level: float = 0.95, print_fn: Any = None) -> Summary:
     content["random_effects"] = [
         _random_effect(part, level, factors[part.name]) for part in learned if len(part.estimate.offsets)
     ]
-    content["undetermined"] = undetermined.describe(model)
     return Summary(content | omissions.describe(model, times))
 
 
@@ -217,13 +221,19 @@ def _effects(part: Component, level: float, factor: float) -> list[dict[str, Any
             text += f" The difference is {size} ({low} to {high})."
             columns["difference"] = difference.to_dict()
         entries.append({"parameter": part.name, "covariate": covariate, **columns, "text": text})
+        entries[-1]["is_clear"] = _is_clear(table)
     return entries
+
+
+def _is_clear(table: pd.DataFrame) -> bool:
+    """Whether no constant lies within the band of an effect."""
+    return bool(table.lower.max() > table.upper.min())
 
 
 def _course(table: pd.DataFrame, covariate: str) -> str:
     """An effect in words, from each turning point to the next."""
     values, low, high = table.estimate.to_numpy(), table.lower.min(), table.upper.max()
-    if not table.lower.max() > table.upper.min():
+    if not _is_clear(table):
         return (
             f"shows no clear effect of {covariate}: it stays between {number(low, 3, high)} and {number(high, 3, low)}"
         )

@@ -16,7 +16,7 @@ from ...curves import Learned, Varying
 from ...curves.component import ComponentFit
 from ...curves.estimate import Estimate
 from ...curves.learned import checksum, follow_state
-from ...curves.network import Tangents
+from ...curves.network import Shift, Tangents
 from ...curves.terms import Term
 from ...data.steps import Steps
 from ...data.withheld import Withheld
@@ -121,7 +121,7 @@ class Laplace:
         count, plan = len(point.weights), self.data.plan
         for slot, (curve, component) in enumerate(self.data.slots):
             if curve.network_inputs and curve.inputs:
-                term = network_inputs.Shift(curve, component, variances=np.ones(1))
+                term = Shift(curve, component, variances=np.ones(1))
                 point = point.with_term(len(point.terms), Attached(slot, term), np.ones(1))
         of_state = follow_state(curves.values())
         captured = (*plan.captured, *of_state, *(form.output for name in of_state for form in curves[name].forms))

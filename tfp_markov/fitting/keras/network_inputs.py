@@ -3,17 +3,15 @@
 Its band along each input is that of a smooth additive effect, under the prior that suits what the network has learned.
 """
 
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from ...curves import Learned
 from ...curves.state import StateEffect
 from ...curves.terms import Effect, Term
 from ...data.steps import Steps
-from ...parameters import Array, Tensor
+from ...parameters import Array
 from ..likelihood.data_pass import DataPass
 from ..likelihood.point import Slot, Sums
 from ..scoring.requested import requested_terms
@@ -21,19 +19,6 @@ from ..smoothing.shrinkage import best_variances
 
 # Of the features' mean square. It keeps the weights that mimic a network small where the features are nearly dependent.
 _RIDGE = 1e-6
-
-
-@dataclass(frozen=True, eq=False)
-class Shift(Term):
-    """What a network adds to one `component` of its curve for the covariates, as one feature."""
-
-    curve: Learned
-    component: int
-    # Features are cached by their identity, and these change with the network's weights.
-    token: object = field(default_factory=object)
-
-    def features(self, t: Tensor, covariates: Tensor = None, span: Tensor = None) -> Tensor:
-        return self.curve.network_shift(t, covariates)[:, self.component, None]
 
 
 def stand_ins(slot: Slot, data: DataPass, sample: Steps) -> list[Term]:

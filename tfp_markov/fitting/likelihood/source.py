@@ -11,7 +11,7 @@ from ...data.held import Moves
 from ...data.steps import Steps
 from ...data.ticks import Gauge, lone_ticks, without_ticks
 from ...errors import InputError
-from ...interface import Model
+from ...interface import Model, on_features
 from .traits import Traits, inspect, reads_length
 
 CHUNK = 1 << 15
@@ -75,6 +75,10 @@ def moves_of(
     """The steps that fits, scores, checks and the forecast's filter count. See `held.moves` and `lone_ticks`."""
     if model._moment_filter() is not None:  # a repeated measurement is no sign that the state stood still
         return Moves(steps)
+    varies = any(isinstance(curve, Varying) for curve in model.parameter_curves.values())
+    if on_features(model):  # no row follows another, so none is held
+        is_tied = jitter and varies and len(np.unique(steps.y)) < steps.y.size
+        return Moves(held.untied(steps) if is_tied and is_continuous(inspect(model, steps), steps) else steps)
     has_ticks = (sizes := lone_ticks(steps, until, gauges)).any()
     is_plain = not has_ticks and not held.has_repeats(steps)
     if is_plain and not any(habit.spread or habit.least or habit.pooled for habit in habits):
@@ -86,7 +90,6 @@ def moves_of(
         # A model that counts steps has no law for two at once. A filter must see the value after the tick.
         steps, rows = without_ticks(steps, sizes, bridge=bool(timed or model.has_memory))
     # Constants keep their exact maximum likelihood wherever that exists.
-    varies = any(isinstance(curve, Varying) for curve in model.parameter_curves.values())
     jitter = jitter and bool(varies or not traits.normal and np.mean(held.changes(steps) == 0) > 0.5)
     # A family with a location that takes values other than positive ones takes any.
     # A rest counts among the values, although a few later rows may lack it.

@@ -8,14 +8,14 @@ from typing import Any, NamedTuple
 
 from ...curves import Curve, Held, Learned, Varying, as_curve
 from ...curves.base import view
-from ...interface import Model, with_role
+from ...interface import Model, on_features, with_role
 from ...parameters import Correlation
 from ..likelihood import coarseness
 from ..likelihood.data_pass import DataPass
 from ..likelihood.source import Source, log_likelihood
 from ..report import Posterior
 from ..smoothing.algebra import small_algebra
-from . import rivals, stages, volatility
+from . import additive, rivals, stages, volatility
 from .posterior import posterior
 
 # From four columns on, the margins and the correlations are fitted apart.
@@ -42,11 +42,19 @@ def estimate(model: Model, source: Source) -> Posterior:
 def rounds(model: Model, source: Source) -> Iterator[Round]:
     """The fit, stage by stage."""
     curves = model.parameter_curves.values()
+    if on_features(model) and any(isinstance(curve, Varying) for curve in curves):
+        return _on_features(model, source)
     pairs = [curve for curve in curves if isinstance(curve.constraint, Correlation) and curve.labels]
     if len(pairs) != 1 or not any(isinstance(curve, Varying) for curve in curves if curve is not pairs[0]):
         return _jointly(model, source)
     apart = partial(_margins_first, model, source, pairs[0])
     return apart() if len(pairs[0].labels) >= _FEWEST_PAIRS else _jointly(model, source, partial(apart, rough=True))
+
+
+def _on_features(model: Model, source: Source) -> Iterator[Round]:
+    with small_algebra():
+        fits = list(additive.fits(stages.fit_constants(DataPass.of(model, source))))
+    return (Round(-fit.local.log_prob / source.weight, partial(additive.posterior, fit)) for fit in fits)
 
 
 def _jointly(

@@ -23,6 +23,8 @@ _EFFECT_WEIGHTS = 20
 _WIDE = 1e30
 # The prior standard deviation of a step in a logarithm or a logit. It keeps one to a count of zero finite.
 _BOUNDED_STEP = 5.0
+# The effects of many features share about so many weights, which bounds the work.
+_FEATURE_WEIGHTS = 600
 # With fewer series for each weight, an effect would pass through their offsets. A mean has as many steps.
 _SERIES_PER_WEIGHT = 4
 
@@ -74,6 +76,20 @@ def _state_effects(curve: Varying, component: int, model: Model, sample: Steps) 
         pull = float(rate) * (is_drift and column == component)
         terms.append(StateEffect(column, plain.knots, table, pull, variances=plain.variances))
     return terms
+
+
+def feature_effects(data: DataPass, is_mean: Array) -> dict[int, list[Effect]]:
+    """For each varying slot of a regression on features, the effects of those that are not constant."""
+    names, sample = data.model.covariate_names, data.source.sample(data.source.size).covariates
+    columns = {
+        slot: [names.index(name) for name in curve.inputs if np.ptp(sample[:, names.index(name)])]
+        for slot, (curve, _) in enumerate(data.slots)
+        if isinstance(curve, Varying)
+    }
+    most = int(np.clip(_FEATURE_WEIGHTS // max(sum(map(len, columns.values())), 1), 3, _EFFECT_WEIGHTS))
+    # Beside a mean, the data say too little about anything else to show much detail.
+    sizes = np.where(is_mean | ~is_mean.any(), most, min(most, _EFFECT_WEIGHTS // 2))
+    return {slot: [_effect(names[c], c, sample[:, c], sizes[slot]) for c in own] for slot, own in columns.items()}
 
 
 def flattened(model: Model, names: Iterable[str]) -> Model:

@@ -16,6 +16,7 @@ from ...curves import Varying
 from ...curves.terms import Line
 from ...distributions.moment_filter import Easing
 from ...errors import FitError
+from ...interface import on_features
 from ..likelihood import coarseness
 from ..likelihood.data_pass import NO_CLIP, DataPass
 from ..likelihood.point import Attached, Point
@@ -74,7 +75,7 @@ def constants_from(
     first = model._guess_beside_curves(data.source.sample(data.source.size)) if varies or series else {}
     waiting = {**first, **(waiting or {})}
     held = np.array([bool(varies and c.constraint.prior or c.parameter in waiting) for c, _ in data.slots])
-    lines = tuple(one for one in _requested(data) if isinstance(one.term, Line))
+    lines = tuple(one for one in ([] if on_features(model) else _requested(data)) if isinstance(one.term, Line))
     point = Point(np.zeros((len(held), 1)), lines, np.zeros(len(lines)), np.zeros((len(held), series)))
     if start is None:
         guesses = {**(guesses or model.guess(sample)), **waiting}

@@ -1,0 +1,82 @@
+"""Regression on features in place of time."""
+
+import keras
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+import tensorflow_probability as tfp
+from scipy import stats
+
+import tfp_markov as tm
+
+
+def draw(count, seed):
+    """Features, values, and their true mean and scale. a and b interact, and d does nothing."""
+    random = np.random.default_rng(seed)
+    x = pd.DataFrame(random.uniform(-1, 1, (count, 4)), columns=list("abcd"))
+    mean, scale = np.sin(3 * x.c) + x.a * x.b, 0.3 * np.exp(0.7 * x.c)
+    return x, random.normal(mean, scale), mean, scale
+
+
+@pytest.fixture(scope="module")
+def model():
+    model = tm.Regression()
+    model.fit(*draw(600, 0)[:2])
+    return model
+
+
+def test_mean_scale_and_pair_are_found(model):
+    x, y, mean, scale = draw(3000, 1)
+    assert model.evaluate(x, y) < -stats.norm.logpdf(y, mean, scale).mean() + 0.03
+    assert model.evaluate(x, y) == pytest.approx(-stats.norm.logpdf(y, model.predict(x), model(x).stddev()).mean())
+    band, interval = model.curves(x)["mean"], model.predict_interval(x)
+    assert np.mean((band.lower < mean) & (mean < band.upper)) > 0.9
+    assert np.mean((interval.lower < y) & (y < interval.upper)) == pytest.approx(0.95, abs=0.015)
+    summary = model.summary()
+    assert [(pair["parameter"], pair["features"]) for pair in summary.to_dict()["pairs"]] == [("mean", ["a", "b"])]
+    assert "time" not in str(summary)
+
+
+def test_features_go_by_name_or_by_position(model):
+    x = draw(5, 2)[0]
+    assert np.array_equal(model.predict(x.assign(other="text").iloc[:, ::-1]), model.predict(x.to_numpy()))
+    for wrong, words in [(x[["a", "b"]], "takes the 4 features"), (x.assign(b=np.nan), "b is missing or infinite")]:
+        with pytest.raises(tm.InputError, match=words):
+            model.predict(wrong)
+
+
+def test_saved_and_exported_models_take_features_alone(model, tmp_path):
+    x = draw(5, 2)[0]
+    model.save(tmp_path / "model.keras")
+    loaded = keras.models.load_model(tmp_path / "model.keras")
+    assert np.array_equal(loaded.predict(x), model.predict(x)) and str(loaded.summary()) == str(model.summary())
+    loaded.export(tmp_path / "exported")
+    served = tf.saved_model.load(tmp_path / "exported")
+    assert np.allclose(served.predict(features=x.to_numpy())["prediction"], model.predict(x))
+    assert np.allclose(served.parameters(x.to_numpy())["scale"], model(x).stddev())
+
+
+def test_what_needs_time_is_refused(model):
+    x, y = draw(50, 3)[:2]
+    for call, words in [
+        (lambda: model.forecast(3), "knows no time"),
+        (lambda: model.evaluate(np.arange(50), y), "fitted to the features"),
+        (lambda: tm.BrownianMotion().fit(x, y), "one time for each row"),
+        (lambda: tm.Regression(tm.Varying(period=7)).fit(x, y), "cannot take period"),
+        (lambda: tm.Regression().fit(x.assign(a="text"), y), "get_dummies"),
+    ]:
+        with pytest.raises(tm.InputError, match=words):
+            call()
+
+
+def test_own_distribution():
+    class Counts(tm.MarkovModel):
+        parameters, order = {"rate": tm.Positive()}, 0
+
+        def transition(self, step, p):
+            return tfp.distributions.Poisson(p.rate)
+
+    x, _, mean, _ = draw(1000, 4)
+    (model := Counts()).fit(x, np.random.default_rng(4).poisson(np.exp(1 + mean)))
+    assert np.std(np.log(model.predict(x)) - 1 - mean) < 0.1
