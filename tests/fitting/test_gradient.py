@@ -94,7 +94,7 @@ def test_a_network_that_cannot_follow_the_data_warns():
 
 
 def test_a_diverging_fit_is_an_error_and_restores_the_network():
-    network = Dense(1)
+    (network := Dense(1)).build((None, 1))
     model = tm.Regression(0.0, tm.Varying(network=network))
     model.compile(keras.optimizers.SGD(1e6))
     before = network.get_weights()
