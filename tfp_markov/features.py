@@ -10,6 +10,7 @@ import tensorflow as tf
 from .curves import Fixed, Known, Learned, Linear, Varying
 from .curves.base import view
 from .curves.estimate import Estimate
+from .curves.links import Shared, owner
 from .curves.network import Shift
 from .curves.terms import Term
 from .data import Trajectory
@@ -106,5 +107,7 @@ def by_row(model: Model, given: Any) -> tuple[Model, pd.Index, Array]:
             estimates = [_at_rows(curve, component, table) for component in range(len(curve.labels))]
             # To the code that reports it, the view is a curve in time.
             curves[name] = view(curve.at_estimates(estimates), time=True)
+        elif isinstance(curve, Shared):
+            curves[name] = view(curve, curve=curves[owner(curves, name)])
     index = pd.RangeIndex(len(table), name="row") if index is None else index
     return view(model, parameter_curves=curves), index, np.arange(len(table), dtype=float)

@@ -7,6 +7,7 @@ import pandas as pd
 import tensorflow as tf
 
 from ..curves import Learned, Varying
+from ..curves.links import owner
 from ..curves.pair import Pair
 from ..curves.terms import Effect
 from ..interface import Model
@@ -20,9 +21,10 @@ def parameters(model: Model, level: float) -> dict[str, dict[str, Any]]:
     tables: dict[str, dict[str, Any]] = {"parameters": {}, "fixed": {}, "curves": {}}
     for parameter, curve in model.parameter_curves.items():
         bands = np.stack(model._band(parameter, np.zeros(1), level))[:, 0].T.tolist() if curve.labels else []
+        own = model.parameter_curves[owner(model.parameter_curves, parameter)]
         for position, (name, band) in enumerate(zip(curve.names, bands)):
-            if isinstance(curve, Varying):
-                edf = curve.estimates[position].effective_weights
+            if isinstance(own, Varying):
+                edf = own.estimates[position].effective_weights
                 tables["curves"][name] = {"typical": dict(zip(BAND, band)), "effective_weights": edf}
             elif isinstance(curve, Learned):
                 tables["parameters"][name] = dict(zip(BAND, band))
