@@ -14,6 +14,8 @@ from .models import (
     CEV,
     CKLS,
     SDE,
+    SEIR,
+    SIR,
     Autoregression,
     BlackScholes,
     BrownianMotion,

@@ -24,6 +24,8 @@ MODELS = {
     "autoregression": "Autoregression",
     "poisson-process": "PoissonProcess",
     "negative-binomial-process": "NegativeBinomialProcess",
+    "sir": "SIR",
+    "seir": "SEIR",
     "markov-chain": "MarkovChain",
     "regression": "Regression",
 }

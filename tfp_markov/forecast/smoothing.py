@@ -53,9 +53,8 @@ def paths(model: Model, data: Trajectory, level: float, quick: bool = False) -> 
 
     If `quick`, the parameters of long data count as known.
     """
-    hidden, steps, targets = model._hidden_state(), model.steps(data), np.arange(len(data))[target_rows(data, 1)]
+    hidden, steps, rows = model._hidden_state(), model.steps(data), _rows(data)
     assert hidden is not None
-    rows = np.union1d(targets - 1, targets)
     (mean,), (variance,), (log_prob,) = _smoothed(hidden, steps, {})
     if (lost := ~np.isfinite(mean + variance).all(axis=1)).any():
         raise FitError(
@@ -74,6 +73,18 @@ def paths(model: Model, data: Trajectory, level: float, quick: bool = False) -> 
     variance = np.average(totals, 0, counts) if totals else variance
     reach = ndtri((1 + level) / 2) * np.sqrt(np.maximum(variance, 0.0))
     return hidden._state_names, rows, [hidden._reported(mean + side * reach) for side in (0, -1, 1)]
+
+
+def expected_states(model: Model, data: Trajectory) -> tuple[Array, Array]:
+    """The rows and the estimate of `paths`, without the work of a band."""
+    hidden = model._hidden_state()
+    assert hidden is not None
+    return _rows(data), hidden._reported(_smoothed(hidden, model.steps(data), {})[0][0])
+
+
+def _rows(data: Trajectory) -> Array:
+    targets = np.arange(len(data))[target_rows(data, 1)]
+    return np.union1d(targets - 1, targets)
 
 
 def _total_variance(

@@ -10,6 +10,7 @@ from .elastic import CEV, CKLS
 from .growth import ExponentialOrnsteinUhlenbeck, LogisticGrowth
 from .integrated import IntegratedOrnsteinUhlenbeck
 from .jumps import MertonJumpDiffusion, OrnsteinUhlenbeckJumps
+from .outbreaks import SEIR, SIR
 from .pearson import Jacobi, Pearson
 from .regression import Regression
 from .reverting import OrnsteinUhlenbeck, ThresholdDiffusion

@@ -96,6 +96,7 @@ def summary(model: Model, level: float = 0.95, print_fn: Any = None) -> Summary:
 
 def prepare(model: Model) -> None:
     """Works out what a summary needs from the values, so that a model saved without them gives the same one."""
+    model.describe()
     expected.swings(model)
     omissions.by_column(model)
     omissions.lasting_moves(model)
