@@ -184,6 +184,9 @@ def profiled(state: State, posterior: Posterior) -> Posterior:
     is_short = is_flat.sum() > 1 and data.source.size <= _SHORT
     # One vague level bends the likelihood of the others too, though not that of a scale.
     bent = is_vague | ~state.roles.scale & ~state.roles.volatility & (is_vague.any() | is_flat & is_short)
+    if data.is_dense:
+        # Passes are dear, and with its shape held a curve's level is so sharply fixed that its profile says nothing.
+        bent &= is_flat & (is_vague | ~data.bounded)
     bent |= data.priors.is_given & (data.source.size <= _SHORT)
     # Beside a random scale, locations are fitted under another scale than the one that a profile would hold.
     bent &= ~(state.roles.location & bool(state.stochastic))

@@ -20,7 +20,7 @@ from ...interface import on_features
 from ..likelihood import coarseness
 from ..likelihood.data_pass import NO_CLIP, DataPass
 from ..likelihood.point import Attached, Point
-from ..smoothing.curve import ADAPT, EXPLORE, HOLD, PILOT, REVISE, SELECT, TUNE, Search
+from ..smoothing.curve import ADAPT, EXPLORE, HOLD, PILOT, REVISE, SELECT, TUNE, Average, Search
 from ..smoothing.grid import BASE_CELLS
 from ..smoothing.working import CLIP
 from . import checks, easing, feedback, levels, outliers, refinement, seasons, volatility
@@ -29,10 +29,13 @@ from .refinement import SAMPLE
 from .requested import requested_terms
 from .state import State
 from .step import step
+from .working import WorkingModel
 
 Stage = Callable[[State], State]
 
 _MOST_STEPS, _MOST_DIVISIONS, _OFFSET_STEPS = 25, 6, 4
+# Features are selected afresh so many times at most, while that gains this much in log odds.
+_MOST_SEARCHES, _GAIN = 3, 1.0
 # A pilot ends at a step this short, and the fit at this. After a longer one than the last, the features are revised.
 _NEAR, _CONVERGED, _FAR = 3.0, 0.3, 2.0
 # Where the scale can cross zero, the floor under the variance as a share of the residuals' own: on the way to
@@ -240,6 +243,22 @@ def converge(state: State) -> State:
     return state
 
 
+def reconsider(state: State) -> State:
+    """Behind a filter, the working model holds only near the optimum. So features are selected afresh from there."""
+    for _ in range(_MOST_SEARCHES if state.data.is_dense else 0):
+        working, better = WorkingModel.at(state), {}
+        for slot, average in state.curves.items():
+            own = working.curve(slot, working.nuisance(slot, working.beside(slot)))
+            fresh, kept = Average(average.positive).searched(own, SELECT), average.searched(own, SELECT)
+            found = max(fresh, kept, key=lambda one: one.best.log_odds)
+            if found.best.log_odds > average.searched(own, TUNE).best.log_odds + _GAIN:
+                better[slot] = found.solved(own, TUNE.priors, True)
+        if not better:
+            break
+        state = converge(step(replace(state, curves={**state.curves, **better}), REVISE))
+    return state
+
+
 def fit_levels(state: State) -> State:
     """With the shapes held, levels and constants get their maximum likelihood from unclipped residuals."""
     data, pull, other = replace(state.data, clip=NO_CLIP), state.reml.sum(axis=1), ~state.roles.scale
@@ -271,6 +290,7 @@ FINISH: list[Stage] = [
     lower_floor(_FINAL_FLOOR, REVISE),
     explore,
     converge,
+    reconsider,
     fit_levels,
     volatility.unbiased,
 ]
