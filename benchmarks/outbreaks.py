@@ -83,7 +83,9 @@ def simulated(options: argparse.Namespace) -> None:
             rows.append((name, *ours, *scores(theirs / left[:, None], contact(t - 0.5) / GAMMA)))
             if name == "two sudden changes":
                 found = model.summary().to_dict()["curves"]["beta"]["findings"]
-                times = np.array([np.inf, *(one["time"] for one in found if one["kind"] in ("step", "ramp"))])
+                times = np.array(
+                    [np.inf, *(one["time"] for one in found if one["kind"] in ("step", "ramp", "decay", "rise"))]
+                )
                 misses += [np.abs(times - change).min() for change in CHANGES]
     table = pd.DataFrame(rows, columns=["contact", "error", "covered", "EpiEstim's error", "EpiEstim covered"])
     table = table.groupby("contact", sort=False).mean()
@@ -97,7 +99,7 @@ def simulated(options: argparse.Namespace) -> None:
 
 
 def real(options: argparse.Namespace) -> None:
-    """Two outbreaks that come with EpiEstim, by an `SEIR` with the mean of their serial interval in two equal stages."""
+    """Two of EpiEstim's outbreaks, by an `SEIR` with the mean of their serial interval in two equal stages."""
     import tfp_markov as tm
 
     rows = {}

@@ -153,7 +153,8 @@ def descendants(cls):
 def test_no_model_is_left_out():
     built_in = {cls for cls in descendants(tm.MarkovModel) if cls.__module__.startswith("tfp_markov.")}
     concrete = {cls for cls in built_in if cls.parameters or not descendants(cls) & built_in}
-    assert concrete == {case.model for case in CASES}
+    # Outbreaks have no stationary path, and each new set of their curves compiles. test_outbreaks.py has them.
+    assert concrete == {case.model for case in CASES} | {tm.SIR, tm.SEIR}
     assert all(getattr(tm, cls.__name__) is cls for cls in concrete)
 
 

@@ -32,7 +32,7 @@ def fit(arguments: Namespace) -> None:
     if arguments.separate:
         _fit_separately(arguments)
         return
-    data = read(arguments.file, arguments)
+    data = specification.in_usual_unit(arguments, read(arguments.file, arguments))
     model, comparison = _fitted(arguments, data)
     report = Report(model, comparison, arguments.level, in_flags)
     summary = _summary(model, report.summary) | {"advice": report.advice}
@@ -89,6 +89,7 @@ def _with_best_noise(models: list[Any], data: tm.Trajectory) -> Any:
 
 def _fit_separately(arguments: Namespace) -> None:
     data, columns = (read(arguments.file, arguments), []) if arguments.id else read_wide(arguments.file, arguments)
+    data = specification.in_usual_unit(arguments, data)
     models = tm.fit_many(_with_best_noise(specification.named_models(arguments, data), data), data)
     errors = {str(series): explain(message) for series, message in models.errors.items()}
     errors |= {name: "Its column is empty." for name in columns if name not in (data.ids or ())}
@@ -136,7 +137,10 @@ def _summary(model: Any, summary: Any) -> dict[str, Any]:
 
 
 def _curves(model: Any, level: float) -> pd.DataFrame:
-    return _flat(model.curves(level=level))
+    table = model.curves(level=level)
+    if isinstance(model, tm.SIR):
+        table = pd.concat([pd.concat({"R": model.reproduction_number(level)}, axis=1), table], axis=1)
+    return _flat(table)
 
 
 def _flat(table: pd.DataFrame) -> pd.DataFrame:

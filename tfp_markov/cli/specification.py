@@ -3,6 +3,7 @@
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,12 @@ from .messages import UsageError, in_flags
 
 # The flags that add something to a varying parameter. Their entries may start with its name.
 _ADDING = ("--period", "--changes", "--by")
+
+
+def in_usual_unit(arguments: Namespace, data: tm.Trajectory) -> tm.Trajectory:
+    """An outbreak's rates are per day, unless `--unit` says otherwise."""
+    is_outbreak = arguments.model and issubclass(choice.MODELS[arguments.model], tm.SIR)
+    return data.on(replace(data.axis, unit="day")) if is_outbreak and data.axis.dated and not arguments.unit else data
 
 
 def named_model(arguments: Namespace, data: tm.Trajectory, noise: str | None = None) -> Any:

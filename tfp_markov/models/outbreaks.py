@@ -1,13 +1,13 @@
 """Epidemics in compartments, of which only the reported cases are seen."""
 
 from numbers import Real
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 import tensorflow as tf
 
-from .. import tables
+from .. import derived, tables
 from ..curves import Constant, Learned
 from ..data import Trajectory
 from ..data.steps import Steps
@@ -34,7 +34,6 @@ _INFECTIOUS_DAYS, _LATENT_DAYS, _STAY_SD = 5.0, 3.0, 0.5
 _START_SD = 0.3
 # A stay of more steps than this shows a rate in the wrong unit.
 _LONGEST_STAY = 200
-_DRAWS = 1000
 
 
 class Weekdays(Positive):
@@ -77,9 +76,8 @@ class SIR(SDE, built_in=True):
             raise InputError(f"population is a number of people, not {population!r}. Leave it out if it is unknown.")
         self.__dict__["hidden"] = ("S",) * (population is not None) + (*self.stages, "new")
         # The equations read the time axis, so instances share no traces but those of equal graphs.
-        self.__dict__.update(
-            built_in=False, _is_weekly=None if named.get("weekday") is None else np.any(named["weekday"] != 1)
-        )
+        self.__dict__["built_in"] = False
+        self.__dict__["_is_weekly"] = None if named.get("weekday") is None else np.any(named["weekday"] != 1)
         super().__init__(*curves, **named)
         self.population = None if population is None else float(population)
         self._bind_week(None)
@@ -90,6 +88,10 @@ class SIR(SDE, built_in=True):
     @property
     def options(self) -> dict[str, Any]:
         return {"population": self.population}
+
+    @property
+    def _weekdays(self) -> Weekdays:
+        return cast(Weekdays, self.parameters["weekday"])
 
     # The equations.
 
@@ -149,7 +151,7 @@ class SIR(SDE, built_in=True):
         if is_weekly is None and data is not None:
             days = np.unique(data.t) / self.day
             is_weekly = len(days) >= _FEWEST_DAYS and abs(np.median(np.diff(days)) - 1) < 0.05
-        self.parameters["weekday"].days = (_DAYS if axis.origin else tuple("0123456")) if is_weekly else ()
+        self._weekdays.days = (_DAYS if axis.origin else tuple("0123456")) if is_weekly else ()
         self.parameter_curves["weekday"].bind(self.columns)
 
     def check(self, data: Trajectory) -> None:
@@ -160,12 +162,12 @@ class SIR(SDE, built_in=True):
         total, step = max(data.x[rows].sum() for rows in data.series_rows()), np.median(np.abs(np.diff(data.t)))
         if self.population and total > self.population * self._given("reported", 1.0):
             raise InputError(
-                f"{total:,.0f} cases are more than a population of {self.population:,.0f} can report. Give the new cases "
-                "of each step, not their running total. If people are infected again, leave population out."
+                f"{total:,.0f} cases are more than a population of {self.population:,.0f} can report. Give the new "
+                "cases of each step, not their running total. If people are infected again, leave population out."
             )
-        if data.axis.unit == "year" and self._given("gamma", np.inf) * step * _LONGEST_STAY < 1:
+        if data.axis.unit == "year" and (gamma := self._given("gamma", np.inf)) * step * _LONGEST_STAY < 1:
             raise InputError(
-                f"gamma is per year for these data, so people would be infectious for {1 / self._given('gamma', 1):.3g} "
+                f"gamma is per year for these data, so people would be infectious for {1 / max(gamma, 1e-9):.3g} "
                 "years. For rates per day, set `unit` to day."
             )
 
@@ -199,16 +201,7 @@ class SIR(SDE, built_in=True):
         require_fit(self, "reproduction number")
         refresh(self)
         index, t = tables.times(self, None)
-        beta, gamma = (np.hstack(self._band(name, t, level)) for name in ("beta", "gamma"))
-        ratio = beta / gamma[:, :1]
-        if all(isinstance(self.parameter_curves[name], Learned) for name in ("beta", "gamma")):
-            shifts = tables.draw_shifts(self, t, _DRAWS, np.random.default_rng(0))
-            drawn = [
-                self.parameter_curves[name].value(tf.constant(t), shift=shifts[name]) for name in ("beta", "gamma")
-            ]
-            ratio[:, 1:] = np.quantile(np.divide(*drawn)[..., 0], [(1 - level) / 2, (1 + level) / 2], axis=0).T
-        elif isinstance(self.parameter_curves["gamma"], Learned):
-            ratio = beta / gamma[:, [0, 2, 1]]
+        ratio = derived.band(self, lambda p: p.beta / p.gamma, t, level)
         return pd.DataFrame(ratio * self._susceptible(t)[:, None], index, ["estimate", "lower", "upper"])
 
     def _susceptible(self, t: Array) -> Array:
@@ -239,7 +232,7 @@ class SIR(SDE, built_in=True):
         ]
         if ways:
             facts["Turning points"] = "R(t) " + "last " * (len(ways) > 4) + ", then ".join(ways[-4:])
-        if days := self.parameters["weekday"].days:
+        if days := self._weekdays.days:
             factors = np.append(1.0, self.parameter_curves["weekday"].value(tf.constant(t[-1:])))
             shares = (f"{day} {factor / factors.mean():.0%}" for day, factor in zip(days, factors))
             facts[f"Reports by {'weekday' if self.axis.origin else 'day modulo 7'}, of their mean"] = ", ".join(shares)

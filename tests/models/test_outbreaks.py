@@ -1,0 +1,84 @@
+"""SIR and SEIR against their differential equations, and against an epidemic that is simulated person by person."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import tensorflow as tf
+from scipy.integrate import solve_ivp
+
+import tfp_markov as tm
+
+PEOPLE, DAYS, CHANGE = 200_000, 70, 35
+DATES = pd.date_range("2021-03-01", periods=DAYS)  # from a Monday
+SHARES = np.array([1.3, 1.2, 1.1, 1.1, 1.0, 0.7, 0.6])
+
+
+@pytest.fixture(scope="module")
+def outbreak():
+    """The reported cases, and each day's S, I and new cases."""
+    random, susceptible, infected, states = np.random.default_rng(0), PEOPLE - 200, 200, []
+    for day in range(DAYS):
+        new = 0
+        for _ in range(20):
+            caught = random.binomial(susceptible, (0.35 if day <= CHANGE else 0.15) * infected / PEOPLE / 20)
+            infected += caught - random.binomial(infected, 0.2 / 20)
+            susceptible, new = susceptible - caught, new + caught
+        states.append((susceptible, infected, new))
+    states = np.array(states)
+    cases = random.negative_binomial(100, 100 / (100 + 0.5 * states[:, 2] * SHARES[np.arange(DAYS) % 7]))
+    return tm.Trajectory(DATES, cases, unit="day"), states
+
+
+@pytest.fixture(scope="module")
+def model(outbreak):
+    model = tm.SIR(gamma=0.2, reported=0.5, population=PEOPLE)
+    model.fit(outbreak[0], verbose=0)
+    return model
+
+
+def test_the_reproduction_number_its_change_and_the_weekdays_are_found(model, outbreak):
+    truth = np.where(np.arange(DAYS) < CHANGE, 0.35, 0.15) / 0.2 * outbreak[1][:, 0] / PEOPLE
+    table = model.reproduction_number()
+    assert np.median(np.abs(table.estimate - truth)) < 0.03
+    assert np.mean((table.lower <= truth) & (truth <= table.upper)) > 0.85
+    content = model.summary().to_dict()
+    (finding,) = content["curves"]["beta"]["findings"]
+    assert abs(pd.Timestamp(finding["time"]) - DATES[CHANGE]) <= pd.Timedelta("1D")
+    assert "so the outbreak shrinks" in content["facts"][0]["text"]
+    sunday = content["parameters"]["weekday[Sun]"]
+    assert sunday["lower"] < 0.6 / 1.1 < sunday["upper"] < 0.8
+
+
+def test_the_hidden_states_are_found(model, outbreak):
+    table = model.hidden_states()
+    estimate, lower, upper = (table.xs(part, axis=1, level=1) for part in ("estimate", "lower", "upper"))
+    assert list(estimate) == ["S", "I", "new"]
+    assert (((lower <= outbreak[1]) & (outbreak[1] <= upper)).mean() > 0.8).all()
+    assert ((estimate / outbreak[1] - 1).abs().median() < 0.05).all()
+
+
+def test_the_reproduction_number_survives_saving_without_the_data(model, tmp_path):
+    model.save(tmp_path / "model.keras")
+    assert str(tm.load(tmp_path / "model.keras").summary()) == str(model.summary())
+
+
+def test_seir_has_the_flows_of_the_textbook_and_starts_in_steady_growth():
+    class Values:
+        beta, sigma, gamma, infected = (tf.constant([[value]], tf.float64) for value in (0.6, 0.25, 0.2, 10.0))
+
+    model, x = tm.SEIR(population=1000), tf.constant([[800.0, 30.0, 50.0, 5.0]], tf.float64)
+    caught, onsets, recovered = 0.6 * 50 * 0.8, 0.25 * 30, 0.2 * 50
+    np.testing.assert_allclose(model.drift(0, x, Values)[0], [-caught, caught - onsets, onsets - recovered, onsets])
+    loading = model.diffusion(0, x, Values)[0].numpy()
+    np.testing.assert_allclose((loading @ loading.T)[1], [-caught, caught + onsets, -onsets, -onsets])
+    start = model.initial(Values).mean()[0, 1:3].numpy()
+    end = solve_ivp(lambda _, z: np.array([[-0.25, 0.6], [0.25, -0.2]]) @ z, (0, 30), start, rtol=1e-8).y[:, -1]
+    assert end[0] / end[1] == pytest.approx(start[0] / start[1], rel=1e-5)
+
+
+def test_a_rate_in_the_wrong_unit_and_running_totals_are_refused(outbreak):
+    cases = outbreak[0].x
+    with pytest.raises(tm.InputError, match="gamma is per year.*5 years"):
+        tm.SIR(gamma=0.2).fit(DATES, cases)
+    with pytest.raises(tm.InputError, match="not their running total"):
+        tm.SIR(population=PEOPLE).fit(DATES, cases.cumsum())
