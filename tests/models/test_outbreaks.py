@@ -57,6 +57,12 @@ def test_the_hidden_states_are_found(model, outbreak):
     assert ((estimate / outbreak[1] - 1).abs().median() < 0.05).all()
 
 
+def test_the_picture_has_the_predictions_and_each_state(model, outbreak):
+    panels = model.plot().axes
+    assert [panel.get_title("left") for panel in panels[1:]] == ["S", "I", "new", "beta"]
+    assert np.median(np.abs(panels[0].lines[1].get_ydata() / outbreak[0].x[1:] - 1)) < 0.15
+
+
 def test_the_reproduction_number_survives_saving_without_the_data(model, tmp_path):
     model.save(tmp_path / "model.keras")
     assert str(tm.load(tmp_path / "model.keras").summary()) == str(model.summary())

@@ -38,6 +38,8 @@ def column(
         entries = entries[:3] + _prediction(model, data, prediction, k, traced, panel)
     elif expected is not None:
         entries = entries[:4] + _expected(model, data, expected, k, panel)
+    elif state is None and model._moment_filter():
+        entries = entries[:5] + _one_step_ahead(model, data, k, panel)
     if state is not None:
         for line in values:
             line.set_alpha(0.45)
@@ -92,6 +94,19 @@ def _expected(model: Model, data: Trajectory, expected: Expected, k: int, panel:
     x = place(model, times)
     swing = panel.fill_between(x, low, high, color=ORANGE, alpha=0.3, linewidth=0, zorder=2.2)
     return [(panel.plot(x, mean, color=ORANGE, linewidth=1.6)[0], f"{name}, averaged"), (swing, "its range")]
+
+
+def _one_step_ahead(model: Model, data: Trajectory, k: int, panel: Any) -> Entries:
+    """A filter's prediction of each value from those before it, for a few series."""
+    if len(data.series_rows()) > len(COLOURS):
+        return []
+    steps = model.steps(data)
+    means = np.reshape(transitions.centre(transitions.forward(model, steps)), (steps.size, -1))[:, k]
+    series = np.split(np.arange(steps.size), np.flatnonzero(steps.first)[1:])
+    for rows in series:
+        t, values = thinned(steps.time(1.0)[rows], means[rows])
+        (line,) = panel.plot(place(model, t), values, color=INK if len(series) > 1 else ORANGE, linewidth=1.0)
+    return [(line, "predicted from the values before")]
 
 
 def _prediction(

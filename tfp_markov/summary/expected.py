@@ -63,6 +63,8 @@ def states_of(law: Any) -> Array | None:
 
 def expected(model: Model, data: Trajectory) -> Expected | None:
     """None for categories, for a process that does not forget its start, and where the path is not found."""
+    if (hidden := model._moment_filter()) and hidden.has_initial_law:  # no value can stand for such a state
+        return None
     steps = model.steps(data)
     law = transitions.forward(model, few := sample(steps))
     if states_of(law) is not None:
