@@ -82,6 +82,12 @@ def test_seir_has_the_flows_of_the_textbook_and_starts_in_steady_growth():
     assert end[0] / end[1] == pytest.approx(start[0] / start[1], rel=1e-5)
 
 
+def test_simulated_cases_grow_at_beta_less_gamma():
+    cases = tm.SIR(0.3, 0.2, 0.5, 0.02, 1000.0).simulate(np.arange(11.0), paths=400, seed=0)
+    expected = 0.5 * 0.3 * 1000 * np.diff(np.exp(0.1 * np.arange(12))) / 0.1
+    np.testing.assert_allclose(cases.mean(axis=0), expected, rtol=0.06)
+
+
 def test_a_rate_in_the_wrong_unit_and_running_totals_are_refused(outbreak):
     cases = outbreak[0].x
     with pytest.raises(tm.InputError, match="gamma is per year.*5 years"):

@@ -202,7 +202,7 @@ def _require_room(times: int, paths: int, substeps: int, width: int = 1) -> None
 def _require_given(model: Model) -> None:
     # A parameter of pairs has no component in one dimension, and otherwise says so itself when it is read.
     curves = model.parameter_curves.items()
-    if free := [name for name, c in curves if isinstance(c, Learned) and c.constraint.shape != "pairs"]:
+    if free := [name for name, c in curves if isinstance(c, Learned) and c.labels and c.constraint.shape != "pairs"]:
         raise InputError(f"{type(model).__name__} has no value for {', '.join(free)}. Call fit first, or give one.")
 
 
