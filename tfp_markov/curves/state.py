@@ -4,7 +4,7 @@ A curve's own values leave the state out. `transitions.arguments` and the subste
 so whatever supplies the parameters, in a fit, a simulation or a forecast, they follow the state.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import tensorflow as tf
@@ -14,7 +14,7 @@ from .terms import Term
 
 # Among the `inputs` of a curve, this stands for the model's own values.
 STATE = "<state>"
-# The length of each table, so that one trace serves all data. An effect has up to 258 knots.
+# The length of each table, so that one trace serves all data. It must exceed that of an effect's knots by two.
 KNOTS = 264
 # Tables go on beyond the observed states by multiples of so many times their range.
 _FAR = 1e6
@@ -24,13 +24,15 @@ _FAR = 1e6
 class StateEffect(Term):
     """A smooth function of one `column` of the state, which averages zero over the data. `table` has its features.
 
-    Beyond the `knots` it keeps its last value, less `pull` times the distance.
+    Beyond the `knots` it keeps its last value, less `pull` times the distance. Where steps are coarse, `passed` has
+    the features' means over the states that a step from each knot passes through.
     """
 
     column: int
     knots: Array
     table: Array
     pull: float
+    passed: Array | None = None
 
     def features(self, t: Tensor, covariates: Tensor = None, span: Tensor = None) -> Tensor:
         return tf.zeros([tf.size(t), len(self.variances)], tf.float64)
@@ -38,6 +40,13 @@ class StateEffect(Term):
     def at(self, values: Tensor) -> Tensor:
         """The features (steps, weights) at values of its own column."""
         return interpolate(tf.constant(self.knots), tf.constant(self.table), tf.convert_to_tensor(values))
+
+    def along_steps(self, starts: Tensor) -> Tensor:
+        """How far each weight moves the curve during steps from these values.
+
+        A fit weighs the steps' scores by it. Those have mean zero at the truth, so a rough answer brings no bias.
+        """
+        return replace(self, table=self.table if self.passed is None else self.passed).at(starts)
 
     def tabulated(self, weights: Tensor) -> Tensor:
         """Its knots and its values at them, as (2, KNOTS)."""

@@ -104,7 +104,9 @@ def _chosen(model: Model, names: str | Sequence[str] | None) -> dict[str, list[i
     curves = {parameter: curve for parameter, curve in model.parameter_curves.items() if curve.labels}
     if names is None:
         names = [parameter for parameter, curve in curves.items() if not curve.is_flat]
-        names = names or [parameter for parameter, curve in curves.items() if isinstance(curve, Learned)]
+        learned = {parameter: curve for parameter, curve in curves.items() if isinstance(curve, Learned)}
+        # Effects have panels of their own, beside which flat lines would say nothing.
+        names = names or [*learned] * (not any(curve.inputs or curve.follows_state for curve in learned.values()))
     chosen: dict[str, list[int]] = {}
     for name in [names] if isinstance(names, str) else names:
         parameter = name.partition("[")[0]
@@ -137,6 +139,7 @@ def _curve(model: Model, parameter: str, k: int, trace: Trace, side: str, level:
         lines = np.stack([estimate, trace.truth[:, k]])
     legend(panel, entries)
     held = ", covariates at their means" if isinstance(curve, Learned) and curve.inputs else ""
+    held += ", averaged over the states" * curve.follows_state
     panel.set_title(short(curve.names[k], 40 - len(held) // 2) + held)
     panel.set_ylabel(side)
     _frame(panel, lines, np.fmin(lower, trough), np.fmax(upper, crest), isinstance(curve.constraint, Positive))

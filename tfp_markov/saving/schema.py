@@ -58,7 +58,7 @@ RECORDS = {
     "Changes": _record(Changes, "variances times after"),
     "Output": _record(Output, "column scale centre sd inputs time"),
     "Input": _record(Input, "column centre sd ends pull"),
-    "StateEffect": _record(StateEffect, "variances column knots table pull"),
+    "StateEffect": _record(StateEffect, "variances column knots table pull passed"),
     "Pair": _record(Pair, "variances columns knots tables usual"),
     "Timetable": _record(Timetable, "week changes offsets sessions local averaged"),
     "Track": _record(Track, "name component level size stride unit linear prior"),

@@ -2,12 +2,14 @@
 
 from functools import partial
 from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import tensorflow as tf
 
 from .. import schemes, transitions
-from ..curves.learned import follow_state
+from ..curves.learned import Learned, follow_state
+from ..curves.terms import Term
 from ..data.steps import Steps
 from ..errors import InputError
 from ..fitting.likelihood.traits import signature
@@ -189,18 +191,24 @@ def _tensors(*arrays: Any) -> Any:
 
 
 _shared: dict[tuple[Any, ...], Stepper] = {}
+# Traces that hold the effects of the state last as long as those do, and only the latest few.
+_of_fits: WeakKeyDictionary[Term, dict[tuple[Any, ...], Stepper]] = WeakKeyDictionary()
+_MOST_OF_A_FIT = 4
 
 
 def stepper_for(model: Model, steps: Steps, state: Array, pieces: int, width: int, values: list[Array]) -> Stepper:
-    key = _key(model, steps, state, pieces)
-    stepper = _shared.get(key) or Stepper(model, steps, state, pieces, width, values)
-    return _shared.setdefault(key, stepper) if key else stepper
+    key, known = _key(model, steps, state, pieces), _shared
+    if following := [c for c in model.parameter_curves.values() if isinstance(c, Learned) and c.follows_state]:
+        estimates, known = [estimate for curve in following for estimate in curve.estimates], {}
+        if key and all(curve.network is None for curve in following):
+            known = _of_fits.setdefault(estimates[0].terms[0], {})
+            key += (*(e.weights.tobytes() for e in estimates), *(id(w) for c in following for w in c.own_weights))
+            if key not in known and len(known) >= _MOST_OF_A_FIT:
+                known.clear()
+    stepper = known.get(key) or Stepper(model, steps, state, pieces, width, values)
+    return known.setdefault(key, stepper) if key else stepper
 
 
 def _key(model: Model, steps: Steps, state: Array, pieces: int) -> tuple[Any, ...]:
-    """Models of one built-in class share their work. A user's class may read attributes that no key would cover.
-
-    So does a trace read the curves that depend on the state.
-    """
-    is_shared = model.built_in and not follow_state(model.parameter_curves.values())
-    return (signature(model, steps), state.shape[1:], pieces) if is_shared else ()
+    """Models of one built-in class share their work. A user's class may read attributes that no key would cover."""
+    return (signature(model, steps), state.shape[1:], pieces) if model.built_in else ()

@@ -23,6 +23,9 @@ from ..parameters import Array, Tensor
 from ..tables import check_level
 
 BAND = ["estimate", "lower", "upper"]
+# The band of an effect of the state takes a prior of so many times the tuned variance, for what the smoothing hides.
+# On seven drifts of 24 paths each, that raised the coverage of 95% bands from between 91% and 95% to 96% or 97%.
+_WIDER = 10.0
 
 
 @dataclass
@@ -105,7 +108,11 @@ class Component:
         """`term`, with the error of the curve's mean over the fitted times in its standard deviation."""
         estimate, t = self.estimate, require_fit(self.model, "effect to show").overview.t
         rows = np.searchsorted(estimate.knots[:-1], t[:: 1 + len(t) // 2000])
-        errors = estimate.factor[rows].mean(axis=0) + np.dot(features, estimate.weight_factor[self.rows(term)])
+        factor = estimate.weight_factor[self.rows(term)]
+        errors = estimate.factor[rows].mean(axis=0) + np.dot(features, factor)
+        # The prior's share of the precision in each direction, of which the band keeps only a part.
+        shares, directions = np.linalg.eigh(factor.T / term.variances @ factor)
+        errors = errors @ directions / np.sqrt(1 - shares.clip(0, 1) * (1 - 1 / _WIDER))
         # A rough curve has about one independent error for each degree of freedom.
         rough = np.mean(estimate.rough_sd[rows] ** 2) / estimate.effective_weights if len(estimate.rough_sd) else 0.0
         return self.term(term, features)[0], np.sqrt(np.square(errors).sum(axis=1) + rough)

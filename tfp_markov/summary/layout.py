@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from ..curves import STATE
 from ..curves.estimate import shows_variation
 from .display import Section, number
 
@@ -22,7 +23,8 @@ def sections(content: dict[str, Any]) -> list[Section]:
         {name: _scaled(entry, printed[name]["factor"]) for name, entry in content[key].items()}
         for key in ("curves", "parameters")
     )
-    doubts = {name: "not determined" for entry in content["undetermined"] for name in entry["parameters"]}
+    doubts = {entry["parameter"]: "typical value" for entry in content["effects"]}
+    doubts |= {name: "not determined" for entry in content["undetermined"] for name in entry["parameters"]}
     constants = [
         (name, *_estimate_and_interval(entry), printed[name]["unit"], _unbiased(entry), doubts.get(name, ""))
         for name, entry in parameters.items()
@@ -35,9 +37,11 @@ def sections(content: dict[str, Any]) -> list[Section]:
         (name, _extent(entry), *_estimate_and_interval(entry["latest"]), printed[name]["unit"], _verdict(entry))
         for name, entry in curves.items()
     ]
-    held = ["covariates at their means"] * bool(content["effects"]) + ["a typical series"] * bool(
-        content["random_effects"]
+    of_state = [entry["covariate"].startswith(STATE) for entry in content["effects"]]
+    held = ["the average over the observed states"] * any(of_state) + ["covariates at their means"] * (
+        not all(of_state)
     )
+    held += ["a typical series"] * bool(content["random_effects"])
     question = "does it vary in time?" if held else "does it vary?"
     notes = [f"These figures are for {' and '.join(held)}."] if held and varying else []
     for name, entry in curves.items():
@@ -56,7 +60,10 @@ def sections(content: dict[str, Any]) -> list[Section]:
         Section("Not determined by the data", sentences=_texts(content["undetermined"])),
         Section("Known changes", sentences=_texts(content["changes"], _MOST_ROWS)),
         Section("Findings", sentences=_texts(ranked) + _texts(content["crashes"])),
-        Section("Covariates and series", sentences=_texts(content["effects"]) + _texts(content["random_effects"])),
+        Section(
+            "State, covariates and series" if any(of_state) else "Covariates and series",
+            sentences=_texts(content["effects"]) + _texts(content["random_effects"]),
+        ),
         Section("What it means", sentences=_texts(content["facts"])),
         Section("Left out of the fit", sentences=_texts([*content["held"], *content["stale"], *content["outliers"]])),
     ]

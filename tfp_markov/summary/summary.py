@@ -15,7 +15,7 @@ from ..curves.terms import Cycle, Line
 from ..interface import Model
 from ..parameters import Array, Positive
 from ..tables import check_level
-from . import changes, closures, expected, features, feedback, findings, omissions, peaks, undetermined
+from . import changes, closures, equilibria, expected, features, feedback, findings, omissions, peaks, undetermined
 from .display import Printable, Section, number
 from .effects import BAND, Component, components, estimates_of, in_words
 from .layout import sections
@@ -160,6 +160,7 @@ def _parameters(
         tables["parameters"][rate]["median_unbiased"] = unbiased
     facts += [_coefficient(name, one) for name, one in coefficients(model.parameters).items()]
     facts += [{"kind": key, "text": f"{key}: {text}."} for key, text in model.describe().items()]
+    facts += equilibria.describe(model, level)
     facts += closures.describe(model, level) + closures.at_rest(model)
     return tables | {"facts": [fact for fact in facts + growths if fact]}
 

@@ -55,7 +55,7 @@ class Chunk:
             if identity not in self._features and isinstance(term, Contrasts):
                 self._features[identity] = tf.gather(term.table, self.steps.series)
             elif identity not in self._features and isinstance(term, StateEffect):
-                self._features[identity] = term.at(self.steps.x.reshape(self.steps.size, -1)[:, term.column])
+                self._features[identity] = term.along_steps(self.steps.x.reshape(self.steps.size, -1)[:, term.column])
             elif identity not in self._features:
                 span = self._tensors.get("span", self._tensors["dt"]) if integrates else None
                 if span is not None and (longest := tf.reduce_max(span)) < 1.001 * tf.reduce_min(span):

@@ -8,7 +8,6 @@ import numpy as np
 from ...curves import Learned, Linear, Varying
 from ...curves.base import view
 from ...curves.changes import Changes
-from ...curves.state import StateEffect
 from ...curves.terms import Cycle, Effect, Line, Term
 from ...data.steps import Steps
 from ...errors import InputError
@@ -17,6 +16,7 @@ from ...parameters import Array
 from ..likelihood.data_pass import DataPass
 from ..smoothing import cycles
 from ..smoothing.grid import Grid
+from .state_effects import state_effects
 
 # An effect has at most so many cosines, under a prior that is as good as flat until it is tuned.
 _EFFECT_WEIGHTS = 20
@@ -54,28 +54,7 @@ def requested_terms(curve: Any, model: Model, sample: Steps, grid: Grid, compone
             if len(np.unique(np.column_stack([sample.series, values]), axis=0)) == series:
                 most = min(most, series // _SERIES_PER_WEIGHT)
         terms.append(_effect(name, column, values, most))
-    return terms + (_state_effects(curve, component, model, sample) if curve.follows_state else [])
-
-
-def _state_effects(curve: Varying, component: int, model: Model, sample: Steps) -> list[Term]:
-    """An effect of each column of the state.
-
-    Beyond the observed states a drift gains a pull towards them: that of the Ornstein-Uhlenbeck process with the
-    data's noise and spread. It is firm where they keep to a range, and next to none where they wander or grow.
-    """
-    assert model.fitted is not None
-    (starts, ends), whole = (x.reshape(sample.size, -1) for x in (sample.x, sample.y)), model.fitted.overview
-    is_drift = curve.constraint.role == "drift" and not (curve.constraint.relative or curve.constraint.bounded)
-    terms: list[Term] = []
-    for column, (name, seen) in enumerate(zip(model.columns, whole.x.reshape(len(whole), -1).T)):
-        values = starts[:, column]
-        plain = _effect(name, column, np.append(values, [np.nanmin(seen), np.nanmax(seen)]), _EFFECT_WEIGHTS)
-        table = np.column_stack([(plain.knots - plain.mean) / np.ptp(plain.knots), plain.table])
-        table -= [np.interp(values, plain.knots, feature).mean() for feature in table.T]
-        rate = np.nanmean((ends[:, column] - values) ** 2 / sample.dt) / (2 * np.nanvar(seen))
-        pull = float(rate) * (is_drift and column == component)
-        terms.append(StateEffect(column, plain.knots, table, pull, variances=plain.variances))
-    return terms
+    return terms + (state_effects(curve, component, model, sample, _WIDE) if curve.follows_state else [])
 
 
 def feature_effects(data: DataPass, is_mean: Array) -> dict[int, list[Effect]]:

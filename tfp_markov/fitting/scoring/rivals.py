@@ -45,6 +45,8 @@ _NEARLY_FLAT = 3.0
 _PLAIN = 12.0
 # So many times in a row, a mirror image may take the lead. A smaller lead than this is the same optimum found again.
 _MOST_MIRRORS, _SAME = 3, 1.0
+# On 16 random walks, a drift in time beside one in the state led by up to 8.6. Below this p-value, scores support it.
+_MIMICRY, _BORNE_OUT = 2 * _DECISIVE, 0.01
 
 
 class Fit(NamedTuple):
@@ -88,7 +90,9 @@ def best(first: State, last: State) -> Fit:
         fit = _beside_restarted(first, fit)
     with suppress(FitError):
         fit = _beside_other_explanations(fit)
-    for slot in (slot for slot in last.curves if not last.is_timeless(slot)):
+    with suppress(FitError):
+        fit = _beside_timeless(first, fit)
+    for slot in [slot for slot in last.curves if not fit.state.is_timeless(slot)]:
         with suppress(FitError):
             fit = _beside_flat(first, fit, slot)
     with suppress(FitError):
@@ -156,6 +160,32 @@ def _beside_other_explanations(fit: Fit) -> Fit:
         fits.append(_released(Fit.of(stages.finished(first)), state, own))
     winner = max(fits, key=lambda one: one.evidence)
     return _holding(winner, [(one, one.evidence - winner.evidence) for one in fits if one is not winner])
+
+
+def _beside_timeless(first: State, fit: Fit) -> Fit:
+    """`fit`, or the one in which drifts that depend on the state do not change in time, if that will do.
+
+    A path is a function of time too, so any path passes for one that is pulled towards a moving level. That takes
+    the scores of the timeless fit to bear it out, or a lead in evidence that such a mimicry does not reach.
+    """
+    state = fit.state.shaped or fit.state
+    slots = [
+        slot
+        for slot, curve in state.curves.items()
+        if state.roles.location[slot] and state.data.slots[slot].curve.follows_state and not state.is_timeless(slot)
+        if curve.edf > _NEARLY_FLAT or not _passes_for_constant(fit, slot)
+    ]
+    if not slots:
+        return fit
+    null = Fit.of(stages.finished(replace(first, timeless=frozenset(slots))))
+    working = WorkingModel.at(null.state.shaped or null.state)
+    p_values = {
+        slot: constancy.smooth_p_value(working.curve(slot, working.nuisance(slot, np.zeros(0, int)))) for slot in slots
+    }
+    lead = (fit.evidence - null.evidence) / state.sums.dispersion[slots].max()
+    if lead > _MIMICRY or lead > 0 and min(p_values.values()) * len(slots) < _BORNE_OUT:
+        return fit
+    return null.with_estimates({slot: replace(null.estimate(slot), p_constant=p) for slot, p in p_values.items()})
 
 
 def _beside_flat(first: State, fit: Fit, slot: int) -> Fit:

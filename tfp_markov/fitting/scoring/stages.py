@@ -106,8 +106,8 @@ def start_curves(state: State) -> State:
     data, found = outliers.set_aside(first := _on_first_grid(state), curves_fitted=False)
     if not found:
         return first
-    state = fit_constants(replace(data, clip=NO_CLIP, floor=0.0).regridded(np.zeros(0)))
-    return replace(_on_first_grid(state), outliers=found)
+    again = fit_constants(replace(data, clip=NO_CLIP, floor=0.0).regridded(np.zeros(0)))
+    return replace(_on_first_grid(again), outliers=found, timeless=state.timeless)
 
 
 def start_offsets(state: State) -> State:

@@ -73,6 +73,8 @@ class State:
     cycles_tried: tuple[tuple[int, float, float], ...] = ()
     # The slots whose curve is taken to be a random process, so that smooth priors are no longer tried.
     stochastic: frozenset[int] = frozenset()
+    # The slots whose curve in time is held flat, though the user allowed one.
+    timeless: frozenset[int] = frozenset()
     # The slots whose levels a step leaves where they are.
     held: frozenset[int] = frozenset()
     # The state in which the curves took their final shapes, once their levels have moved on.
@@ -121,7 +123,7 @@ class State:
 
     def is_timeless(self, slot: int) -> bool:
         """Whether the slot's curve in time is flat for good, so that only its terms move it."""
-        return not self.data.slots[slot].curve.time
+        return slot in self.timeless or not self.data.slots[slot].curve.time
 
     def at(self, point: Point, data: DataPass | None = None) -> State:
         """The state measured at `point`, by another data pass if one is given."""
