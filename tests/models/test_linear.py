@@ -131,6 +131,15 @@ def test_the_band_of_a_hidden_state_allows_for_an_unknown_drift(tmp_path):
         tm.BrownianMotion(0.0, 1.0).hidden_states(tm.Trajectory(t, x))
 
 
+def test_a_slow_track_under_heavy_noise_keeps_its_velocity():
+    t = np.arange(400.0)
+    x = tm.IntegratedOrnsteinUhlenbeck(0.2, 0.0, 1.0).simulate(t, 0.0, seed=0)[0]
+    model = tm.IntegratedOrnsteinUhlenbeck(observation_noise=tm.Constant())
+    model.fit(t, x + 8 * np.random.default_rng(0).standard_normal(400))
+    _, lower, upper = model.curves()["kappa"].iloc[0]
+    assert lower < 0.2 < upper < 2
+
+
 def test_a_coordinate_that_starts_late_is_conditioned_on_its_first_value():
     x = np.array([[0.0, np.nan], [1.0, np.nan], [0.5, 40.0], [1.5, 41.0]])
     expected = stats.norm.logpdf([1.0, -0.5]).sum() + stats.multivariate_normal(cov=COVARIANCE).logpdf([1.0, 1.0])

@@ -60,6 +60,17 @@ class IntegratedOrnsteinUhlenbeck(LinearSDE, built_in=True):
         # Over long times the position diffuses at sigma / kappa.
         return guesses | {"kappa": 1 / usual, "mu": 0.0, "sigma": guesses["sigma"] / usual}
 
+    def _guess_beside_curves(self, steps: Steps) -> dict[str, Any]:
+        """The noise waits at its guess. Were that too low, the velocity would turn into the rest of it."""
+        if not self.has_observation_noise or steps.first.all():
+            return {}
+        change = steps.y - steps.x
+        centred = np.nan_to_num(change - np.nanmean(change, axis=0))
+        # Noise gives successive changes minus its variance as their covariance, and a velocity only raises that.
+        least = np.sqrt(np.maximum(-np.mean((centred[1:] * centred[:-1])[~steps.first[1:]], axis=0), 0.0))
+        usual = self._guess_noise(change, steps.dt)["observation_noise"]
+        return {"observation_noise": np.maximum(usual, least)} if np.any(least > usual) else {}
+
     def _validate_fit(self, steps: Steps) -> None:
         kappa, sample = self.parameter_curves["kappa"], steps.take(slice(None, None, 1 + steps.size // 2000))
         if isinstance(kappa, Learned) and np.min(kappa.value(tf.constant(sample.t)).numpy().T * sample.dt) > _FASTEST:
