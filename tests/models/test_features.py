@@ -57,7 +57,7 @@ def test_saved_and_exported_models_take_features_alone(model, tmp_path):
     assert np.allclose(served.parameters(x.to_numpy())["scale"], model(x).stddev())
 
 
-def test_what_needs_time_is_refused(model):
+def test_what_cannot_work_is_refused(model):
     x, y = draw(50, 3)[:2]
     for call, words in [
         (lambda: model.forecast(3), "knows no time"),
@@ -65,9 +65,16 @@ def test_what_needs_time_is_refused(model):
         (lambda: tm.BrownianMotion().fit(x, y), "one time for each row"),
         (lambda: tm.Regression(tm.Varying(period=7)).fit(x, y), "cannot take period"),
         (lambda: tm.Regression().fit(x.assign(a="text"), y), "get_dummies"),
+        (lambda: tm.Regression().fit(x, np.maximum(y, 0)), "exactly 0 in"),
     ]:
         with pytest.raises(tm.InputError, match=words):
             call()
+
+
+def test_values_without_noise_are_followed():
+    x = draw(200, 5)[0]
+    (model := tm.Regression()).fit(x[:100], x.a[:100] - 2 * x.b[:100])
+    assert np.allclose(model.predict(x), x.a - 2 * x.b, atol=1e-5) and not model.summary().to_dict()["pairs"]
 
 
 def test_own_distribution():

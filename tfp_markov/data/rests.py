@@ -13,6 +13,8 @@ Array = np.ndarray
 
 # A value at which the data rest has this share of the steps, and this number and share of the runs of repeats.
 _REST_STEPS, _REST_RUNS, _REST_SHARE = 0.1, 5, 0.6
+# Rounding does not make one value so many times as common as any other.
+_BEYOND_ROUNDING = 5
 # Rests keep to a rhythm if their autocorrelation comes back to this.
 _RHYTHM = 0.7
 # A longer period must explain this share of all rows more than a shorter one, since it finds some by chance.
@@ -53,7 +55,12 @@ class Rest(NamedTuple):
             "Regression on the logarithm of its distance from there when it is not."
         )
 
-    def refusal(self, columns: list[str], model: str, remedies: list[str]) -> str:
+    def refusal(self, columns: list[str], model: str, remedies: list[str], has_time: bool = True) -> str:
+        if not has_time:
+            return (
+                f"{self.described(columns)}. {model} would shrink its noise to nothing there, and misjudge the other "
+                f"rows.\nFor the mean, use {' and '.join(remedies)}. Or fit the other rows alone."
+            )
         return (
             f"{self.described(columns)}, in spells that keep no rhythm. {model} would shrink its noise to nothing "
             f"there, and misjudge the other rows.\nFor the mean and the variance, use {' and '.join(remedies)}. "
@@ -75,9 +82,20 @@ def rest_of(column: int, values: Array, repeated: Array) -> Rest | None:
     if np.mean(repeated & (resting := values == value)) < _REST_STEPS:
         return None
     # At a true bound they rest far more often than rounding would have it.
-    is_bound = resting.sum() >= 5 * np.unique(values[~resting], return_counts=True)[1].max(initial=0)
+    is_bound = resting.sum() >= _BEYOND_ROUNDING * np.unique(values[~resting], return_counts=True)[1].max(initial=0)
     side = (int(value == values.min()) - int(value == values.max())) * int(is_bound)
     return Rest(column, value, float(resting.mean()), side, bool(side) and not _rhythm(resting))
+
+
+def point_masses(values: Array) -> tuple[Rest, ...]:
+    """The rests of `values` (rows, columns) that are in no order."""
+    found = []
+    for column, own in enumerate(values.T):
+        distinct, counts = np.unique(own[~np.isnan(own)], return_counts=True)
+        *_, second, most = np.sort(np.append(0, counts))
+        if most >= max(_REST_STEPS * counts.sum(), _BEYOND_ROUNDING * second):
+            found.append(Rest(column, float(distinct[counts.argmax()]), most / counts.sum(), 0, True))
+    return tuple(found)
 
 
 def rests_of(data: Trajectory) -> list[Rest]:

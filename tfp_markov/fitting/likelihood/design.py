@@ -15,6 +15,8 @@ from .point import Attached, Point
 
 # The finite difference for a curvature: in standard errors of one row, and at most this for a bounded parameter.
 _DIFFERENCE = 1e-3
+# Slots that correlate less than this do so by rounding.
+_UNCOUPLED = 1e-9
 # Multiplications that take about 10 ms.
 _LARGE = 1e8
 
@@ -75,6 +77,11 @@ class Local:
             for one, other in combinations_with_replacement(range(slots), 2):
                 if (information := rows.information(one, other)) is not None:
                     pairs[-1][one, other] = pairs[-1][other, one] = information
+        if rows.diagonal is not None:
+            # Among many slots the pass keeps only the overall correlations, which then stand for those of each row.
+            correlation = replace(data, sums_terms=False).run(whole).correlation[..., None]
+            roots = (np.sqrt(np.einsum("ppr->pr", part)) for part in pairs)
+            pairs = [correlation * (np.abs(correlation) > _UNCOUPLED) * root * root[:, None] for root in roots]
         is_finite = np.isfinite(log_prob + sum(part.sum() for part in scores + pairs))
         return cls(data, point, log_prob if is_finite else -np.inf, designs, scores, pairs)
 

@@ -8,6 +8,7 @@ from ... import transitions
 from ...curves import Varying
 from ...data import held
 from ...data.held import Moves
+from ...data.rests import point_masses
 from ...data.steps import Steps
 from ...data.ticks import Gauge, lone_ticks, without_ticks
 from ...errors import InputError
@@ -47,7 +48,7 @@ class Source:
         self.stale += tuple(dict.fromkeys(hold[:3] for hold in moves.stale))
         self.log_jacobian += float(np.sum(moves.log_jacobian * (1 if (w := moves.steps.weight) is None else w)))
         if moves.rests and (free := _may_collapse(model, inspect(model, moves.steps))):
-            raise InputError(moves.rests[0].refusal(model.columns, type(model).__name__, free))
+            raise InputError(moves.rests[0].refusal(model.columns, type(model).__name__, free, not on_features(model)))
 
     def __iter__(self) -> Iterator[Steps]:
         return self._steps.chunks(self.size if self.whole else CHUNK)
@@ -77,8 +78,10 @@ def moves_of(
         return Moves(steps)
     varies = any(isinstance(curve, Varying) for curve in model.parameter_curves.values())
     if on_features(model):  # no row follows another, so none is held
-        is_tied = jitter and varies and len(np.unique(steps.y)) < steps.y.size
-        return Moves(held.untied(steps) if is_tied and is_continuous(inspect(model, steps), steps) else steps)
+        if len(np.unique(steps.y)) == steps.y.size or not is_continuous(inspect(model, steps), steps):
+            return Moves(steps)
+        rests = point_masses(steps.y.reshape(steps.size, -1))
+        return Moves(held.untied(steps) if jitter and varies and not rests else steps, rests=rests)
     has_ticks = (sizes := lone_ticks(steps, until, gauges)).any()
     is_plain = not has_ticks and not held.has_repeats(steps)
     if is_plain and not any(habit.spread or habit.least or habit.pooled for habit in habits):

@@ -78,13 +78,17 @@ class Fit:
         """What is added to the scores (slots, rows) of each chunk, lest a scale come out too small where data are few.
 
         It gets back the noise that its mean absorbs, as in restricted likelihood. Its own leverage removes the bias of
-        its logarithm, which is -1 / (2 m) on m rows.
+        its logarithm, which is -1 / (2 m) on m rows. And the square of its lowest value is added to each residual's.
         """
         result, columns = [0 * score for score in self.local.scores], [one.component for one in self.local.data.slots]
         scales = self.roles.scale
         for slot in np.flatnonzero(self.roles.mean | scales & self.roles.varying).tolist() if scales.any() else ():
             for part, leverage in zip(result, self.local.leverages(slot, self.covariance)):
                 part[slot if scales[slot] else scales & np.equal(columns, columns[slot])] += leverage
+        unknowns = np.append(self.local.point.values, self.local.point.weights)
+        for slot in np.flatnonzero(np.isfinite(self.roles.lowest)).tolist():
+            for part, values in zip(result, self.local.changes(slot, unknowns)):
+                part[slot] += np.exp(2 * np.minimum(self.roles.lowest[slot] - values, 1.0))
         return result
 
     def log_prior(self, point: Point) -> tuple[float, Array]:
@@ -109,16 +113,22 @@ def fits(first: State) -> Iterator[Fit]:
             shape = np.append(1 / line, 2 * (np.arange(2, len(effect.variances) + 1) / 2) ** -_POWER)
             point = point.with_term(len(point.terms), Attached(slot, replace(effect, variances=shape)))
     request = f"{len(point.weights):,} weights on {data.source.size:,} rows"
-    require_memory(len(point.weights) * data.source.size, request, "Use fewer rows or features, or a network.")
+    require_memory(
+        (len(point.weights) + 2 * len(data.slots) ** 2) * data.source.size,
+        request,
+        "Use fewer rows or features, or a network.",
+    )
     fit = Fit(Local.at(data, point), roles, np.zeros(0))
     if not np.isfinite(fit.local.log_prob):
         raise checks.impossible_step(data, point)
     # A scale would swell wherever the mean is still wrong, and so excuse it.
     waiting = ~roles.mean & roles.mean.any()
-    sizes = np.where(waiting[point.owners], amplitudes.LADDER[0], amplitudes.USUAL)
-    fit = replace(fit, variances=sizes * np.concatenate([np.zeros(0), *map(fit.shapes, point.terms)]))
+    shapes = np.concatenate([np.zeros(0), *map(fit.shapes, point.terms)])
+    fit = replace(fit, variances=np.where(waiting[point.owners], amplitudes.LADDER[0], amplitudes.USUAL) * shapes)
     if (waiting & roles.varying).any():
         fit = _converged(fit, _NEAR, waiting)
+        # They are all freed at once, since correlations may be able to move only together.
+        fit = replace(fit, variances=np.where(waiting[point.owners], amplitudes.USUAL * shapes, fit.variances))
     yield (fit := _converged(fit, _NEAR))
     candidates = Candidates.of(data, point, _POWER)
     for _ in range(_MOST_SEARCHES):
@@ -224,7 +234,9 @@ def posterior(fit: Fit) -> Posterior:
     """The Laplace posterior, with levels and constants at their maximum likelihood from unclipped residuals."""
     local, point, slots = fit.local, fit.local.point, fit.local.data.slots
     data, steps = replace(local.data, clip=NO_CLIP, sums_terms=False), local.data.source.weight
-    best, sums = levels.maximise(data, joined(point), 0.05, sum(part.sum(axis=1) for part in fit.reml))
+    # A scale that rests on its corrections more than on the residuals would run away under a constant pull.
+    pull = np.sum([part.sum(axis=1) for part in fit.reml], axis=0)
+    best, sums = levels.maximise(data, joined(point), 0.05, pull, held=pull > steps / 2)
     checks.require_noise(data, data.source.sample(SAMPLE), sums)
     root = fit.root * np.sqrt(local.dispersion[local.owners])[:, None]
     freedom = max(steps - fit.edf.sum() / len(data.model.columns), 1.0) if fit.roles.scale.any() else 1e9
