@@ -234,7 +234,10 @@ def align(model: Model, data: Any) -> Trajectory:
         )
     if on_features(model) and data is not model.fitted:
         if data.has_time:
-            raise InputError(f"The model was fitted to the features {', '.join(model.covariate_names)}. Pass (X, y).")
+            raise InputError(
+                f"The model was fitted to the features {', '.join(model.covariate_names)}, but got times. "
+                "Pass (X, y), or for a single feature Trajectory(None, y, covariates=X)."
+            )
         columns = matching(data.covariate_names, model.covariate_names)
         data = copy.copy(data)
         data.covariates, data.covariate_names = data.covariates[:, columns], list(model.covariate_names)

@@ -35,7 +35,9 @@ def test_mean_scale_and_pair_are_found(model):
     assert np.mean((interval.lower < y) & (y < interval.upper)) == pytest.approx(0.95, abs=0.015)
     summary = model.summary()
     assert [(pair["parameter"], pair["features"]) for pair in summary.to_dict()["pairs"]] == [("mean", ["a", "b"])]
-    assert "time" not in str(summary)
+    assert "time" not in str(summary) and "Pair in mean" in [
+        panel.get_title("left") for panel in model.plot(parameters="mean").axes
+    ]
 
 
 def test_features_go_by_name_or_by_position(model):

@@ -35,6 +35,11 @@ def plot(model: Model, path: Target, level: float, chosen: Mapping[str, Sequence
     with drawing(path, f"{type(model).__name__} fitted to {', '.join(model.columns)}", 0, len(draws)) as canvas:
         for draw, panel in zip(draws, canvas.small):
             draw(panel)
+        # On one axis for each component, an effect that hardly matters looks flat.
+        for number, panel in zip(kept, canvas.small[len(draws) - len(kept) :]):
+            own = np.concatenate([table for name, _, table in effects if name == effects[number][0]])
+            panel.update_datalim([(effects[number][2].index[0], end) for end in (own[:, 0].min(), own[:, 0].max())])
+            panel.autoscale_view()
     return canvas.figure
 
 
