@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+import tfp_markov as tm
 from tfp_markov.distributions import skewed
 from tfp_markov.forecast import shocks, volatility
 from tfp_markov.forecast.tails import Tails
@@ -90,3 +91,12 @@ def test_drawn_paths_have_the_law_that_the_filter_gives_them():
     scales = predicted(noise, path)[0]
     assert np.log(scales).std() > 0.15 and stats.kstest(skewed.cdf(path / scales, 6, -0.2)[:, 0], "uniform")[1] > 0.01
     assert abs(np.corrcoef(np.abs(path / scales).T, scales.T)[0, 1]) < 0.06
+
+
+def test_a_season_of_the_correlation_counts_once():
+    t, z = np.arange(1050.0), np.random.default_rng(0).standard_normal((1050, 2))
+    rho = 0.6 * np.sin(2 * np.pi * t / 200)
+    z[:, 1] = rho * z[:, 0] + np.sqrt(1 - rho**2) * z[:, 1]
+    model = tm.BrownianMotion(0.0, correlation=tm.Varying(period=200))
+    model.fit(t, z.cumsum(axis=0))
+    assert np.corrcoef(model.scenarios(1, paths=4000, seed=0)[:, 0].T)[0, 1] == pytest.approx(0.6, abs=0.08)

@@ -67,8 +67,9 @@ def of_noise(model: Model, steps: Steps) -> list[str]:
         return []  # a shared curve moves more than the noise
     if not is_noise(transitions.transition(model, few, transitions.from_curves(model.parameter_curves, few))):
         return []
-    # The filter of correlations finds a lasting change by itself, and so would count a known one twice.
-    pairs = [name for name, curve in curves.items() if isinstance(curve.constraint, Correlation) and not curve.changes]
+    # The filter of correlations finds any change by itself, so it would count a known one, or a season, twice.
+    plain = {name: curve for name, curve in curves.items() if not (curve.changes or curve.periods or curve.inputs)}
+    pairs = [name for name, curve in plain.items() if isinstance(curve.constraint, Correlation)]
     return scales + pairs[:1]
 
 
@@ -90,7 +91,7 @@ def levelled(model: Model, tracks: list[Track], levels: dict[str, Array]) -> Any
     }
     for name, own in wanted.items():
         curve = curves[name]
-        if name in levels and isinstance(curve.constraint, Correlation) and not (curve.periods or curve.inputs):
+        if name in levels and isinstance(curve.constraint, Correlation):
             # The pairs of many columns would take long to evaluate one by one, and to draw.
             curves[name] = as_curve(curve.constraint.forward(tf.constant(levels[name])).numpy(), name, curve.constraint)
             curves[name].bind(model.columns)
