@@ -79,6 +79,7 @@ def test_flags_reach_every_model_of_the_search(prices):
 
 def test_flags_become_curves(prices):
     flags = "--model ornstein-uhlenbeck --fix kappa=2 --period mu=7D --constant sigma --random-effect sigma --id a"
+    flags += " --covariates wind"
     arguments = parse(["fit", str(prices), *flags.split(), "--noise", "student", "--density", "euler"])
     data = tm.Trajectory(["2020-01-01", "2020-01-02"], [1, 2], covariates={"wind": [3, 4]}, unit="day")
     content = specification.named_model(arguments, data).summary().to_dict()
