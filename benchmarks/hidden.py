@@ -195,7 +195,7 @@ def study(case, seeds):
     return pd.DataFrame(rows, columns=["case", "parameter", "seed", "error", "coverage", "seconds"])
 
 
-def particle_filter(data, start, equations, log_density, random, count=20_000):
+def particle_filter(data, start, equations, log_density, random, count=5000):
     """The log-likelihood of all values but the first, by the bootstrap filter."""
     x, total = random.normal(*np.array(start)[..., None], (2, count)), 0.0
     for row, value in enumerate(data.x):
@@ -223,7 +223,7 @@ def particles():
 
 def scaling():
     truth = {"current": 0.6, "rate": 0.1, "leak": 0.8, "sigma": 0.1, "observation_noise": 0.15}
-    for size in (1000, 1000, 10_000, 100_000):
+    for size in (2000, 2000, 20_000):
         t = np.arange(size) * 0.5
         voltage, begun = Neuron(**truth).simulate(t, seed=0)[0], time.process_time()
         Neuron(current=tm.Constant(), observation_noise=tm.Constant()).fit(t, voltage, verbose=0)
