@@ -23,6 +23,8 @@ from .predictive import Family
 
 # A finite difference, as a share of the size of what is moved.
 INCREMENT = 1e-6
+# The most substeps for each usual step. It keeps trials of absurd rates from taking long.
+USUAL_SUBSTEPS = 128
 # XLA compiles for one shape, so it gets so many rows at a time.
 _BLOCK = 256
 # A substep's length times the quickest rate. A variance is then right to 0.04%. Full slack adds the second.
@@ -65,11 +67,13 @@ class Stretch(NamedTuple):
 
 class Easing(NamedTuple):
     """Each step of the mean is taken to be off by the share `slack` of itself, and the observations to have the
-    variances `noise` in place of their own, unless those are NaN. That helps a fit to start.
+    variances `noise` in place of their own, unless those are NaN. A state is lost if it moves so quickly that
+    its rate times a usual step exceeds `quickest`. All that helps a fit to start.
     """
 
     slack: float = 0.0
     noise: Any = np.nan
+    quickest: float = np.inf
 
 
 class Parts(NamedTuple):
@@ -146,8 +150,9 @@ class System:
         `increments` (rows, r) are the finite differences of the moves. A first row that opens no series goes on from
         the state `start`.
         """
-        start, (slack, noise) = np.zeros(self.entries) if start is None else start, easing or Easing()
-        clock = tf.stack([tf.cast(rows.opens, tf.float64), rows.t, rows.span, rows.dt, rows.restart, rows.most], 1)
+        start, (slack, noise, quickest) = np.zeros(self.entries) if start is None else start, easing or Easing()
+        most = rows.most * min(quickest / (_ACCURATE + _ROUGH * slack) / USUAL_SUBSTEPS, 1.0)
+        clock = tf.stack([tf.cast(rows.opens, tf.float64), rows.t, rows.span, rows.dt, rows.restart, most], 1)
         settings = np.append(slack, np.broadcast_to(noise, self.width))
         inputs = clock, rows.values, self.family.scaled(rows.y), increments, settings, start
         return self._all_rows(*(tf.convert_to_tensor(part, tf.float64) for part in inputs))

@@ -11,16 +11,13 @@ from ..curves import as_curve
 from ..curves.base import view
 from ..data.steps import Steps
 from ..distributions import heun, moments, tfd
-from ..distributions.moment_filter import Rows, Stretch, System
+from ..distributions.moment_filter import USUAL_SUBSTEPS, Rows, Stretch, System
 from ..distributions.moments import Moments
 from ..distributions.smoother import Forward
 from ..interface import Noises
 from ..mistakes import explained
 from ..parameters import INPUT, Array, Normals, Real, Tensor, Values
 from .equations import FIRST, SEEN, Drift, Equations, HiddenSDE, is_read_in_pieces, traced
-
-# The most substeps for each usual step. It keeps trials of absurd rates from taking long.
-_SUBSTEPS = 128
 
 
 class Filtered:
@@ -104,9 +101,9 @@ class Filtered:
         if outcomes is None:
             outcomes = tf.where(tf.concat([step.first[1:], [True]], 0)[:, None], unseen, tf.roll(x, -1, 0))
         lead, usual = self.lead(dt) + tf.zeros_like(t), self._usual(dt)
-        most = tf.minimum(_SUBSTEPS * tf.math.ceil(dt / usual), moments.MOST_SUBSTEPS)
+        most = tf.minimum(USUAL_SUBSTEPS * tf.math.ceil(dt / usual), moments.MOST_SUBSTEPS)
         start = x if self.has_initial_law else x * unseen
-        opening = t - lead, lead, lead, 0 * t, _SUBSTEPS + 0 * t, self._values(step, p, opening=True), start
+        opening = t - lead, lead, lead, 0 * t, USUAL_SUBSTEPS + 0 * t, self._values(step, p, opening=True), start
         own = t, span, dt, restart, most, self._values(step, p), tf.reshape(outcomes, [-1, width])
         places = tf.cast(tf.where(tf.stack([step.first, tf.ones_like(step.first)], 1)), tf.int32)
         fields = (tf.gather_nd(tf.stack(pair, 1), places) for pair in zip(opening, own))

@@ -25,6 +25,11 @@ SLACKS = (1.0, 0.3, 0.1, 0.0)
 _STEPS, _TOLERANCE, _MOST_STEPS = 300, 0.3, 25
 # A bounded level is moved away by these distances, for as long as it loses less than `_WORSE` in log-likelihood.
 _DISTANCES, _WORSE = (1, 2, 4, 6, 8, 11, 14, 18, 23), 3.0
+# A move must gain this much for each factor of e, or a level would drift off to where it has no effect.
+_WORTH = 2.0
+# Data cannot tell a rate of many times their own from an infinite one, so there is no way back from it, and it takes
+# many substeps. The first stage allows this rate times a step, and each later one so many times more.
+_QUICKEST, _MARGIN = 6.0, 1.2
 # Downwards, the search also ends where the log-likelihood changes by no more than this.
 _SAME = 0.01
 # A real parameter starts here, since at zero it might have no effect or hide another's.
@@ -38,13 +43,18 @@ def start(data: DataPass, point: Point, guesses: Mapping[str, Any], stages: int)
     data = data.on_sample(_STEPS)
     point, unknown = levels.guessed(data, point, guesses)
     bounded, real = ([n for n in unknown if data.bounded[n] == kind] for kind in (True, False))
-    eased = replace(data, easing=Easing(SLACKS[0], _noise(data)), increments=np.full(len(data.slots), 1e-6))
+    eased = replace(data, easing=Easing(SLACKS[0], _noise(data), _QUICKEST), increments=np.full(len(data.slots), 1e-6))
     point = point.moved(np.array(real, int), _NOT_ZERO)
     # Many parameters are rates, and time may come in any unit.
     sample = data.source.sample(_STEPS)
     rate = -np.log(np.median(sample.dt))
     shifts = [0.0] * bool(abs(rate) < 3 or not bounded) + [rate - 2, rate - 5] * bool(bounded)
-    point = _best(eased, [point.moved(np.array(bounded, int), shift) for shift in shifts])
+    starts = [point.moved(np.array(bounded, int), shift) for shift in shifts]
+    if _value(eased, point := _best(eased, starts)) == -np.inf:  # the equations may be quick whatever the parameters
+        eased = replace(eased, easing=Easing(SLACKS[0], _noise(data)))
+        point = _best(eased, starts)
+    assert eased.easing
+    quickest = eased.easing.quickest
     for number in real:
         trials = [0.0, -2 * _NOT_ZERO, *np.atleast_1d(np.nanmean(sample.y, axis=0))]
         point = _best(eased, [point.moved(number, change) for change in trials])
@@ -52,12 +62,10 @@ def start(data: DataPass, point: Point, guesses: Mapping[str, Any], stages: int)
     noises = data.noises
     for stage, slack in enumerate(SLACKS[:stages]):
         if stage:
-            eased = replace(eased, easing=Easing(slack))
+            eased = replace(eased, easing=Easing(slack, quickest=quickest * _MARGIN**stage if slack else np.inf))
             point = with_noise_restored(eased, point)
         with suppress(FitError):
-            point = levels.maximise(
-                eased, point, _TOLERANCE, held=noises.any(axis=0) & (not stage), most_steps=_MOST_STEPS
-            )[0]
+            point = levels.maximise(eased, point, _TOLERANCE, held=noises[1] & (not stage), most_steps=_MOST_STEPS)[0]
     return point
 
 
@@ -98,11 +106,12 @@ def _searched(data: DataPass, point: Point, slots: Iterable[int]) -> Point:
     for number in slots:
         origin, best = point, _value(data, point) if best is None else best
         for sign in (-1, 1):
+            gone = 0
             for distance in _DISTANCES:
                 value = _value(data, trial := origin.moved(number, sign * distance))
                 # Among levels that fit about equally, the nearest is the safest.
-                if value > best + 0.5:
-                    point, best = trial, value
+                if value > best + _WORTH * (distance - gone):
+                    point, best, gone = trial, value, distance
                 elif value < best - _WORSE or sign < 0 and abs(value - best) < _SAME:
                     break
             if point is not origin:

@@ -188,6 +188,8 @@ def profiled(state: State, posterior: Posterior) -> Posterior:
         # Passes are dear, and with its shape held a curve's level is so sharply fixed that its profile says nothing.
         bent &= is_flat & (is_vague | ~data.bounded)
     bent |= data.priors.is_given & (data.source.size <= _SHORT)
+    # A profile would not see how curves and offsets follow the noise of a hidden state.
+    bent &= ~(data.noises.any(axis=0) & levels.held_by_pull(state) & ~data.priors.is_given)
     # Beside a random scale, locations are fitted under another scale than the one that a profile would hold.
     bent &= ~(state.roles.location & bool(state.stochastic))
     estimates, report = {name: list(own) for name, own in posterior.estimates.items()}, posterior.report

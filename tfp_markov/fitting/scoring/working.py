@@ -29,6 +29,8 @@ _STEPS_PER_MEAN_EDF, _STEPS_PER_EDF = 4, 14
 _LONGEST_PULL = 8
 # Coupled cells get this share of their mean information each, so that every shape has some.
 _RIDGE = 1e-9
+# Curves and offsets count as using up at most this share of the information on a noise, which keeps its steps stable.
+_MOST_USED = 0.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,9 +100,20 @@ class WorkingModel:
         precision = np.concatenate([own, sums.dispersion[point.owners] / point.variances])
         score = np.append(self.score.sum(axis=1) + pull, self.term_score - precision[len(own) :] * point.weights)
         precision[[*self.state.held]] += _HOLDING
-        gram = sums.joint_information[np.ix_(unknowns, unknowns)] + np.diag(precision[unknowns])
+        left = self._left()[unknowns]
+        gram = sums.joint_information[np.ix_(unknowns, unknowns)] * np.outer(left, left) + np.diag(precision[unknowns])
         cross = np.hstack([sums.coupling(slot or 0).T, sums.term_cross[slot or 0]])[:, unknowns]
-        return Nuisance(cross * (slot is not None), gram, score[unknowns])
+        return Nuisance(cross * left * (slot is not None), gram, score[unknowns])
+
+    def _left(self) -> Array:
+        """For each unknown, the root of the share of its information that restricted likelihood leaves.
+
+        The correction to a log noise's score counts the steps that curves and offsets use up, each of information 2.
+        """
+        state, used = self.state, np.zeros(len(self.score) + len(self.term_score))
+        if state.data.is_dense:
+            used[: len(self.score)] = 2 * state.reml.sum(axis=1) / np.maximum(np.diag(state.sums.total), 1e-300)
+        return np.sqrt(1 - np.clip(used, 0, _MOST_USED))
 
     def curve(self, slot: int, nuisance: Nuisance, penalised: bool = False) -> WorkingCurve:
         """The model as one curve sees it."""
