@@ -35,6 +35,15 @@ def test_draws_keep_what_two_parameters_fix_together():
     assert upper - lower == pytest.approx(2 * 1.96 * 0.3, rel=0.2)
 
 
+def test_joint_draws_keep_the_corrected_interval_of_a_slow_reversion():
+    t = np.linspace(0, 5, 300)
+    model = tm.OrnsteinUhlenbeck(tm.Constant(), tm.Constant(), tm.Constant())
+    model.fit(t, tm.OrnsteinUhlenbeck(1.0, 2.0, 0.5).simulate(t, 2.0, seed=0)[0])
+    for name in ("kappa", "mu"):
+        joint = model.derive(lambda p, name=name: p[name] + 0 * p.sigma, t=[1.0], level=0.9)
+        np.testing.assert_allclose(joint, model.curves([1.0], level=0.9)[name], atol=0.01)
+
+
 def test_a_curve_itself_gets_its_own_band_and_known_values_none():
     t = np.arange(600.0)
     model = tm.BrownianMotion(0.5, tm.Varying())

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import tensorflow as tf
-from scipy.special import ndtri, stdtrit
+from scipy.special import ndtr, ndtri, stdtrit
 
 from . import tables
 from .curves import Learned
@@ -20,23 +20,27 @@ from .parameters import Array
 _MOST_DRAWS, _FEWEST_DRAWS, _DRAWN_VALUES = 4096, 512, 41_000_000
 # So many values of a parameter are drawn at once.
 _BLOCK = 1 << 22
+# The Normal scores at which a constant's band is read. The last is beyond that of any draw.
+_SCORES = np.linspace(0.001, 4, 9)
+# A parameter is tied to others that explain this share of its variance: they fix it over twice as well as it is known.
+_TIED = 0.8
 _BAND = ["estimate", "lower", "upper"]
 
 
 class Parameters:
     """What the user's function takes: `p.sigma` is (draws, times), with a last axis if it has several components."""
 
-    def __init__(self, model: Model, t: Array, shifts: Mapping[str, Array]) -> None:
-        self._model, self._t, self._shifts, self._read = model, tf.constant(t), shifts, set[str]()
+    def __init__(self, model: Model, t: Array, draws: Mapping[str, Array]) -> None:
+        self._model, self._t, self._draws, self._read = model, tf.constant(t), draws, set[str]()
 
     def __getitem__(self, name: str) -> Array:
         curves = self._model.parameter_curves
         if name not in curves:
             raise InputError(f"{type(self._model).__name__} has no parameter {name!r}, only {list(curves)}.")
         self._read.add(name := owner(curves, name))
-        value = np.array(curves[name].value(self._t, shift=self._shifts.get(name)), ndmin=3)
-        count = max(map(len, self._shifts.values()), default=1)
-        value = value.repeat(count // len(value), axis=0)
+        value = self._draws[name] if name in self._draws else curves[name].value(self._t).numpy()
+        count = max(map(len, self._draws.values()), default=1)
+        value = np.broadcast_to(value, (count, len(self._t), value.shape[-1])).copy()
         return value[..., 0] if value.shape[-1] == 1 else value
 
     def __getattr__(self, name: str) -> Array:
@@ -71,9 +75,9 @@ def band(model: Model, function: Callable[[Any], Any], t: Array, level: float) -
     count, tail = 2 ** int(np.log2(np.clip(_DRAWN_VALUES // len(times), _FEWEST_DRAWS, _MOST_DRAWS))), (1 - level) / 2
     size = max(_BLOCK // count // max((len(curve.labels) for curve in learned.values()), default=1), 1)
     limits, undefined = [], []
+    draw = _sampler(model, learned, t[[len(t) // 2]], count, tail)
     for some in np.array_split(times, -(-len(times) // size)) if learned else ():
-        shifts = _shifts(model, learned, some, count, tail)
-        draws = _applied(function, Parameters(model, some, shifts), count)
+        draws = _applied(function, Parameters(model, some, draw(some)), count)
         undefined.append(is_undefined := np.isnan(draws).mean(axis=0))
         if is_undefined.max() <= tail:
             quantile = np.nanquantile if is_undefined.any() else np.quantile
@@ -88,17 +92,64 @@ def band(model: Model, function: Callable[[Any], Any], t: Array, level: float) -
     return np.stack([estimate, np.minimum(lower, estimate), np.maximum(upper, estimate)], axis=-1)
 
 
-def _shifts(model: Model, learned: Mapping[str, Learned], t: Array, count: int, tail: float) -> dict[str, Array]:
-    """Joint draws that are as wide as the curves' own bands. One seed keeps the band smooth from block to block."""
+def _quantiles(model: Model, name: str, t: Array, count: int, tail: float) -> Array:
+    """Ascending values (count, 1, components) of a constant, whose quantiles are the limits of its band at any level.
+
+    So they hold whatever the model corrects, such as the bias of a speed of reversion.
+    """
+    scores = np.union1d(_SCORES, -ndtri(tail))
+    _, lower, upper = np.stack([model._band(name, t, 2 * ndtr(score) - 1) for score in scores], axis=1)[:, :, 0]
+    limits, scores = np.nan_to_num(np.vstack([lower[::-1], upper])), np.append(-scores[::-1], scores)
+    even = ndtri((np.arange(count) + 0.5) / count)
+    return np.stack([np.interp(even, scores, own) for own in limits.T], axis=-1)[:, None]
+
+
+def _sampler(
+    model: Model, learned: Mapping[str, Learned], middle: Array, count: int, tail: float
+) -> Callable[[Array], dict[str, Array]]:
+    """A function from times to joint draws (count, times or 1, components) that agree with each parameter's own band.
+
+    Constants take their quantiles in the order of the posterior's draws (a Gaussian copula). But a band describes one
+    parameter alone, and would break up what several fix together, so those that are tied at the `middle` time keep
+    the posterior's draws. One seed keeps the band smooth from block to block.
+    """
     read = view(model, parameter_curves=dict(learned))
-    shifts = tables.draw_shifts(read, t, count, np.random.default_rng(0), even=True)
-    for name, curve in learned.items():
-        for estimate, shift in zip(curve.estimates, np.moveaxis(shifts[name], -1, 0)):
-            shift *= stdtrit(estimate.degrees_of_freedom, tail) / ndtri(tail)
-            # A profile describes one parameter alone. Applied to each of two, it would break up what they fix together.
-            if len(learned) == 1:
-                shift[:] = np.sign(shift) * estimate.profiled(shift)
-    return shifts
+
+    def shifts_at(t: Array) -> dict[str, Array]:
+        return tables.draw_shifts(read, t, count, np.random.default_rng(0), even=True)
+
+    tied = _tied(shifts_at(middle)) if len(learned) > 1 else set()
+    constants = {
+        name: _quantiles(model, name, middle, count, tail)
+        for name, curve in learned.items()
+        if name not in tied and curve.is_flat and curve.constraint.is_separable(len(curve.labels))
+    }
+
+    def draw(t: Array) -> dict[str, Array]:
+        draws = {}
+        for name, shifts in shifts_at(t).items():
+            if name in constants:
+                draws[name] = np.take_along_axis(constants[name], shifts[:, :1].argsort(0).argsort(0), axis=0)
+                continue
+            for estimate, shift in zip(learned[name].estimates, np.moveaxis(shifts, -1, 0)):
+                shift *= stdtrit(estimate.degrees_of_freedom, tail) / ndtri(tail)
+                if name not in tied:
+                    shift[:] = np.sign(shift) * estimate.profiled(shift)
+            draws[name] = learned[name].value(tf.constant(t), shift=shifts).numpy()
+        return draws
+
+    return draw
+
+
+def _tied(shifts: Mapping[str, Array]) -> set[str]:
+    """The parameters with a component whose shifts (draws, 1, components) mostly follow from those of the others."""
+    tied = set()
+    for name, shift in shifts.items():
+        own, others = shift[:, 0], np.hstack([other[:, 0] for key, other in shifts.items() if key != name])
+        others = others / np.maximum(others.std(axis=0), 1e-300)
+        if np.any((others @ np.linalg.lstsq(others, own)[0]).var(axis=0) > _TIED * own.var(axis=0)):
+            tied.add(name)
+    return tied
 
 
 def _applied(function: Callable[[Any], Any], p: Parameters, count: int) -> Array:
