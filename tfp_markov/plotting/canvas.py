@@ -74,7 +74,10 @@ class Canvas:
 
         def panel(left: float, top: float, width: float, height: float, **shared: Any) -> Any:
             box = (left / _WIDTH, 1 - (top + height) / total, width / _WIDTH, height / total)
-            return self.figure.add_axes(box, **shared)
+            axes = self.figure.add_axes(box, **shared)
+            # A factor such as 1e-4 goes above the tick labels, since the title starts where it would.
+            axes.yaxis.offsetText.set(x=-0.08 / width, ha="right")
+            return axes
 
         self.wide: list[Any] = []
         for row in range(wide):
