@@ -56,3 +56,10 @@ def test_a_forecast_counts_a_change_of_correlation_once():
 def test_times_that_the_data_cannot_show_are_refused(changes, message):
     with pytest.raises(tm.InputError, match=message):
         tm.Regression(tm.Varying(changes=changes)).fit(np.arange(50.0), np.random.default_rng(0).normal(size=50))
+
+
+@pytest.mark.parametrize("change", [2021, "04/05/2021"])
+def test_an_unclear_date_is_to_be_written_with_its_year_first(change):
+    dates, values = np.datetime64("2021-01-01") + np.arange(200), np.random.default_rng(0).normal(size=200)
+    with pytest.raises(tm.InputError, match="year first"):
+        tm.Regression(tm.Varying(changes=[change])).fit(dates, values)

@@ -27,10 +27,15 @@ class Changes(Term):
     @classmethod
     def among(cls, t: Array, axis: TimeAxis, given: tuple[float | str, ...], name: str, variance: float) -> Changes:
         """The steps of the parameter `name` at the `given` times, for observations at the times `t`."""
+        refusal = f"The changes of {name}, {list(given)}, are no times of these data."
+        dates = "Write each date with its year first, as in '2021-04-05'."
+        if axis.origin is not None and not all(isinstance(time, str) for time in given):
+            raise InputError(f"{refusal} The data have dates, not numbers. {dates}")
         try:
             times = np.unique([axis.numbers([time])[0] for time in given])
         except InputError as error:
-            raise InputError(f"The changes of {name}, {list(given)}, are no times of these data. {error}") from None
+            # A curve has no `dayfirst` to set.
+            raise InputError(f"{refusal} {dates if 'dayfirst' in str(error) else error}") from None
         counts = np.bincount(np.searchsorted(times, t, "right"), minlength=len(times) + 1)
         if counts[k := int(counts.argmin())] < _FEWEST:
             first, last, *labels = map(axis.label, (t.min(), t.max(), *times[max(k - 1, 0) : k + 1]))
