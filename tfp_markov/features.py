@@ -12,12 +12,12 @@ from .curves.base import view
 from .curves.estimate import Estimate
 from .curves.links import Shared, owner
 from .curves.network import Shift
-from .curves.terms import Term
+from .curves.terms import Effect, Term
 from .data import Trajectory
 from .data.features import as_features
 from .data.steps import Steps
 from .data.withheld import Withheld
-from .errors import InputError
+from .errors import InputError, warn
 from .interface import Model, on_features
 from .parameters import Array, Tensor
 
@@ -66,7 +66,20 @@ def steps_at(model: Model, given: Any) -> Steps:
         raise InputError(f"The feature {name} is missing or infinite in row {row}. Fill it in, or remove the row.")
     if not len(values):
         raise InputError("The features have no rows.")
+    _warn_of_far_rows(model, values)
     return Steps(np.zeros(len(values)), np.zeros(len(values)), covariates=values)
+
+
+def _warn_of_far_rows(model: Model, values: Array) -> None:
+    forms = (form for curve in model.parameter_curves.values() if isinstance(curve, Learned) for form in curve.forms)
+    effects = {term.column: term for form in forms for term in form.terms if isinstance(term, Effect)}
+    for column, effect in effects.items():
+        if len(rows := np.flatnonzero(values[:, column] != values[:, column].clip(*effect.limits))):
+            warn(
+                f"The feature {model.covariate_names[column]} is {values[rows[0], column]:g} in row {rows[0]}, far "
+                f"outside its fitted range of {effect.knots[0]:g} to {effect.knots[-1]:g}. The data say nothing about "
+                f"the {len(rows)} such row(s), so do not rely on their results. Check the feature's unit."
+            )
 
 
 @dataclass(frozen=True, eq=False)

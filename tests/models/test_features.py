@@ -40,9 +40,27 @@ def test_mean_scale_and_pair_are_found(model):
     ]
 
 
+@pytest.mark.filterwarnings("error::pandas.errors.PerformanceWarning")
+def test_effects_are_predictions_with_the_others_at_their_means(model):
+    means, effects = draw(600, 0)[0].mean(), model.effects()
+    assert model.summary().to_dict()["curves"]["mean"]["typical"]["estimate"] == pytest.approx(model.predict(means)[0])
+    for name in "abc":
+        effect = effects.loc["mean", name].estimate
+        rows = pd.DataFrame([means] * len(effect)).assign(**{name: effect.index})
+        np.testing.assert_allclose(effect, model.predict(rows), atol=1e-9)
+
+
+def test_effects_level_off_far_from_the_data(model):
+    with pytest.warns(tm.FitWarning, match="c is 5 in row 1"):
+        table = model.predict_interval(draw(1, 2)[0].iloc[[0, 0, 0]].assign(c=[0, 5, 5000]))
+    np.testing.assert_allclose(table.iloc[1], table.iloc[2])
+
+
 def test_features_go_by_name_or_by_position(model):
     x = draw(5, 2)[0]
     assert np.array_equal(model.predict(x.assign(other="text").iloc[:, ::-1]), model.predict(x.to_numpy()))
+    for row in (x.iloc[3], x.iloc[3, ::-1], x.to_numpy()[3]):
+        assert model.predict(row) == pytest.approx(model.predict(x)[3:4])
     for wrong, words in [(x[["a", "b"]], "takes the 4 features"), (x.assign(b=np.nan), "b is missing or infinite")]:
         with pytest.raises(tm.InputError, match=words):
             model.predict(wrong)

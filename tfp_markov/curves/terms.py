@@ -218,17 +218,27 @@ class Cycle(Term):
 
 @dataclass(frozen=True, eq=False)
 class Effect(Term):
-    """A smooth function of one covariate, zero at its `mean`: a straight line plus the columns of `table`."""
+    """A smooth function of one covariate, zero at its `mean`: a straight line plus the columns of `table`.
+
+    Beyond the `knots` only the line goes on: without end, or if it `is_held`, up to the `limits`.
+    """
 
     column: int
     mean: float
     knots: Array
     table: Array
+    is_held: bool = False
+
+    @property
+    def limits(self) -> Array:
+        """One width of the fitted range beyond each of its ends."""
+        return self.knots[[0, -1]] + np.ptp(self.knots) * np.array([-1, 1])
 
     def features(self, t: Tensor, covariates: Tensor = None, span: Tensor = None) -> Tensor:
         if covariates is None:
             return tf.zeros([tf.size(t), len(self.variances)], tf.float64)
         value = covariates[:, self.column]
+        value = tf.clip_by_value(value, *self.limits) if self.is_held else value
         line = (value - self.mean) / (self.knots[-1] - self.knots[0])
         return tf.concat([line[:, None], interpolate(tf.constant(self.knots), tf.constant(self.table), value)], 1)
 

@@ -20,6 +20,8 @@ def as_features(given: Any, values: Any = None, wanted: list[str] | None = None)
     """A named column of numbers for each feature, or for those `wanted`, with a row for each of any `values`."""
     try:
         table = pd.DataFrame(given if isinstance(given, pd.DataFrame | pd.Series | Mapping) else np.asarray(given))
+        if wanted is not None and np.ndim(given) == 1 and _is_row(table, wanted):
+            table = table.T
     except ValueError:
         raise InputError("The features must be a DataFrame, or an array of shape (n, k).") from None
     is_unnamed = list(table.columns) == list(range(table.shape[1]))
@@ -35,6 +37,12 @@ def as_features(given: Any, values: Any = None, wanted: list[str] | None = None)
     if values is not None and not isinstance(values, Mapping) and np.shape(values)[:1] != (len(table),):
         raise InputError(f"The features have {len(table)} rows, but the values have shape {np.shape(values)}.")
     return table
+
+
+def _is_row(column: pd.DataFrame, wanted: list[str]) -> bool:
+    """Whether one `column` of values is a row of the `wanted` features: by its labels, or else by its length."""
+    has_labels = all(name in column.index for name in wanted)
+    return has_labels or len(column) == len(wanted) and str(column.columns[0]) not in wanted
 
 
 def matching(names: list[str], wanted: list[str]) -> list[int]:

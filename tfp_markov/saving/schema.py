@@ -46,7 +46,7 @@ RECORDS = {
     "Finding": _record(Finding, "kind time earliest latest width before after"),
     "Line": _record(Line, "variances centre scale"),
     "Cycle": _record(Cycle, "variances period centre reach found harmonics shape timetable swell_means"),
-    "Effect": _record(Effect, "variances column mean knots table"),
+    "Effect": _record(Effect, "variances column mean knots table is_held"),
     "Table": _record(Table, "parameter knots values"),
     "FitReport": _record(
         FitReport, "steps log_likelihood effective_weights complexity stale outliers held undetermined"
@@ -59,7 +59,7 @@ RECORDS = {
     "Output": _record(Output, "column scale centre sd inputs time"),
     "Input": _record(Input, "column centre sd ends pull"),
     "StateEffect": _record(StateEffect, "variances column knots table pull passed"),
-    "Pair": _record(Pair, "variances columns knots tables usual"),
+    "Pair": _record(Pair, "variances columns knots tables usual means"),
     "Timetable": _record(Timetable, "week changes offsets sessions local averaged"),
     "Track": _record(Track, "name component level size stride unit linear prior"),
     "FilterState": _record(State, "tracks levels volatility times beliefs memory"),

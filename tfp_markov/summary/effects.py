@@ -14,6 +14,7 @@ from scipy.special import ndtri
 
 from ..curves import STATE, Curve, Learned
 from ..curves.estimate import Estimate
+from ..curves.pair import Pair
 from ..curves.state import StateEffect
 from ..curves.terms import Cycle, Effect, Term
 from ..data import Trajectory
@@ -96,13 +97,27 @@ class Component:
             if isinstance(term, StateEffect):
                 name, (shift, sd) = state_label(self.model, term.column), self._with_level(term, term.at(values))
             else:
-                covariates = tf.constant(np.tile(values[:, None], term.column + 1))
-                name = self.model.covariate_names[term.column]
-                shift, sd = self.term(term, term.features(0 * values, covariates))
+                name, (shift, sd) = self.model.covariate_names[term.column], self._from_mean(term, values)
             if self.curve.network_inputs:
                 shift = shift + self.curve.network_effect(term, values)[:, self.position]
             tables[name] = self.band(shift, sd, level, values)
         return tables
+
+    def at_means(self, count: int) -> Array:
+        """So many rows of covariates, with those that have an effect at their means."""
+        table = np.zeros((count, len(self.model.covariate_names)))
+        for term in self.terms(Effect):
+            table[:, term.column] = term.mean
+        return table
+
+    def _from_mean(self, effect: Effect, values: Array) -> tuple[Array, Array]:
+        """What one covariate's move from its mean to `values` adds, in pairs too, and the standard deviation."""
+        t, table = tf.constant(0.0 * values), self.at_means(len(values))
+        table[:, effect.column] = values
+        changes = np.zeros((len(values), len(self.estimate.weights)))
+        for term in [effect, *(pair for pair in self.terms(Pair) if effect.column in pair.columns)]:
+            changes[:, self.rows(term)] = term.features(t, tf.constant(table)) - term.features(t)
+        return changes @ self.estimate.weights, np.linalg.norm(changes @ self.estimate.weight_factor, axis=1)
 
     def _with_level(self, term: Term, features: Tensor) -> tuple[Array, Array]:
         """`term`, with the error of the curve's mean over the fitted times in its standard deviation."""
@@ -159,4 +174,7 @@ def effects(model: Model, level: float = 0.95) -> pd.DataFrame:
     tables = {(part.name, name): table for part in components(model) for name, table in part.effects(level).items()}
     if not tables:
         raise InputError("No parameter depends on a covariate. Give one as Varying(inputs=[...]) and fit again.")
-    return pd.concat(tables, names=["parameter", "covariate", "value"])
+    # Pandas warns at a look-up unless the rows follow the order of the levels, which by default is the alphabet's.
+    levels = [list(dict.fromkeys(names)) for names in zip(*tables)]
+    keys = sorted(tables, key=lambda key: [own.index(name) for own, name in zip(levels, key)])
+    return pd.concat([tables[key] for key in keys], keys=keys, levels=levels, names=["parameter", "covariate", "value"])

@@ -9,7 +9,6 @@ import tensorflow as tf
 from ..curves import Learned, Varying
 from ..curves.links import owner
 from ..curves.pair import Pair
-from ..curves.terms import Effect
 from ..interface import Model
 from ..parameters import Array
 from .display import number
@@ -34,12 +33,10 @@ def parameters(model: Model, level: float) -> dict[str, dict[str, Any]]:
 
 
 def surface(part: Component, pair: Pair, first: Array, second: Array) -> pd.DataFrame:
-    """The parameter at values of a pair's `first` feature (rows) and its `second` (columns), with their own effects."""
-    table = np.zeros((len(first) * len(second), len(part.model.covariate_names)))
+    """The parameter by a pair's `first` feature (rows) and its `second` (columns), the others at their means."""
+    table = part.at_means(len(first) * len(second))
     table[:, pair.columns] = np.stack(np.meshgrid(first, second, indexing="ij"), -1).reshape(-1, 2)
-    own = [pair, *(term for term in part.terms(Effect) if term.column in pair.columns)]
-    estimate = part.without([term for term in part.estimate.terms if term not in own])
-    values = part.constrain(estimate.value(tf.zeros(len(table), tf.float64), tf.constant(table)).numpy())
+    values = part.constrain(part.estimate.value(tf.zeros(len(table), tf.float64), tf.constant(table)).numpy())
     rows, columns = (pd.Index(v, name=part.model.covariate_names[c]) for v, c in zip((first, second), pair.columns))
     return pd.DataFrame(values.reshape(len(first), -1), rows, columns)
 

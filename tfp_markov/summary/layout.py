@@ -79,11 +79,7 @@ def _on_features(content: dict[str, Any]) -> list[Section]:
         used += [feature for one in content["pairs"] if one["parameter"] == name for feature in one["features"]]
         found = _listed(list(dict.fromkeys(used))) or "none"
         varying.append((name, *_estimate_and_interval(entry["typical"]), f"{entry['effective_weights']:.1f}", found))
-    notes = [
-        "Typical values and effects hold the other features at their means"
-        + ", apart from pairs" * bool(content["pairs"])
-        + "."
-    ]
+    notes = ["Typical values and effects hold the other features at their means."]
     header = ("", "typical", f"{level} band", "d.f.", "clear effects")
     return [
         Section(f"{content['model']} fitted to {_listed(content['columns'])}", rows=_overview(content)),

@@ -34,6 +34,7 @@ class Candidates:
     knots: dict[int, Array]
     tables: dict[int, Array]
     usual: dict[int, Array]
+    means: dict[int, float]
     margins: list[dict[int, Array]]
     power: float
 
@@ -52,7 +53,8 @@ class Candidates:
                 usual[column] = np.array([low, high]) if low < high else term.knots[[0, -1]]
         margins = [{c: _at(one.steps.covariates[:, c], knots[c], tables[c]) for c in knots} for one in data.chunks()]
         pairs = {slot: list(combinations(own, 2)) for slot, own in columns.items() if len(own) > 1}
-        return cls(pairs, knots, tables, usual, margins, power)
+        means = {term.column: term.mean for _, term in effects}
+        return cls(pairs, knots, tables, usual, means, margins, power)
 
     @property
     def threshold(self) -> float:
@@ -71,8 +73,9 @@ class Candidates:
             judged = [(*self._judged(local, slot, pair, covariance, step), pair) for pair in pairs]
             amplitude, evidence, pair = max(judged, key=lambda one: one[1], default=(0.0, -np.inf, (0, 0)))
             if evidence > self.threshold:
-                parts = ([part[column] for column in pair] for part in (self.knots, self.tables, self.usual))
-                found.append((Attached(slot, Pair([*pair], *parts, variances=self._shape(pair))), amplitude))
+                knots, tables, usual = ([part[c] for c in pair] for part in (self.knots, self.tables, self.usual))
+                term = Pair([*pair], knots, tables, usual, [self.means[c] for c in pair], variances=self._shape(pair))
+                found.append((Attached(slot, term), amplitude))
         return found
 
     def _shape(self, pair: tuple[int, int]) -> Array:

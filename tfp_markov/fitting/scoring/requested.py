@@ -1,6 +1,7 @@
 """The terms that a user asks for: a straight line, the effects of covariates, or cycles of known period."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
@@ -68,7 +69,10 @@ def feature_effects(data: DataPass, is_mean: Array) -> dict[int, list[Effect]]:
     most = int(np.clip(_FEATURE_WEIGHTS // max(sum(map(len, columns.values())), 1), 3, _EFFECT_WEIGHTS))
     # Beside a mean, the data say too little about anything else to show much detail.
     sizes = np.where(is_mean | ~is_mean.any(), most, min(most, _EFFECT_WEIGHTS // 2))
-    return {slot: [_effect(names[c], c, sample[:, c], sizes[slot]) for c in own] for slot, own in columns.items()}
+    return {
+        slot: [replace(_effect(names[c], c, sample[:, c], sizes[slot]), is_held=True) for c in own]
+        for slot, own in columns.items()
+    }
 
 
 def flattened(model: Model, names: Iterable[str]) -> Model:
