@@ -22,11 +22,12 @@ _COVARIATES = ("covariates", "ahead")
 _KINDS = {"series": tf.int32, "first": tf.bool, "observed": tf.bool, "known": tf.bool}
 
 
-def shape_of(model: Model, name: str) -> list[int]:
+def shape_of(model: Model, name: str) -> list[Any]:
     """The shape of one row of an input."""
     state = [len(model.columns)] if len(model.columns) > 1 else []
-    shapes = {"history": [model.order, *state], **dict.fromkeys(_COVARIATES, [len(covariates_used(model))])}
-    shapes["features"] = shapes["covariates"]
+    shapes: dict[str, list[Any]] = {"history": [model.order, *state]}
+    shapes |= dict.fromkeys(_COVARIATES, [len(covariates_used(model))])
+    shapes["features"], shapes["blanks"] = shapes["covariates"], [None, 1 + len(model.covariate_names)]
     return state if name in ("x", "y", "observed", "known") else shapes.get(name, [])
 
 

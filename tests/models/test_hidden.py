@@ -204,3 +204,37 @@ def test_mistakes_are_named(cases, kind, message):
 def test_values_that_are_no_counts_are_refused(cases):
     with pytest.raises(tm.InputError, match="no finite likelihood"):
         Outbreak().fit(tm.Trajectory(cases.t, cases.x + 0.5, covariates=cases.to_frame()[["share"]]), verbose=0)
+
+
+class Tank(tm.SDE):
+    hidden, parameters = ("T",), {"gain": tm.Positive(tm.Constant)}
+
+    def initial(self, p):
+        return tfd.Normal([0.0], [0.0])
+
+    def drift(self, t, x, p):
+        return p.gain * p.inputs["heater"] - 0.1 * x
+
+    def diffusion(self, t, x, p):
+        return 0 * x
+
+    def observe(self, t, x, p):
+        return tfd.Normal(x[:, 0], 0.5)
+
+
+def test_covariates_act_in_rows_that_have_no_value():
+    heater, t = np.array([1, 0, 0, 1, np.nan, 2, 0, 1, 0, 0, 1, 1]), np.arange(12.0)
+    truth = np.zeros(12)
+    for row, on in enumerate(np.nan_to_num(heater[:-1], nan=1.0)):
+        truth[row + 1] = 30 * on + (truth[row] - 30 * on) * np.exp(-0.1)
+    is_blank = np.isin(t, [3, 4, 5, 7])
+    # The second series has no blanks, and must not get those of the first.
+    values = np.append(np.where(is_blank, np.nan, truth), truth)
+    inputs = {"heater": np.append(heater, np.nan_to_num(heater, nan=1.0))}
+    data = tm.Trajectory(np.tile(t, 2), values, np.repeat(["a", "b"], 12), inputs)
+    model, data = Tank(gain=3.0), tm.Trajectory.from_arrays(*data.to_arrays())
+    expected = np.append(truth[~is_blank][1:], truth[1:])
+    np.testing.assert_allclose(np.ravel(model.predict(data, verbose=0)), expected, rtol=1e-3)
+    states = model.hidden_states(data)["T", "estimate"]
+    assert list(states["a"].index) == list(t)
+    np.testing.assert_allclose(states, np.tile(truth, 2), rtol=1e-3)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError
+from ..limits import require_memory
 from .trajectory import Trajectory
 
 
@@ -19,7 +20,8 @@ class Steps(NamedTuple):
     Where coordinates are missing, `observed` marks those of `y` to score and `known` those of `x` that were seen.
     The others of `x` repeat their last value. `weight` multiplies a step's log-likelihood in a fit.
     For the observation of a hidden state, `ahead` holds the covariates at the end of the step, and `restart` the
-    share of it that had passed at its last row with a missing value, or 0.
+    share of it that had passed at its last row with a missing value, or 0. Where there are covariates, `blanks`
+    (steps, most, 1 + covariates) has that share and the covariates of each such row, after zeros that fill it up.
     """
 
     t: Any
@@ -36,6 +38,7 @@ class Steps(NamedTuple):
     weight: Any = None
     ahead: Any = None
     restart: Any = None
+    blanks: Any = None
 
     @property
     def size(self) -> int:
@@ -118,15 +121,41 @@ def make_steps(data: Trajectory, order: int = 1) -> Steps:
     )
 
 
-def restarts(data: Trajectory) -> Any:
-    """`Steps.restart` for data with `blanks`."""
+def inner_blanks(data: Trajectory) -> tuple[Any, Any]:
+    """The places in `data.blanks` of those within a step, by series and time, and the row that ends each one's step."""
     assert data.blanks is not None
-    times, shares = data.blank_times, []
+    times, ids, places, ends = data.blank_times, data.blanks.to_numpy(), [], []
     for rows in data.series_rows():
         name = "" if data.ids is None or data.series is None else data.ids[data.series[rows.start]]
-        t, own = data.t[rows], np.sort(np.append(times[data.blanks.to_numpy() == name], -np.inf))
-        shares.append(np.maximum(own[np.searchsorted(own, t[1:]) - 1] - t[:-1], 0) / np.diff(t))
-    return np.concatenate(shares)
+        t, own = data.t[rows], np.flatnonzero(ids == name)
+        own = own[np.unique(times[own], return_index=True)[1]]
+        own = own[(t[0] < times[own]) & (times[own] < t[-1]) & ~np.isin(times[own], t)]
+        places.append(own)
+        ends.append(rows.start + np.searchsorted(t, times[own]))
+    return np.concatenate(places), np.concatenate(ends)
+
+
+def with_blanks(steps: Steps, data: Trajectory, names: list[str], resets: bool) -> Steps:
+    """The `steps` of `data` with `blanks` for the covariates of these `names`, and a `restart` if a state `resets`."""
+    if data.blanks is None or not (resets or steps.ahead is not None and names):
+        return steps
+    places, ends = inner_blanks(data)
+    own = np.searchsorted(np.arange(len(data))[target_rows(data, 1)], ends)
+    shares = (data.blank_times[places] - data.t[ends - 1]) / (data.t[ends] - data.t[ends - 1])
+    if resets:
+        np.maximum.at(restart := np.zeros(steps.size), own, shares)
+        steps = steps._replace(restart=restart)
+    if steps.ahead is None or not names or not len(places):
+        return steps
+    from_end = np.searchsorted(own, own, "right") - np.arange(len(own))
+    shape = steps.size, from_end.max(), 1 + len(names)
+    require_memory(np.prod(shape), f"A run of {shape[1]:,} rows with no value", "Remove those rows.")
+    # A covariate that is missing too keeps its last value.
+    covariates = pd.DataFrame(data.covariates_in_blanks(names)[places]).groupby(own).ffill().to_numpy()
+    covariates = np.where(np.isnan(covariates), steps.covariates[own], covariates)
+    blanks = np.zeros(shape)
+    blanks[own, -from_end] = np.column_stack([shares, covariates])
+    return steps._replace(blanks=blanks)
 
 
 def _carried_forward(data: Trajectory) -> tuple[Any, Any]:

@@ -39,6 +39,8 @@ class Trajectory:
     given_clock: str | None = None
     # By its time, the id of each row that was dropped for lack of a value. It is "" where there is one series.
     blanks: pd.Series | None = None
+    # The covariates of those rows, in their order. A hidden state feels them.
+    blank_covariates: np.ndarray | None = None
     has_time = True
 
     def __init__(
@@ -204,6 +206,8 @@ class Trajectory:
             arrays["series"] = self.series
         if self.blanks is not None:
             config["blanks"], arrays["blanks"] = self.blanks.tolist(), self.blank_times
+        if self.blank_covariates is not None:
+            arrays["blank_covariates"] = self.blank_covariates
         if self.outline is not None:
             config["skipped"], (config["outline"], outline) = self.skipped, self.outline.to_arrays()
             arrays |= {"outline_" + name: array for name, array in outline.items()}
@@ -222,6 +226,8 @@ class Trajectory:
         data._rows = range(*config["rows"]) if "rows" in config else np.array(arrays["rows"])
         if "blanks" in config:
             data.blanks = pd.Series(config["blanks"], axis.times(arrays["blanks"]), dtype=str)
+        if "blank_covariates" in arrays:
+            data.blank_covariates = np.array(arrays["blank_covariates"])
         if "outline" in config:
             outline = {name.removeprefix("outline_"): arrays[name] for name in arrays if name.startswith("outline_")}
             data.skipped, data.outline = config["skipped"], cls.from_arrays(config["outline"], outline)
@@ -247,13 +253,26 @@ class Trajectory:
 
     def with_blanks_of(self, *parts: Trajectory) -> Trajectory:
         """The same data with the blanks of `parts`, which lie on the same axis."""
-        found = [part.blanks.set_axis(self.axis.times(part.blank_times)) for part in parts if part.blanks is not None]
-        twin = copy.copy(self)
-        twin.blanks = pd.concat(found).groupby(level=0).unique().explode() if found else None
+        twin, parts = copy.copy(self), tuple(part for part in parts if part.blanks is not None)
+        twin.blanks = twin.blank_covariates = None
+        if parts:
+            found = pd.concat([pd.Series(part.blanks).set_axis(self.axis.times(part.blank_times)) for part in parts])
+            is_last = ~pd.MultiIndex.from_arrays([found.index, found]).duplicated(keep="last")
+            twin.blanks = found[is_last]
+            if names := self.covariate_names:
+                twin.blank_covariates = np.concatenate([part.covariates_in_blanks(names) for part in parts])[is_last]
         return twin
+
+    def covariates_in_blanks(self, names: list[str]) -> np.ndarray:
+        """(blanks, names), NaN where not known."""
+        rows = range(0 if self.blanks is None else len(self.blanks))
+        table = pd.DataFrame(self.blank_covariates, rows, self.covariate_names, float)
+        return table.reindex(columns=names).to_numpy()
 
     def _note_blanks(self, rows: np.ndarray, source: Trajectory) -> None:
         if rows.any():
+            if names := self.covariate_names:
+                self.blank_covariates = np.concatenate([self.covariates_in_blanks(names), source.covariates[rows]])
             ids = "" if source.series is None else np.array([*(source.ids or ()), ""])[source.series[rows]]
             self.blanks = pd.concat([self.blanks, pd.Series(ids, source.index[rows], dtype=str)])
 

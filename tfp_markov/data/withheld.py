@@ -19,7 +19,7 @@ class Withheld(Trajectory):
         """The times of `data`, with these values and covariates in the `kept` rows."""
         result = cls.__new__(cls)
         vars(result).update(vars(data), checksum=crc, has_gaps=has_gaps, x=_among_nan(x, kept, len(data)))
-        result.covariates = _among_nan(covariates, kept, len(data))
+        result.covariates, result.blank_covariates = _among_nan(covariates, kept, len(data)), None
         if data.outline is not None:
             result.outline = cls.of(data.outline, kept[:0], x[:0], covariates[:0], crc, has_gaps)
         return result

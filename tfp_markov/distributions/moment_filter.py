@@ -37,12 +37,14 @@ class Rows(NamedTuple):
     """One row for each observation: the stretch of time that leads up to it, and its values `y`, NaN where not seen.
 
     `step` is the step that a row comes from, and a row that `opens` a series starts from the initial law.
+    The last row of a step `closes` it. Any before that are its `blanks`.
     `values` (rows, pieces + 1, k) are what the equations read: in each piece of the stretch, and last at its end.
     `restart` is that of `Steps`, and `most` limits the substeps.
     """
 
     step: Tensor
     opens: Tensor
+    closes: Tensor
     t: Tensor
     span: Tensor
     dt: Tensor

@@ -7,7 +7,7 @@ import pandas as pd
 from scipy.special import ndtri
 
 from ..data import Trajectory
-from ..data.steps import Steps, target_rows
+from ..data.steps import Steps, inner_blanks, target_rows
 from ..distributions.smoother import smoothed
 from ..errors import FitError, InputError
 from ..interface import HiddenState, Model
@@ -38,8 +38,7 @@ def hidden_states(model: Model, data: Any = None, level: float = 0.95) -> pd.Dat
             f"This {type(model).__name__} has no hidden state: its values are the state. If they were measured with "
             "errors, give an SDE observation_noise=tm.Constant()."
         )
-    names, rows, band = paths(model, data, level)
-    index = data.index[rows]
+    names, rows, index, band = paths(model, data, level)
     if data.ids is not None and data.series is not None:
         index = pd.MultiIndex.from_arrays(
             [np.array(data.ids, object)[data.series[rows]], index], names=["id", index.name]
@@ -48,12 +47,15 @@ def hidden_states(model: Model, data: Any = None, level: float = 0.95) -> pd.Dat
     return pd.DataFrame(np.stack(band, -1).reshape(len(rows), -1), index, columns)
 
 
-def paths(model: Model, data: Trajectory, level: float, quick: bool = False) -> tuple[list[str], Array, list[Array]]:
-    """The state's names, the rows of the series that have a step, and the estimate and limits there, each (rows, h).
+def paths(
+    model: Model, data: Trajectory, level: float, quick: bool = False
+) -> tuple[list[str], Array, pd.Index, list[Array]]:
+    """The state's names, the rows and times of `_rows`, and the estimate and limits there, each (rows, h).
 
     If `quick`, the parameters of long data count as known.
     """
-    hidden, steps, rows = model._hidden_state(), model.steps(data), _rows(data)
+    hidden, steps = model._hidden_state(), model.steps(data)
+    rows, index = _rows(data, steps)
     assert hidden is not None
     (mean,), (variance,), (log_prob,) = _smoothed(hidden, steps, {})
     if (lost := ~np.isfinite(mean + variance).all(axis=1)).any():
@@ -72,19 +74,26 @@ def paths(model: Model, data: Trajectory, level: float, quick: bool = False) -> 
         pairs = _ENOUGH_PAIRS - sum(counts) if matters else 0
     variance = np.average(totals, 0, counts) if totals else variance
     reach = ndtri((1 + level) / 2) * np.sqrt(np.maximum(variance, 0.0))
-    return hidden._state_names, rows, [hidden._reported(mean + side * reach) for side in (0, -1, 1)]
+    return hidden._state_names, rows, index, [hidden._reported(mean + side * reach) for side in (0, -1, 1)]
 
 
 def expected_states(model: Model, data: Trajectory) -> tuple[Array, Array]:
-    """The rows and the estimate of `paths`, without the work of a band."""
-    hidden = model._hidden_state()
+    """The times, as numbers, and the estimate of `paths`, without the work of a band."""
+    hidden, steps = model._hidden_state(), model.steps(data)
     assert hidden is not None
-    return _rows(data), hidden._reported(_smoothed(hidden, model.steps(data), {})[0][0])
+    return data.axis.numbers(_rows(data, steps)[1]), hidden._reported(_smoothed(hidden, steps, {})[0][0])
 
 
-def _rows(data: Trajectory) -> Array:
+def _rows(data: Trajectory, steps: Steps) -> tuple[Array, pd.Index]:
+    """The rows of the series that have a step, and their times. A blank of `steps` has the next row's number."""
     targets = np.arange(len(data))[target_rows(data, 1)]
-    return np.union1d(targets - 1, targets)
+    rows = np.union1d(targets - 1, targets)
+    if steps.blanks is None or data.blanks is None:
+        return rows, data.index[rows]
+    places, ends = inner_blanks(data)
+    index = data.axis.index(data.blanks.index[places]).append(data.index[rows]).rename(data.index.name)
+    order = np.argsort(rows := np.append(ends, rows), kind="stable")
+    return rows[order], index[order]
 
 
 def _total_variance(

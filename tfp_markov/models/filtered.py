@@ -107,14 +107,39 @@ class Filtered:
         own = t, span, dt, restart, most, self._values(step, p), tf.reshape(outcomes, [-1, width])
         places = tf.cast(tf.where(tf.stack([step.first, tf.ones_like(step.first)], 1)), tf.int32)
         fields = (tf.gather_nd(tf.stack(pair, 1), places) for pair in zip(opening, own))
-        return Rows(places[:, 0], places[:, 1] == 0, *fields)
+        rows = Rows(places[:, 0], places[:, 1] == 0, places[:, 1] == 1, *fields)
+        return rows if step.blanks is None else self._cut(rows, step.blanks)
+
+    def _cut(self, whole: Rows, blanks: Tensor) -> Rows:
+        """The rows with one more for each of the `blanks`, which is not seen and from which its covariates hold."""
+        edges = tf.gather(blanks[..., 0], whole.step) * tf.cast(whole.closes, tf.float64)[:, None]
+        edges = tf.pad(tf.pad(edges, [[0, 0], [1, 0]]), [[0, 0], [0, 1]], constant_values=1)
+        places = tf.cast(tf.where(edges[:, 1:] > 0), tf.int32)
+        rows = Rows(*(tf.gather(field, places[:, 0]) for field in whole))
+        early, late = tf.gather_nd(edges, places), tf.gather_nd(edges[:, 1:], places)
+        share, count, names = late - early, self.system.moves.shape[1] - 1, self.model.covariate_names
+        pieces = tf.cast(count * early[:, None] + share[:, None] * (np.arange(count) + 0.5), tf.int32)
+        during = tf.gather(rows.values, pieces, batch_dims=1)
+        covariates = tf.gather_nd(blanks[..., 1:], tf.stack([rows.step, tf.maximum(places[:, 1] - 1, 0)], 1))
+        units = np.eye(self.system.moves.shape[2])[[self.columns_of(INPUT + name).start for name in names]]
+        is_renewed = (early > 0)[:, None, None] & units.any(axis=0)
+        during = tf.where(is_renewed, tf.matmul(covariates, units)[:, None], during)
+        return rows._replace(
+            closes=rows.closes & (late == 1),
+            t=rows.t + early * rows.span,
+            span=share * rows.span,
+            dt=share * rows.dt,
+            restart=0 * share,
+            values=tf.concat([during, rows.values[:, -1:]], 1),
+            y=tf.where(late[:, None] == 1, rows.y, np.float64("nan")),
+        )
 
     def predicted(self, step: Steps, p: Values) -> Any:
         """The distribution of the observation at each step's end, given its series up to the step's start."""
         if step.first is None:
             step = step._replace(first=tf.range(tf.size(step.t)) == 0)
         system, rows = self.system, self.rows(step._replace(first=tf.concat([[True], step.first[1:]], 0)), p)
-        kept, size = tf.where(~rows.opens)[:, 0], step.t.shape[0]
+        kept, size = tf.where(rows.closes)[:, 0], step.t.shape[0]
         mean, covariance = (tf.gather(part, kept) for part in system.differentiable(rows))
         width = system.width
         return system.family.law(
@@ -136,7 +161,8 @@ class Filtered:
         """
         system = self.system
         state = None if start is None else system.packed(*map(tf.constant, start)).numpy()
-        states = self._run(self.model.steps(data), start=state)[1][:, system.parts.state]
+        rows, outputs, _ = self._run(self.model.steps(data), start=state)
+        states = outputs[np.asarray(rows.opens | rows.closes), system.parts.state]
         return system.unpacked(states if state is None else np.vstack([state, states]))
 
     @property

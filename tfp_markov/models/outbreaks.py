@@ -212,8 +212,8 @@ class SIR(SDE, built_in=True):
         if "susceptible" not in self._derived:
             if isinstance(data, Withheld):
                 raise lacks_data(self, "The reproduction number")
-            rows, states = expected_states(self, data)
-            shares = pd.Series(states[:, 0] / self.population).groupby(data.t[rows]).mean()
+            times, states = expected_states(self, data)
+            shares = pd.Series(states[:, 0] / self.population).groupby(times).mean()
             self._derived["susceptible"] = np.interp(t, shares.index, shares.to_numpy())
         return self._derived["susceptible"]
 

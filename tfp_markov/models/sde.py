@@ -9,7 +9,7 @@ from .. import schemes, transitions
 from ..curves import Constant, Learned
 from ..curves.learned import follow_state
 from ..data import Trajectory
-from ..data.steps import Steps, restarts
+from ..data.steps import Steps, with_blanks
 from ..distributions import kalman, tfd
 from ..distributions.kalman import LinearStep
 from ..distributions.multivariate import root
@@ -346,8 +346,9 @@ class SDE(NoisyModel, built_in=True):
 
     def steps(self, data: Any) -> Steps:
         steps = super().steps(data := transitions.align(self, data))
-        if self._names_its_state and self.resets and data.blanks is not None:
-            steps = steps._replace(restart=restarts(data))
+        # Covariates that the model never reads are left in the data's own order, which may not be the model's.
+        names = self.covariate_names if np.shape(steps.covariates)[1:] == (len(self.covariate_names),) else []
+        steps = with_blanks(steps, data, names, bool(self._names_its_state and self.resets))
         if transitions.remembers(self, steps):
             numbers = (
                 60

@@ -33,11 +33,10 @@ def state_paths(model: Model, data: Trajectory, level: float) -> dict[str, State
     if len(series := data.series_rows()) > len(COLOURS):
         data = data[: series[len(COLOURS) - 1].stop]
     with suppress(FitError, InputError):
-        names, rows, band = paths(model, data, level, quick=True)
+        names, rows, index, band = paths(model, data, level, quick=True)
         codes = np.searchsorted([own.stop for own in series], rows, side="right")
-        return {
-            name: StatePath(name, data.t[rows], codes, np.array(band)[..., k], level) for k, name in enumerate(names)
-        }
+        t = data.axis.numbers(index)
+        return {name: StatePath(name, t, codes, np.array(band)[..., k], level) for k, name in enumerate(names)}
     return {}
 
 

@@ -164,7 +164,7 @@ class FilterPass:
 
         A series' first observation counts too, as the initial law predicts it.
         """
-        features, is_step, own = self._features(point), ~self.rows.opens, self._own
+        features, is_step, own = self._features(point), self.rows.closes, self._own
         linear = self._linearised(slots, self._unconstrained(point, grid, features), increments, easing)
         ends = np.cumsum([0, *(len(grid) if isinstance(slot.curve, Varying) else 1 for slot in slots)]).tolist()
         cells, total = list(map(slice, ends[:-1], ends[1:])), ends[-1] + len(point.weights)
