@@ -22,10 +22,9 @@ def study():
 
 def test_every_built_in_model_has_random_truths(study):
     kinds = {name: kind for name, kind in vars(tm).items() if isinstance(kind, type)}
-    assert set(study.DESIGNS) == {name for name in kinds if issubclass(kinds[name], tm.MarkovModel)} - {
-        "MarkovModel",
-        "SDE",
-    }
+    # The first two are base classes. The others have studies of their own, in diffusion.py and outbreaks.py.
+    apart = {"MarkovModel", "SDE", "Diffusion", "SIR", "SEIR"}
+    assert set(study.DESIGNS) == {name for name in kinds if issubclass(kinds[name], tm.MarkovModel)} - apart
 
 
 def test_intervals_hold_random_truths(study):

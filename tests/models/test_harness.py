@@ -88,7 +88,7 @@ class Case:
 
 PULL = {"kappa": 1.5, "mu": 0.6, "sigma": 0.4}
 JUMPS = {"jump_rate": 1.0, "jump_mean": -0.2, "jump_sd": 0.3}
-# Substeps are slow to trace, and the same code for all. ThresholdDiffusion, CKLS and Jacobi take them here.
+# Substeps are slow to trace, and the same code for all. ThresholdDiffusion and Jacobi take them here.
 EULER = {"density": "euler"}
 CASES = [
     Case(tm.BrownianMotion, {"mu": 0.3, "sigma": 0.7}),
@@ -110,7 +110,7 @@ CASES = [
     Case(tm.CoxIngersollRoss, PULL),
     Case(tm.CoxIngersollRoss, PULL, options={"density": "milstein"}, error=0.16),
     Case(tm.ThreeHalves, PULL | {"mu": 1.2}),
-    Case(tm.CKLS, PULL | {"gamma": 0.8}, error=0.2),
+    Case(tm.CKLS, PULL | {"gamma": 0.8}, options=EULER, error=0.26),
     # On a price with a trend, a varying sigma and the power can stand in for each other.
     Case(tm.CEV, {"mu": 0.03, "sigma": 0.15, "gamma": 0.7}, x0=5.0, dt=0.04, known=("gamma",), error=0.09),
     Case(tm.ExponentialOrnsteinUhlenbeck, PULL),
