@@ -16,7 +16,7 @@ from ...distributions.moment_filter import Easing
 from ...errors import FitError
 from ...parameters import Array
 from ..likelihood.data_pass import DataPass
-from ..likelihood.point import Point
+from ..likelihood.point import Point, Sums
 from . import levels
 
 # The share of each step of the state by which the equations may be off, from stage to stage. Tuned on oscillators.
@@ -32,6 +32,8 @@ _WORTH = 2.0
 _QUICKEST, _MARGIN = 6.0, 1.2
 # Downwards, the search also ends where the log-likelihood changes by no more than this.
 _SAME = 0.01
+# A noise has faded if the data hold less information than this on its logarithm.
+_FADED = 1.0
 # A real parameter starts here, since at zero it might have no effect or hide another's.
 _NOT_ZERO = 0.1
 # The median size of a second difference of standard Normal numbers.
@@ -72,6 +74,22 @@ def start(data: DataPass, point: Point, guesses: Mapping[str, Any], stages: int)
 def with_noise_restored(data: DataPass, point: Point) -> Point:
     """Slack stands in for noise, whose logarithm may then sink so far that it has no score to come back by."""
     return _searched(data, point, np.flatnonzero(data.noises.any(axis=0)))
+
+
+def with_noise_revived(data: DataPass, point: Point, sums: Sums) -> Point:
+    """The `point`, or better levels from a start at which a noise that has faded is large enough to matter.
+
+    Another noise has taken its place, so it gains nothing by coming back alone.
+    """
+    best, is_noise = sums.log_prob, data.noises.any(axis=0)
+    for number in np.flatnonzero(is_noise & (np.diag(sums.total) < _FADED)).tolist() if is_noise.sum() > 1 else ():
+        trials = (point.moved(number, distance) for distance in range(1, _DISTANCES[-1]))
+        if (trial := next((one for one in trials if abs(_value(data, one) - best) > _WORSE), None)) is not None:
+            with suppress(FitError):
+                trial, found = levels.maximise(data, trial, _TOLERANCE, most_steps=_MOST_STEPS)
+                if found.log_prob > best + _TOLERANCE:
+                    point, best = trial, found.log_prob
+    return point
 
 
 def stages_before_curves(data: DataPass) -> int:

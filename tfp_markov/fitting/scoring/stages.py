@@ -94,6 +94,8 @@ def constants_from(
         if not varies:
             tolerance = max(1e-10 * max(10, data.source.size), _BY_DIFFERENCES * data.is_dense)
             point, sums = levels.maximise(data, point, tolerance, held=held)
+            if data.is_dense and (revived := easing.with_noise_revived(data, point, sums)) is not point:
+                point, sums = levels.maximise(data, revived, tolerance, held=held)
     except FitError:
         raise checks.impossible_step(data, point) from None
     checks.require_noise(few if varies else data, sample, sums)
@@ -154,6 +156,12 @@ def tighten(state: State) -> State:
                 raise checks.impossible_step(tighter.data, tighter.point)
             state = pilot(tighter)
     return state
+
+
+def revive_noise(state: State) -> State:
+    """Behind a filter, one noise may have faded while the curves were still wrong."""
+    point = easing.with_noise_revived(state.data, state.point, state.sums) if state.data.is_dense else state.point
+    return state if point is state.point else pilot(state.at(point))
 
 
 def release_scales(state: State) -> State:
@@ -278,6 +286,7 @@ SELECTION: list[Stage] = [
     lower_floor(_SELECTION_FLOOR, TUNE),
     seasons.with_given,
     tighten,
+    revive_noise,
     release_scales,
     find_fast_cycles,
     feedback.with_feedback,
@@ -288,13 +297,21 @@ FINISH: list[Stage] = [
     drop_outliers,
     feedback.renewed,
     lower_floor(_FINAL_FLOOR, REVISE),
+    revive_noise,
     explore,
     converge,
     reconsider,
     fit_levels,
     volatility.unbiased,
 ]
-RANDOM_EFFECTS_ONLY: list[Stage] = [lambda state: state.at(state.point), start_offsets, tighten, converge, fit_levels]
+RANDOM_EFFECTS_ONLY: list[Stage] = [
+    lambda state: state.at(state.point),
+    start_offsets,
+    tighten,
+    revive_noise,
+    converge,
+    fit_levels,
+]
 
 
 def following(first: State) -> tuple[list[Stage], list[Stage]]:
