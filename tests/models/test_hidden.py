@@ -136,6 +136,16 @@ def test_on_a_linear_model_it_is_the_kalman_filter():
     np.testing.assert_allclose(filtered.hidden_states(data), exact.hidden_states(data), rtol=0, atol=1e-3)
 
 
+def test_hidden_states_go_on_through_an_update():
+    t = np.arange(60.0)
+    x = tm.BrownianMotion(mu=0.0, sigma=1.0, observation_noise=0.5).simulate(t, 0.0, seed=0)[0]
+    model = tm.BrownianMotion(mu=0.0, sigma=tm.Constant(), observation_noise=0.5)
+    model.fit(t[:50], x[:50])
+    whole = model.hidden_states((t, x))
+    model.update((t[50:], x[50:]))
+    np.testing.assert_allclose(model.hidden_states(), whole)
+
+
 def test_any_sde_takes_observation_noise():
     t = np.array([0.0, 0.2, 1.5])
     paths = tm.CoxIngersollRoss(2.0, 0.5, 0.6, observation_noise=0.2).simulate(t, 1.0, paths=20_000, seed=0)[:, 1:]

@@ -13,7 +13,9 @@ from ..errors import FitError, InputError
 from ..interface import HiddenState, Model
 from ..parameters import Array
 from ..tables import check_level, draw_shifts, with_offsets
-from .observations import given_or_fitted
+from .observations import among, fitted_end, given_or_fitted, joined
+from .past import latest_rows
+from .revisions import settled
 
 # The smoother runs again for so many opposite pairs of posterior draws, which measure the parameters' part of the band
 # to 9%. On long data the pairs take about so many steps in all.
@@ -29,15 +31,16 @@ _ROUNDS, _LEAST_SHARE = 4, 0.25
 def hidden_states(model: Model, data: Any = None, level: float = 0.95) -> pd.DataFrame:
     """Each hidden coordinate at the observed times, given all the data, with columns (name, estimate/lower/upper).
 
-    Rows are indexed by time, or by id and time. `data` replace the fitted data, which a loaded model may lack.
+    Rows are indexed by time, or by id and time. `data` replace the fitted rows and those of `update`, which a loaded
+    model may lack.
     """
     check_level(level)
-    data = given_or_fitted(model, data, "hidden_states") if model._hidden_state() else None
-    if data is None:
+    if model._hidden_state() is None:
         raise InputError(
             f"This {type(model).__name__} has no hidden state: its values are the state. If they were measured with "
             "errors, give an SDE observation_noise=tm.Constant()."
         )
+    data = _with_updates(model) if data is None else given_or_fitted(model, data)
     names, rows, index, band = paths(model, data, level)
     if data.ids is not None and data.series is not None:
         index = pd.MultiIndex.from_arrays(
@@ -45,6 +48,19 @@ def hidden_states(model: Model, data: Any = None, level: float = 0.95) -> pd.Dat
         )
     columns = pd.MultiIndex.from_product([names, ["estimate", "lower", "upper"]])
     return pd.DataFrame(np.stack(band, -1).reshape(len(rows), -1), index, columns)
+
+
+def _with_updates(model: Model) -> Trajectory:
+    """The fitted rows, followed by those that `update` took in."""
+    fitted, latest = given_or_fitted(model, None, "hidden_states"), latest_rows(model)
+    if latest is None:
+        return fitted
+    if settled(model) > fitted_end(model):
+        raise InputError(
+            "hidden_states needs every row, and the saved model no longer holds those of its earlier updates. "
+            "Pass all rows as data=."
+        )
+    return joined(fitted[~among(fitted, latest)], latest)
 
 
 def paths(
