@@ -127,6 +127,15 @@ class Lags(NamedTuple):
     season: int | None = None
 
 
+class Indicator(NamedTuple):
+    """A result that users read against a `threshold`, at the times `t`. `band` (3, times) is estimate, lower, upper."""
+
+    name: str
+    t: Array
+    band: Array
+    threshold: float
+
+
 class Equations(Protocol):
     """What a model declares. `models.declarations` has the defaults, and says what each member means."""
 
@@ -184,6 +193,8 @@ class Equations(Protocol):
     def _rival_guess(self, steps: Steps, levels: Mapping[str, Any], evidence: float) -> dict[str, Any]: ...
 
     def _weak_priors(self, steps: Steps) -> dict[str, tuple[float, float]]: ...
+
+    def _indicators(self, level: float) -> list[Indicator]: ...
 
     def _validate_fit(self, steps: Steps) -> None: ...
 

@@ -59,7 +59,9 @@ def test_the_hidden_states_are_found(model, outbreak):
 
 def test_the_picture_has_the_predictions_and_each_state(model, outbreak):
     panels = model.plot().axes
-    assert [panel.get_title("left") for panel in panels[1:]] == ["S", "I", "new", "beta"]
+    assert [panel.get_title("left") for panel in panels[1:]] == ["S", "I", "new", "R(t)", "beta"]
+    curve, threshold = (line.get_ydata() for line in panels[4].lines)
+    assert np.allclose(curve, model.reproduction_number()["estimate"]) and list(threshold) == [1, 1]
     assert np.median(np.abs(panels[0].lines[1].get_ydata() / outbreak[0].x[1:] - 1)) < 0.15
 
 

@@ -10,7 +10,7 @@ from ..curves.learned import follow_state
 from ..data import TimeAxis, Trajectory
 from ..data.steps import Steps
 from ..errors import InputError
-from ..interface import DriftAndDiffusion, Equations, HiddenState, Lags, MomentFilter, Prediction, with_role
+from ..interface import DriftAndDiffusion, Equations, HiddenState, Indicator, Lags, MomentFilter, Prediction, with_role
 from ..parameters import Array, Constraint, Values
 from ..tables import widened
 
@@ -128,6 +128,10 @@ class Declarations:
         That ended at these mean `levels`, with this log `evidence` per step.
         """
         return {}
+
+    def _indicators(self, level: float) -> list[Indicator]:
+        """What the picture of a fit shows beside the parameters."""
+        return []
 
     def _validate_fit(self, steps: Steps) -> None:
         """Raises a `FitError` if the fit that has just ended is no estimate at all."""

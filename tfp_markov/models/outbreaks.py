@@ -1,5 +1,6 @@
 """Epidemics in compartments, of which only the reported cases are seen."""
 
+from contextlib import suppress
 from numbers import Real
 from typing import Any, cast
 
@@ -18,6 +19,7 @@ from ..errors import InputError
 from ..fitting.keras.laplace import refresh
 from ..forecast.observations import lacks_data
 from ..forecast.smoothing import expected_states
+from ..interface import Indicator
 from ..parameters import Array, Constraint, Interval, Positive, Tensor, Values
 from ..summary.effects import require_fit
 from .facts import extent
@@ -216,6 +218,11 @@ class SIR(SDE, built_in=True):
             shares = pd.Series(states[:, 0] / self.population).groupby(times).mean()
             self._derived["susceptible"] = np.interp(t, shares.index, shares.to_numpy())
         return self._derived["susceptible"]
+
+    def _indicators(self, level: float) -> list[Indicator]:
+        with suppress(InputError):  # a picture does without it if the data are not at hand
+            return [Indicator("R(t)", tables.times(self, None)[1], self.reproduction_number(level).to_numpy().T, 1.0)]
+        return []
 
     def describe(self) -> dict[str, str]:
         table, t = self.reproduction_number(), tables.times(self, None)[1]

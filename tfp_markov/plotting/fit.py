@@ -11,7 +11,7 @@ from ..curves import Learned
 from ..data import Trajectory
 from ..data.withheld import Withheld
 from ..errors import InputError
-from ..interface import Model
+from ..interface import Indicator, Model
 from ..parameters import Array, Correlation, Positive
 from ..summary.effects import components, require_fit
 from ..summary.expected import expected, sample, states_of, swings
@@ -59,6 +59,8 @@ def plot(
         traced[parameter].truth = traces.true_values(truth, model, parameter, t)
 
     wide, unit = [] if isinstance(data, Withheld) else _data_panels(model, data, traced, level), readers_unit(model)
+    if parameters is None:
+        wide += [partial(_indicator, model, one, level) for one in model._indicators(level)]
     for parameter, positions in chosen.items():
         power = model.parameters[parameter].per_time
         trace, side = (
@@ -143,6 +145,16 @@ def _curve(model: Model, parameter: str, k: int, trace: Trace, side: str, level:
     panel.set_title(short(curve.names[k], 40 - len(held) // 2) + held)
     panel.set_ylabel(side)
     _frame(panel, lines, np.fmin(lower, trough), np.fmax(upper, crest), isinstance(curve.constraint, Positive))
+
+
+def _indicator(model: Model, indicator: Indicator, level: float, panel: Any) -> None:
+    name, t, (estimate, lower, upper), threshold = indicator
+    line, band = banded(panel, place(model, t), estimate, lower, upper)
+    panel.axhline(threshold, color=INK, linestyle="--", linewidth=0.8)
+    legend(panel, [(line, "estimate"), (band, f"{100 * level:g}% band")])
+    panel.set_title(name)
+    panel.set_ylabel(name)
+    _frame(panel, np.stack([estimate, np.full(len(t), threshold)]), lower, upper, from_zero=True)
 
 
 def _frame(panel: Any, lines: Array, lower: Array, upper: Array, from_zero: bool) -> None:
