@@ -11,12 +11,13 @@ from ...curves.estimate import Estimate
 from ...parameters import Array
 from ..likelihood.data_pass import NO_CLIP
 from ..likelihood.point import Point
-from ..smoothing.curve import TUNE, Average
+from ..smoothing.curve import EXPLORE, TUNE
 from ..smoothing.priors import Rough
 from ..smoothing.working import CLIP
 from . import levels, refinement
 from .state import State
 from .step import step
+from .working import WorkingModel
 
 # A scale that turns every few dozen steps is seldom smooth. So a rough prior gains log odds: so many for each degree
 # of freedom per step, but no more than so many for each. With these log odds in all, smooth priors are given up.
@@ -35,8 +36,7 @@ _HOLDS = 1.645
 
 def resolved(state: State) -> State:
     """Finds the scales that are random processes, and gives them as many cells as the data can use."""
-    steps = state.data.grid.masses.sum()
-    found = frozenset(s for s, curve in state.curves.items() if state.roles.volatility[s] and _is_random(curve, steps))
+    found = frozenset(slot for slot in state.curves if state.roles.volatility[slot] and _is_random(state, slot))
     before, state = state, replace(state, stochastic=found) if found else state
     for _ in range(3 if found else 0):
         cells = _CELLS_PER_EDF * int(max(state.curves[slot].edf for slot in found))
@@ -61,12 +61,18 @@ def _lead(edf: float, steps: float) -> float:
     return edf * min(_ODDS_PER_DENSITY / steps, _ODDS_PER_EDF)
 
 
-def _is_random(curve: Average, steps: float) -> bool:
-    assessment = curve.best.assessment
+def _is_random(state: State, slot: int) -> bool:
+    assessment = (curve := state.curves[slot]).best.assessment
     is_rough = np.concatenate([np.full(len(family.edf), isinstance(family, Rough)) for family in assessment.families])
     probabilities = assessment.probabilities * is_rough
     share, edf = probabilities.sum(), np.concatenate([f.edf for f in assessment.families])[probabilities.argmax()]
-    return bool(np.log(share / max(1 - share, 1e-9)) + _lead(edf, steps) > _DECISIVE)
+    odds = np.log(share / max(1 - share, 1e-9)) + _lead(edf, state.data.grid.masses.sum())
+    if odds > _DECISIVE and share < 0.5:
+        # The data favour a smooth curve, and those that are quick in places have not had their chance.
+        working = WorkingModel.at(state)
+        own = working.curve(slot, working.nuisance(slot, working.beside(slot)))
+        odds -= curve.searched(own, EXPLORE).best.log_odds - curve.searched(own, TUNE).best.log_odds
+    return bool(odds > _DECISIVE)
 
 
 def unbiased(state: State) -> State:
