@@ -47,6 +47,8 @@ def test_a_mistake_in_an_equation_gets_its_remedy(drift, x, remedy):
         equation(drift)(tm.Constant()).fit(T, x, verbose=0)
     with pytest.raises(tm.InputError, match=remedy):
         equation(drift)(1.0).simulate(T, x[0])
+    with tf.distribute.OneDeviceStrategy("CPU:0").scope():  # a trace that failed has left no state behind
+        assert tf.distribute.has_strategy()
 
 
 def test_an_error_of_the_users_own_passes_unchanged():

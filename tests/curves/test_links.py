@@ -5,10 +5,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import tensorflow as tf
+from tfp_markov_cli import specification
+from tfp_markov_cli.arguments import parse
 
 import tfp_markov as tm
-from tfp_markov.cli import specification
-from tfp_markov.cli.arguments import parse
 
 T = np.arange(500.0)
 BETA = np.where(T < 300, 0.5, 1.5)

@@ -174,7 +174,9 @@ class Stepper:
             moved = move(model, step, source, self.pieces, lambda _: tf.gather(noise, k), tf.gather(seeds, k))
             return tf.ensure_shape(tf.concat([moved[:, None], state[:, :-1]], 1) if order > 1 else moved, start.shape)
 
-        return tf.scan(advance, tf.range(tf.shape(noise)[0]), start, parallel_iterations=1)
+        # If the equations raise, tf.scan leaves its variable scope in a state that no strategy accepts. It gets a copy.
+        with tf.compat.v1.variable_scope(tf.compat.v1.get_variable_scope(), auxiliary_name_scope=False):
+            return tf.scan(advance, tf.range(tf.shape(noise)[0]), start, parallel_iterations=1)
 
     def _trace(self, model: Model, function: Any, compiled: bool, *specs: tf.TensorSpec) -> Any:
         traced = tf.function(function, autograph=False, jit_compile=compiled)
