@@ -20,7 +20,7 @@ import pandas as pd
 import paper
 import psutil
 from peers import mgcv, mgcv_job, published_recipe
-from timing import Cost, cost, isolated, markdown, spell
+from timing import Cost, cost, faster, isolated, markdown, met, spell
 
 import tfp_markov as tm
 from tfp_markov.fitting.likelihood.data_pass import DataPass
@@ -69,27 +69,11 @@ def minutes(n: int) -> Iterator[tuple[Cost, bool]]:
     yield measured, bool(np.abs(error).max() < 0.05)
 
 
-def faster(job: str, ours: float, peer: str, theirs: float, target: float) -> list[str]:
-    ratio = theirs / ours
-    return [
-        job,
-        spell(ours),
-        f"{peer}: {spell(theirs)}",
-        f"{ratio:,.1f} times faster",
-        f"{target}",
-        _met(ratio >= target),
-    ]
-
-
-def _met(met: bool) -> str:
-    return "yes" if met else "**no**"
-
-
 def varying_rows(scale: int, full: bool) -> Iterator[list[str]]:
     n, epochs = 10**4, 1000 if full else 24 if scale == 1 else 2
     (ours,) = isolated(varying, n, limit=60) or [MISSING]
     job = f"Varying σ, n = {n:,}"
-    yield [job + ", first call", spell(ours.first), "", "", "under 3 s", _met(ours.first < 3)]
+    yield [job + ", first call", spell(ours.first), "", "", "under 3 s", met(ours.first < 3)]
     # Tracing is paid once, so only the epochs after the first are scaled up.
     published_recipe(*path(100), 1)
     one, all_epochs = (published_recipe(*path(n), count)[1] for count in (1, epochs))
@@ -100,7 +84,7 @@ def varying_rows(scale: int, full: bool) -> Iterator[list[str]]:
     n = 10**6 // scale
     (ours,), job = isolated(varying, n, limit=60) or [MISSING], f"Varying σ, n = {n:,}"
     yield faster(job, ours.best, "mgcv K=200", *mgcv_seconds([path(n)], "K=200"), 4)
-    yield [job + ", peak memory", f"{ours.peak:.2f} GB", "", "", "under 1.5 GB", _met(ours.peak < 1.5)]
+    yield [job + ", peak memory", f"{ours.peak:.2f} GB", "", "", "under 1.5 GB", met(ours.peak < 1.5)]
 
 
 def growth_rows(scale: int) -> Iterator[list[str]]:
@@ -113,10 +97,10 @@ def growth_rows(scale: int) -> Iterator[list[str]]:
         f"n = {n:,}: {spell(small.best)}",
         f"{ratio:.1f} times the time",
         "at most 12",
-        _met(ratio <= 12),
+        met(ratio <= 12),
     ]
-    yield [job + ", peak memory", f"{large.peak:.2f} GB", "", "", "under 3 GB", _met(large.peak < 3)]
-    yield [job + ", daily cycle and jump", "found" if found else "not found", "", "", "found", _met(found)]
+    yield [job + ", peak memory", f"{large.peak:.2f} GB", "", "", "under 3 GB", met(large.peak < 3)]
+    yield [job + ", daily cycle and jump", "found" if found else "not found", "", "", "found", met(found)]
 
 
 def constant_rows(scale: int) -> Iterator[list[str]]:
@@ -172,8 +156,8 @@ def command_rows() -> Iterator[list[str]]:
         ours = seconds(command, "fit", f"{folder}/data.csv", "--model", "black-scholes", "--out", f"{folder}/out")
     bare, usage = seconds(sys.executable, "-c", "import tensorflow"), seconds(command, "--help")
     peer, extra = f"importing TensorFlow: {spell(bare)}", ours - bare
-    yield ["The command on 10,000 rows", spell(ours), peer, f"{spell(extra)} more", "at most 4 s", _met(extra <= 4)]
-    yield ["`--help`", spell(usage), "", "", "under 0.5 s", _met(usage < 0.5)]
+    yield ["The command on 10,000 rows", spell(ours), peer, f"{spell(extra)} more", "at most 4 s", met(extra <= 4)]
+    yield ["`--help`", spell(usage), "", "", "under 0.5 s", met(usage < 0.5)]
 
 
 def targets(scale: int, full: bool) -> str:

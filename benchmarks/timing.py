@@ -79,3 +79,13 @@ def spell(seconds: float) -> str:
 def markdown(header: list[str], rows: list[list], note: str = "") -> str:
     lines = ["| " + " | ".join(map(str, row)) + " |" for row in (header, ["---"] * len(header), *rows)]
     return "\n".join(lines) + (f"\n\n{note}" if note else "")
+
+
+def faster(job: str, ours: float, peer: str, theirs: float, target: float) -> list[str]:
+    """A row of the table of targets."""
+    ratio = theirs / ours
+    return [job, spell(ours), f"{peer}: {spell(theirs)}", f"{ratio:,.1f}", f"{target}", met(ratio >= target)]
+
+
+def met(holds: bool) -> str:
+    return "yes" if holds else "**no**"
