@@ -75,6 +75,17 @@ OPERATIONS = ["simulate", "read", "fit", "curves", "forecast", "backtest", "save
 SIZES = (10**2, 10**4, 10**6)
 
 
+def case(name: str, n: int) -> tuple:
+    """A family's data, as `timing.beside_release` takes them."""
+    family, t = FAMILIES[name], _times(n)
+    return family.model.__name__, t, family.model(**family.truth).simulate(t, family.x0, seed=0)[0], n
+
+
+def _times(n: int) -> np.ndarray:
+    """n times to fit, and a tenth as many for a backtest."""
+    return np.arange(n + n // 10) * (100 / n)
+
+
 def measure(name: str, sizes: tuple[int, ...]) -> Iterator[tuple]:
     """The size, the operation and its cost, smallest size first."""
     for n in sizes:
@@ -84,7 +95,7 @@ def measure(name: str, sizes: tuple[int, ...]) -> Iterator[tuple]:
 
 
 def _operations(family: Family, n: int, folder: Path) -> Iterator[tuple[str, Callable]]:
-    t, model = np.arange(n + n // 10) * (100 / n), family.model(**family.options)
+    t, model = _times(n), family.model(**family.options)
     true = family.model(**family.truth, **family.options)
     paths = []
     yield "simulate", lambda: paths.append(true.simulate(t, family.x0, seed=0)[0])

@@ -1,13 +1,21 @@
 """Times and peak memory, also in a fresh process with a time limit."""
 
+import importlib.util
+import json
 import multiprocessing
+import pickle
+import subprocess
+import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import psutil
+
+HERE = Path(__file__).resolve().parents[1]
 
 
 class Cost(NamedTuple):
@@ -89,3 +97,39 @@ def faster(job: str, ours: float, peer: str, theirs: float, target: float) -> li
 
 def met(holds: bool) -> str:
     return "yes" if holds else "**no**"
+
+
+def beside_release(job: str, release: str | Path, case: tuple, targets: tuple[float, float]) -> Iterator[list[str]]:
+    """The rows of `fit_and_backtest` on a `case`, here and in a checkout of the `release`."""
+    ours, theirs = (fit_and_backtest(checkout, *case) for checkout in (HERE, release))
+    for name, own, other, target in zip(("fit", "backtest"), ours, theirs, targets):
+        yield faster(f"{job}: {name}", own, "the last release", other, target)
+
+
+def fit_and_backtest(checkout: str | Path, model: str, t: Any, x: Any, n: int) -> list[float]:
+    """The seconds to fit the class named `model` to the first `n` rows, and to backtest it on the rest.
+
+    They are those of a fresh process that imports the package from `checkout`, after a small job has paid for tracing.
+    """
+    job = pickle.dumps((Path(checkout), model, t, x, n))
+    output = subprocess.run([sys.executable, __file__], input=job, stdout=subprocess.PIPE, check=True).stdout
+    return json.loads(output.splitlines()[-1])
+
+
+def _fit_and_backtest(checkout: Path, name: str, t: Any, x: Any, n: int) -> list[float]:
+    # An editable install may come before the search path, so the package is loaded from its file.
+    spec = importlib.util.spec_from_file_location("tfp_markov", checkout / "tfp_markov" / "__init__.py")
+    tm = sys.modules["tfp_markov"] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(tm)
+
+    def seconds(stride: int) -> list[float]:
+        model, rows = getattr(tm, name)(), tm.Trajectory(t[::stride], x[::stride])
+        jobs = lambda: model.fit(rows[: n // stride], verbose=0), lambda: model.backtest(rows)
+        return [cost(job, repeats=0).first for job in jobs]
+
+    seconds(max(n // 10**4, 1))
+    return seconds(1)
+
+
+if __name__ == "__main__":
+    print(json.dumps(_fit_and_backtest(*pickle.load(sys.stdin.buffer))))
