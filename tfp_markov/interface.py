@@ -1,13 +1,15 @@
 """What generic code may know about a model. It reads nothing that is not declared here."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from .curves import Curve
 from .data import TimeAxis, Trajectory
 from .data.steps import Steps
+from .data.withheld import Withheld
 from .distributions.moment_filter import Rows, System
 from .distributions.smoother import Forward
+from .errors import InputError
 from .parameters import Array, Constraint, Normals, Role, Tensor, Values
 
 
@@ -237,6 +239,24 @@ class Model(Equations, Protocol):
     def _bind_columns(self, columns: list[str]) -> None: ...
 
     def _bind_data(self, data: Trajectory | None) -> None: ...
+
+
+def require_fit(model: Model, purpose: str) -> Trajectory:
+    """The fitted data, without which there is no `purpose`."""
+    if model.fitted is None:
+        raise InputError(f"This {type(model).__name__} has not been fitted, so there is no {purpose}. Call fit first.")
+    return model.fitted
+
+
+def from_values[T](model: Model, key: str, find: Callable[[Trajectory], T], default: T) -> T:
+    """What `find` makes of the fitted data, worked out once. A saved model keeps it under `key`.
+
+    The `default` is for a model that is not fitted, or that was saved without its values and without this result.
+    """
+    data, known = model.fitted, model._derived
+    if key not in known and data is not None and not isinstance(data, Withheld):
+        known[key] = find(data)
+    return known.get(key, default)
 
 
 def on_features(model: Model) -> bool:

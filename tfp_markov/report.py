@@ -19,12 +19,11 @@ from .errors import InputError
 from .features import require_time
 from .files import replacing
 from .forecast import tracking
-from .interface import with_role
+from .interface import require_fit, with_role
 from .models import MarkovModel
 from .plotting.forecast import FAN, fan_chart
 from .progress import progress
 from .summary.display import Section
-from .summary.effects import require_fit
 from .summary.expected import alone, states_of
 
 _FORECAST_STEPS, _FORECAST_PATHS = 20, 4000

@@ -18,6 +18,8 @@ from .interface import Model, on_features
 from .limits import check_count, check_seed, require_memory
 from .parameters import Array
 
+BAND = ["estimate", "lower", "upper"]
+
 
 def check_level(level: float) -> None:
     if not isinstance(level, Real) or not 0 < float(level) < 1:
@@ -71,7 +73,7 @@ def curves(model: Model, t: Any = None, level: float = 0.95, simultaneous: bool 
         if curve.labels and len(numbers):
             parts = model._band(name, numbers[:1] if curve.is_flat else numbers, level, simultaneous)
             for component, label in enumerate(curve.names):
-                for kind, part in zip(("estimate", "lower", "upper"), parts):
+                for kind, part in zip(BAND, parts):
                     columns[label, kind] = np.broadcast_to(part[:, component], len(numbers))
     return pd.DataFrame(columns, index)
 

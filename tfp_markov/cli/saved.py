@@ -17,12 +17,12 @@ from tfp_markov.forecast.past import latest_rows, recall
 from tfp_markov.forecast.portfolio import Portfolio
 from tfp_markov.forecast.revisions import listed
 from tfp_markov.forecast.updating import take_in
+from tfp_markov.interface import require_fit
 from tfp_markov.limits import require_memory
 from tfp_markov.many import alone
 from tfp_markov.plotting.forecast import FAN, fan_chart
 from tfp_markov.progress import progress
 from tfp_markov.summary.display import Section, number, printable
-from tfp_markov.summary.effects import require_fit
 
 from . import model_files, omissions
 from .destination import drafting

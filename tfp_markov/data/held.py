@@ -15,7 +15,7 @@ from scipy.ndimage import gaussian_filter1d
 from .hours import SHUT
 from .recurrence import Sessions
 from .rests import Rest, rest_of, runs
-from .steps import Steps, target_rows
+from .steps import Steps, target_numbers
 from .time_axis import TimeAxis
 from .times import DAY, tick_seconds, usual_step
 from .trajectory import Trajectory
@@ -170,7 +170,7 @@ def untied(steps: Steps) -> Steps:
 def running(data: Trajectory, are_usual: bool) -> Array:
     """The row from which each column of one series has been held. Unless holds `are_usual`, only runs count."""
     starts = np.full(data.dimension, len(data) - 1)
-    for column, values in enumerate(data.x.reshape(len(data), -1).T):
+    for column, values in enumerate(data.matrix.T):
         if len(seen := np.flatnonzero(~np.isnan(values))):
             first = np.flatnonzero(np.diff(values[seen], prepend=np.nan))[-1]
             if len(seen) - first > (1 if are_usual else _RUN):
@@ -183,7 +183,7 @@ def shut_if_filled(data: Trajectory, found: Moves) -> TimeAxis | None:
     if found.steps.span is None or found.steps.history is not None:  # no held time was given to other steps
         return None
     step, busy = usual_step(data.index, data.series) * tick_seconds(data.index), np.zeros(len(data), bool)
-    busy[np.arange(len(data))[target_rows(data, 1)][found.rows]] = True
+    busy[target_numbers(data, 1)[found.rows]] = True
     if step > DAY or len(moving := data[busy]) < 2:
         return None
     axis = TimeAxis(data.axis.origin, data.unit).with_closures(Sessions.of(moving.index, moving.series))

@@ -101,7 +101,7 @@ def point_masses(values: Array) -> tuple[Rest, ...]:
 def rests_of(data: Trajectory) -> list[Rest]:
     """The rest of each column that has one."""
     found = []
-    for column, values in enumerate(data.x.reshape(len(data), -1).T):
+    for column, values in enumerate(data.matrix.T):
         if (values[1:] == values[:-1]).any():
             t, values = data.t[~np.isnan(values)], values[~np.isnan(values)]
             if rest := rest_of(column, values, np.diff(values, prepend=np.nan) == 0):

@@ -74,6 +74,11 @@ def target_rows(data: Trajectory, order: int) -> Any:
     return order + np.flatnonzero(data.series[order:] == data.series[:-order])
 
 
+def target_numbers(data: Trajectory, order: int) -> np.ndarray:
+    """`target_rows`, always as numbers."""
+    return np.arange(len(data))[target_rows(data, order)]
+
+
 def make_steps(data: Trajectory, order: int = 1) -> Steps:
     """The transitions of `data` for a model that looks `order` states back. None crosses to another series."""
     covariates = data.covariates if data.covariate_names else None
@@ -91,7 +96,7 @@ def make_steps(data: Trajectory, order: int = 1) -> Steps:
         raise InputError(f"A transition needs {order + 1} observations in one series. Supply more data.")
     dt = data.axis.lengths(data.index)[back(1)]
     if not dt.min() > 0:
-        row = int(np.arange(len(data))[targets][np.argmin(dt > 0)])
+        row = int(target_numbers(data, order)[np.argmin(dt > 0)])
         raise InputError(
             f"Two observations share one time: {data.where(row - 1)} and {data.where(row)}.\n"
             + ("If the clocks went back then, set `timezone`. " if data.axis.dated and data.index.tz is None else "")
@@ -140,7 +145,7 @@ def with_blanks(steps: Steps, data: Trajectory, names: list[str], resets: bool) 
     if data.blanks is None or not (resets or steps.ahead is not None and names):
         return steps
     places, ends = inner_blanks(data)
-    own = np.searchsorted(np.arange(len(data))[target_rows(data, 1)], ends)
+    own = np.searchsorted(target_numbers(data, 1), ends)
     shares = (data.blank_times[places] - data.t[ends - 1]) / (data.t[ends] - data.t[ends - 1])
     if resets:
         np.maximum.at(restart := np.zeros(steps.size), own, shares)

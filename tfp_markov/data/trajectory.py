@@ -93,6 +93,11 @@ class Trajectory:
         return len(self.columns)
 
     @property
+    def matrix(self) -> np.ndarray:
+        """The values as `(n, d)`, also where there is one column."""
+        return self.x.reshape(len(self), self.dimension)
+
+    @property
     def has_gaps(self) -> bool:
         """Whether some row lacks some of the columns."""
         return bool(np.isnan(self.x).any())
@@ -150,11 +155,15 @@ class Trajectory:
         edges = [] if self.series is None else (1 + np.flatnonzero(np.diff(self.series))).tolist()
         return [slice(start, end) for start, end in zip([0, *edges], [*edges, len(self)])]
 
+    def id_at(self, row: int) -> str:
+        """The id of a row's series, or "" if it has none."""
+        return "" if self.series is None or self.ids is None or self.series[row] < 0 else self.ids[self.series[row]]
+
     def where(self, row: int) -> str:
         """The place of a row for a message, such as "on 2020-04-20 (line 8949)"."""
         place = f"{self._row_word} {self._rows[row]}"
-        if self.series is not None and self.ids is not None and self.series[row] >= 0:
-            place += f", series {self.ids[self.series[row]]}"
+        if id := self.id_at(row):
+            place += f", series {id}"
         time = self.index[row]
         if pd.isna(time) or not self.has_time:
             return f"in {place}"

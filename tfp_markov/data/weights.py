@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
-from .steps import Steps, target_rows
+from .steps import Steps, target_numbers
 from .trajectory import Trajectory
 
 
@@ -28,7 +28,7 @@ def row_weights(given: Any, data: Trajectory, order: int, as_built: bool) -> np.
 
     There may be one for each step, or for each row: of the trajectory or, if it was just `built`, of the user's arrays.
     """
-    targets = np.arange(len(data))[target_rows(data, order)]
+    targets = target_numbers(data, order)
     rows = len(data) + data.dropped * as_built
     weights = checked_weights(given, (rows, len(targets)))
     if len(weights) == rows:

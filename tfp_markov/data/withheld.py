@@ -58,7 +58,7 @@ def _checksum(data: Trajectory) -> int:
 
 
 def _present(data: Trajectory) -> np.ndarray:
-    return ~np.isnan(data.x.reshape(len(data), -1))
+    return ~np.isnan(data.matrix)
 
 
 def _among_nan(values: np.ndarray, rows: np.ndarray, count: int) -> np.ndarray:

@@ -17,7 +17,7 @@ USUAL_CROSSING = 30  # degrees; noise that happens to span 360 leaps by far more
 
 def refuse_codes(data: Trajectory) -> None:
     """Stops at a value such as -999 that lies far from all others."""
-    columns = [*data.x.reshape(len(data), -1).T, *data.covariates.T]
+    columns = [*data.matrix.T, *data.covariates.T]
     for name, column in zip(data.columns + data.covariate_names, columns):
         if (code := _code(column)) is not None:
             rows, spelled = np.flatnonzero(column == code), str(code).removesuffix(".0")
@@ -52,7 +52,7 @@ def _code(column: np.ndarray) -> float | None:
 
 def refuse_wraps(data: Trajectory) -> None:
     """Stops at a longitude that leaps by a whole turn. A column of another name may be no angle, and gets a warning."""
-    for name, column in zip(data.columns, data.x.reshape(len(data), -1).T):
+    for name, column in zip(data.columns, data.matrix.T):
         low, high = np.fmin.reduce(column), np.fmax.reduce(column)
         seam = 180 if low < 0 else 360
         if not (seam - 360 <= low < high - 180 and high <= seam):

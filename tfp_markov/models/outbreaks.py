@@ -19,9 +19,8 @@ from ..errors import InputError
 from ..fitting.keras.laplace import refresh
 from ..forecast.observations import lacks_data
 from ..forecast.smoothing import expected_states
-from ..interface import Indicator
+from ..interface import Indicator, require_fit
 from ..parameters import Array, Constraint, Interval, Positive, Tensor, Values
-from ..summary.effects import require_fit
 from .facts import extent
 from .sde import SDE
 

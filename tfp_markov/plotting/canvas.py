@@ -15,10 +15,9 @@ from scipy.interpolate import make_interp_spline
 
 from ..errors import InputError
 from ..files import replacing
-from ..interface import Model
+from ..interface import Model, require_fit
 from ..parameters import Array
 from ..summary.display import printable
-from ..summary.effects import require_fit
 
 Target = str | os.PathLike | None
 

@@ -10,9 +10,9 @@ import pandas as pd
 from ..curves.terms import Cycle
 from ..data import Trajectory
 from ..data.withheld import Withheld
-from ..interface import Model
+from ..interface import Model, require_fit
 from ..parameters import Correlation
-from ..summary.effects import Component, in_words, require_fit
+from ..summary.component import Component, in_words
 from ..summary.expected import calendar_days, folded, in_logarithms, swings, turn_start
 from ..summary.meaning import unit_words
 from ..summary.units import Unit
@@ -54,7 +54,7 @@ def _cycle(part: Component, cycle: Cycle, level: float, factor: float, side: str
         return
     entries = [(panel.plot(*swing[:2], color=ORANGE, zorder=3)[0], "median" if in_logarithms(model) else "expected")]
     if not isinstance(data, Withheld):
-        means = folded(model, cycle, start, data.t, data.x.reshape(len(data), -1)[:, part.position])
+        means = folded(model, cycle, start, data.t, data.matrix[:, part.position])
         entries.append((panel.plot(*means, "o", color=INK, markersize=2)[0], "mean"))
     legend(panel, entries)
     panel.set(xlim=(0, 1), ylabel=label(model.columns[part.position]), title=model.axis.duration(cycle.period))

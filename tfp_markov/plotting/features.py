@@ -13,7 +13,7 @@ from ..data.withheld import Withheld
 from ..errors import InputError
 from ..interface import Model
 from ..summary import features
-from ..summary.effects import Component, components
+from ..summary.component import Component, components
 from . import details
 from .canvas import BLUE, INK, Target, drawing, label, short
 

@@ -11,9 +11,9 @@ from ..curves import Learned
 from ..data import Trajectory
 from ..data.withheld import Withheld
 from ..errors import InputError
-from ..interface import Indicator, Model
+from ..interface import Indicator, Model, require_fit
 from ..parameters import Array, Correlation, Positive
-from ..summary.effects import components, require_fit
+from ..summary.component import components
 from ..summary.expected import expected, sample, states_of, swings
 from ..summary.meaning import unit_words
 from ..summary.units import readers_unit

@@ -11,9 +11,8 @@ from ..forecast.forecasting import forecast
 from ..forecast.observations import after
 from ..forecast.past import latest_rows
 from ..forecast.portfolio import PLAIN, Portfolio
-from ..interface import Model
+from ..interface import Model, require_fit
 from ..parameters import Array
-from ..summary.effects import require_fit
 from .canvas import BLUE, INK, Target, drawing, label, legend, place, short, thinned
 
 # The quantiles that a fan needs besides the forecast's own interval.

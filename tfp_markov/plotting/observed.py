@@ -13,7 +13,7 @@ from ..data.steps import target_rows
 from ..distributions.noise import quantile
 from ..interface import Model, Prediction, with_role
 from ..parameters import Array
-from ..summary.effects import components
+from ..summary.component import components
 from ..summary.expected import Expected
 from .canvas import BLUE, COLOURS, INK, ORANGE, binned, label, legend, logarithmic, place, scatter, short, thinned
 from .states import StatePath, draw
@@ -32,7 +32,7 @@ def column(
     state: StatePath | None,
     panel: Any,
 ) -> None:
-    x = data.x.reshape(len(data), -1)[:, k]
+    x = data.matrix[:, k]
     entries, values = _values(model, data, x, panel), list(panel.lines)
     if prediction := model._prediction():
         entries = entries[:3] + _prediction(model, data, prediction, k, traced, panel)

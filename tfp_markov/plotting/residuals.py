@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..interface import Model
+from ..interface import Model, require_fit
 from ..summary.diagnostics import diagnose
-from ..summary.effects import require_fit
 from .canvas import BLUE, INK, ORANGE, Target, drawing, legend, place, scatter
 
 

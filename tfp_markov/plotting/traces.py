@@ -11,7 +11,7 @@ from ..curves.terms import Cycle
 from ..data import Trajectory
 from ..interface import Model
 from ..parameters import Array
-from ..summary.effects import Component, estimates_of
+from ..summary.component import Component, estimates_of
 
 # More turns of a cycle than this, side by side, are a smear.
 MOST_TURNS = 45

@@ -9,8 +9,9 @@ from scipy.special import stdtr, stdtrit
 from ..curves.changes import Changes
 from ..curves.terms import Cycle
 from ..parameters import Positive
+from ..tables import BAND
+from .component import Component
 from .display import number
-from .effects import BAND, Component
 from .findings import Times
 
 

@@ -12,7 +12,7 @@ from .. import transitions
 from ..curves import Learned, Varying
 from ..curves.base import view
 from ..data.rests import always_resting
-from ..data.steps import Steps, target_rows
+from ..data.steps import Steps, target_numbers
 from ..data.withheld import same_data
 from ..errors import InputError
 from ..fitting.likelihood.source import moves_of
@@ -74,7 +74,7 @@ def diagnose(model: Model, data: Any = None, level: float = 0.95) -> Diagnosis:
     check_level(level)
     data = given_or_fitted(model, data, "A check")
     steps, moved, *_ = moves_of(model, model.steps(data))
-    places = np.arange(len(data))[target_rows(data, model.order)][moved]
+    places = target_numbers(data, model.order)[moved]
     left_out = always_resting(data)[places].all(axis=1)
     if model.report and model.report.outliers and data.series is None and same_data(data, model.fitted):
         left_out |= np.isin(steps.time(1.0), [time for time, _ in model.report.outliers])

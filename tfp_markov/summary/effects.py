@@ -1,166 +1,16 @@
-"""The additive parts of learned curves, one at a time: covariates' effects, cycles and the offsets of series.
+"""How parameters depend on covariates, on the state and on the series: as a table, and in words."""
 
-Each is shown as the parameter's own value, with everything else held at its typical level.
-"""
-
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import tensorflow as tf
-from scipy.special import ndtri
+from scipy.signal import find_peaks
 
-from ..curves import STATE, Curve, Learned
-from ..curves.estimate import Estimate
-from ..curves.pair import Pair
-from ..curves.state import StateEffect
-from ..curves.terms import Cycle, Effect, Term
-from ..data import Trajectory
 from ..errors import InputError
-from ..interface import Model
-from ..parameters import Array, Tensor
+from ..interface import Model, require_fit
 from ..tables import check_level
-
-BAND = ["estimate", "lower", "upper"]
-# The band of an effect of the state takes a prior of so many times the tuned variance, for what the smoothing hides.
-# On seven drifts of 24 paths each, that raised the coverage of 95% bands from between 91% and 95% to 96% or 97%.
-_WIDER = 10.0
-
-
-@dataclass
-class Component:
-    """One learned component of a parameter, such as `mean[a]`."""
-
-    model: Model
-    curve: Any
-    position: int
-
-    @property
-    def name(self) -> str:
-        return self.curve.names[self.position]
-
-    @property
-    def estimate(self) -> Estimate:
-        return self.curve.estimates[self.position]
-
-    def terms(self, kind: Any) -> list[Any]:
-        return [term for term in self.estimate.terms if isinstance(term, kind)]
-
-    def rows(self, term: Term) -> slice:
-        """Where a term's weights lie among those of the estimate."""
-        start = sum(len(other.variances) for other in self.estimate.terms[: self.estimate.terms.index(term)])
-        return slice(start, start + len(term.variances))
-
-    def without(self, terms: list[Any]) -> Estimate:
-        weights, factor = self.estimate.weights.copy(), self.estimate.weight_factor.copy()
-        for term in terms:
-            weights[self.rows(term)] = factor[self.rows(term)] = 0.0
-        return replace(self.estimate, weights=weights, weight_factor=factor)
-
-    def typical(self) -> float:
-        """The median over time of the unconstrained curve, apart from its cycles."""
-        t = require_fit(self.model, "typical level").overview.t
-        return float(np.median(self.without(self.terms(Cycle)).value(tf.constant(t[:: 1 + len(t) // 2000]))))
-
-    def constrain(self, unconstrained: Array) -> Array:
-        """The parameter for unconstrained values of this component. A correlation also depends on the others."""
-        others = [np.median(estimate.values) for estimate in self.curve.estimates]
-        full = np.tile(others, (np.size(unconstrained), 1))
-        full[:, self.position] = np.ravel(unconstrained)
-        return self.curve.constraint.forward(tf.constant(full)).numpy()[:, self.position].reshape(unconstrained.shape)
-
-    def term(self, term: Term, features: Tensor) -> tuple[Array, Array]:
-        """What the first features of a term add to the unconstrained curve, and its standard deviation."""
-        weights, factor = (
-            table[self.rows(term)][: features.shape[1]]
-            for table in (self.estimate.weights, self.estimate.weight_factor)
-        )
-        return np.dot(features, weights), np.linalg.norm(np.dot(features, factor), axis=1)
-
-    def turn(self, cycle: Cycle, start: float) -> Array:
-        """The unconstrained curve at its typical level, over one turn of a cycle from `start`."""
-        return self.typical() + self.term(cycle, cycle.waves(cycle.turn(start, 241)))[0]
-
-    def band(self, shift: Array, sd: Array, level: float, index: Any) -> pd.DataFrame:
-        """The parameter and its band where it is shifted from its typical level."""
-        centre = self.typical() + shift
-        limits = centre[:, None] + np.outer(sd, [0, -1, 1]) * ndtri((1 + level) / 2)
-        return pd.DataFrame(self.constrain(limits), index, BAND)
-
-    def effects(self, level: float) -> dict[str, pd.DataFrame]:
-        """The parameter over the observed range of the state and of each of its covariates."""
-        tables = {}
-        for term in self.terms(Effect | StateEffect):
-            values = term.knots if len(term.knots) <= 20 else np.linspace(term.knots[0], term.knots[-1], 101)
-            if isinstance(term, StateEffect):
-                name, (shift, sd) = state_label(self.model, term.column), self._with_level(term, term.at(values))
-            else:
-                name, (shift, sd) = self.model.covariate_names[term.column], self._from_mean(term, values)
-            if self.curve.network_inputs:
-                shift = shift + self.curve.network_effect(term, values)[:, self.position]
-            tables[name] = self.band(shift, sd, level, values)
-        return tables
-
-    def at_means(self, count: int) -> Array:
-        """So many rows of covariates, with those that have an effect at their means."""
-        table = np.zeros((count, len(self.model.covariate_names)))
-        for term in self.terms(Effect):
-            table[:, term.column] = term.mean
-        return table
-
-    def _from_mean(self, effect: Effect, values: Array) -> tuple[Array, Array]:
-        """What one covariate's move from its mean to `values` adds, in pairs too, and the standard deviation."""
-        t, table = tf.constant(0.0 * values), self.at_means(len(values))
-        table[:, effect.column] = values
-        changes = np.zeros((len(values), len(self.estimate.weights)))
-        for term in [effect, *(pair for pair in self.terms(Pair) if effect.column in pair.columns)]:
-            changes[:, self.rows(term)] = term.features(t, tf.constant(table)) - term.features(t)
-        return changes @ self.estimate.weights, np.linalg.norm(changes @ self.estimate.weight_factor, axis=1)
-
-    def _with_level(self, term: Term, features: Tensor) -> tuple[Array, Array]:
-        """`term`, with the error of the curve's mean over the fitted times in its standard deviation."""
-        estimate, t = self.estimate, require_fit(self.model, "effect to show").overview.t
-        rows = np.searchsorted(estimate.knots[:-1], t[:: 1 + len(t) // 2000])
-        factor = estimate.weight_factor[self.rows(term)]
-        errors = estimate.factor[rows].mean(axis=0) + np.dot(features, factor)
-        # The prior's share of the precision in each direction, of which the band keeps only a part.
-        shares, directions = np.linalg.eigh(factor.T / term.variances @ factor)
-        errors = errors @ directions / np.sqrt(1 - shares.clip(0, 1) * (1 - 1 / _WIDER))
-        # A rough curve has about one independent error for each degree of freedom.
-        rough = np.mean(estimate.rough_sd[rows] ** 2) / estimate.effective_weights if len(estimate.rough_sd) else 0.0
-        return self.term(term, features)[0], np.sqrt(np.square(errors).sum(axis=1) + rough)
-
-    def by_series(self, level: float) -> pd.DataFrame:
-        return self.band(self.estimate.offsets, self.estimate.offset_sd, level, self.model.ids)
-
-
-def state_label(model: Model, column: int) -> str:
-    """How `effects` names a column of the state."""
-    return STATE + (f"[{model.columns[column]}]" if len(model.columns) > 1 else "")
-
-
-def in_words(model: Model, label: str) -> str:
-    """A covariate's name, or for a `state_label` that of the column."""
-    return {state_label(model, k): name for k, name in enumerate(model.columns)}.get(label, label)
-
-
-def estimates_of(curve: Curve) -> Sequence[Estimate]:
-    return curve.estimates if isinstance(curve, Learned) else ()
-
-
-def components(model: Model) -> Iterator[Component]:
-    for curve in model.parameter_curves.values():
-        for position in range(len(estimates_of(curve))):
-            yield Component(model, curve, position)
-
-
-def require_fit(model: Model, purpose: str) -> Trajectory:
-    """The fitted data, without which there is no `purpose`."""
-    if model.fitted is None:
-        raise InputError(f"This {type(model).__name__} has not been fitted, so there is no {purpose}. Call fit first.")
-    return model.fitted
+from .component import Component, components, in_words
+from .display import number
 
 
 def effects(model: Model, level: float = 0.95) -> pd.DataFrame:
@@ -178,3 +28,57 @@ def effects(model: Model, level: float = 0.95) -> pd.DataFrame:
     levels = [list(dict.fromkeys(names)) for names in zip(*tables)]
     keys = sorted(tables, key=lambda key: [own.index(name) for own, name in zip(levels, key)])
     return pd.concat([tables[key] for key in keys], keys=keys, levels=levels, names=["parameter", "covariate", "value"])
+
+
+def describe(part: Component, level: float, factor: float) -> list[dict[str, Any]]:
+    """The summary's entry for each effect on a component. Its sentence gives the parameter times `factor`."""
+    entries = []
+    for covariate, table in part.effects(level).items():
+        text = f"{part.name} {_course(factor * table, in_words(part.model, covariate))}."
+        columns = table.rename_axis("value").reset_index().to_dict("list")
+        if len(table) == 2:
+            # The errors at two values are opposite, since each is a change from the mean between them.
+            difference = table.iloc[1] - table.iloc[0][["estimate", "upper", "lower"]].to_numpy()
+            size, low, high = (number(factor * each, 3) for each in difference)
+            text += f" The difference is {size} ({low} to {high})."
+            columns["difference"] = difference.to_dict()
+        entries.append({"parameter": part.name, "covariate": covariate, **columns, "text": text})
+        entries[-1]["is_clear"] = _is_clear(table)
+    return entries
+
+
+def _is_clear(table: pd.DataFrame) -> bool:
+    """Whether no constant lies within the band of an effect."""
+    return bool(table.lower.max() > table.upper.min())
+
+
+def _course(table: pd.DataFrame, covariate: str) -> str:
+    """An effect in words, from each turning point to the next."""
+    values, low, high = table.estimate.to_numpy(), table.lower.min(), table.upper.max()
+    if not _is_clear(table):
+        return (
+            f"shows no clear effect of {covariate}: it stays between {number(low, 3, high)} and {number(high, 3, low)}"
+        )
+    # A turn counts if it stands out from the band and from the whole effect.
+    least = max(np.ptp(values) / 10, np.median(table.upper - table.lower) / 2)
+    turns = sorted(row for sign in (1, -1) for row in find_peaks(sign * values, prominence=least)[0])
+    rows = [0, *turns, len(values) - 1]
+    beside = np.ptp(table.index) / 2
+    levels = [number(values[row], 3, values[row] + np.ptp(values)) for row in rows]
+    places = [number(table.index[row], 3, table.index[row] + beside) for row in rows]
+    ways = ["rises" if change > 0 else "falls" for change in np.diff(values[rows])]
+    legs = [f"{way} to {value} at {place}" for way, value, place in zip(ways[1:], levels[2:], places[2:])]
+    first = f"{ways[0]} from {levels[0]} where {covariate} is {places[0]} to {levels[1]} where it is {places[1]}"
+    return ", then ".join([first, *legs])
+
+
+def of_series(part: Component, level: float, factor: float) -> dict[str, Any]:
+    """The summary's entry for a random effect."""
+    table, spread = part.by_series(level), part.estimate.spread
+    low, high = factor * part.constrain(part.typical() + np.array([-spread, spread]))
+    text = (
+        f"{part.name} lies between {number(low, 3, high)} and {number(high, 3, low)} for two series in three. "
+        f"It is lowest for {table.estimate.idxmin()} ({number(factor * table.estimate.min(), 3, high)}) "
+        f"and highest for {table.estimate.idxmax()} ({number(factor * table.estimate.max(), 3, low)})."
+    )
+    return {"parameter": part.name, "spread": spread, "series": table.to_dict("index"), "text": text}

@@ -9,10 +9,10 @@ import tensorflow as tf
 from .. import transitions
 from ..curves import STATE
 from ..data.steps import Steps
-from ..interface import Model
+from ..interface import Model, require_fit
 from ..parameters import Array, Tensor, Values
+from .component import components
 from .display import number
-from .effects import components, require_fit
 
 # A random walk seems to revert: its Dickey-Fuller statistic passes 3.1, the quantile of this level, 3 times in 100.
 _STRICT = 0.998

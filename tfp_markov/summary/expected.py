@@ -19,7 +19,7 @@ from ..distributions.information import unwrap
 from ..errors import InputError
 from ..interface import Model
 from ..parameters import Array
-from .effects import Component, components
+from .component import Component, components
 from .units import usual_step
 
 # A series forgets its start if it spans this many time constants. If not, what is expected says little about the data.

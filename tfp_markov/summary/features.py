@@ -11,8 +11,9 @@ from ..curves.links import owner
 from ..curves.pair import Pair
 from ..interface import Model
 from ..parameters import Array
+from ..tables import BAND
+from .component import Component
 from .display import number
-from .effects import BAND, Component
 
 
 def parameters(model: Model, level: float) -> dict[str, dict[str, Any]]:

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
+from .component import Component
 from .display import number
-from .effects import Component
 from .findings import Times
 
 

@@ -10,8 +10,8 @@ from ..curves.estimate import Finding
 from ..curves.terms import Cycle
 from ..interface import Model
 from ..parameters import Array
+from .component import Component
 from .display import number
-from .effects import Component
 from .expected import turn_start
 from .units import Unit, named_axis, usual_step
 

@@ -11,11 +11,10 @@ from ..data.quantities import names_a_rate
 from ..data.time_axis import SECONDS
 from ..data.withheld import Withheld
 from ..distributions.noise import quantile
-from ..interface import Model, with_role
+from ..interface import Model, require_fit, with_role
 from ..parameters import Array, DegreesOfFreedom
 from ..tables import widened
 from .display import number
-from .effects import require_fit
 from .expected import in_logarithms
 from .units import Unit, named_axis, step_unit, typical
 
@@ -37,7 +36,7 @@ def moves_add_up(model: Model) -> list[bool]:
         return [False] * len(model.columns)
     if "adds up" not in known and data is not None and not isinstance(data, Withheld) and not data.skipped:
         rows = max(data.series_rows(), key=lambda rows: rows.stop - rows.start)
-        t, columns = data.t[rows], data.x.reshape(len(data), -1)[rows].T
+        t, columns = data.t[rows], data.matrix[rows].T
         known["adds up"] = [_lasts(t[x > 0], np.log(x[x > 0]), model.axis.length("year")) for x in columns]
     return known.get("adds up", [True] * len(model.columns))
 

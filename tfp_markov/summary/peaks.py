@@ -9,9 +9,10 @@ from scipy.signal import find_peaks
 
 from ..curves.estimate import shows_variation
 from ..curves.terms import Cycle
+from ..interface import require_fit
 from ..parameters import Array
+from .component import Component
 from .display import number
-from .effects import Component, require_fit
 from .expected import calendar_days, swings, turn_start
 from .findings import Times
 

@@ -5,8 +5,6 @@ import math
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from scipy.signal import find_peaks
 from scipy.special import ndtr, ndtri
 
 from ..curves import Curve, Fixed, Learned, Linear, Varying
@@ -14,10 +12,22 @@ from ..curves.links import Coefficient, Shared, coefficients
 from ..curves.terms import Cycle, Line
 from ..interface import Model
 from ..parameters import Array, Positive
-from ..tables import check_level
-from . import changes, closures, equilibria, expected, features, feedback, findings, omissions, peaks, undetermined
-from .display import Printable, Section, number
-from .effects import BAND, Component, components, estimates_of, in_words
+from ..tables import BAND, check_level
+from . import (
+    changes,
+    closures,
+    effects,
+    equilibria,
+    expected,
+    features,
+    feedback,
+    findings,
+    omissions,
+    peaks,
+    undetermined,
+)
+from .component import Component, components, estimates_of
+from .display import Printable, Section
 from .layout import sections
 from .meaning import growth, interpret, is_logarithm, is_volatility, moves_add_up, unit_words
 from .reversion import median_unbiased
@@ -62,7 +72,7 @@ def summary(model: Model, level: float = 0.95, print_fn: Any = None) -> Summary:
     content["undetermined"] = undetermined.describe(model)
     if not data.has_time:
         content |= {"features": model.covariate_names, **features.parameters(model, level)}
-        content["effects"] = [entry for part in learned for entry in _effects(part, level, 1.0)]
+        content["effects"] = [entry for part in learned for entry in effects.describe(part, level, 1.0)]
         return Summary(content | {"pairs": [entry for part in learned for entry in features.pairs(part)]})
     content |= {
         "series": len(model.ids or [None]),
@@ -87,9 +97,9 @@ def summary(model: Model, level: float = 0.95, print_fn: Any = None) -> Summary:
             content["changes"] += own
             curve = content["curves"][part.name]
             curve["p_constant"] = changes.with_changes(curve["p_constant"], own)
-    content["effects"] = [entry for part in learned for entry in _effects(part, level, factors[part.name])]
+    content["effects"] = [entry for part in learned for entry in effects.describe(part, level, factors[part.name])]
     content["random_effects"] = [
-        _random_effect(part, level, factors[part.name]) for part in learned if len(part.estimate.offsets)
+        effects.of_series(part, level, factors[part.name]) for part in learned if len(part.estimate.offsets)
     ]
     return Summary(content | omissions.describe(model, times))
 
@@ -209,58 +219,6 @@ def _shape(
     found = feedback.describe(part, times, level) + [peaks.with_crest(entry, part, times) for entry in found]
     measures = {"p_constant": p_constant, "effective_weights": part.estimate.effective_weights}
     return {"learned": True, **measures, "findings": found, "peaks": peaks.of_curve(part, t, times, factor)}
-
-
-def _effects(part: Component, level: float, factor: float) -> list[dict[str, Any]]:
-    entries = []
-    for covariate, table in part.effects(level).items():
-        text = f"{part.name} {_course(factor * table, in_words(part.model, covariate))}."
-        columns = table.rename_axis("value").reset_index().to_dict("list")
-        if len(table) == 2:
-            # The errors at two values are opposite, since each is a change from the mean between them.
-            difference = table.iloc[1] - table.iloc[0][["estimate", "upper", "lower"]].to_numpy()
-            size, low, high = (number(factor * each, 3) for each in difference)
-            text += f" The difference is {size} ({low} to {high})."
-            columns["difference"] = difference.to_dict()
-        entries.append({"parameter": part.name, "covariate": covariate, **columns, "text": text})
-        entries[-1]["is_clear"] = _is_clear(table)
-    return entries
-
-
-def _is_clear(table: pd.DataFrame) -> bool:
-    """Whether no constant lies within the band of an effect."""
-    return bool(table.lower.max() > table.upper.min())
-
-
-def _course(table: pd.DataFrame, covariate: str) -> str:
-    """An effect in words, from each turning point to the next."""
-    values, low, high = table.estimate.to_numpy(), table.lower.min(), table.upper.max()
-    if not _is_clear(table):
-        return (
-            f"shows no clear effect of {covariate}: it stays between {number(low, 3, high)} and {number(high, 3, low)}"
-        )
-    # A turn counts if it stands out from the band and from the whole effect.
-    least = max(np.ptp(values) / 10, np.median(table.upper - table.lower) / 2)
-    turns = sorted(row for sign in (1, -1) for row in find_peaks(sign * values, prominence=least)[0])
-    rows = [0, *turns, len(values) - 1]
-    beside = np.ptp(table.index) / 2
-    levels = [number(values[row], 3, values[row] + np.ptp(values)) for row in rows]
-    places = [number(table.index[row], 3, table.index[row] + beside) for row in rows]
-    ways = ["rises" if change > 0 else "falls" for change in np.diff(values[rows])]
-    legs = [f"{way} to {value} at {place}" for way, value, place in zip(ways[1:], levels[2:], places[2:])]
-    first = f"{ways[0]} from {levels[0]} where {covariate} is {places[0]} to {levels[1]} where it is {places[1]}"
-    return ", then ".join([first, *legs])
-
-
-def _random_effect(part: Component, level: float, factor: float) -> dict[str, Any]:
-    table, spread = part.by_series(level), part.estimate.spread
-    low, high = factor * part.constrain(part.typical() + np.array([-spread, spread]))
-    text = (
-        f"{part.name} lies between {number(low, 3, high)} and {number(high, 3, low)} for two series in three. "
-        f"It is lowest for {table.estimate.idxmin()} ({number(factor * table.estimate.min(), 3, high)}) "
-        f"and highest for {table.estimate.idxmax()} ({number(factor * table.estimate.max(), 3, low)})."
-    )
-    return {"parameter": part.name, "spread": spread, "series": table.to_dict("index"), "text": text}
 
 
 def _plain(value: Any) -> Any:

@@ -8,8 +8,7 @@ import numpy as np
 from ..curves import Curve
 from ..data import TimeAxis
 from ..data.time_axis import SECONDS
-from ..interface import Model
-from .effects import require_fit
+from ..interface import Model, require_fit
 
 # A unit is too long if more events than this happen in it: a year, for what takes under a month.
 _MOST_EVENTS = 12

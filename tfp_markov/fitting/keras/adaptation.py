@@ -146,7 +146,7 @@ def resemble(model: KerasModel, earlier: Mapping[str, Sequence[ComponentFit]], d
         tf.constant(model.fitted.on(data.axis).t[rows]),
         data.covariate_names == model.covariate_names,
     )
-    values = model.fitted.x.reshape(len(model.fitted), -1)
+    values = model.fitted.matrix
     states = np.where(np.isnan(values[rows]), np.nanmean(values, axis=0), values[rows])
     fits: dict[str, list[ComponentFit]] = {}
     for name, curve in learned(model).items():
