@@ -13,6 +13,7 @@ from ..curves.terms import Term
 from ..data.steps import Steps
 from ..errors import InputError
 from ..fitting.likelihood.traits import signature
+from ..graphs import lightly_optimised
 from ..interface import Model
 from ..mistakes import tracing
 from ..parameters import Array, Source, Tensor
@@ -181,7 +182,7 @@ class Stepper:
     def _trace(self, model: Model, function: Any, compiled: bool, *specs: tf.TensorSpec) -> Any:
         traced = tf.function(function, autograph=False, jit_compile=compiled)
         with tracing(model):
-            return traced.get_concrete_function(self._steps, self._values, self._state, *specs)
+            return lightly_optimised()(traced.get_concrete_function(self._steps, self._values, self._state, *specs))
 
 
 def _any_length(array: Array) -> tf.TensorSpec:

@@ -15,6 +15,7 @@ from ...curves.base import view
 from ...curves.learned import follow_state
 from ...data.steps import Steps
 from ...distributions.information import coordinates, unwrap
+from ...graphs import Derivatives, lightly_optimised
 from ...interface import Model
 from ...mistakes import tracing
 from ...parameters import Tensor
@@ -88,9 +89,8 @@ def traced(model: Model, plan: Plan, example: dict[str, Tensor], own: Traces) ->
             concrete = function.get_concrete_function(*specs)
         lent.clear()
         # Calling the function itself would check each input's type again, which takes longer than a small chunk.
-        traces[plan] = lambda inputs: concrete.inference_fn.call_with_captures(
-            [inputs[name] for name in names], {}, concrete.captured_inputs
-        )
+        call = lightly_optimised()(concrete.inference_fn.call_with_captures)
+        traces[plan] = lambda inputs: call([inputs[name] for name in names], {}, concrete.captured_inputs)
     return traces[plan]
 
 
@@ -124,7 +124,7 @@ def evaluate_chunk(model: Model, plan: Plan, inputs: dict[str, Tensor]) -> Outpu
     if model.has_memory:
         jacobians = _differences(lambda moved: targets(density(moved)), values, targets(law), increments)
     else:
-        jacobians = [tf.gradients(target, values) for target in targets(law)]
+        jacobians = [*map(Derivatives(values).of, targets(law))]
     score = jacobians[-1]
     if law.scores:
         score = [_total([_times(j[i], s) for j, s in zip(jacobians, law.scores)]) for i in range(len(names))]
