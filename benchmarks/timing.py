@@ -4,12 +4,14 @@ import importlib.util
 import json
 import multiprocessing
 import pickle
+import signal
 import subprocess
 import sys
 import threading
 import time
 import traceback
 from collections.abc import Callable, Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,11 +21,14 @@ HERE = Path(__file__).resolve().parents[1]
 
 
 class Cost(NamedTuple):
-    """Seconds of the first call and of the best later one (NaN if there was none), and the process's peak in GB."""
+    """Seconds of the first call and of the best later one (NaN if there was none), the process's peak in GB, and the
+    longest that a signal such as Ctrl-C's had to `wait`.
+    """
 
     first: float
     later: float
     peak: float
+    wait: float = 0.0
 
     @property
     def best(self) -> float:
@@ -33,12 +38,14 @@ class Cost(NamedTuple):
 def cost(function: Callable, repeats: int = 3, patience: float = 3.0) -> Cost:
     """Calls `function`, and again up to `repeats` times unless that has taken `patience` seconds."""
     process, done, times = psutil.Process(), threading.Event(), []
-    memory = [process.memory_info().rss]
+    memory, heard = [process.memory_info().rss], [time.perf_counter()]
 
     def watch() -> None:
         while not done.wait(0.02):
             memory.append(process.memory_info().rss)
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
 
+    signal.signal(signal.SIGUSR1, lambda *_: heard.append(time.perf_counter()))
     threading.Thread(target=watch, daemon=True).start()
     try:
         while len(times) <= repeats and sum(times) < patience:
@@ -47,7 +54,8 @@ def cost(function: Callable, repeats: int = 3, patience: float = 3.0) -> Cost:
             times.append(time.perf_counter() - started)
     finally:
         done.set()
-    return Cost(times[0], min(times[1:], default=float("nan")), max(*memory, process.memory_info().rss) / 1e9)
+    wait = max(later - earlier for earlier, later in pairwise([*heard, time.perf_counter()]))
+    return Cost(times[0], min(times[1:], default=float("nan")), max(*memory, process.memory_info().rss) / 1e9, wait)
 
 
 def isolated(generator: Callable[..., Iterator], *arguments: Any, limit: float) -> list:
