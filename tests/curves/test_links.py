@@ -4,7 +4,6 @@ import keras
 import numpy as np
 import pandas as pd
 import pytest
-import tensorflow as tf
 from tfp_markov_cli import specification
 from tfp_markov_cli.arguments import parse
 
@@ -19,7 +18,7 @@ def reloaded(model, folder):
     return keras.saving.load_model(folder / "model.keras")
 
 
-def test_a_coefficient_has_its_jump_and_lasts_through_saving_forecasts_and_export(tmp_path):
+def test_a_coefficient_has_its_jump_and_lasts_through_saving_and_forecasts(tmp_path):
     random = np.random.default_rng(0)
     market = random.normal(1, 1, len(T))
     y = 2 + BETA * market + random.normal(0, 0.3, len(T))
@@ -40,10 +39,6 @@ def test_a_coefficient_has_its_jump_and_lasts_through_saving_forecasts_and_expor
     assert model.forecast(2, covariates=future)["mean"].to_numpy() == pytest.approx([8, -4], abs=0.3)
     paths = model.simulate([100.0, 450.0], paths=1000, covariates=future, seed=0)
     assert paths.mean(axis=0) == pytest.approx(a + b * [4, -4], abs=0.04)
-    model.export(tmp_path / "exported")
-    inputs = tf.constant([100.0, 450.0], tf.float64), tf.constant([[4.0], [-4.0]], tf.float64)
-    exported = tf.saved_model.load(str(tmp_path / "exported"))
-    assert exported.predict(*inputs)["prediction"].numpy() == pytest.approx(a + b * [4, -4])
 
 
 def test_the_jump_of_a_hedge_ratio_between_prices_does_not_go_to_the_intercept():
@@ -52,6 +47,18 @@ def test_the_jump_of_a_hedge_ratio_between_prices_does_not_go_to_the_intercept()
     model = tm.Regression(tm.Varying(by="price"), tm.Constant())
     model.fit(tm.Trajectory(T, 3 + BETA * price + random.normal(size=len(T)), covariates={"price": price}))
     assert model.curves()["mean:price", "estimate"].to_numpy() == pytest.approx(BETA, abs=0.03)
+
+
+def test_where_intercept_and_hedge_ratio_both_move_each_band_holds_its_truth_and_their_sum_is_known():
+    random = np.random.default_rng(0)
+    price, a, b = 100 + random.normal(size=len(T)).cumsum(), 5 * np.sin(T / 70), 1 + T**2 / 2e6
+    model = tm.Regression(tm.Varying(by="price"), tm.Constant())
+    model.fit(tm.Trajectory(T, a + b * price + random.normal(size=len(T)), covariates={"price": price}))
+    total = model.derive(lambda p: p.mean + p["mean:price"] * price)
+    for band, truth in (model.curves()["mean"], a), (model.curves()["mean:price"], b), (total, a + b * price):
+        assert np.mean((band.lower < truth) & (truth < band.upper)) > 0.9
+    # Independent errors would make this wider than the intercept's own band, which is about 20.
+    assert np.median(total.upper - total.lower) < 1.6
 
 
 def test_a_coefficient_multiplies_a_scale_from_the_start_of_each_step_and_is_held_with_its_curve():

@@ -31,6 +31,7 @@ from .profile import profiled
 from .requested import flattened
 from .state import State
 from .step import step
+from .tied import with_joint_errors
 from .working import WorkingModel
 
 # A curve trades off against a level if so many pieces of it, at the least, take this share of the information on it.
@@ -97,6 +98,7 @@ def best(first: State, last: State) -> Fit:
             fit = _beside_flat(first, fit, slot)
     with suppress(FitError):
         fit = _without_idle(fit)
+    fit = _with_joint_errors(fit)
     fit = fit._replace(posterior=profiled(fit.state, signs.off_poles(*fit)))
     data, sums = fit.state.data, (fit.state.shaped or fit.state).sums
     estimates = opened(data, sums.total, [fit.estimate(slot) for slot in range(len(data.slots))])
@@ -246,6 +248,15 @@ def _without_idle(fit: Fit) -> Fit:
         return fit
     data = DataPass.of(flattened(state.data.model, {slots[slot].curve.parameter for slot in idle}), state.data.source)
     return _released(Fit.of(stages.finished(stages.constants_from(data))), state, idle)
+
+
+def _with_joint_errors(fit: Fit) -> Fit:
+    state = fit.state.shaped or fit.state
+    moving = [slot for slot in state.curves if not state.is_timeless(slot)]
+    if len(tied := [slot for slot in moving if _is_mimicked(state, slot)]) < 2 or state.sums.dense is not None:
+        return fit
+    estimates = [fit.estimate(slot) for slot in range(len(state.data.slots))]
+    return fit.with_estimates(dict(enumerate(with_joint_errors(state, estimates, tied))))
 
 
 def _passes_for_constant(fit: Fit, slot: int) -> bool:

@@ -1,0 +1,68 @@
+"""The bands of curves that can do each other's work, as a parameter and its coefficient of a price can.
+
+A curve's own band takes the smoothness of the others as known, and so which of them moves. Here that is left open.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from ...curves.estimate import Estimate
+from ...parameters import Array
+from ..smoothing import joint
+from .state import State
+from .working import LEAST_INFORMATION, WorkingModel
+
+# Each curve gets two cosines for each degree of freedom of the most detailed one, within these limits.
+_FEWEST_COSINES, _MOST_COSINES = 32, 96
+# An error is kept if its squared length in information is above this. One that the data determine has about 1.
+_KEPT = 1e-3
+
+
+def with_joint_errors(state: State, estimates: list[Estimate], tied: list[int]) -> list[Estimate]:
+    """All slots' estimates, in which the `tied` ones have one error in common. What the constants add stays."""
+    working, sums, point, grid = WorkingModel.at(state), state.sums, state.point, state.data.grid
+    count = int(np.clip(2 * max(state.curves[slot].edf for slot in tied), _FEWEST_COSINES, _MOST_COSINES))
+    units = 1 / np.diag(sums.total)
+    # Whatever was found in one curve may belong to another, where it would be as large beside the noise.
+    found = [(slot, feature) for slot in tied for feature in state.curves[slot].best.features]
+    signals = [feature.size**2 / units[slot] for slot, feature in found]
+    shapes = np.column_stack([joint.cosines(grid.u, count), np.ones(len(grid)), *(f.column(grid) for _, f in found)])
+    size, dispersion = shapes.shape[1], sums.dispersion[tied].mean()
+    owners, terms = np.repeat(tied, size), np.flatnonzero(np.isin(point.owners, tied))
+    kept = np.append(np.arange(len(owners)), len(owners) + terms)
+    information = sums.project(np.tile(shapes, len(tied)), owners)[0][np.ix_(kept, kept)] / dispersion
+
+    # What the shapes cannot follow of a curve stays as it is.
+    values = [np.interp(grid.nodes, estimates[slot].knots, estimates[slot].values) for slot in tied]
+    centres = point.values[tied].mean(axis=1, keepdims=True)
+    now, estimate = (
+        np.append(np.linalg.lstsq(shapes, (curves - centres).T, 1e-4)[0].T, point.weights[terms])
+        for curves in (point.values[tied], np.array(values))
+    )
+    score = np.append(working.score[tied] @ shapes, working.term_score[terms]) / dispersion + information @ now
+    precision = np.zeros((len(tied), size))
+    precision[:, count] = LEAST_INFORMATION * state.data.bounded[tied]
+    precision[:, count + 1 :] = 1 / np.outer(units[tied], signals)
+    gram = information + np.diag(np.append(precision, 1 / point.variances[terms]))
+    blocks = [start + np.arange(count) for start in range(0, len(owners), size)]
+    factor = _principal(joint.error_factor(gram, score, blocks, units[tied], estimate), information)
+
+    result = []
+    for slot, own in enumerate(estimates):
+        table, weights = np.zeros((len(own.knots), factor.shape[1])), np.zeros((len(own.weights), factor.shape[1]))
+        rest = slice(None)
+        if slot in tied:
+            cells, rest = shapes @ factor[: len(owners)][owners == slot], slice(own.shared)
+            table = np.column_stack([np.interp(own.knots, grid.nodes, column) for column in cells.T])
+            weights = factor[len(owners) :][point.owners[terms] == slot]
+        table = np.hstack([table, own.factor[:, rest]])
+        weights = np.hstack([weights, own.weight_factor.reshape(-1, own.factor.shape[1])[:, rest]])
+        result.append(replace(own, factor=table, weight_factor=weights, shared=own.shared + factor.shape[1]))
+    return result
+
+
+def _principal(factor: Array, information: Array) -> Array:
+    """Fewer columns with nearly the same outer product, as far as the data could tell."""
+    sizes, directions = np.linalg.eigh(factor.T @ information @ factor)
+    return factor @ directions[:, sizes > _KEPT]
