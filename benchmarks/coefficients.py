@@ -2,6 +2,7 @@
 
 python benchmarks/coefficients.py changes [--seeds N]
 python benchmarks/coefficients.py by [--seeds N]        needs Rscript with mgcv
+python benchmarks/coefficients.py prices [--seeds N]
 """
 
 import argparse
@@ -43,11 +44,10 @@ def changes(seeds: int = 150) -> pd.DataFrame:
             model.fit(np.arange(len(t) + 1), np.append(0, moves.cumsum()), verbose=0)
             (ours,) = model.summary().to_dict()["changes"]
             ratio = np.mean(moves[500:] ** 2) / np.mean(moves[:500] ** 2)
-            intervals = {
-                "ours": (ours["lower"], ours["upper"]),
-                "with drift": tuple(ours["with_drift"].values()),
-                "F-test": np.sqrt(ratio / stats.f.ppf([0.975, 0.025], 500, 500)),
-            }
+            wide, narrow = ((one["lower"], one["upper"]) for one in (ours, ours["if_constant"] or ours))
+            exact = np.sqrt(ratio / stats.f.ppf([0.975, 0.025], 500, 500))
+            # The p-value goes with the second interval.
+            intervals = {"ours": wide, "p_value, if_constant": narrow, "F-test": exact}
             for method, (low, high) in intervals.items():
                 rows.append((case, method, not low < 1 < high, low < size < high))
     table = pd.DataFrame(rows, columns=["case", "method", "detects", "covers"])
@@ -93,8 +93,34 @@ def by(seeds: int = 12) -> pd.DataFrame:
     return pd.DataFrame(results, ["ours", "covers", "best rolling", "mgcv, k=10", "mgcv, k=40"]).T
 
 
+def prices(seeds: int = 10) -> pd.DataFrame:
+    """How much of a and of b the 95% bands hold in y = a + b x + noise, where x is a random walk from 100."""
+    t, rows = np.arange(1000.0), []
+    shapes = {
+        "flat": lambda random: 0 * t,
+        "wave": lambda random: np.sin(t / random.uniform(60, 200) + random.uniform(0, 2 * np.pi)),
+        "jump": lambda random: np.sign(t - random.uniform(250, 750)),
+        "walk": lambda random: random.normal(size=len(t)).cumsum() / 16,
+    }
+    cases = [("wave", "jump"), ("jump", "wave"), ("wave", "wave"), ("walk", "walk"), ("flat", "wave"), ("wave", "flat")]
+    for number, (first, second) in enumerate(cases):
+        for seed in range(seeds):
+            random = np.random.default_rng([number, seed])
+            # At the usual price, either may move up to ten times as much as the other.
+            sizes = 2 * 10 ** random.uniform(0, 1, 2)
+            a, b = 3 + sizes[0] * shapes[first](random), 0.9 + sizes[1] / 100 * shapes[second](random)
+            x, model = 100 + random.normal(size=len(t)).cumsum(), tm.Regression(tm.Varying(by="x"), tm.Constant())
+            model.fit(tm.Trajectory(t, a + b * x + random.normal(size=len(t)), covariates={"x": x}), verbose=0)
+            bands = model.curves()["mean"], model.curves()["mean:x"]
+            covers = [np.mean((band.lower < truth) & (truth < band.upper)) for band, truth in zip(bands, (a, b))]
+            error, width = np.sqrt(np.mean((bands[1].estimate - b) ** 2)), np.mean(bands[1].upper - bands[1].lower)
+            rows.append((first, second, *covers, error, width / 2))
+    table = pd.DataFrame(rows, columns=["a", "b", "covers a", "covers b", "error of b", "half-width of b"])
+    return table.groupby(["a", "b"], sort=False).mean()
+
+
 if __name__ == "__main__":
-    studies = {"changes": changes, "by": by}
+    studies = {"changes": changes, "by": by, "prices": prices}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--seeds", type=int)
