@@ -1,6 +1,7 @@
 """The checks that every built-in model must pass. A new model adds one row to CASES."""
 
 import importlib
+import itertools
 import re
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -305,3 +306,86 @@ def test_export_gives_the_same_density_and_mean(case, tmp_path):
 
     np.testing.assert_allclose(call("log_prob"), transitions.log_probs(model, steps), rtol=1e-9, atol=1e-9)
     np.testing.assert_allclose(call("predict"), model.predict(case.data), rtol=1e-9)
+
+
+@dataclass
+class Kind:
+    """A curve of more than time: an unfitted model, its data, and the true mean and standard deviation of each step.
+
+    `truth` is that of the parameter `name` at each row. `error` limits its root mean square error.
+    """
+
+    model: tm.MarkovModel
+    data: tm.Trajectory
+    law: tuple
+    name: str
+    truth: np.ndarray
+    error: float
+
+
+def _regression(model, mean, scale, t, covariates, *known):
+    y = mean + scale * np.random.default_rng(1).normal(size=len(mean))
+    return Kind(model, tm.Trajectory(t, y, covariates=covariates), (mean, scale), *known)
+
+
+def _features(t, w):
+    mean, model = np.sin(2 * w) + t / len(t), tm.Regression(tm.Varying(), tm.Constant())
+    return _regression(model, mean, 0.3, None, {"w": w, "v": t}, "mean", mean, 0.063)
+
+
+def _coefficient(t, w):
+    model, slope = tm.Regression(tm.Varying(by="w"), tm.Constant()), np.sin(t / 100)
+    return _regression(model, 2 + slope * w, 0.3, t, {"w": w}, "mean:w", slope, 0.042)
+
+
+def _known_change(t, w):
+    model, mean = tm.Regression(tm.Varying(changes=200), tm.Constant()), np.sin(t / 100) + (t >= 200)
+    return _regression(model, mean, 0.3, t, None, "mean", mean, 0.05)
+
+
+def _shared_curve(t, w):
+    curve, rate = tm.Varying(), np.exp(np.sin(t / 100) - 1)
+    kept, sd = np.exp(-rate), np.sqrt(rate / 2 * -np.expm1(-2 * rate))
+    x = np.array([*itertools.accumulate(zip(kept[:-1], sd * w), lambda x, step: step[0] * x + step[1], initial=0.0)])
+    model = tm.OrnsteinUhlenbeck(curve, 0.0, sigma=curve)
+    return Kind(model, tm.Trajectory(t, x), ((kept * x)[:-1], sd[:-1]), "sigma", rate, 0.055)
+
+
+def _state(t, w):
+    x = np.array([*itertools.accumulate(w[1:], lambda x, shock: x - np.tanh(2 * x) + shock, initial=0.0)])
+    model = tm.Diffusion(tm.Varying(inputs=[tm.STATE], time=False), tm.Constant(), **EULER)
+    return Kind(model, tm.Trajectory(t, x), ((x - np.tanh(2 * x))[:-1], 1.0), "mu", -np.tanh(2 * x), 0.11)
+
+
+@pytest.fixture(scope="module", params=[_features, _coefficient, _known_change, _shared_curve, _state])
+def kind(request):
+    kind = request.param(np.arange(500.0), np.random.default_rng(0).normal(size=500))
+    kind.model.fit(kind.data, verbose=0)
+    return kind
+
+
+def test_a_curve_of_more_than_time_is_recovered(kind):
+    model, steps = kind.model, kind.model.steps(kind.data)
+    if model.parameter_curves[kind.name].follows_state:
+        table = model.effects(0.99).loc[kind.name].loc[tm.STATE]
+        estimate, lower, upper = (np.interp(kind.data.x, table.index, table[part]) for part in table)
+    else:
+        estimate, lower, upper = model.curves(level=0.99)[kind.name].to_numpy().T
+    assert np.mean((lower <= kind.truth) & (kind.truth <= upper)) > 0.9
+    assert np.sqrt(np.mean((estimate - kind.truth) ** 2)) < kind.error
+    gain = transitions.log_probs(model, steps).sum() - stats.norm.logpdf(steps.y, *kind.law).sum()
+    assert abs(gain) < stats.chi2.isf(1e-4, model.report.effective_weights) / 2
+
+
+def test_a_curve_of_more_than_time_survives_saving_and_export(kind, tmp_path):
+    model, steps = kind.model, kind.model.steps(kind.data)
+    model.save(tmp_path / "model.keras")
+    loaded = tm.load(tmp_path / "model.keras")
+    at = kind.data.t if kind.data.has_time else kind.data.covariates
+    pd.testing.assert_frame_equal(loaded.curves(at), model.curves(at), check_exact=True)
+    assert str(loaded.summary()) == str(model.summary())
+    loaded.export(tmp_path / "model")
+    log_prob = tf.saved_model.load(tmp_path / "model").signatures["log_prob"]
+    given = steps._asdict() | {"features": steps.covariates}
+    (found,) = log_prob(**{key: tf.constant(given[key]) for key in log_prob.structured_input_signature[1]}).values()
+    np.testing.assert_allclose(found, transitions.log_probs(model, steps), rtol=1e-9, atol=1e-9)
