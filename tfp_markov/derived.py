@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import tensorflow as tf
-from scipy.special import ndtr, ndtri, stdtrit
+from scipy.special import ndtr, ndtri
 
 from . import tables
 from .curves import Learned
@@ -15,6 +15,7 @@ from .curves.links import owner
 from .errors import InputError
 from .interface import Model
 from .parameters import Array
+from .tables import BAND
 
 # With the most draws, a 95% limit is off by about 2% of its distance. Beyond 10,000 times they are fewer, to save time.
 _MOST_DRAWS, _FEWEST_DRAWS, _DRAWN_VALUES = 4096, 512, 41_000_000
@@ -24,7 +25,6 @@ _BLOCK = 1 << 22
 _SCORES = np.linspace(0.001, 4, 9)
 # A parameter is tied to others that explain this share of its variance: they fix it over twice as well as it is known.
 _TIED = 0.8
-_BAND = ["estimate", "lower", "upper"]
 
 
 class Parameters:
@@ -59,11 +59,11 @@ def derive(model: Model, function: Callable[[Any], Any], t: Any = None, level: f
     tables.check_level(level)
     model, index, numbers = tables.located(model, t)
     if not len(numbers):
-        return pd.DataFrame(np.zeros((0, len(_BAND))), index, _BAND)
+        return pd.DataFrame(np.zeros((0, len(BAND))), index, BAND)
     values = band(model, function, numbers, level)
     if values.ndim == 2:
-        return pd.DataFrame(values, index, _BAND)
-    return pd.DataFrame(values.reshape(len(index), -1), index, pd.MultiIndex.from_product([model.columns, _BAND]))
+        return pd.DataFrame(values, index, BAND)
+    return pd.DataFrame(values.reshape(len(index), -1), index, pd.MultiIndex.from_product([model.columns, BAND]))
 
 
 def band(model: Model, function: Callable[[Any], Any], t: Array, level: float) -> Array:
@@ -132,7 +132,7 @@ def _sampler(
                 draws[name] = np.take_along_axis(constants[name], shifts[:, :1].argsort(0).argsort(0), axis=0)
                 continue
             for estimate, shift in zip(learned[name].estimates, np.moveaxis(shifts, -1, 0)):
-                shift *= stdtrit(estimate.degrees_of_freedom, tail) / ndtri(tail)
+                shift *= estimate.widening(tail)
                 if name not in tied:
                     shift[:] = np.sign(shift) * estimate.profiled(shift)
             draws[name] = learned[name].value(tf.constant(t), shift=shifts).numpy()

@@ -74,6 +74,15 @@ class Constraint:
     def inverse(self, value: Array) -> Array:
         return value
 
+    def moved(self, value: Tensor, shift: Tensor) -> Tensor:
+        """A `value` after a `shift` on the unconstrained scale."""
+        return value + shift
+
+    @property
+    def can_move(self) -> bool:
+        """Whether `moved` was written for this very `forward`."""
+        return "moved" in next(vars(kind) for kind in type(self).__mro__ if "forward" in vars(kind))
+
     def allows(self, value: Array) -> Array:
         """Where a value that the user gives is valid. The edges of the range are."""
         return np.isfinite(value)
@@ -149,6 +158,9 @@ class Positive(Constraint):
     def inverse(self, value: Array) -> Array:
         return np.log(value)
 
+    def moved(self, value: Tensor, shift: Tensor) -> Tensor:
+        return value * tf.exp(shift)
+
     def allows(self, value: Array) -> Array:
         return np.isfinite(value) & (value >= 0)
 
@@ -170,6 +182,10 @@ class Interval(Constraint):
 
     def inverse(self, value: Array) -> Array:
         return np.log(value - self.low) - np.log(self.high - value)
+
+    def moved(self, value: Tensor, shift: Tensor) -> Tensor:
+        below = (value - self.low) * tf.exp(shift)
+        return self.low + (self.high - self.low) * below / (below + self.high - value)
 
     def allows(self, value: Array) -> Array:
         return (value >= self.low) & (value <= self.high)

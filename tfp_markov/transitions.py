@@ -11,7 +11,6 @@ import tensorflow as tf
 from .curves import Curve
 from .curves.learned import used_covariates
 from .curves.links import coefficients, owner
-from .curves.state import moved
 from .data import Trajectory
 from .data.datasets import as_data
 from .data.features import matching
@@ -58,7 +57,7 @@ def linked(model: Model, step: Steps, source: Source) -> Source:
                 if step.covariates is None
                 else _covariate(model, step, covariate, None)
             )
-            value = moved(coefficient.parent, value, source(key, fraction) * size)
+            value = coefficient.parent.moved(value, source(key, fraction) * size)
         return value
 
     return whole
@@ -72,9 +71,8 @@ def with_state(curves: Mapping[str, Curve], step: Steps, source: Source) -> Sour
         if name not in curves or not curves[name].follows_state:
             return value
         x = step.x[:, None] if step.x.shape.rank == 1 else step.x
-        return moved(
-            curves[name].constraint, value, curves[name].state_shift(tf.reshape(step.t, [-1]), step.covariates, x)
-        )
+        shift = curves[name].state_shift(tf.reshape(step.t, [-1]), step.covariates, x)
+        return curves[name].constraint.moved(value, shift)
 
     return at_state
 

@@ -72,6 +72,13 @@ def test_paths_and_forecasts_follow_the_state_and_return_from_far_away(well):
     np.testing.assert_allclose([last.lower, last.upper], np.quantile(x, [0.025, 0.975]), atol=0.2)
 
 
+def test_paths_with_uncertain_parameters_have_the_error_of_the_shape(well):
+    edge, t = band(well, "mu").iloc[-5], 200 + DT * np.arange(2)
+    ends = well.simulate(t, edge.name, 4000, seed=0, noise=np.zeros((4000, 1)), parameter_uncertainty=True)[:, 1]
+    # The band is wider by what the smoothing may hide. The level's error alone is a tenth of it.
+    assert 0.5 < ends.std() / DT / ((edge.upper - edge.lower) / 3.92) < 1
+
+
 def test_substeps_follow_the_state(well):
     starts, random = np.array([0.5, 1.6]), np.random.default_rng(0)
     mu, scale = (band(well, name).estimate for name in ("mu", "sigma"))

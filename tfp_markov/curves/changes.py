@@ -34,8 +34,9 @@ class Changes(Term):
         try:
             times = np.unique([axis.numbers([time])[0] for time in given])
         except InputError as error:
-            # A curve has no `dayfirst` to set.
-            raise InputError(f"{refusal} {dates if 'dayfirst' in str(error) else error}") from None
+            # A curve has no `dayfirst` to set, and with the year first it needs none.
+            is_unclear = axis.origin is not None and not all(str(time)[:4].isdigit() for time in given)
+            raise InputError(f"{refusal} {dates if is_unclear else error}") from None
         counts = np.bincount(np.searchsorted(times, t, "right"), minlength=len(times) + 1)
         if counts[k := int(counts.argmin())] < _FEWEST:
             first, last, *labels = map(axis.label, (t.min(), t.max(), *times[max(k - 1, 0) : k + 1]))
@@ -50,17 +51,12 @@ class Changes(Term):
         return tf.cast(t[:, None] >= self.times, tf.float64) - self.after
 
 
-def as_times(changes: Any) -> tuple[float | str, ...]:
-    """One time or several as numbers and text, which a file can hold."""
-
-    def plain(time: Any) -> float | str:
-        if isinstance(time, str):
-            return str(time)
-        if isinstance(time, datetime.date | np.datetime64) and not pd.isna(time):
-            return pd.Timestamp(time).isoformat()
-        if np.ndim(time) == 0 and np.asarray(time).dtype.kind in "iuf" and np.isfinite(time):
-            return float(time)
-        raise InputError(f"changes takes numbers or dates, such as ['2020-03-09'], but got {time!r}.")
-
-    is_several = np.iterable(changes) and not isinstance(changes, str)
-    return tuple(map(plain, () if changes is None else changes if is_several else [changes]))
+def as_time(time: Any) -> float | str:
+    """The time of a change as a number or as text, which a file can hold."""
+    if isinstance(time, str):
+        return str(time)
+    if isinstance(time, datetime.date | np.datetime64) and not pd.isna(time):
+        return pd.Timestamp(time).isoformat()
+    if np.ndim(time) == 0 and np.asarray(time).dtype.kind in "iuf" and np.isfinite(time):
+        return float(time)
+    raise InputError(f"changes takes numbers or dates, such as ['2020-03-09'], but got {time!r}.")

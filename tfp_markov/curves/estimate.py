@@ -187,7 +187,7 @@ class Estimate:
         tail = (1 - level) / 2
         sd = self.sd(t)
         below = sd * (self._simultaneous_quantile(t, level) if simultaneous else -ndtri(tail))
-        below *= stdtrit(self.degrees_of_freedom, tail) / ndtri(tail)
+        below *= self.widening(tail)
         below, above = self.profiled(-below), self.profiled(below)
         for jump in self.jumps:
             # Near a jump the curve is on one level or the other, and the band holds each that is likely enough.
@@ -198,6 +198,10 @@ class Estimate:
             below[near] -= np.minimum(sides.min(axis=0), 0.0)
             above[near] += np.maximum(sides.max(axis=0), 0.0)
         return below, above
+
+    def widening(self, tail: float) -> float:
+        """How much further than a Normal error its Student-t reaches, where each leaves this `tail`."""
+        return float(stdtrit(self.degrees_of_freedom, tail) / ndtri(tail))
 
     def profiled(self, errors: Array) -> Array:
         """How far the likelihood reaches where its quadratic model reaches to `errors`."""

@@ -2,7 +2,7 @@
 
 import re
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -19,7 +19,7 @@ from ..errors import InputError
 from ..parameters import Array, Constraint, Tensor
 from . import state
 from .base import Curve, view
-from .changes import as_times
+from .changes import as_time
 from .component import ComponentFit
 from .estimate import Estimate
 from .form import Form, Input
@@ -167,13 +167,17 @@ class Learned(Curve, built_in=True):
     def state_shift(self, t: Tensor, covariates: Tensor, x: Tensor) -> Tensor:
         if self.network_inputs:
             return self.network_shift(t, covariates, x)
+        if not (self._fits or self._estimates):  # a fit tries the equations before there are any weights
+            return tf.zeros([tf.shape(x)[0], len(self.labels)], tf.float64)
+        return state.read(self.state_tables(x.shape[1]), t, covariates, x)
+
+    def state_tables(self, columns: int) -> Tensor:
+        """The effects of a state of so many `columns`, as `state.read` takes them."""
         pairs = [(estimate.terms, estimate.weights) for estimate in self._estimates]
         if self._fits:
             owned = zip(self.forms, self._weights())
             pairs = [(form.terms, (tf.cast(own, tf.float64) * form.units)[form.term_rows]) for form, own in owned]
-        if not pairs:  # a fit tries the equations before there are any weights
-            return tf.zeros([tf.shape(x)[0], len(self.labels)], tf.float64)
-        return state.read(tf.stack([state.tabulated(*pair, x.shape[1]) for pair in pairs]), t, covariates, x)
+        return tf.stack([state.tabulated(*pair, columns) for pair in pairs])
 
     def parts(self, t: Array) -> list[tuple[Array, Array, Array]]:
         """For each component: its values at times `t` apart from its terms, their weights, and the series' offsets."""
@@ -317,14 +321,13 @@ class Varying(Learned, built_in=True):
         if feedback and not time:
             raise InputError("Feedback is part of the curve in time, which time=False leaves out. Drop one of them.")
         self.time = bool(time)
-        periods = [] if period is None else list(period) if np.ndim(period) else [period]
-        self.periods = tuple(dict.fromkeys(float(p) if np.asarray(p).dtype.kind in "iuf" else str(p) for p in periods))
+        self.periods = _several(period, lambda one: float(one) if np.asarray(one).dtype.kind in "iuf" else str(one))
         if any(isinstance(p, float) and not 0 < p < np.inf for p in self.periods):
             raise InputError(f"A period must be a positive length of time, but got {period!r}.")
-        given, self.by = _names(inputs), _names(by)
+        given, self.by = _several(inputs, str), _several(by, str)
         self.inputs, self.follows_state = tuple(name for name in given if name != state.STATE), state.STATE in given
         self._state_position = given.index(state.STATE) if self.follows_state else 0
-        self.changes = as_times(changes)
+        self.changes = _several(changes, as_time)
         if state.STATE in self.by or set(self.by) & set(self.inputs):
             raise InputError(f"by takes covariates that are not among the inputs, and not the state, but got {by!r}.")
         if self.by:
@@ -362,12 +365,12 @@ class Varying(Learned, built_in=True):
         return not (self.time or self.periods or self.changes)
 
     def take(self, parameter: str, constraint: Constraint) -> None:
-        if self.follows_state and not state.can_move(constraint):
+        if self.follows_state and not constraint.can_move:
             raise InputError(
                 f"{parameter} cannot depend on the state: only a Real, Positive or Interval parameter can. "
                 "Leave tm.STATE out of its inputs."
             )
-        if self.by and not state.can_move(constraint):
+        if self.by and not constraint.can_move:
             raise InputError(
                 f"{parameter} cannot take by: only a Real, Positive or Interval parameter can. Use inputs."
             )
@@ -400,9 +403,10 @@ class Varying(Learned, built_in=True):
         )
 
 
-def _names(given: Any) -> tuple[str, ...]:
-    names = () if given is None else given if np.iterable(given) and not isinstance(given, str) else [given]
-    return tuple(dict.fromkeys(map(str, names)))
+def _several[T](given: Any, plain: Callable[[Any], T]) -> tuple[T, ...]:
+    """None, one value or several, each made `plain` and listed once."""
+    values = () if given is None else given if np.iterable(given) and not isinstance(given, str) else [given]
+    return tuple(dict.fromkeys(map(plain, values)))
 
 
 def used_covariates(curves: Iterable[Curve]) -> set[str]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import tensorflow as tf
 
-from ..parameters import Array, Constraint, Interval, Positive, Tensor, interpolate
+from ..parameters import Array, Tensor, interpolate
 from .terms import Term
 
 # Among the `inputs` of a curve, this stands for the model's own values.
@@ -74,24 +74,3 @@ def read(tables: Tensor, t: Tensor, covariates: Tensor, x: Tensor) -> Tensor:
     """The `state_shift` of a curve whose components are `tabulated` as (components, columns, 2, KNOTS)."""
     columns = range(tables.shape[1])
     return tf.add_n([interpolate(tables[0, k, 0], tf.transpose(tables[:, k, 1]), x[:, k]) for k in columns])
-
-
-def _in_interval(interval: Interval, value: Tensor, shift: Tensor) -> Tensor:
-    below = (value - interval.low) * tf.exp(shift)
-    return interval.low + (interval.high - interval.low) * below / (below + interval.high - value)
-
-
-_MOVES = {
-    Constraint.forward: lambda _, value, shift: value + shift,
-    Positive.forward: lambda _, value, shift: value * tf.exp(shift),
-    Interval.forward: _in_interval,
-}
-
-
-def can_move(constraint: Constraint) -> bool:
-    return type(constraint).forward in _MOVES
-
-
-def moved(constraint: Constraint, value: Tensor, shift: Tensor) -> Tensor:
-    """A parameter's `value` after a `shift` on its unconstrained scale."""
-    return _MOVES[type(constraint).forward](constraint, value, shift)  # type: ignore[operator]

@@ -9,7 +9,6 @@ import tensorflow as tf
 
 from ..curves import Curve, Learned
 from ..curves.links import Shared, coefficients
-from ..curves.state import moved as moved_by
 from ..data.steps import Steps
 from ..distributions import cubature, moments
 from ..distributions.kalman import LinearStep
@@ -154,7 +153,7 @@ class Substeps:
             curve, rows, known = self.model.parameter_curves[name], tf.tile(steps, [points]), self.step.covariates
             start = tf.gather(self.start, rows), None if known is None else tf.gather(known, rows)
             shift = curve.state_shift(*start, x[:, None] if self.is_flat else x) - tf.gather(at_start, rows)
-            values[name] = moved_by(curve.constraint, values[name], shift)
+            values[name] = curve.constraint.moved(values[name], shift)
         step, zeros = Steps(t if self.is_flat else t[:, None], t, x=x), tf.zeros_like(x)
 
         def read(name: str, _: Tensor) -> Tensor:

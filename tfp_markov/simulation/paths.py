@@ -20,13 +20,14 @@ from ..progress import progress
 from .move import is_hidden, move, observed
 from .noise import Noise
 from .recursions import NORMAL, Recursion, refined
+from .shapes import Errors
 from .stepper import Reading, Stepper, reading_for, stepper_for
 
 # So many parameter values are read at once, and so many states are drawn at once.
 _CHUNK = 1 << 18
 _BLOCK = 1 << 17
-# From this many steps on, compiling the loop with XLA takes less time than it saves.
-_COMPILE = 4000
+# From this many steps on, compiling the loop with XLA takes less time than it saves. Substeps make each step slower.
+_COMPILE, _COMPILE_SUBSTEPS = 4000, 1000
 # From so many earlier states over all paths, a loop spends its time on moving them along.
 _WIDE = 1 << 10
 
@@ -190,12 +191,16 @@ def _chain(
     model: Model, steps: Steps, state: Array, shifts: dict[str, Array], noise: Noise, every: int, origins: int
 ) -> Iterator[Array]:
     paths, steppers, pieces = len(state), dict[int, Stepper](), 1
+    # Paths with their own draw of a parameter's level have their own of its shape in the state too.
+    errors = Errors.of(model, shifts)
+    drawn = errors.drawn(paths, noise.random)
 
     def read(part: Steps, pieces: int, shifts: dict[str, Array], paths: int) -> tuple[Stepper, list[Array]]:
         reading = reading_for(model, part, state, pieces)
         values = reading.values(model, part, shifts, paths, origins)
+        values += [np.broadcast_to(own, (part.size // origins, *own.shape)) for own in drawn]
         if pieces not in steppers:
-            steppers[pieces] = stepper_for(model, part, state, pieces, reading.width, values)
+            steppers[pieces] = stepper_for(model, part, state, pieces, reading.width, values, [*errors.effects])
         return steppers[pieces], values
 
     curves, first = model.parameter_curves.values(), steps.take(slice(origins))
@@ -206,6 +211,7 @@ def _chain(
     is_split = pieces > 1 and by_path > 1 and read(first, 1, {}, origins)[0].recursion is not None
     values_per_step = max(pieces * origins, by_path) if is_split else pieces * by_path
     chunk = max(_CHUNK // (values_per_step * len(model.columns) ** 2), 1)
+    compiled = steps.size >= origins * (_COMPILE_SUBSTEPS if schemes.is_coarse(model) else _COMPILE)
     # A power of two, so that XLA meets few shapes.
     size = 1 << int(np.log2(np.clip(_BLOCK // state.size, 1, min(chunk, 4096))))
     for rows in _slices(steps.size // origins, chunk - chunk % size):
@@ -221,9 +227,7 @@ def _chain(
             noises = [noise] if origins == 1 or coefficients.keys() == NORMAL else noise.apart(origins)
             blocks = _recurred(stepper.recursion, coefficients, state, noises)
         else:
-            blocks = _looped(
-                model, stepper, part, values, state, noise, size, origins, steps.size >= _COMPILE * origins
-            )
+            blocks = _looped(model, stepper, part, values, state, noise, size, origins, compiled)
         for block in blocks:
             state = block[-1]
             yield block

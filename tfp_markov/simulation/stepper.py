@@ -8,7 +8,7 @@ import numpy as np
 import tensorflow as tf
 
 from .. import schemes, transitions
-from ..curves.learned import Learned, follow_state
+from ..curves.learned import follow_state
 from ..curves.terms import Term
 from ..data.steps import Steps
 from ..errors import InputError
@@ -17,6 +17,7 @@ from ..graphs import lightly_optimised
 from ..interface import Model
 from ..mistakes import tracing
 from ..parameters import Array, Source, Tensor
+from . import shapes
 from .move import move
 from .recursions import Recursion, degrees_in, recognise
 
@@ -102,13 +103,15 @@ def _replay(values: list[Tensor], state: Tensor, rows: Tensor) -> Source:
 
 
 class Stepper:
-    """Runs blocks of steps of one model. `steps` and `values` are examples.
+    """Runs blocks of steps of one model. `steps` and `values` are examples. Those end with draws of any `errors`.
 
     It may outlive the model, so it keeps only traces, and is handed the model whenever it may need a new one.
     """
 
-    def __init__(self, model: Model, steps: Steps, state: Array, pieces: int, width: int, values: list[Array]) -> None:
-        self.pieces, self.width = pieces, width
+    def __init__(
+        self, model: Model, steps: Steps, state: Array, pieces: int, width: int, values: list[Array], errors: list[str]
+    ) -> None:
+        self.pieces, self.width, self._errors = pieces, width, errors
         self._steps = steps.map(_any_length)
         self._values = [tf.TensorSpec([None, *v.shape[1:-2], None, v.shape[-1]], tf.float64) for v in values]
         self._state = _any_length(state)
@@ -161,6 +164,8 @@ class Stepper:
         self, model: Model, steps: Steps, values: list[Tensor], start: Tensor, noise: Tensor, seeds: Tensor
     ) -> Tensor:
         rows, order = tf.shape(start)[0], model.order
+        with tf.init_scope():
+            errors, model = shapes.Errors.of(model, self._errors), shapes.tabulated(model)
         if model._broadcasts() and not self._follows_state:
             # Paths with the same parameters share one covariance and its factor.
             rows = tf.reduce_max([tf.shape(value)[-2] for value in values])
@@ -170,8 +175,9 @@ class Stepper:
 
         def advance(state: Tensor, k: Tensor) -> Tensor:
             step = steps.map(lambda field: tf.gather(field, k * origins + own))
-            source = _replay([tf.gather(value, k) for value in values], state, rows)
-            step = _with_state(step, state, order)
+            now, step = [tf.gather(value, k) for value in values], _with_state(step, state, order)
+            source = _replay(now, state, rows)
+            source = errors.added(model, source, now[-len(errors.roots) :], step.x) if errors.roots else source
             moved = move(model, step, source, self.pieces, lambda _: tf.gather(noise, k), tf.gather(seeds, k))
             return tf.ensure_shape(tf.concat([moved[:, None], state[:, :-1]], 1) if order > 1 else moved, start.shape)
 
@@ -199,16 +205,18 @@ _of_fits: WeakKeyDictionary[Term, dict[tuple[Any, ...], Stepper]] = WeakKeyDicti
 _MOST_OF_A_FIT = 4
 
 
-def stepper_for(model: Model, steps: Steps, state: Array, pieces: int, width: int, values: list[Array]) -> Stepper:
+def stepper_for(
+    model: Model, steps: Steps, state: Array, pieces: int, width: int, values: list[Array], errors: list[str]
+) -> Stepper:
     key, known = _key(model, steps, state, pieces), _shared
-    if following := [c for c in model.parameter_curves.values() if isinstance(c, Learned) and c.follows_state]:
+    if following := shapes.following(model).values():
         estimates, known = [estimate for curve in following for estimate in curve.estimates], {}
         if key and all(curve.network is None for curve in following):
             known = _of_fits.setdefault(estimates[0].terms[0], {})
-            key += (*(e.weights.tobytes() for e in estimates), *(id(w) for c in following for w in c.own_weights))
+            key += (*(e.weights.tobytes() for e in estimates), *errors)
             if key not in known and len(known) >= _MOST_OF_A_FIT:
                 known.clear()
-    stepper = known.get(key) or Stepper(model, steps, state, pieces, width, values)
+    stepper = known.get(key) or Stepper(model, steps, state, pieces, width, values, errors)
     return known.setdefault(key, stepper) if key else stepper
 
 
