@@ -2,7 +2,6 @@
 
 import inspect
 import json
-import warnings
 from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
@@ -14,7 +13,7 @@ import tensorflow as tf
 from . import batches, transitions
 from .curves import Known, Learned, as_curve
 from .curves.learned import follow_state
-from .errors import FitWarning, InputError
+from .errors import InputError, warn
 from .files import replacing
 from .fitting.keras.state import KerasModel
 from .interface import Model, on_features
@@ -47,7 +46,7 @@ def export(model: KerasModel, filepath: Any, format: str = "tf_saved_model", ver
         try:
             signatures[name] = _traced(function, {key: frozen.spec(key) for key in inputs}, model)
         except NotImplementedError as error:
-            warnings.warn(f"The export has no {name}, which the distribution lacks: {error}", FitWarning, stacklevel=2)
+            warn(f"The export has no {name}, which the distribution lacks: {error}")
         else:
             setattr(module, name, signatures[name])
     with replacing(folder) as draft:

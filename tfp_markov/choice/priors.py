@@ -56,7 +56,7 @@ def scale_cost(design: Design, model: Model, data: Trajectory) -> float:
 
 def count_cost(model: Model, steps: Steps) -> float:
     """Whole numbers that scatter far more than counts of independent events are more likely rounded measurements."""
-    law = transitions.forward(model, steps.take(slice(None, None, 1 + steps.size // 100)), pieces=1)
+    law = transitions.forward(model, steps.thinned(100), pieces=1)
     if not isinstance(law, tfd.NegativeBinomial):
         return 0.0
     return float(np.log(np.sum(law.variance()) / np.sum(law.mean())))

@@ -195,7 +195,7 @@ def _each[Result](
         require_fit(model := load(file), "past to go on from")
         if given.get("data") and data is None:
             data = _later_data(model, saved, arguments)
-            rows = {data.ids[data.series[own.start]]: own for own in data.series_rows()} if data.ids else {}
+            rows = {data.id_at(own.start): own for own in data.series_rows()} if data.ids else {}
         if series is None:
             return {None: work(_Job(model, file, None, data, seed))}
         with warnings.catch_warnings(record=True) as caught:

@@ -1,12 +1,11 @@
 """A known function as a table, which a file can hold without holding code."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
-from ..errors import FitWarning, InputError
+from ..errors import InputError, warn
 from ..parameters import Array
 
 _TOLERANCE = 1e-6
@@ -58,7 +57,7 @@ def tabulate(function: Callable[[Array], Array], parameter: str, times: Array | 
     inside, error = _refined(function, knots, floor)
     if error > 100 * _TOLERANCE:
         message = f"The function for {parameter} is too rough for a table: between data it is off by up to {error:.2%}."
-        warnings.warn(message, FitWarning, stacklevel=2)
+        warn(message)
     before = _beyond(function, knots[0], -length, floor)
     after = _beyond(function, knots[-1], length * (99 if times is None else 1), floor)
     knots = np.unique(np.concatenate([before, inside, after]))

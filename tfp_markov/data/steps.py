@@ -59,6 +59,10 @@ class Steps(NamedTuple):
     def take(self, rows: Any) -> Steps:
         return self.map(lambda field: field[rows])
 
+    def thinned(self, most: int) -> Steps:
+        """At most so many steps, at even intervals."""
+        return self.take(slice(None, None, 1 + self.size // most))
+
     def chunks(self, size: int) -> Iterator[Steps]:
         return (self.take(slice(start, start + size)) for start in range(0, self.size, size))
 

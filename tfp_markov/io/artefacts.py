@@ -1,12 +1,11 @@
 """Values that are read as the file has them, but come from how it was written: codes for no value, wrapped angles."""
 
 import re
-import warnings
 
 import numpy as np
 
 from ..data.trajectory import Trajectory
-from ..errors import FitWarning, InputError
+from ..errors import InputError, warn
 
 # Runs of nines, the ends of 16-bit integers, and the huge fill values of gridded data.
 CODE = re.compile(r"-9+(\.9+)?|99+(\.9+)?|-?3276[78]|65535|-?(1|9\.9\d*|3\.40\d*)e\+[23]\d")
@@ -72,4 +71,4 @@ def refuse_wraps(data: Trajectory) -> None:
             )
             if is_longitude(name):
                 raise InputError(message)
-            warnings.warn(message, FitWarning, stacklevel=3)
+            warn(message)

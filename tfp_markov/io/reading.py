@@ -2,7 +2,6 @@
 
 import os
 import re
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from ..data.dates import COUNTS, YEAR_POINT_MONTH, counted_dates, dates_from_par
 from ..data.numbers import cast, decimal_marks, parse_numbers, refuse, without_missing
 from ..data.times import as_index
 from ..data.trajectory import Trajectory
-from ..errors import FitWarning, InputError
+from ..errors import InputError, warn
 from .artefacts import refuse_codes, refuse_wraps
 from .mixing import series_columns
 from .selection import Selection
@@ -107,11 +106,9 @@ def read_csv(
         used = time_at + values_at
         texts = {select.labels[position]: cells.table.columns[position] for position in select.free("text", used)}
         if found := series_columns(times, texts):
-            warnings.warn(
+            warn(
                 f"The file seems to hold several series, told apart by {' or '.join(map(repr, found[:3]))}, "
-                "but is read as one. Set `id` to that column to keep them apart.",
-                FitWarning,
-                stacklevel=2,
+                "but is read as one. Set `id` to that column to keep them apart."
             )
     return data
 

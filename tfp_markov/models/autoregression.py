@@ -15,8 +15,8 @@ from ..limits import require_memory
 from ..parameters import Array, Constraint, Positive, Real, Values
 from .declarations import still_holds
 from .discrete_time import DiscreteTime
+from .noisy import MaybeLogarithmic
 from .roles import LEVEL
-from .sde import MaybeLogarithmic
 
 _HIGHEST_ORDER, _LONGEST_SEASON = 64, 366
 # The profile is a mean over so many cycles. That is a week of days, so each day of the week counts once.

@@ -27,8 +27,8 @@ from ..fitting.report import FitReport
 from ..forecast import backtesting, forecasting, simulating, smoothing, updating
 from ..interface import on_features
 from ..mistakes import tracing
-from ..parameters import Tensor
-from ..summary import diagnostics, effects, summary
+from ..parameters import Array, Tensor
+from ..summary import diagnostics, effects, reversion, summary
 from .declarations import Declarations
 
 # AutoGraph would rewrite the whole package within a user's tf.function, which takes seconds and gains nothing.
@@ -183,6 +183,9 @@ class MarkovModel(Declarations, keras.Model):
     @property
     def _covariate_means(self) -> dict[str, float]:
         return self._state.covariate_means
+
+    def _band(self, name: str, t: Array, level: float, simultaneous: bool = False) -> tuple[Array, Array, Array]:
+        return reversion.corrected(self, name, level, super()._band(name, t, level, simultaneous))
 
     def _unfitted(self) -> MarkovModel:
         """A model with the same arguments, and with its own networks and optimizer."""

@@ -1,11 +1,9 @@
 """The base of models that count steps and not time."""
 
-import warnings
-
 import numpy as np
 
 from ..data.steps import Steps
-from ..errors import FitWarning
+from ..errors import warn
 from .base import MarkovModel
 
 
@@ -20,10 +18,8 @@ class DiscreteTime(MarkovModel, built_in=True):
         closed = self.axis.closed(np.column_stack([steps.t, steps.time(1.0)]).ravel())[:, ::2].any(axis=0)
         long = np.flatnonzero((steps.dt > 1.5 * np.median(steps.dt)) & ~closed)
         if len(long) > self._tolerated_gaps * steps.size:
-            warnings.warn(
+            warn(
                 f"{type(self).__name__} counts each step as one, but {len(long):,} of them are longer than usual, "
                 f"the first from {self.axis.label(steps.t[long[0]])}. "
-                "Resample the data, or start a new id after each gap.",
-                FitWarning,
-                stacklevel=3,
+                "Resample the data, or start a new id after each gap."
             )

@@ -72,7 +72,7 @@ class IntegratedOrnsteinUhlenbeck(LinearSDE, built_in=True):
         return {"observation_noise": np.maximum(usual, least)} if np.any(least > usual) else {}
 
     def _validate_fit(self, steps: Steps) -> None:
-        kappa, sample = self.parameter_curves["kappa"], steps.take(slice(None, None, 1 + steps.size // 2000))
+        kappa, sample = self.parameter_curves["kappa"], steps.thinned(2000)
         if isinstance(kappa, Learned) and np.min(kappa.value(tf.constant(sample.t)).numpy().T * sample.dt) > _FASTEST:
             raise FitError(
                 "kappa cannot be found at this spacing: no velocity lasts from one step to the next.\n"

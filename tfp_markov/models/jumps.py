@@ -1,6 +1,5 @@
 """Diffusions with jumps, which arrive at `jump_rate` and are Normal with `jump_mean` and `jump_sd`."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,9 @@ from ..curves import Constant
 from ..data import Trajectory
 from ..data.steps import Steps
 from ..distributions.jumps import LogNormalWithJumps, NormalWithJumps
-from ..errors import FitWarning
+from ..errors import warn
 from ..forecast.future import has_few_jumps
 from ..parameters import Array, Positive, Real, Tensor, Values
-from ..summary import reversion
 from .base import MarkovModel
 from .facts import extent, fitted_values
 from .pull import Pulled, fading, gaussian_moments, guess_pull
@@ -58,41 +56,49 @@ def _like(jumps: Array, dt: Array) -> dict[str, Any]:
     return {"jump_rate": len(jumps) / dt.sum(), "jump_mean": jumps.mean() / 2, "jump_sd": np.sqrt(np.mean(jumps**2))}
 
 
-def _jump_priors(change: Array, dt: Array) -> dict[str, tuple[float, float]]:
-    """Without a clear jump, the likelihood leaves jumps of any size open, so long as they are rare enough.
+class _Jumping(MarkovModel, built_in=True):
+    """A diffusion of one column, with the parameters of `_JUMPS`."""
 
-    These priors say that they are about as large as the largest move, within a factor of 20. A few jumps outweigh them.
-    """
-    largest = float(np.abs(change).max())
-    return {
-        "jump_rate": (float(np.log(3 / dt.sum())), 4.0),
-        "jump_mean": (0.0, largest),
-        "jump_sd": (float(np.log(largest / 2)), 1.5),
-    }
+    univariate = True
+
+    def _changes(self, steps: Steps) -> Array:
+        """Each step's move, on the scale on which a jump is added."""
+        return steps.y - steps.x
+
+    def _guess_beside_curves(self, steps: Steps) -> dict[str, Any]:
+        return super()._guess_beside_curves(steps) | _guess_plain_jumps(self._changes(steps), steps.dt)
+
+    def _weak_priors(self, steps: Steps) -> dict[str, tuple[float, float]]:
+        """Without a clear jump, the likelihood leaves jumps of any size open, so long as they are rare enough.
+
+        These say that jumps are about as large as the largest move, within a factor of 20. A few jumps outweigh them.
+        """
+        largest = float(np.abs(self._changes(steps)).max())
+        return {
+            "jump_rate": (float(np.log(3 / steps.dt.sum())), 4.0),
+            "jump_mean": (0.0, largest),
+            "jump_sd": (float(np.log(largest / 2)), 1.5),
+        }
+
+    def _validate_fit(self, steps: Steps) -> None:
+        super()._validate_fit(steps)
+        if has_few_jumps(self):
+            warn(
+                "The data show too few clear jumps to determine their rate and size, and forecasts take those as "
+                'known. Use a model without jumps and noise="student".'
+            )
+
+    def describe(self) -> dict[str, str]:
+        sigma, rate, mean, sd = fitted_values(self, "sigma", *_JUMPS)
+        share = 1 - sigma**2 / (sigma**2 + rate * (mean**2 + sd**2))
+        unit = self.axis.unit or "unit of time"
+        return {f"Jumps per {unit}": extent(rate), "Share of the variance from jumps": f"{extent(100 * share)}%"}
 
 
-def _warn_of_few_jumps(model: MarkovModel) -> None:
-    if has_few_jumps(model):
-        message = (
-            "The data show too few clear jumps to determine their rate and size, and forecasts take those as known. "
-            'Use a model without jumps and noise="student".'
-        )
-        warnings.warn(message, FitWarning, stacklevel=4)
-
-
-def _describe_jumps(model: MarkovModel) -> dict[str, str]:
-    sigma, rate, mean, sd = fitted_values(model, "sigma", *_JUMPS)
-    share = 1 - sigma**2 / (sigma**2 + rate * (mean**2 + sd**2))
-    unit = model.axis.unit or "unit of time"
-    return {f"Jumps per {unit}": extent(rate), "Share of the variance from jumps": f"{extent(100 * share)}%"}
-
-
-class MertonJumpDiffusion(MarkovModel, built_in=True):
+class MertonJumpDiffusion(_Jumping, built_in=True):
     """Black-Scholes with jumps in the log price (Merton, 1976). `mu` is the expected return, jumps included."""
 
     parameters = {"mu": GROWTH, "sigma": VOLATILITY, **_JUMPS}
-    univariate = True
-    describe = _describe_jumps
 
     def transition(self, step: Steps, p: Values) -> Any:
         piece, length = p.pieces()
@@ -105,20 +111,14 @@ class MertonJumpDiffusion(MarkovModel, built_in=True):
         self.require(data, data.x > 0, "positive values", "Use OrnsteinUhlenbeckJumps, which allows negative values.")
 
     def guess(self, steps: Steps) -> dict[str, Any]:
-        returns = np.log(steps.y / steps.x)
+        returns = self._changes(steps)
         return _guess_jumps(returns, steps.dt) | {"mu": np.sum(returns + returns**2 / 2) / steps.dt.sum()}
 
-    def _guess_beside_curves(self, steps: Steps) -> dict[str, Any]:
-        return _guess_plain_jumps(np.log(steps.y / steps.x), steps.dt)
-
-    def _weak_priors(self, steps: Steps) -> dict[str, tuple[float, float]]:
-        return _jump_priors(np.log(steps.y / steps.x), steps.dt)
-
-    def _validate_fit(self, steps: Steps) -> None:
-        _warn_of_few_jumps(self)
+    def _changes(self, steps: Steps) -> Array:
+        return np.log(steps.y / steps.x)
 
 
-class OrnsteinUhlenbeckJumps(Pulled, built_in=True):
+class OrnsteinUhlenbeckJumps(_Jumping, Pulled, built_in=True):
     """dX = kappa (mu - X) dt + sigma dW + dJ: spikes that fade. J is the jumps less their mean.
 
     What is left of a jump at the end of its step is taken as Normal, with the exact mean and variance.
@@ -126,8 +126,6 @@ class OrnsteinUhlenbeckJumps(Pulled, built_in=True):
 
     parameters = {"kappa": REVERSION, "mu": LEVEL, "sigma": DIFFUSION, **_JUMPS}
     takes_substeps = True
-    univariate = True
-    describe = _describe_jumps
 
     def transition(self, step: Steps, p: Values) -> Any:
         piece, length = p.pieces()
@@ -140,16 +138,3 @@ class OrnsteinUhlenbeckJumps(Pulled, built_in=True):
         pull = guess_pull(steps)
         expected = np.expm1(-pull["kappa"] * steps.dt) * (steps.x - pull["mu"])
         return pull | _guess_jumps(steps.y - steps.x - expected, steps.dt)
-
-    def _guess_beside_curves(self, steps: Steps) -> dict[str, Any]:
-        return super()._guess_beside_curves(steps) | _guess_plain_jumps(steps.y - steps.x, steps.dt)
-
-    def _weak_priors(self, steps: Steps) -> dict[str, tuple[float, float]]:
-        return _jump_priors(steps.y - steps.x, steps.dt)
-
-    def _validate_fit(self, steps: Steps) -> None:
-        super()._validate_fit(steps)
-        _warn_of_few_jumps(self)
-
-    def _band(self, name: str, t: Array, level: float, simultaneous: bool = False) -> tuple[Array, Array, Array]:
-        return reversion.corrected(self, name, level, super()._band(name, t, level, simultaneous))

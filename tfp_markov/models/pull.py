@@ -1,6 +1,5 @@
 """What models with the drift kappa (mu - X) have in common."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,7 +8,7 @@ import tensorflow as tf
 
 from ..curves import Constant, Learned, Varying
 from ..data.steps import Steps
-from ..errors import FitError, FitWarning
+from ..errors import FitError, warn
 from ..parameters import Array, Tensor, Values
 from ..summary import reversion
 from .base import MarkovModel
@@ -38,7 +37,7 @@ class Pulled(MarkovModel, built_in=True):
         by_series = isinstance(level, Learned) and level.random_effect and steps.series is not None
         if not (isinstance(level, Varying) or by_series) or steps.x.ndim > 1 or steps.size < 10:
             return {}
-        steps = steps.take(slice(None, None, 1 + steps.size // 16384))
+        steps = steps.thinned(16384)
         # A level that moves, or differs between series, would pass for a lack of reversion. So it is taken out.
         course = np.zeros(steps.size)
         if by_series:
@@ -67,7 +66,7 @@ class Pulled(MarkovModel, built_in=True):
         kappa = self.parameter_curves["kappa"]
         if not isinstance(kappa, Learned):
             return
-        sample = steps.take(slice(None, None, 1 + steps.size // 2000))
+        sample = steps.thinned(2000)
         speeds = kappa.value(tf.constant(sample.t)).numpy().T
         if reversion.decays_exponentially(self) and np.min(speeds * sample.dt) > reversion.FASTEST:
             raise FitError(
@@ -77,11 +76,9 @@ class Pulled(MarkovModel, built_in=True):
             )
         idle = speeds.max(axis=1) * np.ptp(steps.t) < _LEAST_PULL
         if kappa.constraint.bounded and idle.any() and isinstance(self.parameter_curves["mu"], Learned):
-            warnings.warn(
+            warn(
                 f"The data show no reversion: {kappa.names[idle.argmax()]} is as good as 0, so they do not determine "
-                "its mu. Use BrownianMotion or BlackScholes, or give kappa a value.",
-                FitWarning,
-                stacklevel=3,
+                "its mu. Use BrownianMotion or BlackScholes, or give kappa a value."
             )
 
 

@@ -19,7 +19,7 @@ from ..errors import InputError
 from ..fitting.keras.laplace import refresh
 from ..interface import Prediction, on_features
 from ..parameters import Array, Constraint, Correlation, Positive, Real, Values
-from .sde import MaybeLogarithmic
+from .noisy import MaybeLogarithmic
 
 _ONE_SD = 0.6826894921370859
 

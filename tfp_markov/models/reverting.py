@@ -11,9 +11,10 @@ from ..distributions.kalman import LinearStep, chain, solve_linear_sde
 from ..errors import InputError
 from ..parameters import Constraint, Positive, Real, Tensor, Values
 from .linear import LinearSDE
+from .noisy import choose
 from .pull import Pulled, fading, guess_pull
 from .roles import DIFFUSION, REVERSION
-from .sde import SDE, choose
+from .sde import SDE
 
 
 class OrnsteinUhlenbeck(Pulled, LinearSDE, built_in=True):

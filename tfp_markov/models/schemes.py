@@ -28,7 +28,6 @@ class Scalar(DriftAndDiffusion, Protocol):
 
 def milstein(model: Scalar, step: Steps, p: Values) -> Any:
     """Euler's mean, with the skew that a diffusion which depends on the state gives."""
-    _require_one_dimension(model, step)
     if model.noise != "normal":
         raise InputError('density="milstein" needs Normal noise. With noise="student", use density="kessler".')
     diffusion, slope = _derivatives(lambda x: tf.abs(model.diffusion(step.t, x, p)), step.x, 1)
@@ -90,7 +89,6 @@ def _expansion(model: Scalar, step: Steps, p: Values) -> tuple[Tensor, Tensor, T
     Powers of the drift's slope are summed to exponentials, so long steps stay stable, and both moments are exact
     where the drift and the squared diffusion are linear. Reading time at the step's middle makes it second order too.
     """
-    _require_one_dimension(model, step)
     t, dt, middle = step.time(0.5), step.dt, p.at(step.t + step.dt / 2)
     drift, slope, curvature = _derivatives(lambda x: model.drift(t, x, middle), step.x, 2)
     noise, noise_slope, noise_curvature = _derivatives(lambda x: tf.square(model.diffusion(t, x, middle)), step.x, 2)
@@ -113,14 +111,6 @@ def _derivatives(function: Callable[[Tensor], Tensor], x: Tensor, order: int) ->
     highest = tape.gradient(lower[-1], x)
     zero = tf.zeros_like(x)
     return [*lower, zero if highest is None else tf.where(tf.math.is_finite(highest), highest, zero)]
-
-
-def _require_one_dimension(model: Scalar, step: Steps) -> None:
-    if step.x.shape.rank > 1:
-        raise InputError(
-            f'density="{model.density}" is for one column of values, but there are {step.x.shape[-1]}. '
-            "Leave `density` out."
-        )
 
 
 HIGHER_ORDER: dict[str, Callable[[Scalar, Steps, Values], Any]] = {

@@ -13,76 +13,17 @@ from ..data.steps import Steps, with_blanks
 from ..distributions import kalman, tfd
 from ..distributions.kalman import LinearStep
 from ..distributions.multivariate import root
-from ..distributions.noise import KINDS, exponential, multivariate, univariate
 from ..errors import InputError
 from ..interface import COARSE, DriftAndDiffusion, HiddenState, Scheme
 from ..limits import require_memory
 from ..mistakes import SHAPES
-from ..parameters import Array, Constraint, DegreesOfFreedom, Normals, Positive, Skewness, Tensor, Values
-from ..summary import reversion
-from .base import MarkovModel
+from ..parameters import Array, Constraint, Normals, Positive, Tensor, Values
 from .declarations import still_holds
 from .equations import Drift, Traced
 from .filtered import Filtered
+from .noisy import NoisyModel, choose
 from .schemes import HIGHER_ORDER, RANGES, in_range
 from .substeps import Substeps
-
-
-def choose(option: str, value: Any, choices: Any) -> Any:
-    if value not in choices:
-        raise InputError(f"{option} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
-    return value
-
-
-class NoisyModel(MarkovModel, built_in=True):
-    """A model whose noise is "normal", "student" with the constant `df`, or "skew-student" with `skewness` too."""
-
-    def __init__(self, *curves: Any, noise: str = "normal", **named: Any) -> None:
-        self.noise = choose("noise", noise, KINDS)
-        super().__init__(*curves, **named)
-
-    def declare(self) -> dict[str, Constraint]:
-        shapes = {"df": DegreesOfFreedom(Constant, role="shape"), "skewness": Skewness(Constant)}
-        return super().declare() | {name: shapes[name] for name in self._noise_parameters()}
-
-    def _noise_parameters(self) -> tuple[str, ...]:
-        return ("df", "skewness")[: KINDS.index(self.noise)]
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return super().options | {"noise": self.noise}
-
-    def noisy(self, mean: Tensor, sd: Tensor, p: Values) -> Any:
-        """The model's noise around `mean`, with standard deviation `sd` under any kind.
-
-        For vectors, `sd` is the Cholesky factor (steps, d, d) of the covariance.
-        """
-        family = multivariate if len(self.columns) > 1 else univariate
-        return family(mean, sd, *(p[name] for name in self._noise_parameters()))
-
-
-class MaybeLogarithmic(NoisyModel, built_in=True):
-    """A model that, with `logarithmic=True`, is one of the logarithms of positive values."""
-
-    def __init__(self, *curves: Any, logarithmic: bool = False, **named: Any) -> None:
-        self.logarithmic = bool(choose("logarithmic", logarithmic, (False, True)))
-        super().__init__(*curves, **named)
-
-    @property
-    def options(self) -> dict[str, Any]:
-        return super().options | ({"logarithmic": True} if self.logarithmic else {})
-
-    def check(self, data: Trajectory) -> None:
-        if self.logarithmic:
-            self.require(data, data.x > 0, "positive values for their logarithms", "Leave `logarithmic` out.")
-
-    def noisy(self, mean: Tensor, sd: Tensor, p: Values) -> Any:
-        law = super().noisy(mean, sd, p)
-        return exponential(law) if self.logarithmic else law
-
-    def _modelled(self, values: Any) -> Any:
-        """Values, as a tensor or an array, on the scale of the equation."""
-        return (tf.math.log if tf.is_tensor(values) else np.log)(values) if self.logarithmic else values
 
 
 class SDE(NoisyModel, built_in=True):
@@ -350,16 +291,10 @@ class SDE(NoisyModel, built_in=True):
         names = self.covariate_names if np.shape(steps.covariates)[1:] == (len(self.covariate_names),) else []
         steps = with_blanks(steps, data, names, bool(self._names_its_state and self.resets))
         if transitions.remembers(self, steps):
-            numbers = (
-                60
-                * steps.size
-                * (len(self.hidden) ** 2 if self._names_its_state else self.depth * len(self.columns)) ** 2
-            )
+            width = len(self.hidden) ** 2 if self._names_its_state else self.depth * len(self.columns)
+            numbers = 60 * steps.size * width**2
             require_memory(numbers, f"Filtering {steps.size:,} steps at once", "Use fewer rows or columns.")
         return steps
-
-    def _band(self, name: str, t: Array, level: float, simultaneous: bool = False) -> tuple[Array, Array, Array]:
-        return reversion.corrected(self, name, level, super()._band(name, t, level, simultaneous))
 
     def _euler_terms(self, step: Steps, p: Values) -> tuple[Tensor, Tensor]:
         """drift dt, and diffusion √dt in the shape of the states or as matrices (steps, d, m)."""

@@ -44,7 +44,7 @@ def plot(model: Model, path: Target, level: float, chosen: Mapping[str, Sequence
 
 
 def _predicted(model: Model, data: Trajectory, column: int, panel: Any) -> None:
-    steps = model.steps(data).take(slice(None, None, 1 + len(data) // _MOST_POINTS))
+    steps = model.steps(data).thinned(_MOST_POINTS)
     centres = np.broadcast_to(
         transitions.centre(transitions.forward(model, steps._replace(observed=None))), steps.y.shape
     )

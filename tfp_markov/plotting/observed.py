@@ -119,7 +119,7 @@ def _prediction(
     ):
         # Each row has its own covariates and series, and so its own interval.
         steps = model.steps(data)
-        steps = steps.take(slice(None, None, 1 + steps.size // 100_000))
+        steps = steps.thinned(100_000)
         t, inputs = steps.t, steps.map(tf.constant)
         source = transitions.linked(model, inputs, transitions.from_curves(model.parameter_curves, inputs))
         mean, scale, *shape = (source(name, None).numpy() for name in names.parameters)

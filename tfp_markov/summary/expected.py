@@ -51,7 +51,7 @@ def alone(steps: Steps) -> Steps:
 
 def sample(steps: Steps) -> Steps:
     """A few hundred steps from all over."""
-    return alone(steps.take(slice(None, None, 1 + steps.size // 500)))
+    return alone(steps.thinned(500))
 
 
 def states_of(law: Any) -> Array | None:

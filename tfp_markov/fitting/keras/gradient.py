@@ -1,7 +1,6 @@
 """Training by a Keras optimizer in minibatches. Stock `fit` runs the loop; this supplies its data and its prior."""
 
 import sys
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -13,7 +12,7 @@ import tensorflow as tf
 
 from ... import batches
 from ...data.steps import Steps
-from ...errors import FitWarning, InputError
+from ...errors import InputError, warn
 from ...parameters import Tensor
 from .laplace import Laplace, refresh
 from .state import KerasModel, learned, users_weights
@@ -104,11 +103,9 @@ def train(
         history = keras.Model.fit(model, dataset, callbacks=callbacks, shuffle=False, **settings)
     refresh(model)
     if uncompiled and (names := laplace.underfitted()):
-        warnings.warn(
+        warn(
             f"The training ended with {', '.join(names)} still missing changes that the data show. Use a more flexible "
-            "network, train longer after compile(optimizer=...), or use Varying() without a network.",
-            FitWarning,
-            stacklevel=3,
+            "network, train longer after compile(optimizer=...), or use Varying() without a network."
         )
     return history
 

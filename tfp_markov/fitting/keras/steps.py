@@ -1,6 +1,5 @@
 """One step of an optimizer: Keras's `train_step` and `test_step`, and the methods that take one batch."""
 
-import warnings
 from typing import Any
 
 import keras
@@ -8,7 +7,7 @@ import numpy as np
 import tensorflow as tf
 
 from ... import batches, transitions
-from ...errors import FitWarning, InputError
+from ...errors import InputError, warn
 from ...parameters import Tensor
 from . import objective
 from .evaluation import evaluate, scored_steps
@@ -56,7 +55,7 @@ def train_on_batch(model: KerasModel, x: Any, y: Any, sample_weight: Any, return
     ends = [form.knots[[0, -1]] for c in learned(model).values() for form in c.forms if form.cosines > 1]
     if any(steps.t.min() < first or steps.t.max() > last for first, last in ends):
         message = "This batch has times beyond the curves, which cannot vary there. Call adapt on all the data first."
-        warnings.warn(message, FitWarning, stacklevel=3)
+        warn(message)
     prepare(model, training=True)
     return keras.Model.train_on_batch(model, *batches.as_batch(steps), return_dict=return_dict)
 
