@@ -1,4 +1,4 @@
-"""Refuses work that cannot fit in memory, before any of it starts."""
+"""Refuses work that is too large or cannot fit in memory, before any of it starts."""
 
 from numbers import Integral
 from typing import Any
@@ -6,6 +6,27 @@ from typing import Any
 import psutil
 
 from .errors import InputError
+
+# d columns have d (d - 1) / 2 correlations, and k states k (k - 1) moves, each with a curve of its own.
+MOST_COLUMNS, MOST_STATES = 50, 12
+# The filter of h hidden coordinates carries about h² / 2 moments, and the derivatives of each in all the others.
+MOST_HIDDEN = 10
+
+
+def check_columns(count: int) -> None:
+    if count > MOST_COLUMNS:
+        raise InputError(
+            f"One fit takes up to {MOST_COLUMNS} columns of values, since it learns the correlation of every pair, but "
+            f"these data have {count:,}. Pick some of them, or fit each alone with fit_many."
+        )
+
+
+def check_hidden(count: int, title: str) -> None:
+    if count > MOST_HIDDEN:
+        raise InputError(
+            f"The filter takes up to {MOST_HIDDEN} hidden coordinates, but {title} has {count:,}. Merge some, or leave "
+            "out those that follow from the others."
+        )
 
 
 def require_memory(numbers: float, request: str, remedy: str) -> None:

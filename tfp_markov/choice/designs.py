@@ -10,8 +10,8 @@ from .. import models as built_in
 from ..curves import Constant, Varying
 from ..data import Trajectory
 from ..data.rests import rests_of
+from ..limits import MOST_STATES
 from ..models import MarkovModel
-from ..models.chain import MOST_STATES
 
 
 def command_name(family: type) -> str:

@@ -11,8 +11,8 @@ from ..data import Trajectory, as_trajectory
 from ..data.steps import make_steps, target_rows
 from ..data.ticks import lone_ticks
 from ..errors import InputError
+from ..limits import MOST_STATES, check_columns
 from ..models import MarkovModel
-from ..models.chain import MOST_STATES
 from ..parameters import Array
 from ..progress import progress
 from ..summary.omissions import leave_out
@@ -51,6 +51,7 @@ def compare(data: Any, models: Any = None, *, screen: bool | None = None, verbos
 def _in_time(data: Any) -> Trajectory:
     if not (data := as_trajectory(data)).has_time:
         raise InputError("Only models in time are compared. On features, compare evaluate(X, y) on held-out rows.")
+    check_columns(data.dimension)
     return data
 
 

@@ -46,6 +46,7 @@ _REWORDINGS = {
     r"\bstates=\[\.\.\.\]": "--option states=A,B,...",
     r"`?\bcovariates=`?": "--future",
     r"`update` or as the data": "`tfp-markov update` or as --data",
+    r"\bfit_many\b": "--separate",
     r"only the later rows": "only the later rows, as with --since",
     r"(?<=Use )Constant\(\)": "--constant",
     r"as in model\.fit\(data\[:1000\]\)": "with --before",

@@ -11,7 +11,7 @@ import numpy as np
 import tfp_markov as tm
 from tfp_markov import choice
 from tfp_markov.interface import with_role
-from tfp_markov.models.chain import MOST_STATES
+from tfp_markov.limits import MOST_STATES, check_columns
 
 from .messages import UsageError, in_flags
 
@@ -86,6 +86,7 @@ def _plain(family: type, own: dict[str, Any], arguments: Namespace, data: tm.Tra
     options = {"noise": arguments.noise, "density": arguments.density, "observation_noise": noise}
     given = {name: value for name, value in options.items() if value is not None}
     model = _as_usage(family, **own | given | dict(arguments.option))
+    check_columns(data.dimension)
     model._bind_columns(data.columns)
     return model
 

@@ -15,10 +15,9 @@ from ..data.steps import Steps
 from ..distributions import tfd
 from ..distributions.information import Coordinate, coordinates
 from ..errors import InputError
+from ..limits import MOST_STATES
 from ..parameters import Array, Constraint, Tensor, Values
 from .discrete_time import DiscreteTime
-
-MOST_STATES = 12
 
 
 class Moves(Constraint):

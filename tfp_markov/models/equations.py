@@ -16,6 +16,7 @@ from ..distributions.moment_filter import System
 from ..distributions.predictive import Family, family_of
 from ..errors import InputError
 from ..interface import Model, Noises
+from ..limits import check_hidden
 from ..mistakes import explained, tracing
 from ..parameters import INPUT, Array, Constraint, Positive, Real, Tensor, Values
 
@@ -107,6 +108,7 @@ class Equations:
             )
         # The model's own coordinates come first.
         self.own = len(model.hidden) if model._names_its_state else self.width
+        check_hidden(self.own, self.title)
         self.size = self.own + len(model._drifts)
         self.is_flat = self.own == 1 and not model._names_its_state
         sizes = {name: len(curve.labels) for name, curve in model.parameter_curves.items()}

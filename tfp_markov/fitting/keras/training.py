@@ -15,6 +15,7 @@ from ...data.weights import row_weights
 from ...data.withheld import same_data
 from ...errors import InputError
 from ...interface import EULER
+from ...limits import check_columns
 from ...parameters import Array
 from ..likelihood.source import Source
 from ..likelihood.streaming import StreamSource
@@ -103,6 +104,7 @@ def _bind(model: KerasModel, data: Trajectory | Stream, weights: Array | None, b
         survey = None
     data = survey.tail if survey else as_data(data)
     data = data[:] if data.skipped and not survey else data  # another model's tail is fitted as the rows that it holds
+    check_columns(data.dimension)
     before, keeps_axis = model.fitted, bool(frozen(model))
     if by_optimizer and before and before.unit == data.unit and data.given_clock in (None, before.clock):
         # The same observations stay on the axis that their last fit learned.
