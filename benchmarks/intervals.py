@@ -1,4 +1,4 @@
-"""How often the 95% intervals hold the truth, for every parameter of every built-in model. See docs/coverage.md.
+"""How often the 95% intervals hold the truth, for every parameter of every built-in model. See docs/accuracy.md.
 
 A seed is about 210 fits. `--save` stores the results, `--load` prints them again, and `--against` puts an earlier
 run's figures for the same cases beside them.
