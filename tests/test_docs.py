@@ -102,8 +102,8 @@ INTERNAL = {
 def members(kind):
     """The public names that the package's own classes give to `kind`."""
     own = [base for base in kind.__mro__ if base.__module__.startswith("tfp_markov")]
-    names = {name for base in own for name in [*vars(base), *base.__static_attributes__]}
-    names |= {name for base in own for name in inspect.get_annotations(base, format=Format.STRING)}
+    names = {name for base in own for name in [*vars(base), *inspect.get_annotations(base, format=Format.STRING)]}
+    names |= set(kind.__static_attributes__ if kind in RESULTS.values() else ())
     return {name for name in names - {"sections"} if not name.startswith("_")}
 
 
