@@ -77,7 +77,6 @@ class Frozen:
         self.step_inputs = ["t", "dt", *span, "history" if model.order > 1 else "x"] if model.order else ["t"]
         if on_features(model):
             self.step_inputs, self.curve_inputs = ["features"], []
-        self.state = [len(model.columns)] if len(model.columns) > 1 else []
 
     @property
     def description(self) -> dict[str, Any]:
@@ -109,7 +108,8 @@ class Frozen:
 
     def predict(self, **inputs: Tensor) -> dict[str, Tensor]:
         mean = tf.cast(transitions.centre(self._distribution(inputs)), tf.float64)
-        return {"prediction": tf.broadcast_to(mean, [tf.shape(inputs[self.step_inputs[0]])[0], *self.state])}
+        rows = tf.shape(inputs[self.step_inputs[0]])[0]
+        return {"prediction": tf.broadcast_to(mean, [rows, *batches.shape_of(self.model, "y")])}
 
     def sample(self, seed: Tensor, **inputs: Tensor) -> dict[str, Tensor]:
         distribution = self._distribution(inputs)

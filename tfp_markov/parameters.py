@@ -327,11 +327,13 @@ def _lower_triangle(pairs: Tensor) -> Tensor:
 
 def interpolate(knots: Tensor, values: Tensor, at: Tensor) -> Tensor:
     """The piecewise-linear function through `values` (knots, k), flat beyond its ends: shape (*at.shape, k)."""
+    at = tf.convert_to_tensor(at)
     flat = tf.clip_by_value(tf.reshape(at, [-1]), knots[0], knots[-1])
-    left = tf.searchsorted(knots[1:-1], flat, side="right")
+    # This is the one operation of tf.searchsorted, whose handling of shapes takes ten times as long.
+    left = tf.reshape(tf.raw_ops.UpperBound(sorted_inputs=knots[None, 1:-1], values=tf.expand_dims(flat, 0)), [-1])
     slopes = (values[1:] - values[:-1]) / (knots[1:] - knots[:-1])[:, None]
-    result = tf.gather(values, left) + tf.gather(slopes, left) * (flat - tf.gather(knots, left))[:, None]
-    return tf.reshape(result, tf.concat([tf.shape(at), [values.shape[-1]]], 0))
+    result = tf.gather(values, left) + tf.gather(slopes, left) * tf.expand_dims(flat - tf.gather(knots, left), 1)
+    return result if at.shape.rank == 1 else tf.reshape(result, tf.concat([tf.shape(at), [values.shape[-1]]], 0))
 
 
 class Values:

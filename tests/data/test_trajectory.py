@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from tfp_markov.data import Trajectory, as_trajectory
+from tfp_markov.data.steps import inner_blanks
 from tfp_markov.errors import InputError
 
 nan = np.nan
@@ -100,3 +101,13 @@ def test_other_marks_for_missing():
 def test_bad_input(arguments, message):
     with pytest.raises(InputError, match=message):
         Trajectory(*arguments)
+
+
+def test_blanks_are_placed_in_the_steps_of_their_own_series():
+    rows = [("a", 0, None), ("a", 1, 1), ("a", 3, None), ("a", 2, None), ("a", 2, None), ("a", 4, 1), ("a", 4, None)]
+    rows += [("a", 5, None), ("c", 2, None), ("b", 1, None), ("b", 6, 1), ("b", 7, None), ("b", 8, 1), ("b", 9, None)]
+    ids, t, x = zip(*rows)
+    data = Trajectory(t, np.array(x, float), ids)
+    places, ends = inner_blanks(data)
+    assert list(data.blanks.iloc[places].items()) == [(2, "a"), (3, "a"), (7, "b")]
+    assert (places[0], ends.tolist()) == (2, [1, 1, 3])

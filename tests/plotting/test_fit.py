@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from scipy import stats
 
 import tfp_markov as tm
-from tfp_markov.plotting.canvas import points, thinned
+from tfp_markov.plotting.thinning import points, thinned
 
 NAME = r"$\frac{US$ & <b>"
 
@@ -144,3 +144,10 @@ def test_a_regression_in_logarithms_is_drawn_in_the_units_of_the_data():
     assert (heights.min(), heights.max()) == pytest.approx(
         stats.lognorm(0.5, 0, np.exp(logs.mean())).interval(0.95), rel=1e-4
     )
+
+
+def test_a_covariate_may_have_brackets_in_its_name():
+    t, (load, noise) = np.arange(80.0), np.random.default_rng(0).normal(size=(2, 80))
+    model = tm.Regression(tm.Varying(by="load [MW]"), tm.Constant())
+    model.fit(tm.Trajectory(t, load * t / 20 + noise, covariates={"load [MW]": load}))
+    assert "mean:load [MW]" in [panel.get_title("left") for panel in model.plot().axes]

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import tfp_markov as tm
+from tfp_markov.forecast.forecasting import Outlook
 
 
 @pytest.fixture(scope="module")
@@ -31,3 +32,11 @@ def test_series_that_lie_far_apart_get_time_axes_of_their_own(later):
     model.fit(tm.Trajectory(np.append(t, t + later), np.sin(np.arange(100) ** 2), np.repeat(["a", "b"], 50)))
     limits = np.array([panel.get_xlim() for panel in model.plot_forecast(10, paths=100).axes])
     np.testing.assert_allclose(limits, [[10, 59], [5010, 5059]] if later > 100 else [[10, 64]] * 2, atol=0.5)
+
+
+def test_only_the_series_that_are_drawn_are_forecast(monkeypatch):
+    model, asked, table = tm.BrownianMotion(0.0, tm.Constant()), [], Outlook.table
+    model.fit(tm.Trajectory(np.arange(200) % 10, np.sin(np.arange(200) ** 2), np.arange(200) // 10))
+    monkeypatch.setattr(Outlook, "table", lambda *arguments: asked.append(arguments) or table(*arguments))
+    figure = model.plot_forecast(2, paths=50)
+    assert len(asked) == len(figure.axes) == 6 and figure.get_suptitle().endswith("(the first 6 of 20)")

@@ -6,7 +6,8 @@ from scipy.signal import lfilter
 from tfp_markov_cli.messages import in_flags
 
 import tfp_markov as tm
-from tfp_markov.summary.advice import Flaw, Remedy
+from tfp_markov.summary.advice import Flaw
+from tfp_markov.summary.remedies import Remedy
 
 T = np.arange(1500.0)
 NOISE = np.random.default_rng(0).standard_normal((2, 1500))

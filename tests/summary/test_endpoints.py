@@ -1,8 +1,10 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.stats import norm
 
 import tfp_markov as tm
+from tfp_markov.summary.endpoints import Endpoints
 
 T = np.linspace(0, 4, 5)
 
@@ -34,3 +36,7 @@ def test_a_coordinate_is_picked_and_names_stay_text(tmp_path):
     assert (tmp_path / "ends.png").read_bytes().startswith(b"\x89PNG")
     with pytest.raises(tm.InputError, match="coordinate must be from 0 to 1"):
         tm.compare_endpoints(*models, T, coordinate=2)
+
+
+def test_labels_are_printed_as_they_were_given():
+    assert "old_fit  new_fit" in str(Endpoints(pd.DataFrame({"old_fit": [1.0, 2.0], "new_fit": [1.0, 3.0]}), 0.5, None))

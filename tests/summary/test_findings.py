@@ -13,8 +13,8 @@ DAYS = pd.date_range("2020-01-01", periods=400)
 
 def sentence(finding, times=DAYS, unit="day"):
     data = tm.Trajectory(times, np.arange(len(times)), unit=unit)
-    part = SimpleNamespace(name="sigma", estimate=SimpleNamespace(findings=[finding]), constrain=np.asarray)
-    return describe(part, Times(SimpleNamespace(axis=data.axis, fitted=data)))[0]["text"]
+    part = SimpleNamespace(name="sigma", constrain=np.asarray)
+    return describe(part, Times(SimpleNamespace(axis=data.axis, fitted=data)), [finding])[0]["text"]
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from scipy.signal import lfilter
 from scipy.stats import linregress
 
 import tfp_markov as tm
+from tfp_markov.curves import learned
 
 
 def facts(model):
@@ -100,3 +101,17 @@ def test_a_compared_model_has_one_evidence(tmp_path):
         assert all(content[key] == result.table.loc[label, key] for key in ("evidence", "log_likelihood", "aic"))
     model.fit(np.arange(300), x)
     assert model.summary().to_dict()["evidence"] == model.report.evidence
+
+
+def test_a_summary_checks_the_weights_no_more_often_with_more_columns(monkeypatch):
+    checks, checksum = [], learned.checksum
+    monkeypatch.setattr(learned, "checksum", lambda weights: checks.append(None) or checksum(weights))
+
+    def count(columns):
+        model = tm.Regression(scale=tm.Constant())
+        model.fit(np.arange(60.0), np.random.default_rng(0).normal(size=(60, columns)))
+        checks.clear()
+        model.summary()
+        return len(checks)
+
+    assert count(3) == count(2) > 0

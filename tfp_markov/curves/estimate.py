@@ -37,7 +37,9 @@ def evaluate(
         parts = ((None if part is None else part[some] for part in (t, covariates, series)) for some in rows)
         return tf.concat([evaluate(knots, table, terms, weights, offsets, *part) for part in parts], 0)
     if len(table.shape):
-        value = interpolate(tf.constant(knots), tf.reshape(table, [-1, 1]), t)[..., 0]
+        # Slicing a tensor takes longer than all the rest, so what is in NumPy stays there.
+        column = table[:, None] if isinstance(table, np.ndarray) else tf.expand_dims(table, 1)
+        value = tf.squeeze(interpolate(knots, column, t), -1)
     else:
         value = tf.fill(tf.shape(t), table)
     if terms:

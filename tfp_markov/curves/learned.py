@@ -27,6 +27,9 @@ from .links import Coefficient
 from .network import outputs, width
 from .prior import LevelPrior, checked
 
+# The draws of so many correlations stay in the processor's cache. Those of 30 columns at all times would take 2 GB.
+_DRAWN_AT_ONCE = 2000
+
 
 class Learned(Curve, built_in=True):
     """A curve that a fit finds. With `random_effect`, each series gets its own offset from the shared curve.
@@ -216,7 +219,9 @@ class Learned(Curve, built_in=True):
         rows = np.argsort(t)[np.linspace(0, len(t) - 1, min(len(t), 200)).astype(int)]
         sd = (below + above)[rows] / (2 * ndtri((1 + level) / 2))
         noise = np.random.default_rng(0).standard_normal((200, 1, len(self.labels)))
-        spread = np.arctanh(forward(tf.gather(centre, rows) + sd * noise).numpy()).std(axis=0) / noise.std(axis=0)
+        centres, blocks = centre.numpy()[rows], np.array_split(np.arange(len(rows)), 1 + sd.size // _DRAWN_AT_ONCE)
+        draws = (forward(tf.constant(centres[block] + sd[block] * noise)).numpy() for block in blocks if len(block))
+        spread = np.concatenate([np.arctanh(own).std(axis=0) for own in draws]) / noise.std(axis=0)
         ratio = np.stack([np.interp(t, t[rows], column) for column in (spread / np.maximum(sd, 1e-300)).T], axis=-1)
         value = forward(centre).numpy()
         return value, np.tanh(np.arctanh(value) - ratio * below), np.tanh(np.arctanh(value) + ratio * above)

@@ -13,8 +13,8 @@ import pandas as pd
 from scipy.ndimage import gaussian_filter1d
 
 from .hours import SHUT
-from .recurrence import Sessions
-from .rests import Rest, rest_of, runs
+from .recurrence import Sessions, runs
+from .rests import Rest, rest_of
 from .steps import Steps, target_numbers
 from .time_axis import TimeAxis
 from .times import DAY, tick_seconds, usual_step
@@ -196,14 +196,14 @@ def shut_if_filled(data: Trajectory, found: Moves) -> TimeAxis | None:
 
 
 def _starts(steps: Steps) -> Array:
-    """Where a series starts."""
+    """Which steps start a series."""
     if steps.first is not None:
         return steps.first
     return np.zeros(steps.size, bool) if steps.series is None else np.diff(steps.series, prepend=-2) != 0
 
 
 def _habit(found: Rest | None, values: Array, change: Array, dt: Array, past: Array, independent: bool) -> Habit:
-    """That of the `past`, but for how held time is shared."""
+    """A column's habit in its `past` rows. `_lengths` adds how held time is shared."""
     rest, spread = found.value if found else np.nan, np.nan if found and found.is_irregular else 0.0
     if found and not found.is_irregular:
         distinct = np.unique(values[past])

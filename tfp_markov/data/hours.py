@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .recurrence import DAY_MINUTES, MONDAY, WEEK_MINUTES, Sessions, open_minutes, open_week, runs
+from .recurrence import DAY_MINUTES, MONDAY, WEEK_MINUTES, Sessions, circular_runs, open_minutes, open_week
 from .times import DAY
 from .zones import offsets
 
@@ -55,7 +55,8 @@ class Hours:
         if is_open.all():
             return None
         # A closure runs from the last open minute to the next.
-        stretches = tuple(sorted(((first - 1) % WEEK_MINUTES, length + 1) for first, length in runs(~is_open)))
+        gaps = circular_runs(~is_open)
+        stretches = tuple(sorted(((first - 1) % WEEK_MINUTES, length + 1) for first, length in gaps))
         hours = cls(_kinds(stretches), stretches, float(sessions.step))
         starts, ends = sessions.on_the_wall(zone)
         skipped = open_minutes(is_open, starts[1:]) - open_minutes(is_open, ends[:-1] + 1)
@@ -74,9 +75,10 @@ class Hours:
         return replace(hours, closures=closures, holidays=holidays, holiday_share=float(share))
 
     def around_zeros(self, recorded: Hours | None, step: float) -> Hours | None:
-        """These hours of the counts that are not zero, as those of all rows, which have the `recorded` hours.
+        """The hours of counts that have rows of zeros while closed.
 
-        A count covers the `step` before its time, so the opening is at the last zero. None if no zeros recur.
+        These hours are those of the counts above zero, and `recorded` are those of all rows. A count covers the
+        `step` before its time, so the opening is at the last zero. None if no zeros recur.
         """
         absent = () if recorded is None else recorded.absent
         openings, minutes = {(first + length) % WEEK_MINUTES for first, length in absent}, round(step / 60)

@@ -15,7 +15,7 @@ from .times import DAY, STEP_SAMPLE, tick_seconds, unix_seconds
 from .zones import offsets
 
 DAY_MINUTES, WEEK_MINUTES = 1440, 7 * 1440
-MONDAY = -3 * DAY  # the Unix time of one
+MONDAY = -3 * DAY  # the Unix time of a Monday, 00:00
 # In seconds. Pauses between bursts of ticks are shorter.
 _SHORTEST_GAP = 600
 # A gap stands for a closure if it covers this share of it, and a closure is kept on this share of its days.
@@ -37,7 +37,7 @@ class Sessions:
 
     @classmethod
     def of(cls, index: pd.DatetimeIndex, series: np.ndarray | None) -> Sessions | None:
-        """Those of times that are sorted within each series. None if there is no step."""
+        """The sessions of times that are sorted within each series. None if there is no step."""
         steps = np.diff(index.asi8)
         if series is not None:
             steps[series[1:] != series[:-1]] = -1
@@ -63,7 +63,7 @@ class Sessions:
         return cls(starts[np.append(True, apart)], ends[np.append(apart, True)], step, gap)
 
     def on_the_wall(self, zone: tzinfo) -> tuple[np.ndarray, np.ndarray]:
-        """The first and last minute of each."""
+        """The first and last minute of each session, in local time."""
         starts, ends = (np.round(times + offsets(zone, times) - MONDAY, 3) / 60 for times in (self.starts, self.ends))
         return np.floor(starts).astype(np.int64), np.ceil(ends).astype(np.int64)
 
@@ -75,11 +75,15 @@ class Sessions:
         return float(np.log(np.square(np.concatenate(counts) / weights.sum()).sum() / 2))
 
 
-def runs(mask: np.ndarray) -> list[tuple[int, int]]:
+def runs(mask: np.ndarray) -> np.ndarray:
+    """The starts and ends (2, runs) of the runs of True."""
+    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2).T
+
+
+def circular_runs(mask: np.ndarray) -> list[tuple[int, int]]:
     """The first place and the length of each run of True in a circular mask that is not all True."""
     first = int(mask.argmin())
-    edges = np.flatnonzero(np.diff(np.roll(mask, -first), append=False)).reshape(-1, 2) + 1
-    return sorted(((start + first) % len(mask), end - start) for start, end in edges.tolist())
+    return sorted(((start + first) % len(mask), end - start) for start, end in runs(np.roll(mask, -first)).T.tolist())
 
 
 def open_minutes(is_open: np.ndarray, minutes: np.ndarray) -> np.ndarray:
@@ -96,13 +100,13 @@ def open_week(sessions: Sessions, zone: tzinfo) -> np.ndarray:
     for period, rare in ((DAY_MINUTES, 0.1), (WEEK_MINUTES, 0.25)):
         seen = _visits(starts, ends, period)
         empty = (seen <= max(rare * seen.max(), seen.max() >= 4)) & is_open[:period]
-        for first, length in sorted(runs(empty), key=lambda run: -run[1]):
+        for first, length in sorted(circular_runs(empty), key=lambda run: -run[1]):
             whole = not (is_open[first - 1] or is_open[(first + length) % WEEK_MINUTES])
             long = whole or (length + 1) * 60 > sessions.gap
             usual = period == WEEK_MINUTES and _is_weekend(first, length, whole, ~empty & is_open, ends[-1] - starts[0])
             if usual or long and _recurs(sessions, starts, ends, is_open, first, length, period):
                 is_open.reshape(-1, period)[:, np.arange(first, first + length) % period] = False
-    return is_open if len(runs(~is_open)) <= 7 * _MOST_A_DAY else np.ones(WEEK_MINUTES, bool)
+    return is_open if len(circular_runs(~is_open)) <= 7 * _MOST_A_DAY else np.ones(WEEK_MINUTES, bool)
 
 
 def _is_weekend(first: int, length: int, whole: bool, seen: np.ndarray, extent: int) -> bool:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.signal import correlate
 
+from .recurrence import runs
 from .time_axis import SECONDS, TimeAxis
 from .trajectory import Trajectory
 from .zones import offsets
@@ -66,11 +67,6 @@ class Rest(NamedTuple):
             f"there, and misjudge the other rows.\nFor the mean and the variance, use {' and '.join(remedies)}. "
             f"{self.two_parts} For counts, use NegativeBinomialProcess."
         )
-
-
-def runs(mask: Array) -> Array:
-    """The starts and ends (2, runs) of the runs of True."""
-    return np.flatnonzero(np.diff(mask, prepend=False, append=False)).reshape(-1, 2).T
 
 
 def rest_of(column: int, values: Array, repeated: Array) -> Rest | None:
@@ -135,7 +131,7 @@ def _rhythm(resting: Array) -> int:
 
 
 def _with_timetable(rest: Rest, axis: TimeAxis, t: Array, resting: Array) -> Rest:
-    """With the slots of a day, a week or a year that have never been seen but at rest."""
+    """The `rest` with its slots that are `due`: those of a day, a week or a year in which no row has been active."""
     if not (lag := _rhythm(resting)) or not (steps := np.diff(t)).max() > 0:
         return rest
     step, start, explained = float(np.median(steps[steps > 0])), float(wall_clock(axis, t[-1:])[0]), 0.0

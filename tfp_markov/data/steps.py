@@ -133,15 +133,13 @@ def make_steps(data: Trajectory, order: int = 1) -> Steps:
 def inner_blanks(data: Trajectory) -> tuple[Any, Any]:
     """The places in `data.blanks` of those within a step, by series and time, and the row that ends each one's step."""
     assert data.blanks is not None
-    times, ids, places, ends = data.blank_times, data.blanks.to_numpy(), [], []
-    for rows in data.series_rows():
-        name = "" if data.ids is None or data.series is None else data.ids[data.series[rows.start]]
-        t, own = data.t[rows], np.flatnonzero(ids == name)
-        own = own[np.unique(times[own], return_index=True)[1]]
-        own = own[(t[0] < times[own]) & (times[own] < t[-1]) & ~np.isin(times[own], t)]
-        places.append(own)
-        ends.append(rows.start + np.searchsorted(t, times[own]))
-    return np.concatenate(places), np.concatenate(ends)
+    numbers, series = {id: code for code, id in enumerate(data.ids or [""])}, data.codes
+    codes = np.array([numbers.get(id, -1) for id in data.blanks])
+    # Complex numbers sort by their real part first, as rows do by their series and then by time.
+    rows, (keys, places) = series + 1j * data.t, np.unique(codes + 1j * data.blank_times, return_index=True)
+    ends = np.searchsorted(rows, keys).clip(max=len(data) - 1)
+    inside = (ends > 0) & (series[ends - 1] == keys.real) & (series[ends] == keys.real) & (keys.imag < data.t[ends])
+    return places[inside], ends[inside]
 
 
 def with_blanks(steps: Steps, data: Trajectory, names: list[str], resets: bool) -> Steps:
@@ -169,7 +167,6 @@ def with_blanks(steps: Steps, data: Trajectory, names: list[str], resets: bool) 
 
 def _carried_forward(data: Trajectory) -> tuple[Any, Any]:
     """The values with each gap filled from before it, or else from after it; and where there was a value before."""
-    series = np.zeros(len(data)) if data.series is None else data.series
-    carried = pd.DataFrame(data.x).groupby(series).ffill()
-    filled = carried.groupby(series).bfill().fillna(carried.median()).fillna(1.0)
+    carried = pd.DataFrame(data.x).groupby(data.codes).ffill()
+    filled = carried.groupby(data.codes).bfill().fillna(carried.median()).fillna(1.0)
     return filled.to_numpy(), carried.notna().to_numpy()

@@ -66,12 +66,12 @@ class Stream:
         for part in progress("Reading", self._parts(), unit=" batches"):
             checksums.append(checksum(part))
             dropped += part.dropped
-            has_gaps |= bool(np.isnan(part.x).any())
+            has_gaps |= part.has_gaps
             units[part.unit] += len(part)
             clocks[part.clock.replace("open", "calendar"), part.axis.weekend] += len(part)
             origins += [part.axis.origin] if part.axis.dated else []
             sessions += [found] if part.axis.dated and (found := Sessions.of(part.index, part.series)) else []
-            own = np.bincount(_codes(part), minlength=len(counts))
+            own = np.bincount(part.codes, minlength=len(counts))
             counts = np.pad(counts, (0, len(own) - len(counts)))
             heads += [_ends(part, 1, first=True)] if (own > 0)[counts == 0].any() else []
             counts += own
@@ -151,10 +151,6 @@ def _concatenated(batches: list[Any]) -> Any:
     return np.concatenate(batches) if isinstance(batches[0], np.ndarray) else pd.concat(batches, ignore_index=True)
 
 
-def _codes(data: Trajectory) -> np.ndarray:
-    return np.zeros(len(data), int) if data.series is None else data.series
-
-
 def checksum(data: Trajectory) -> int:
     checksum = 0
     for array in (ticks(data.index), data.x, data.covariates, data.series):
@@ -199,7 +195,7 @@ def _continued(earlier: Trajectory | None, later: Trajectory) -> Trajectory:
     if earlier is None:
         return later
     last, first = _ends(earlier, 1), _ends(later, 1, first=True)
-    _, before, after = np.intersect1d(_codes(last), _codes(first), return_indices=True)
+    _, before, after = np.intersect1d(last.codes, first.codes, return_indices=True)
     if (back := last.index[before] > first.index[after]).any():
         raise InputError(
             f"The times go back: the value {first.where(after[back.argmax()])} comes after that "

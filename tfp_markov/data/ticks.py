@@ -76,7 +76,7 @@ def lone_ticks(steps: Steps, until: float = np.inf, gauges: Sequence[Gauge] = ()
 
 
 def gauges_of(steps: Steps) -> list[Gauge]:
-    """Those of each column of the fitted `steps`."""
+    """The `Gauge` of each column of the fitted `steps`."""
     gauges = [Gauge()] * (steps.y.size // steps.size)
     for number, column in _columns(steps):
         variance = _usual(column.squares, np.array([len(column.rows)]))[0]
@@ -173,6 +173,7 @@ def _spikes(column: _Column, earlier: float | None = None) -> tuple[Array, Array
 
 
 def _plain_size(column: _Column, sizes: Array) -> float:
+    """From which size on a spike is a bad tick, given the `sizes` of all the column's spikes."""
     spikes = np.sort(sizes.min(axis=0))[::-1][max(_MOST_LONE, int(_LONE_SHARE * len(column.rows))) :]
     return max(_PLAIN, _ABOVE_SPIKES * spikes.max(initial=0))
 

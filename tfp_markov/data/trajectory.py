@@ -98,6 +98,11 @@ class Trajectory:
         return self.x.reshape(len(self), self.dimension)
 
     @property
+    def codes(self) -> np.ndarray:
+        """The number of each row's series, also where there is one series."""
+        return np.zeros(len(self), int) if self.series is None else self.series
+
+    @property
     def has_gaps(self) -> bool:
         """Whether some row lacks some of the columns."""
         return bool(np.isnan(self.x).any())

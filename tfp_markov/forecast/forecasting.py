@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,7 @@ def forecast(
     covariates: Any = None,
     paths: int = 10_000,
     seed: int | None = 0,
+    _first_series: int | None = None,
 ) -> pd.DataFrame:
     """The `mean`, `lower`, `upper`, `median`, `value_at_risk` and `expected_shortfall` of the steps after `data`.
 
@@ -70,7 +72,8 @@ def forecast(
         raise InputError(f"quantiles are probabilities between 0 and 1, but they are {quantiles}.")
     past, random = _past(model, steps, data, paths, seed), np.random.default_rng(seed)
     portfolio, asked = Portfolio.of(model.columns, weights, returns), risk.wanted(level, quantiles)
-    tables = {name: own.table(portfolio, asked, paths, random) for name, own in _outlooks(past, steps, covariates)}
+    outlooks = islice(_outlooks(past, steps, covariates), _first_series)  # a picture shows only a few
+    tables = {name: own.table(portfolio, asked, paths, random) for name, own in outlooks}
     table = tables[""] if past.data.ids is None else pd.concat(tables, names=["id"])
     if past.data.t.max() < fitted_end(model):
         table.attrs["note"] = _INSIDE

@@ -1,8 +1,10 @@
 """Tables whose cells are set apart by spaces. A blank cell leaves no mark there, so only its place can show it."""
 
 import re
-from collections.abc import Iterable, Iterator
+from bisect import bisect
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from operator import itemgetter
 
 import numpy as np
 
@@ -48,7 +50,7 @@ class Alignment:
         words = [_spans(WORD, text) for text, _ in data]
         columns = _merged([span for spans in words for span in spans])
         padded = any("  " in text.rstrip() for text, _ in data)
-        if not padded or any(len(_places(spans, columns)) > len(set(_places(spans, columns))) for spans in words):
+        if not padded or any(len(set(_places(spans, columns))) < len(spans) for spans in set(map(tuple, words))):
             columns = []
         elif header := next((text for text in reversed(lines[: layout.first_line - 1]) if re.search(r"\w", text)), ""):
             # Names that stand over all the columns also show those that are blank throughout.
@@ -80,8 +82,8 @@ class Alignment:
             return cells
         if len(cells) > self.width or not any(map(is_datum, cells)):
             return cells
-        if places and len(set(places)) == len(places):
-            return [dict(zip(places, cells)).get(column, "") for column in range(self.width)]
+        if places and len(placed := dict(zip(places, cells))) == len(places):
+            return [placed.get(column, "") for column in range(self.width)]
         if len(single := text.split(" ")) == self.width:  # one space between cells, so two around a blank
             return single
         if 1 < len(cells) < self.whole and self.layout.is_data(cells):
@@ -92,9 +94,11 @@ class Alignment:
         return cells
 
 
-def _places(spans: list[Span], columns: list[Span]) -> list[int]:
-    """The column that each span overlaps most, or lies nearest to."""
-    return [
-        max(range(len(columns)), key=lambda at: min(end, columns[at][1]) - max(start, columns[at][0]))
-        for start, end in spans
-    ]
+def _places(spans: Sequence[Span], columns: list[Span]) -> list[int]:
+    """The column that each span overlaps most, or lies nearest to. The `columns` are in order."""
+    places = []
+    for start, end in spans:
+        first, last = bisect(columns, start, key=itemgetter(1)), bisect(columns, end, key=itemgetter(0))
+        near = range(max(first - 1, 0), min(last + 1, len(columns)))
+        places.append(max(near, key=lambda at: min(end, columns[at][1]) - max(start, columns[at][0])))
+    return places

@@ -2,7 +2,9 @@
 
 import re
 import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import permutations, takewhile
 
 import numpy as np
@@ -19,6 +21,8 @@ ROW_NUMBER_NAMES = ("", "unnamed:0", "rownames", "index", "row", "no", "#")
 # The name of a column that holds one date, year, quarter, month or hour.
 names_time = re.compile(rf"{DATE}|(?:{MONTH}|q[1-4]|x?(?:1[89]|2[01])\d\d(?: \[.*)?|{CLOCK}|h(?:our)? ?\d\d?)$").match
 FEWEST_ACROSS = 4
+# Anything that starts like a number counts as one, so that a damaged column is reported and not passed over.
+KINDS = {"date": DATE, "clock": f"^{CLOCK}(?: ?{OFFSET})?$", "number": r"^[^\w]{0,3}\d"}
 PART_ORDERS = [order.split() for order in ("%Y %j %H %M %S", "%Y %m %d %H %M %S", "%Y %V", "%Y %q")]
 
 
@@ -33,7 +37,7 @@ class Selection:
         self.table = table
         self.labels = [names[0] or f"column {position + 1}" for position, names in enumerate(table.names)]
         self.samples = [_sample(column, missing) for column in table.columns]
-        self.kinds = [self._kind(position) for position in range(len(table.columns))]
+        self.kinds = [self._kind(position, spelled) for position, spelled in enumerate(_spelled_kinds(self.samples))]
 
     def roles(
         self, time: list[str], values: list[str], id: list[str], covariates: list[str]
@@ -47,8 +51,8 @@ class Selection:
         if after in self.free("clock", taken + time_at) and not self.table.names[after][0]:
             time_at.append(after)  # one name stands over a date and its time of day
         values_at = values_at or self.values(taken + time_at)
-        used = time_at + values_at + id_at
-        if twice := [self.labels[position] for position in used if used.count(position) > 1]:
+        uses = Counter(time_at + values_at + id_at)
+        if twice := [self.labels[position] for position, count in uses.items() if count > 1]:
             raise InputError(f"The column {twice[0]!r} is named twice among `time`, `values` and `id`. Name it once.")
         return time_at, values_at, id_at, covariates_at
 
@@ -83,16 +87,21 @@ class Selection:
             raise self._unsettled("values", found)
         return found
 
+    @cached_property
+    def _by_name(self) -> list[dict[str, list[int]]]:
+        """The columns by their labels as they stand, by those in plain form, and by all that they may be called."""
+        exact, plain, any_name = (defaultdict[str, list[int]](list) for _ in range(3))
+        for position, (label, names) in enumerate(zip(self.labels, self.table.names)):
+            exact[label].append(position)
+            plain[_plain(label)].append(position)
+            pairs = map("".join, permutations(names[:4], 2))  # "Close AAPL" spans two rows
+            for name in set(map(_plain, [*names, *pairs, f"column {position + 1}"])):
+                any_name[name].append(position)
+        return [exact, plain, any_name]
+
     def _find(self, name: str, option: str) -> int:
-        everything = [
-            [*names, *map("".join, permutations(names[:4], 2)), f"column {position + 1}"]  # "Close AAPL" spans two rows
-            for position, names in enumerate(self.table.names)
-        ]
-        for found in (
-            [position for position, label in enumerate(self.labels) if label == name],
-            [position for position, label in enumerate(self.labels) if _plain(label) == _plain(name)],
-            [position for position, names in enumerate(everything) if _plain(name) in map(_plain, names)],
-        ):
+        exact, plain, any_name = self._by_name
+        for found in (exact[name], plain[_plain(name)], any_name[_plain(name)]):
             if len(found) == 1:
                 return found[0]
             if found:
@@ -100,7 +109,7 @@ class Selection:
                 raise InputError(f"Several columns are called {name!r}. Set `{option}` to one of {choices}.")
         raise self._across() or InputError(f"There is no column {name!r}. Set `{option}` to one of {self._list([])}.")
 
-    def _kind(self, position: int) -> str:
+    def _kind(self, position: int, spelled: str) -> str:
         column, sample = self.table.columns[position], self.samples[position]
         if column.dtype.kind in "mM" or isinstance(column.dtype, pd.PeriodDtype):
             return "date"
@@ -108,18 +117,14 @@ class Selection:
             whole = len(sample) and sample.str.fullmatch(r"\d+(?:\.0+)?").all()
             if whole and float(sample.iloc[0]) <= 1 and self._ordered(position):
                 return "counter"
-        # Anything that starts like a number counts, so that a damaged column is reported and not passed over.
-        for kind, pattern in (("date", DATE), ("clock", f"^{CLOCK}(?: ?{OFFSET})?$"), ("number", r"^[^\w]{0,3}\d")):
-            if len(sample) and sample.str.contains(pattern).mean() >= 0.5:
-                return kind
-        return "text"
+        return spelled
 
     def _ordered(self, position: int) -> bool:
         steps = np.diff(pd.to_numeric(self.samples[position].str.replace(",", "."), errors="coerce"))
         return bool((steps >= 0).all() or (steps <= 0).all())
 
     def free(self, kind: str, taken: list[int]) -> list[int]:
-        return [position for position, found in enumerate(self.kinds) if found == kind and position not in taken]
+        return sorted({position for position, found in enumerate(self.kinds) if found == kind} - set(taken))
 
     def _list(self, positions: list[int]) -> str:
         return ", ".join(repr(self.labels[position]) for position in positions or range(len(self.labels)))
@@ -151,6 +156,14 @@ class Selection:
             f"No column seems to hold the {option}. The columns are {self._list([])}. "
             f"Set `{option}`, or `separator` if these are not the file's columns."
         )
+
+
+def _spelled_kinds(samples: list[pd.Series]) -> list[str]:
+    """For each column, the first of `KINDS` that half of its sample is spelled as, or else "text"."""
+    sizes = np.array([len(sample) for sample in samples])
+    cells, owners = pd.concat(samples), np.arange(len(samples)).repeat(sizes)
+    counts = [np.bincount(owners, cells.str.contains(pattern), len(samples)) for pattern in KINDS.values()]
+    return np.select([count >= np.maximum(sizes / 2, 1) for count in counts], list(KINDS), "text").tolist()
 
 
 def _sample(column: pd.Series, missing: Sequence[str]) -> pd.Series:

@@ -1,4 +1,4 @@
-"""What all pictures share: their layout, their time axis, and lines thinned to what a screen can show."""
+"""What all pictures share: their layout, their time axis, and their marks."""
 
 import copy
 import math
@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.interpolate import make_interp_spline
 
 from ..errors import InputError
@@ -18,6 +17,7 @@ from ..files import replacing
 from ..interface import Model, require_fit
 from ..parameters import Array
 from ..summary.display import printable
+from .thinning import points
 
 Target = str | os.PathLike | None
 
@@ -138,12 +138,9 @@ class Canvas:
     def _skip_closures(self, model: Model, t: Array) -> None:
         """Gives each closure the width of one step, and marks the time axis at openings."""
         steps = np.diff(t)
-        rows = np.flatnonzero(steps > 1.5 * (usual := np.median(steps))) if len(steps) > 1 else np.zeros(0, int)
-        rows = (
-            rows[model.axis.closed(np.column_stack([t[rows], t[rows + 1]]).ravel())[:, ::2].any(axis=0)]
-            if len(rows)
-            else rows
-        )
+        if len(steps) < 2 or not len(rows := np.flatnonzero(steps > 1.5 * (usual := np.median(steps)))):
+            return
+        rows = rows[model.axis.closed(np.column_stack([t[rows], t[rows + 1]]).ravel())[:, ::2].any(axis=0)]
         if not 0 < len(rows) <= _MOST_CLOSURES:
             return
         steps[rows] = usual
@@ -206,40 +203,11 @@ def place(model: Model, t: Array) -> Array:
     return dates.date2num(model.axis.origin.to_datetime64()) + t / model.axis.length("1 day")
 
 
-def thinned(t: Array, x: Array, bins: int = 1500) -> tuple[Array, Array]:
-    """A sorted series without its missing values. Of a long one, the lowest and highest value in each bin of time."""
-    if len(t) > 4 * bins:
-        starts = np.unique(np.searchsorted(t, np.linspace(t[0], t[-1], bins, endpoint=False)))
-        x = np.column_stack([np.fmin.reduceat(x, starts), np.fmax.reduceat(x, starts)]).ravel()
-        t = np.repeat(t[starts], 2)
-    return t[~np.isnan(x)], x[~np.isnan(x)]
-
-
-def binned(t: Array, x: Array, width: float, start: float | None = None) -> tuple[Array, Array, Array, Array]:
-    """The mean time, and the mean, lowest and highest value, in bins of about this width. The last takes the rest."""
-    start = t.min() if start is None else start
-    bins = np.minimum((t - start) // (width or 1.0), max(round((t.max() - start) / (width or 1.0)) - 1, 0))
-    groups = pd.DataFrame({"t": t, "x": np.asarray(x, float)}).groupby(bins)
-    mean, low, high = groups["x"].agg(["mean", "min", "max"]).to_numpy().T
-    return groups["t"].mean().to_numpy(), mean, low, high
-
-
 def logarithmic(panel: Any, values: Array) -> None:
     """A log scale, if the values are positive and a plain one would hide the low ones."""
     if 0 < 30 * np.nanmin(values) < np.nanmax(values):
         panel.set_yscale("log")
         panel.yaxis.set_major_formatter("{x:g}")
-
-
-def points(t: Array, x: Array, most: int = 20_000) -> tuple[Array, Array]:
-    """Points for a scatter: all of them, or a sample and the extremes."""
-    if len(t) <= most:
-        return t, x
-    if (t[1:] < t[:-1]).any():
-        order = np.argsort(t, kind="stable")
-        t, x = t[order], x[order]
-    sample, extremes = np.random.default_rng(0).integers(len(t), size=most), thinned(t, x, 500)
-    return np.append(t[sample], extremes[0]), np.append(x[sample], extremes[1])
 
 
 def scatter(panel: Any, model: Model, t: Array, x: Array, colour: str = INK) -> Any:

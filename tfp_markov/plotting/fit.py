@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -62,17 +63,14 @@ def plot(
     if parameters is None:
         wide += [partial(_indicator, model, one, level) for one in model._indicators(level)]
     for parameter, positions in chosen.items():
-        power = model.parameters[parameter].per_time
-        trace, side = (
-            traced[parameter].scaled(unit.length**power),
-            label(f"{parameter} {unit_words(model, parameter, unit)}"),
-        )
+        trace = traced[parameter].scaled(unit.length ** model.parameters[parameter].per_time)
+        side = label(f"{parameter} {unit_words(model, parameter, unit)}")
         if len(positions) > _MOST_APART and parameters is None or len(positions) > 12:
             wide.append(partial(_components, model, parameter, trace, side))
         else:
             wide += [partial(_curve, model, parameter, k, trace, side, level) for k in positions]
     parts = [p for p in components(model) if parameters is None or p.position in chosen.get(p.curve.parameter, ())]
-    small = [draw for part in parts for draw in details.panels(part, level, unit, data)][:_MOST_SMALL]
+    small = list(islice((draw for part in parts for draw in details.panels(part, level, unit, data)), _MOST_SMALL))
     if parameters is None and len(model.columns) > 2:
         matrices = [name for name, constraint in model.parameters.items() if isinstance(constraint, Correlation)]
         small += [partial(details.correlations, model, name, data.t.max()) for name in matrices]
@@ -109,12 +107,16 @@ def _chosen(model: Model, names: str | Sequence[str] | None) -> dict[str, list[i
         learned = {parameter: curve for parameter, curve in curves.items() if isinstance(curve, Learned)}
         # Effects have panels of their own, beside which flat lines would say nothing.
         names = names or [*learned] * (not any(curve.inputs or curve.follows_state for curve in learned.values()))
+    # A name cannot be parsed, since that of a covariate in it may have brackets of its own.
+    places = {name: (parameter, [k]) for parameter, curve in curves.items() for k, name in enumerate(curve.names)}
+    places |= {parameter: (parameter, list(range(len(curve.labels)))) for parameter, curve in curves.items()}
     chosen: dict[str, list[int]] = {}
     for name in [names] if isinstance(names, str) else names:
-        parameter = name.partition("[")[0]
-        known = curves[parameter].names if parameter in curves else []
-        if not (positions := [k for k, component in enumerate(known) if name in (parameter, component)]):
-            raise InputError(f"There is no parameter {name!r}. Choose among {', '.join(known or curves)}.")
+        if name not in places:
+            meant = curves.get(name.partition("[")[0])
+            choices = ", ".join(curves if meant is None else meant.names)
+            raise InputError(f"There is no parameter {name!r}. Choose among {choices}.")
+        parameter, positions = places[name]
         chosen.setdefault(parameter, []).extend(positions)
     return chosen
 

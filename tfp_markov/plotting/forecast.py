@@ -13,7 +13,8 @@ from ..forecast.past import latest_rows
 from ..forecast.portfolio import PLAIN, Portfolio
 from ..interface import Model, require_fit
 from ..parameters import Array
-from .canvas import BLUE, INK, Target, drawing, label, legend, place, short, thinned
+from .canvas import BLUE, INK, Target, drawing, label, legend, place, short
+from .thinning import thinned
 
 # The quantiles that a fan needs besides the forecast's own interval.
 FAN = (0.1, 0.25, 0.75, 0.9)
@@ -23,7 +24,7 @@ _MOST_PANELS = 6
 def plot_forecast(model: Model, steps: Any, path: Target = None, level: float = 0.95, **options: Any) -> Any:
     """A Matplotlib figure of `model.forecast(steps, level=level, **options)`, saved to `path` if one is given."""
     require_fit(model, "forecast")
-    table = forecast(model, steps, level=level, quantiles=FAN, **options)
+    table = forecast(model, steps, level=level, quantiles=FAN, _first_series=_MOST_PANELS, **options)
     portfolio = Portfolio.of(model.columns, options.get("weights"), options.get("returns", False))
     return fan_chart(model, table, path, level, options.get("data"), portfolio)
 
@@ -70,7 +71,7 @@ class _Fan(NamedTuple):
     @classmethod
     def of(cls, model: Model, table: pd.DataFrame, data: Any, rows: slice, column: int, portfolio: Portfolio) -> _Fan:
         own = table.xs(model.columns[column], axis=1, level=1) if table.columns.nlevels > 1 else table
-        name = data.ids[data.series[rows.start]] if own.index.nlevels > 1 else ""
+        name = data.id_at(rows.start) if own.index.nlevels > 1 else ""
         own = own.loc[name] if own.index.nlevels > 1 else own
         past = slice(max(rows.start, rows.stop - max(4 * len(own), 40)), rows.stop)
         x = pd.DataFrame(data.x[past])

@@ -15,8 +15,9 @@ from ..interface import Model, Prediction, with_role
 from ..parameters import Array
 from ..summary.component import components
 from ..summary.expected import Expected
-from .canvas import BLUE, COLOURS, INK, ORANGE, binned, label, legend, logarithmic, place, scatter, short, thinned
+from .canvas import BLUE, COLOURS, INK, ORANGE, label, legend, logarithmic, place, scatter, short
 from .states import StatePath, draw
+from .thinning import binned, thinned
 from .traces import MOST_TURNS, Trace
 
 _MOST_SERIES = 200
@@ -70,8 +71,8 @@ def _values(model: Model, data: Trajectory, x: Array, panel: Any) -> Entries:
             t, values = thinned(data.t[rows], x[rows], max(3000 // len(series), 100))
             opacity = 1 if len(series) <= len(COLOURS) else 0.25
             (line,) = panel.plot(place(model, t), values, color=colour, linewidth=0.7, alpha=opacity)
-        if few and data.ids is not None and data.series is not None:
-            entries.append((line, short(data.ids[data.series[rows.start]], 14)))
+        if few:
+            entries.append((line, short(data.id_at(rows.start), 14)))
     return entries
 
 

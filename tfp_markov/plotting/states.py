@@ -10,7 +10,8 @@ from ..errors import FitError, InputError
 from ..forecast.smoothing import paths
 from ..interface import Model
 from ..parameters import Array
-from .canvas import BLUE, COLOURS, label, legend, place, short, thinned
+from .canvas import BLUE, COLOURS, label, legend, place, short
+from .thinning import thinned
 
 # A band is drawn through at most so many times.
 _MOST_TIMES = 3000
@@ -27,7 +28,7 @@ class StatePath(NamedTuple):
 
 
 def state_paths(model: Model, data: Trajectory, level: float) -> dict[str, StatePath]:
-    """Those of as many series as there are colours. A picture does without a state that cannot be found."""
+    """Each hidden coordinate, in as many series as there are colours. There are none if the smoother fails."""
     if model._hidden_state() is None:
         return {}
     if len(series := data.series_rows()) > len(COLOURS):

@@ -11,7 +11,7 @@ from ..curves.terms import Cycle
 from ..data import Trajectory
 from ..interface import Model
 from ..parameters import Array
-from ..summary.component import Component, estimates_of
+from ..summary.component import Component, components_of, estimates_of
 
 # More turns of a cycle than this, side by side, are a smear.
 MOST_TURNS = 45
@@ -50,7 +50,7 @@ def times(model: Model, data: Trajectory) -> Array:
 
 def trace(model: Model, parameter: str, t: Array, level: float) -> Trace:
     curve = model.parameter_curves[parameter]
-    parts = [Component(model, curve, position) for position in range(len(estimates_of(curve)))]
+    parts = components_of(model, curve)
     fast = [[cycle for cycle in part.terms(Cycle) if np.ptp(t) > MOST_TURNS * cycle.period] for part in parts]
     if not any(fast):
         band = model._band(parameter, t[:1] if curve.is_flat else t, level)

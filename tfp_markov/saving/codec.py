@@ -1,5 +1,6 @@
 """Turns values into JSON and arrays, and back. Reading builds only listed classes and runs no code from the file."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -24,8 +25,8 @@ class Writer:
         self.objects: list[Any] = []
         # A curve that is given twice is shared, so each has a number.
         self._curves: dict[int, int] = {}
-        # An array that several records share is written once. It is kept here, so that its id stays its own.
-        self._numbers: dict[int, tuple[int, Any]] = {}
+        # Equal arrays, such as the knots of many curves, are written once.
+        self._numbers: dict[tuple[Any, ...], int] = {}
 
     def encode(self, value: Any) -> Any:
         if isinstance(value, np.generic) and value.dtype.kind in "biufU":
@@ -54,11 +55,11 @@ class Writer:
             if not any(value is other for other in self.objects):
                 self.objects.append(value)
             return {"object": [value is other for other in self.objects].index(True)}
-        if hasattr(value, "__array__") and np.asarray(value).dtype.kind in "biuf":
-            if id(value) not in self._numbers:
-                self._numbers[id(value)] = len(self.arrays), value
-                self.arrays.append(np.asarray(value))
-            return {"array": self._numbers[id(value)][0]}
+        if hasattr(value, "__array__") and (array := np.asarray(value)).dtype.kind in "biuf":
+            key = array.dtype, array.shape, hashlib.sha256(array.ravel().data).digest()
+            if self._numbers.setdefault(key, len(self.arrays)) == len(self.arrays):
+                self.arrays.append(array)
+            return {"array": self._numbers[key]}
         raise InputError(
             f"{value!r} cannot be saved. A file holds numbers, text, arrays, lists, dicts, curves, Keras layers, and "
             "functions or classes marked with @keras.saving.register_keras_serializable()."

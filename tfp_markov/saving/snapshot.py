@@ -14,7 +14,7 @@ from ..curves.tabulation import Table
 from ..data import Trajectory
 from ..data.withheld import Withheld, same_data, withhold
 from ..errors import FitError, InputError
-from ..fitting.keras import adaptation, laplace
+from ..fitting.keras import laplace, warm_start
 from ..fitting.keras.state import KerasModel, frozen, install, learned, undone_on_failure
 from ..fitting.report import FitReport
 from ..forecast import past, updating
@@ -45,10 +45,9 @@ class Snapshot:
 def take(model: KerasModel) -> Snapshot:
     """The model's fit as it stands, with its data."""
     fits: dict[str, Sequence[ComponentFit]] = {name: curve.fits for name, curve in learned(model).items()}
-    state = model._state
-    fit = Snapshot(_kinds(model), list(model.columns), model.fitted, fits, state.report, state.described, state.derived)
-    fit.covariate_means = state.covariate_means
-    return replace(fit, scheme=state.scheme and (state.scheme.longest, state.scheme.coarse))
+    state, kinds, columns = model._state, _kinds(model), list(model.columns)
+    scheme, means = state.scheme and (state.scheme.longest, state.scheme.coarse), state.covariate_means
+    return Snapshot(kinds, columns, model.fitted, fits, state.report, state.described, state.derived, {}, scheme, means)
 
 
 def without_data(model: KerasModel, for_forecasts: bool) -> Snapshot:
@@ -88,8 +87,8 @@ def restore(model: KerasModel, snapshot: Snapshot) -> None:
     same = same_data(snapshot.data, model.fitted)
     if state.is_fitting and not (same and (state.laplace is None or _sizes(snapshot) == _sizes(take(model)))):
         # A callback has loaded a backup. The fit stays with the data that it was given.
-        if snapshot.data is not None and adaptation.is_comparable(model, snapshot.data):
-            adaptation.resemble(model, snapshot.fits, snapshot.data)
+        if snapshot.data is not None and warm_start.is_comparable(model, snapshot.data):
+            warm_start.resemble(model, snapshot.fits, snapshot.data)
         return
     if not same or isinstance(model.fitted, Withheld) and _kept(snapshot.data) > _kept(model.fitted):
         model._bind_data(snapshot.data)

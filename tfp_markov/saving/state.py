@@ -48,10 +48,10 @@ def save_own_variables(model: KerasModel, store: Any) -> None:
 
 def load_own_variables(model: KerasModel, store: Any) -> None:
     keys = list(store.keys())
-    arrays = [store[f"state_{number}"] for number in range(sum(key.startswith("state_") for key in keys))]
+    arrays = [np.asarray(store[f"state_{number}"]) for number in range(sum(key.startswith("state_") for key in keys))]
     if not arrays:
         raise InputError("These weights are not those of a tfp-markov model.")
-    description = json.loads(np.asarray(arrays[0]).tobytes())
+    description = json.loads(arrays[0].tobytes())
     check_format(description["format"])
     state = decode(description["state"], arrays[1:])
     if description["format"] == 1:

@@ -1,43 +1,32 @@
-"""What a failed check found, and the remedies that the model takes and does not have already."""
+"""What a failed check found, in words, and which kinds of remedy suit it."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtr, pdtrc
 
 from .. import transitions
-from ..curves import Constant, Fixed, Learned, Varying
+from ..curves import Learned
 from ..data import Trajectory
 from ..data.steps import Steps
-from ..distributions import tfd
-from ..distributions.information import unwrap
-from ..errors import InputError
-from ..fitting.likelihood.source import moves_of
 from ..forecast.backtesting import fitted_pits
 from ..forecast.probabilities import normal_scores
-from ..interface import Model, with_role
+from ..interface import Model
 from ..parameters import Array, Role
 from .expected import sample, states_of
+from .remedies import SLIGHT, Remedies, Remedy, order_of
 
 # Euler's scheme holds drift and diffusion over a step. If they change by this share, rates are off by about a tenth.
 _COARSE = 0.2
-# A residual this far out is rare enough to count, and an autocorrelation below this explains under 1% of the variance.
-_FAR, _SLIGHT = 3.0, 0.1
+# A residual this far out is rare enough to count.
+_FAR = 3.0
 # A z-score beyond this is no chance.
 _CLEAR = 2.0
 _OWN_NOISE = "Forecasts learn their noise from one-step errors, and are not affected"
 _LEVELS: tuple[Role, ...] = ("level", "drift")
-
-
-class Remedy(NamedTuple):
-    """A change in the words of the constructor, `why` it may help, and its `name` in plain words."""
-
-    text: str
-    why: str = ""
-    name: str = ""
 
 
 class Flaw(NamedTuple):
@@ -51,7 +40,7 @@ class Flaw(NamedTuple):
         """The sentences, without the remedies that `rivals` of the `model` have tried."""
         known: set[str] = set()
         for rival in rivals:  # a setting counts only if it was tried in the model's own family
-            known |= _features(rival) if type(rival) is type(model) else _families(rival)
+            known |= _settings(rival) if type(rival) is type(model) else _families(rival)
         failed = [remedy for remedy in self.remedies if remedy.text in known]
         left = [remedy.text + remedy.why for remedy in self.remedies if remedy not in failed][:2]
         names = " or ".join(dict.fromkeys(remedy.name or remedy.text for remedy in failed))
@@ -59,19 +48,15 @@ class Flaw(NamedTuple):
         return " ".join(filter(None, [*parts, f"Try {', or '.join(left)}." if left else self.otherwise]))
 
 
-def _features(model: Model) -> set[str]:
+def _settings(model: Model) -> set[str]:
+    """All that a model has, spelled as the `text` of a `Remedy` is."""
     curves = {f"{name}=tm.{type(curve).__name__}()" for name, curve in model.parameter_curves.items()}
     return curves | {f"{key}={value!r}".replace("'", '"') for key, value in model.options.items()} | _families(model)
 
 
 def _families(model: Model) -> set[str]:
     name = type(model).__name__
-    return {name, *(f"{name} with order={order}" for order in range(2, _order(model) + 1))}
-
-
-def _order(model: Model) -> int:
-    """How many of the latest values the model reads. A season reads earlier ones besides."""
-    return model.options.get("order", model.order)
+    return {name, *(f"{name} with order={order}" for order in range(2, order_of(model) + 1))}
 
 
 def _extremes(scores: Array) -> tuple[int, float]:
@@ -80,7 +65,7 @@ def _extremes(scores: Array) -> tuple[int, float]:
 
 
 def _size(correlation: float) -> str:
-    return f"(correlation {correlation:.2g}{', too little to matter for most uses' * bool(abs(correlation) < _SLIGHT)})"
+    return f"(correlation {correlation:.2g}{', too little to matter for most uses' * bool(abs(correlation) < SLIGHT)})"
 
 
 @dataclass
@@ -93,13 +78,8 @@ class Adviser:
     discrete: bool
 
     def __post_init__(self) -> None:
-        model, self.law = self.model, transitions.forward(self.model, sample(self.steps))
-        self.rests = moves_of(model, self.steps, jitter=False).rests
-        self.categories = states_of(self.law) is not None
-        self.relative = any(model.parameters[name].relative for name in with_role(model, "scale"))
-        self.reverts = bool(with_role(model, "reversion"))
-        # Whether another model of one continuous column in time could take this one's place.
-        self.is_path = bool(model.order) and not self.discrete and len(model.columns) == 1
+        self.remedies = Remedies(self.model, self.data, self.steps, self.discrete)
+        self.rests, self.categories = self.remedies.rests, states_of(self.remedies.law) is not None
 
     def shape(self, scores: Array, skew: float, tails: float, worst: str) -> Flaw:
         """For residuals `scores` with these z-scores of skewness and kurtosis, of which the largest is `worst`."""
@@ -113,10 +93,10 @@ class Adviser:
         centred = (scores - scores.mean()) / max(scores.std(), 1e-300)
         # Heavy tails alone often fail the usual test of skewness, so its error is taken from the data.
         cubes = centred**3 - 3 * centred
-        is_skewed = abs(cubes.mean()) > max(2.5 * cubes.std() / np.sqrt(len(cubes)), 2 * _SLIGHT)
+        is_skewed = abs(cubes.mean()) > max(2.5 * cubes.std() / np.sqrt(len(cubes)), 2 * SLIGHT)
         side = "high" if skew > 0 else "low"
         skewed = f"skewed (skewness {cubes.mean():.2g}): {side} values go further than the model expects"
-        by_skew = self._for_skew(skew > 0)
+        by_skew = self.remedies.for_skew(skew > 0)
         if tails > max(abs(skew) / 2, 1) or tails > _CLEAR:
             far, due = _extremes(scores)
             count = (
@@ -124,31 +104,35 @@ class Adviser:
             )
             text = f"The residuals have heavier tails than the model allows{count * bool(far > 1.5 * due)}."
             text += f" They are also {skewed}." * bool(is_skewed)
-            remedies = dict.fromkeys([*(by_skew if is_skewed else ()), *self._student(), *self._dispersion()])
+            remedies = dict.fromkeys(
+                [*(by_skew if is_skewed else ()), *self.remedies.student(), *self.remedies.dispersion()]
+            )
             return Flaw(text, tuple(remedies), f"The largest is {worst}. {self._of_extremes(tails)}")
         if -tails > abs(skew):
             text = "The residuals have lighter tails than the model expects."
-            return Flaw(text, self._freed(*_LEVELS), "Look for rounding, or for limits to the values.")
+            return Flaw(text, self.remedies.freed(*_LEVELS), "Look for rounding, or for limits to the values.")
         return Flaw(f"The residuals are {skewed}.", by_skew, f"Forecasts understate the risk of {side} values.")
 
     def mean(self, above: bool) -> Flaw:
         if self.categories:
             return self._states("The states do not occur as often as the model says.")
         text = f"The values lie {'above' if above else 'below'} their predictions on average."
-        return Flaw(text, self._freed(*_LEVELS), self._refit)
+        return Flaw(text, self.remedies.freed(*_LEVELS), self._refit)
 
     def width(self, ratio: float) -> Flaw:
         if self.categories:
             return self._states("The states do not occur as often as the model says.")
         size = f"{ratio:.2g} times as wide as" if ratio >= 2 else f"{100 * abs(ratio - 1):.2g}% {{}} than"
         text = f"The residuals are {size.format('wider' if ratio > 1 else 'narrower')} the model says."
-        remedies = self._dispersion() if ratio > 1 else ()
-        remedies += self._freed("scale") + (self._student() if ratio < 1 else ())
+        remedies = self.remedies.dispersion() if ratio > 1 else ()
+        remedies += self.remedies.freed("scale") + (self.remedies.student() if ratio < 1 else ())
         return Flaw(text, remedies, self._refit or self._of_width(ratio))
 
     def links(self) -> Flaw:
         pairs = [name for name, declared in self.model.parameters.items() if declared.shape == "pairs"]
-        return Flaw("The columns move together in a way that the model misses.", self._looser(pairs), self._refit)
+        return Flaw(
+            "The columns move together in a way that the model misses.", self.remedies.looser(pairs), self._refit
+        )
 
     def memory(self, correlations: Array) -> Flaw:
         """For the residuals' autocorrelations from lag 1 on."""
@@ -157,27 +141,22 @@ class Adviser:
         if self.categories:
             return self._states("The next state depends on more than the present one.")
         text = f"The residuals are related to earlier ones, most at a lag of {lag} {_size(value)}"
-        if lag == 1 and value < 0 and (noise := self._observation_noise()):
+        if lag == 1 and value < 0 and (noise := self.remedies.observation_noise()):
             text += (
                 ": each move tends to be undone by the next. This is the mark of observation noise (measurement "
                 "error, rounding, bid-ask bounce), which looks like volatility on short steps."
             )
-            return Flaw(text, noise + self._reverting())
+            return Flaw(text, noise + self.remedies.reverting())
         if self.discrete:
-            remedies = self._freed(None, *_LEVELS) if value > 0 else ()
+            remedies = self.remedies.freed(None, *_LEVELS) if value > 0 else ()
         elif not model.order:
-            remedies = (
-                Remedy(
-                    "OrnsteinUhlenbeck", " with mu=tm.Varying(), in which a value follows the one before", "reversion"
-                ),
-            )
-            remedies = remedies if value > 0 and self._times_differ() else ()
+            remedies = self.remedies.process() if value > 0 else ()
         else:
             # A level that moves shows at many lags, and a missing lag or velocity at the first few.
-            level, lags = self._freed(*_LEVELS), self._longer_memory(lag, value)
+            level, lags = self.remedies.freed(*_LEVELS), self.remedies.longer_memory(lag, value)
             is_short = np.sum(correlations[:3] ** 2) > 0.7 * np.sum(correlations**2)
-            remedies = (self._reverting() if value < 0 else ()) + (lags if is_short else level + lags)
-        return Flaw(f"{text}.", remedies, "Look for a covariate that drives the values." * bool(abs(value) > _SLIGHT))
+            remedies = (self.remedies.reverting() if value < 0 else ()) + (lags if is_short else level + lags)
+        return Flaw(f"{text}.", remedies, "Look for a covariate that drives the values." * bool(abs(value) > SLIGHT))
 
     def clusters(self, correlations: Array) -> Flaw:
         """For the autocorrelations of the squared residuals."""
@@ -186,10 +165,10 @@ class Adviser:
             return self._states("Surprising moves come in clusters.")
         if value < 0:
             text = f"Large moves are followed by small ones more than the model expects {_size(value)}."
-            return Flaw(text, self._student())
+            return Flaw(text, self.remedies.student())
         text = f"Large moves come in clusters that the model does not follow {_size(value)}."
-        remedies = self._freed("scale") + self._dispersion()
-        return Flaw(text, remedies, self._of_clusters(len(correlations)) if value > _SLIGHT else "")
+        remedies = self.remedies.freed("scale") + self.remedies.dispersion()
+        return Flaw(text, remedies, self._of_clusters(len(correlations)) if value > SLIGHT else "")
 
     def step_length(self, long_are_wide: bool, reverses: bool) -> Flaw:
         """For residuals whose size goes with the step's length. Noise or reversion would also make moves reverse."""
@@ -198,10 +177,10 @@ class Adviser:
             return Flaw("The moves depend on the length of the step.", (), "Resample the data at even times.")
         text = f"{more} steps move more than the model expects, and {less} ones less."
         if long_are_wide:
-            return Flaw(text, self._velocity() + self._freed("drift") + self._dispersion())
+            return Flaw(text, self.remedies.velocity() + self.remedies.freed("drift") + self.remedies.dispersion())
         weekdays = data.axis.dated and data.clock == "calendar" and data.index.day_of_week.max() < 5
         clock = (Remedy('clock="trading"', " if the long steps are weekends"),) if weekdays else ()
-        remedies = clock + (self._observation_noise() + self._reverting() if reverses else ())
+        remedies = clock + (self.remedies.observation_noise() + self.remedies.reverting() if reverses else ())
         return Flaw(text, remedies, "Check whether rows are recorded more often while much is happening.")
 
     def coarse_steps(self) -> Flaw | None:
@@ -214,7 +193,7 @@ class Adviser:
             f'The steps are coarse for density="{sde.density}": the drift or the diffusion changes by about '
             f"{change:.0%} within one, which biases the estimates."
         )
-        remedies = [Remedy(f'density="{name}"') for name in ("exact", "moments") if self._takes(density=name)]
+        remedies = [Remedy(f'density="{name}"') for name in ("exact", "moments") if self.remedies.takes(density=name)]
         return Flaw(text, tuple(remedies[:1]), "Sample more often.")
 
     def _change_within_steps(self) -> float:
@@ -252,9 +231,7 @@ class Adviser:
     def _of_clusters(self, lags: int) -> str:
         if (errors := self._forecast_errors) is not None:
             squares = np.nan_to_num(errors**2 - np.nanmean(errors**2))
-            if all(
-                np.vdot(squares[k:], squares[:-k]) < _SLIGHT * np.vdot(squares, squares) for k in range(1, lags + 1)
-            ):
+            if all(np.vdot(squares[k:], squares[:-k]) < SLIGHT * np.vdot(squares, squares) for k in range(1, lags + 1)):
                 return f"{_OWN_NOISE}: their errors hardly cluster."
         return "Expect more risk after a large move than it forecasts."
 
@@ -262,106 +239,10 @@ class Adviser:
     def _refit(self) -> str:
         return "" if self.data is self.model.fitted else "Fit the model to these data."
 
-    def _takes(self, **changes: Any) -> bool:
-        """Whether the model's class can be built with these arguments beside its own, for these columns."""
-        model = self.model
-        errors = {name: Constant() for name in with_role(model, "error")}
-        build: Any = type(model)
-        try:
-            build(**model.options | errors | changes)._bind_columns(model.columns)
-        except InputError, TypeError:
-            return False
-        return True
-
-    def _looser(self, names: list[str]) -> tuple[Remedy, ...]:
-        """Lets the first of these parameters vary that does not yet."""
-        curves = {name: self.model.parameter_curves[name] for name in names}
-        barred = with_role(self.model, "scale") if self.rests else []  # the fit would refuse them
-        held = [n for n, curve in curves.items() if curve.labels and not isinstance(curve, Varying) and n not in barred]
-        roles = {name: self.model.parameters[name].role for name in held[:1]}
-        return tuple(Remedy(f"{name}=tm.Varying()", name=f"a varying {role or name}") for name, role in roles.items())
-
-    def _freed(self, *roles: Role | None) -> tuple[Remedy, ...]:
-        curves = self.model.parameter_curves
-        names = [name for name, declared in self.model.parameters.items() if declared.role in roles]
-        # Of parameters without a role, only a rate is known to move the mean, and one that is off may be turned on.
-        plain = [name for name in names if self.model.parameters[name].role is None]
-        off = [name for name in plain if isinstance(curve := curves[name], Fixed) and not np.any(curve.fixed)]
-        names = [name for name in names if name not in plain or self.model.parameters[name].per_time == 1]
-        return self._looser(names) + tuple(Remedy(f"{name}=tm.Constant()") for name in off[:1])
-
     def _states(self, text: str) -> Flaw:
         curves = self.model.parameter_curves
         pooled = [name for name, curve in curves.items() if isinstance(curve, Learned) and not curve.random_effect]
-        remedies = self._looser(list(curves))
+        remedies = self.remedies.looser(list(curves))
         if len(self.data.ids or ()) > 1 and pooled:
             remedies += (Remedy(f"{pooled[0]}=tm.Constant(random_effect=True)", " if the series differ"),)
         return Flaw(text, remedies, self._refit or "Make each pair of successive states a state of its own.")
-
-    def _student(self) -> tuple[Remedy, ...]:
-        return (
-            (Remedy('noise="student"', name="Student-t noise"),)
-            if self.model.noise == "normal" and not self.rests and self._takes(noise="student")
-            else ()
-        )
-
-    def _observation_noise(self) -> tuple[Remedy, ...]:
-        model = self.model
-        if errors := with_role(model, "error"):
-            given = [name for name in errors if not isinstance(model.parameter_curves[name], Learned)]
-            return tuple(Remedy(f"{name}=tm.Constant()") for name in given)
-        for others in ({}, {"noise": "normal"}, {"noise": "normal", "density": "exact"}):
-            if self._takes(observation_noise=Constant(), **others):
-                changed = [f'{key}="{value}"' for key, value in others.items() if model.options.get(key) != value]
-                needs = f" with {' and '.join(changed)}" * bool(changed)
-                return (Remedy("observation_noise=tm.Constant()", needs, "observation noise"),)
-        return ()
-
-    def _for_skew(self, upward: bool) -> tuple[Remedy, ...]:
-        lowest, remedies = np.nanmin(self.data.x), self._dispersion() if upward else ()
-        if upward and lowest >= 0 and not (self.relative or self.discrete):
-            if lowest > 0 and self._takes(logarithmic=True):
-                remedies += (Remedy("logarithmic=True", name="logarithms"),)
-            elif lowest > 0 and self.is_path:
-                family = "ExponentialOrnsteinUhlenbeck" if self.reverts else "BlackScholes"
-                remedies += (Remedy(family, ", which models the logarithm", "logarithms"),)
-            else:
-                remedies += (Remedy(f"fitting the {'logarithm' if lowest > 0 else 'square root'} of the values"),)
-        if self.model.noise != "skew-student" and self._takes(noise="skew-student"):
-            remedies += (Remedy('noise="skew-student"', name="skewed noise"),)
-        return remedies + self._jumps()
-
-    def _jumps(self) -> tuple[Remedy, ...]:
-        if not self.is_path or with_role(self.model, "jump") or self.relative == self.reverts:
-            return ()
-        return (
-            Remedy("MertonJumpDiffusion" if self.relative else "OrnsteinUhlenbeckJumps", ", which has jumps", "jumps"),
-        )
-
-    def _dispersion(self) -> tuple[Remedy, ...]:
-        is_poisson = isinstance(unwrap(self.law)[0], tfd.Poisson)
-        return (Remedy("NegativeBinomialProcess", ", which has a dispersion of its own"),) if is_poisson else ()
-
-    def _reverting(self) -> tuple[Remedy, ...]:
-        if self.reverts or self.model._as_sde() is None or self.relative and not self.is_path:
-            return ()
-        return (Remedy(f"{'Exponential' * self.relative}OrnsteinUhlenbeck", ", which reverts", "reversion"),)
-
-    def _velocity(self) -> tuple[Remedy, ...]:
-        model = self.model
-        if model._as_sde() is None or self.relative or self.reverts or model._hidden_state() is not None:
-            return ()
-        return (Remedy("IntegratedOrnsteinUhlenbeck", ", whose moves persist", "a higher order"),)
-
-    def _longer_memory(self, lag: int, value: float) -> tuple[Remedy, ...]:
-        remedies = self._velocity() if lag == 1 and value > _SLIGHT else ()
-        # An autoregression counts steps, so they must be alike, and its noise does not grow with the value.
-        suits = not self.relative or self._takes(order=2)
-        if self.is_path and suits and np.mean(self.steps.dt > 1.5 * np.median(self.steps.dt)) < 0.01:
-            own = _order(self.model)
-            order = max(own + 1, lag + (own == 1))
-            remedies += (Remedy(f"Autoregression with order={order}", name="a higher order"),)
-        return remedies
-
-    def _times_differ(self) -> bool:
-        return all(np.diff(self.data.t[rows]).all() for rows in self.data.series_rows())

@@ -7,12 +7,14 @@ import pandas as pd
 from scipy.special import ndtri
 
 from ..data.hours import HOLIDAY, SHUT, Closure, Hours
-from ..data.recurrence import DAY_MINUTES
-from ..data.rests import Rest, runs
+from ..data.recurrence import DAY_MINUTES, circular_runs
+from ..data.rests import Rest
 from ..data.time_axis import SECONDS, TimeAxis
 from ..data.times import DAY, WEEKEND
 from ..forecast import resting
 from ..interface import Model
+from ..tables import BAND
+from .display import joined
 
 _MOST_SPELLS = 3
 _DAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
@@ -23,14 +25,14 @@ def describe(model: Model, level: float) -> list[dict[str, Any]]:
     axis = model.axis
     zone = f"{axis.local} time" if axis.local and axis.zone != axis.own_zone else ""
     if axis.clock == "trading" and axis.weekend != WEEKEND:
-        days = _joined([f"{_DAYS[day]}s" for day in axis.weekend])
+        days = joined([f"{_DAYS[day]}s" for day in axis.weekend])
         text = f"The data are closed on {days}, and a year has {axis.trading_days('year'):.0f} trading days."
         return [{"kind": "closures", "closures": [], "text": text}]
     if axis.hours is None:
         return [{"kind": "local time", "text": f"Daily and weekly cycles follow {zone}."}] if zone else []
     closures = sorted(axis.hours.closures, key=lambda closure: -len(closure.starts))
     entries = [_entry(closure, level) for closure in closures]
-    times = _joined([_when(closure, axis.hours) for closure in closures])
+    times = joined([_when(closure, axis.hours) for closure in closures])
     text = f"The data are closed {times}{f', in {zone}' if zone else ''}."
     if all(closure.rate == 1 for closure in closures):
         has_rates = any(declared.per_time for declared in model.parameters.values())
@@ -39,7 +41,7 @@ def describe(model: Model, level: float) -> list[dict[str, Any]]:
         text += " Nothing happens while they are closed."
     else:
         worths = [f"a {entry['name']} {'counts ' * (entry is entries[0])}for {entry['text']}" for entry in entries]
-        text += f" In open time, {_joined(worths)}."
+        text += f" In open time, {joined(worths)}."
     return [{"kind": "closures", "closures": entries, "text": text}]
 
 
@@ -60,9 +62,8 @@ def at_rest(model: Model) -> list[dict[str, Any]]:
 
 def _resting_times(rest: Rest, axis: TimeAxis) -> str:
     """Such as "from 18:00 to 06:00"."""
-    due = np.array(rest.due)
-    starts, ends = runs(np.roll(due, -(turned := int(due.argmin())))) + turned
-    if not axis.dated or len(starts) > _MOST_SPELLS:
+    spells = circular_runs(due := np.array(rest.due))
+    if not axis.dated or len(spells) > _MOST_SPELLS:
         return f"at {due.sum():,} of the {len(due):,} times in every {axis.duration(rest.period)}"
     days, slot = rest.period * SECONDS[str(axis.unit)] / DAY, rest.period / len(due)
     spelling = "%H:%M" if days < 2 else "%d %B" if days > 8 else "%A" if len(due) <= 7 else "%A %H:%M"
@@ -70,7 +71,7 @@ def _resting_times(rest: Rest, axis: TimeAxis) -> str:
     def named(number: int) -> str:
         return pd.Timestamp(round((rest.start + number * slot) * SECONDS[str(axis.unit)]), unit="s").strftime(spelling)
 
-    return _joined([f"from {named(start)} to {named(end - 1)}" for start, end in zip(starts, ends)])
+    return joined([f"from {named(start)} to {named(start + length - 1)}" for start, length in spells])
 
 
 def _entry(closure: Closure, level: float) -> dict[str, Any]:
@@ -78,7 +79,7 @@ def _entry(closure: Closure, level: float) -> dict[str, Any]:
     estimate, lower, upper = map(_duration, hours)
     text = "nothing" if closure.rate == SHUT else f"{estimate} ({lower} to {upper})" if lower != upper else estimate
     name = "holiday's own hours" if closure.name == HOLIDAY else closure.name
-    limits = dict(zip(("estimate", "lower", "upper"), hours.tolist()))
+    limits = dict(zip(BAND, hours.tolist()))
     return {"name": name, "hours": closure.minutes / 60, **limits, "text": text}
 
 
@@ -101,13 +102,9 @@ def _when(closure: Closure, hours: Hours) -> str:
             for start in closure.starts
             for back in range(closure.minutes // DAY_MINUTES)
         ]
-        return "on " + _joined([f"{_DAYS[day % 7]}s" for day in sorted(days)])
+        return "on " + joined([f"{_DAYS[day % 7]}s" for day in sorted(days)])
     start, end = (f"{minute % DAY_MINUTES // 60:02}:{minute % 60:02}" for minute in ends)
     if len(closure.starts) > 1:
         return f"from {start} to {end}"
     first, last = (_DAYS[minute // DAY_MINUTES % 7] for minute in ends)
     return f"from {first} {start} to {last} {end}"
-
-
-def _joined(parts: list[str]) -> str:
-    return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])} and {parts[-1]}"

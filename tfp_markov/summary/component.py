@@ -3,7 +3,7 @@
 Each is shown as the parameter's own value, with everything else held at its typical level.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,21 +26,17 @@ from ..tables import BAND
 _WIDER = 10.0
 
 
-@dataclass
+@dataclass(eq=False)
 class Component:
     """One learned component of a parameter, such as `mean[a]`."""
 
     model: Model
     curve: Any
     position: int
-
-    @property
-    def name(self) -> str:
-        return self.curve.names[self.position]
-
-    @property
-    def estimate(self) -> Estimate:
-        return self.curve.estimates[self.position]
+    name: str
+    estimate: Estimate
+    # The unconstrained medians of all the curve's components.
+    medians: Array
 
     def terms(self, kind: Any) -> list[Any]:
         return [term for term in self.estimate.terms if isinstance(term, kind)]
@@ -51,20 +47,26 @@ class Component:
         return slice(start, start + len(term.variances))
 
     def without(self, terms: list[Any]) -> Estimate:
+        """The estimate with the weights of these `terms`, and their errors, at zero."""
         weights, factor = self.estimate.weights.copy(), self.estimate.weight_factor.copy()
         for term in terms:
             weights[self.rows(term)] = factor[self.rows(term)] = 0.0
         return replace(self.estimate, weights=weights, weight_factor=factor)
 
+    def course(self, t: Array) -> Array:
+        """The unconstrained curve at times `t`, apart from its cycles."""
+        if not self.estimate.terms:
+            return np.interp(t, self.estimate.knots, self.estimate.values)
+        return self.without(self.terms(Cycle)).value(tf.constant(t)).numpy()
+
     def typical(self) -> float:
-        """The median over time of the unconstrained curve, apart from its cycles."""
+        """The median of the `course` over the fitted times."""
         t = require_fit(self.model, "typical level").overview.t
-        return float(np.median(self.without(self.terms(Cycle)).value(tf.constant(t[:: 1 + len(t) // 2000]))))
+        return float(np.median(self.course(t[:: 1 + len(t) // 2000])))
 
     def constrain(self, unconstrained: Array) -> Array:
         """The parameter for unconstrained values of this component. A correlation also depends on the others."""
-        others = [np.median(estimate.values) for estimate in self.curve.estimates]
-        full = np.tile(others, (np.size(unconstrained), 1))
+        full = np.tile(self.medians, (np.size(unconstrained), 1))
         full[:, self.position] = np.ravel(unconstrained)
         return self.curve.constraint.forward(tf.constant(full)).numpy()[:, self.position].reshape(unconstrained.shape)
 
@@ -147,7 +149,12 @@ def estimates_of(curve: Curve) -> Sequence[Estimate]:
     return curve.estimates if isinstance(curve, Learned) else ()
 
 
-def components(model: Model) -> Iterator[Component]:
-    for curve in model.parameter_curves.values():
-        for position in range(len(estimates_of(curve))):
-            yield Component(model, curve, position)
+def components_of(model: Model, curve: Curve) -> list[Component]:
+    """Those that are learned. `curve.estimates` checks all the weights for changes, so it is read only once."""
+    estimates = estimates_of(curve)
+    medians = np.array([np.median(estimate.values) for estimate in estimates])
+    return [Component(model, curve, k, *own, medians) for k, own in enumerate(zip(curve.names, estimates))]
+
+
+def components(model: Model) -> list[Component]:
+    return [part for curve in model.parameter_curves.values() for part in components_of(model, curve)]

@@ -99,8 +99,8 @@ def diagnose(model: Model, data: Any = None, level: float = 0.95) -> Diagnosis:
     adviser = Adviser(model, data, steps, discrete)
     checks = {
         "distribution": _check_distribution(adviser, drawn, worst),
-        "autocorrelation": _joined(signed[1][tested], adviser.memory(signed[0][tested]), lost),
-        "autocorrelation of squares": _joined(squared[1][tested], adviser.clusters(squared[0][tested])),
+        "autocorrelation": _chi_squared(signed[1][tested], adviser.memory(signed[0][tested]), lost),
+        "autocorrelation of squares": _chi_squared(squared[1][tested], adviser.clusters(squared[0][tested])),
     }
     if np.quantile(steps.dt, 0.95) > 1.5 * np.quantile(steps.dt, 0.05):
         checks["step length"] = _check_step_length(adviser, drawn, steps, signed[0][0] < 0)
@@ -211,7 +211,7 @@ def _freedom_lost(model: Model, steps: Steps, memory: list[str], lags: Array) ->
     return lost
 
 
-def _joined(scores: Array, flaw: Flaw, lost: float = 0.0) -> _Check:
+def _chi_squared(scores: Array, flaw: Flaw, lost: float = 0.0) -> _Check:
     """The chi-squared test that z-scores are standard Normal. For autocorrelations it is Ljung and Box's."""
     return _Check(float(np.sum(scores**2)), float(chdtrc(max(scores.size - lost, 1), np.sum(scores**2))), flaw)
 
@@ -225,7 +225,7 @@ def _check_distribution(adviser: Adviser, scores: Array, largest: str) -> _Check
     skew, tails = (
         np.nan_to_num(test(pooled, axis=1).statistic.mean()) for test in (stats.skewtest, stats.kurtosistest)
     )
-    by_shape = _joined(np.array([skew, tails]), adviser.shape(pooled[0], skew, tails, largest))
+    by_shape = _chi_squared(np.array([skew, tails]), adviser.shape(pooled[0], skew, tails, largest))
 
     filled, seen = np.nan_to_num(scores), np.isfinite(scores[0]).astype(float)
     pairs = np.maximum(seen.T @ seen, 1)
@@ -236,7 +236,7 @@ def _check_distribution(adviser: Adviser, scores: Array, largest: str) -> _Check
     width = np.sqrt(covariance.diagonal()[np.abs(spreads).argmax()])
     worst = np.argmax([np.abs(part).max(initial=0) for part in (means, spreads, links)])
     moments = adviser.links() if worst == 2 else adviser.width(width) if worst else adviser.mean(means.sum() > 0)
-    by_moments = _joined(np.concatenate([means, spreads, links]), moments)
+    by_moments = _chi_squared(np.concatenate([means, spreads, links]), moments)
     checks = (
         by_shape._replace(p_value=min(by_shape.p_value / 0.9, 1)),
         by_moments._replace(p_value=by_moments.p_value * 10),
@@ -247,7 +247,7 @@ def _check_distribution(adviser: Adviser, scores: Array, largest: str) -> _Check
 def _check_step_length(adviser: Adviser, scores: Array, steps: Steps, reverses: bool) -> _Check:
     ranks = _standardised(stats.rankdata(steps.dt / np.median(steps.dt) // 1e-6)[None, :, None])[0, :, 0]
     trends = ranks @ _standardised(np.abs(scores)).mean(axis=0) / np.sqrt(np.isfinite(scores[0]).sum(axis=0))
-    return _joined(trends, adviser.step_length(trends.sum() > 0, reverses))
+    return _chi_squared(trends, adviser.step_length(trends.sum() > 0, reverses))
 
 
 def _qq(scores: Array, level: float) -> pd.DataFrame:

@@ -31,6 +31,11 @@ def number(value: float, digits: int = 4, beside: float | None = None) -> str:
     return f"{value:.{digits}g}"
 
 
+def joined(parts: Sequence[str]) -> str:
+    """Such as "a, b and c"."""
+    return parts[0] if len(parts) == 1 else f"{', '.join(parts[:-1])} and {parts[-1]}"
+
+
 def _cell(value: Any, digits: int) -> str:
     if isinstance(value, bool):
         return "yes" if value else "no"
@@ -48,7 +53,7 @@ class Section:
 
     @classmethod
     def from_frame(cls, title: str, frame: pd.DataFrame, sentences: Sequence[str] = (), digits: int = 4) -> Section:
-        header = [str(name or "").replace("_", " ") for name in (frame.index.name, *frame.columns)]
+        header = [str(frame.index.name or ""), *(str(name).replace("_", " ") for name in frame.columns)]
         return cls(title, header, [[_cell(value, digits) for value in row] for row in frame.itertuples()], sentences)
 
     def text(self) -> str:

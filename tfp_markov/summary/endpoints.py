@@ -1,7 +1,7 @@
 """Compares two models by the distribution of the state at the last time."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -36,7 +36,8 @@ class Endpoints(Printable):
         sentences = [f"The Kolmogorov-Smirnov distance, with shared noise, is {self.distance:.3f}."]
         if self.p_value is not None:
             sentences.append(f"With independent noise, the test of equal distributions has p = {self.p_value:.2g}.")
-        return [Section.from_frame(f"{self.coordinate}(T) on {len(self.samples):,} paths", self.table, sentences)]
+        section = Section.from_frame(f"{self.coordinate}(T) on {len(self.samples):,} paths", self.table, sentences)
+        return [replace(section, header=["", *map(str, self.samples)])]  # the user's names, as they were given
 
 
 def compare_endpoints(

@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import tensorflow as tf
 
 from ..curves.estimate import Finding
 from ..curves.terms import Cycle
@@ -66,7 +65,7 @@ def on_curve(component: Component, t: Array) -> list[Finding]:
     if not component.estimate.findings:
         return []
     t = np.unique(t)
-    course = np.asarray(component.without(component.terms(Cycle)).value(tf.constant(t)))
+    course = component.course(t)
 
     def between(start: float, end: float) -> Array:
         """From the last time before `start` to the first after `end`."""
@@ -99,15 +98,15 @@ def on_curve(component: Component, t: Array) -> list[Finding]:
 def describe(
     component: Component,
     times: Times,
-    found: list[Finding] | None = None,
+    found: list[Finding],
     limits: tuple[float, float] = (-np.inf, np.inf),
     factor: float = 1.0,
 ) -> list[dict[str, Any]]:
-    """A component's findings as plain values and a sentence each, the largest first.
+    """The findings `found` in a component, as plain values and a sentence each, the largest first.
 
     Their levels stay within the `limits` of the curve. The sentences give them times `factor`, in the reader's unit.
     """
-    found = sorted(found or component.estimate.findings, key=lambda finding: -abs(finding.after - finding.before))
+    found = sorted(found, key=lambda finding: -abs(finding.after - finding.before))
     if not found:
         return []
     levels = component.constrain(np.array([(finding.before, finding.after) for finding in found])).clip(*limits)
@@ -141,10 +140,8 @@ def _entry(name: str, finding: Finding, before: float, after: float, times: Time
     wording, up, down = _WORDING[finding.kind]
     words |= {"when": times.uncertain(finding), "side": "after" if finding.width > 0 else "before"}
     words |= {"span": duration(float(f"{2 * width:.2g}")), "half": duration(np.log(2) * width)}
-    if finding.kind == "rise":  # the peak comes before the snap
-        text = wording.format(way=up if before > after else down, **words)
-    else:
-        text = wording.format(way=up if after > before else down, **words)
+    goes_up = before > after if finding.kind == "rise" else after > before  # a rise has its peak before the snap
+    text = wording.format(way=up if goes_up else down, **words)
     place = {key: times.value(getattr(finding, key)) for key in ("time", "earliest", "latest")}
     return {"kind": finding.kind, **place, "width": width, "before": before, "after": after, "text": f"{name} {text}."}
 

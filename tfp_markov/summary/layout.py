@@ -99,13 +99,9 @@ def _scaled(entry: dict[str, Any], factor: float) -> dict[str, Any]:
 
 
 def _setting(value: Any) -> str:
-    return (
-        ", ".join(map(_setting, value))
-        if isinstance(value, list)
-        else f"{value:g}"
-        if isinstance(value, float)
-        else str(value)
-    )
+    if isinstance(value, list):
+        return ", ".join(map(_setting, value))
+    return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def _options(content: dict[str, Any]) -> list[tuple[str, str]]:

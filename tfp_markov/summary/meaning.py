@@ -7,13 +7,13 @@ import tensorflow as tf
 
 from ..curves import Learned
 from ..curves.terms import all_features
+from ..data import Trajectory
 from ..data.quantities import names_a_rate
 from ..data.time_axis import SECONDS
-from ..data.withheld import Withheld
 from ..distributions.noise import quantile
-from ..interface import Model, require_fit, with_role
+from ..interface import Model, from_values, require_fit, with_role
 from ..parameters import Array, DegreesOfFreedom
-from ..tables import widened
+from ..tables import BAND, widened
 from .display import number
 from .expected import in_logarithms
 from .units import Unit, named_axis, step_unit, typical
@@ -30,19 +30,25 @@ _OF_A_WALK = ("drift", "scale", "shape", "error")
 
 def moves_add_up(model: Model) -> list[bool]:
     """For each column, whether relative moves last for long, as a price's do and a river's do not."""
-    data, known = model.fitted, model._derived
     pulls = [typical(model, model.parameter_curves[name]) for name in with_role(model, "reversion")]
     if max(pulls, default=0) * model.axis.units_per_year > _FASTEST_PULL:
         return [False] * len(model.columns)
-    if "adds up" not in known and data is not None and not isinstance(data, Withheld) and not data.skipped:
+    presumed = [True] * len(model.columns)
+
+    def find(data: Trajectory) -> list[bool]:
+        if data.skipped:
+            return presumed
         rows = max(data.series_rows(), key=lambda rows: rows.stop - rows.start)
-        t, columns = data.t[rows], data.matrix[rows].T
-        known["adds up"] = [_lasts(t[x > 0], np.log(x[x > 0]), model.axis.length("year")) for x in columns]
-    return known.get("adds up", [True] * len(model.columns))
+        return [_lasts(data.t[rows][x > 0], np.log(x[x > 0]), model.axis.length("year")) for x in data.matrix[rows].T]
+
+    return from_values(model, "adds up", find, presumed)
 
 
 def _lasts(t: Array, logs: Array, year: float) -> bool:
-    """A variance ratio over a year, or over a fifth of the data, by a count so that no single value decides."""
+    """Whether moves over a year, or a fifth of the data, are as large as a random walk's.
+
+    It is a variance ratio, taken as a count so that no single value decides.
+    """
     if len(t) < 100 or np.ptp(t) < year:
         return True
     lag = max(int(len(t) * min(year / np.ptp(t), 0.2)), 1)
@@ -52,6 +58,7 @@ def _lasts(t: Array, logs: Array, year: float) -> bool:
 
 
 def is_logarithm(model: Model, parameter: str) -> bool:
+    """Whether the parameter is a level of the logarithm of the values."""
     declared = model.parameters[parameter]
     relative = any(model.parameters[name].relative for name in with_role(model, "scale"))
     return declared.role == "level" and not declared.bounded and relative and in_logarithms(model)
@@ -151,7 +158,7 @@ def interpret(
 ) -> dict[str, Any] | None:
     """The volatility, half-life or level that one component, with its `latest` value and limits, stands for."""
     declared, label = model.parameters[parameter], name.removeprefix(parameter)
-    values = np.array([latest[key] for key in ("estimate", "lower", "upper")])
+    values = np.array([latest[key] for key in BAND])
     if is_volatility(model, parameter):
         if moves_add_up(model)[model.parameter_curves[parameter].names.index(name)]:
             kind, values = "annualised volatility", _annualised(model, parameter, name, values, level)
@@ -163,10 +170,8 @@ def interpret(
         if (last := _last_rate(model, parameter, name)) > 0:
             when += f", or {number(last * values[0], 3)} in the rate's own units at its level of {last:g}"
     elif _is_scale_of_rate(model, parameter, name):
-        kind, values = (
-            "annualised volatility in the rate's own units",
-            _annualised(model, parameter, name, values, level),
-        )
+        kind = "annualised volatility in the rate's own units"
+        values = _annualised(model, parameter, name, values, level)
         texts = [number(value, 3) for value in values]
     elif is_logarithm(model, parameter):
         with np.errstate(over="ignore"):
@@ -188,5 +193,5 @@ def interpret(
         return None
     subject = f"{kind} of {label[1:-1]}" if label else kind
     interval = f" ({texts[1]} to {texts[2]})" if texts[1] != texts[2] else ""
-    limits = dict(zip(("estimate", "lower", "upper"), values.tolist()))
+    limits = dict(zip(BAND, values.tolist()))
     return {"kind": kind, "parameter": name, **limits, "text": f"The {subject} is {texts[0]}{interval}{when}."}

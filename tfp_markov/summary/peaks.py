@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import tensorflow as tf
 from scipy.signal import find_peaks
 
 from ..curves.estimate import shows_variation
@@ -12,7 +11,7 @@ from ..curves.terms import Cycle
 from ..interface import require_fit
 from ..parameters import Array
 from .component import Component
-from .display import number
+from .display import joined, number
 from .expected import calendar_days, swings, turn_start
 from .findings import Times
 
@@ -28,7 +27,7 @@ def of_curve(part: Component, t: Array, times: Times, factor: float) -> list[dic
     if not shows_variation(part.estimate.p_constant):
         return []
     plain, t = part.without(part.terms(Cycle)), np.unique(t)
-    heights = np.asarray(plain.value(tf.constant(t))) - (median := part.typical())
+    heights = part.course(t) - (median := part.typical())
     rows, found = find_peaks(np.pad(heights, 1), prominence=0, width=0)
     rows, own = rows - 1, heights[rows - 1]
     # Two peaks are one spell unless the curve falls half way back between them. An end or a plateau is no peak.
@@ -42,8 +41,8 @@ def of_curve(part: Component, t: Array, times: Times, factor: float) -> list[dic
     if not len(rows) or not len(rows := rows[heights[rows] > _CLEAR * plain.sd(t[rows])]):
         return []
     usual, *values = part.constrain(median + np.append(0, heights[rows])).tolist()
-    *first, last = (f"{number(factor * v, 3, factor * usual)} at {times.label(t[r])}" for v, r in zip(values, rows))
-    listed = f"peaks of {', '.join(first)} and {last}" if first else f"a peak of {last}"
+    told = [f"{number(factor * v, 3, factor * usual)} at {times.label(t[r])}" for v, r in zip(values, rows)]
+    listed = f"{'peaks' if len(told) > 1 else 'a peak'} of {joined(told)}"
     text = f"{part.name} has {listed}, against a median of {number(factor * usual, 3, factor * values[0])}."
     return [{"times": [times.value(time) for time in t[rows]], "values": values, "median": usual, "text": text}]
 

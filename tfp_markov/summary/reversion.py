@@ -16,9 +16,8 @@ from scipy import optimize, special
 from .. import transitions
 from ..curves import Constant, Curve, Learned, Linear
 from ..data.steps import Steps
-from ..data.withheld import Withheld
 from ..distributions.information import unwrap
-from ..interface import Model, with_role
+from ..interface import Model, from_values, with_role
 from ..parameters import Array, Positive
 
 # With kappa times the step beyond this, a value is as good as unrelated to the one before.
@@ -92,6 +91,7 @@ def median_unbiased(model: Model) -> float | None:
 
 
 def law(model: Model) -> StatisticLaw | None:
+    """The law of the t-statistic of kappa, for the models that `median_unbiased` describes."""
     rate, levels = model._linear_reversion(), with_role(model, "level")
     if rate is None or len(levels) != 1 or model.fitted is None or model.has_memory or len(model.columns) > 1:
         return None
@@ -102,12 +102,12 @@ def law(model: Model) -> StatisticLaw | None:
         return None
     if isinstance(mu, Learned) and (mu.random_effect or not isinstance(mu, Constant | Linear)):
         return None
-    if KEY not in model._derived and not isinstance(model.fitted, Withheld):
-        model._derived[KEY] = _measure(model, kappa, mu) if 0 < kappa.estimates[0].sd(np.zeros(1))[0] < np.inf else None
-    return model._derived.get(KEY)
+    return from_values(model, KEY, lambda _: _measure(model, kappa, mu), None)
 
 
-def _measure(model: Model, kappa: Constant, mu: Curve) -> StatisticLaw:
+def _measure(model: Model, kappa: Constant, mu: Curve) -> StatisticLaw | None:
+    if not 0 < (relative := float(kappa.estimates[0].sd(np.zeros(1))[0])) < np.inf:
+        return None
     steps, regressors = model.steps(model.fitted), isinstance(mu, Learned) + isinstance(mu, Linear)
 
     def view(distribution: Any, chunk: Steps) -> Array:
@@ -123,7 +123,6 @@ def _measure(model: Model, kappa: Constant, mu: Curve) -> StatisticLaw:
         gap = x - mu.value(tf.constant(steps.t)).numpy()[:, 0]
 
     estimate = float(kappa.value(tf.zeros(1, tf.float64))[0, 0])
-    relative = float(kappa.estimates[0].sd(np.zeros(1))[0])
     step = float(np.median(steps.dt)) if decays_exponentially(model) else 0.0
     centre, error, regressor = estimate, estimate * relative, gap * steps.dt / sd
     information = max(regressor @ regressor, 1e-300)

@@ -26,7 +26,7 @@ from . import (
     peaks,
     undetermined,
 )
-from .component import Component, components, estimates_of
+from .component import Component, components, components_of, estimates_of
 from .display import Printable, Section
 from .layout import sections
 from .meaning import growth, interpret, is_logarithm, is_volatility, moves_add_up, unit_words
@@ -62,7 +62,7 @@ def summary(model: Model, level: float = 0.95, print_fn: Any = None) -> Summary:
     }
     if (data := model.fitted) is None:
         return Summary(content)
-    times, learned = findings.Times(model), list(components(model))
+    times, learned = findings.Times(model), components(model)
     content |= {"columns": model.columns, "observations": len(data) + data.skipped, "dropped": data.dropped}
     content |= {"level": level} | dict.fromkeys(("steps", "log_likelihood", "effective_weights", "aic", "evidence"))
     if report := model.report:
@@ -141,29 +141,26 @@ def _parameters(
 ) -> dict[str, Any]:
     """The constant, fixed and varying parameters by component, and the facts that follow from them."""
     tables: dict[str, dict[str, Any]] = {"parameters": {}, "fixed": {}, "curves": {}}
-    facts, growths, most = [], [], max(200_000 // max(len(learned), 1), 1000)
+    facts, growths, most, end = [], [], max(200_000 // max(len(learned), 1), 1000), t.max()
     for parameter, curve in model.parameter_curves.items():
         if not curve.labels:
             continue
-        last = np.stack(model._band(parameter, np.array([t.max()]), level))[:, 0].T.tolist()
+        last, plain = _bands(model._band(parameter, np.array([end]), level)), _without_cycles(model, curve, end, level)
         values = None if curve.is_flat else curve(telling := _telling_times(t, curve, most)).numpy()
-        for position, name in enumerate(curve.names):
-            latest, unit = dict(zip(BAND, last[position])), Unit.own(model.axis).words(curve.constraint.per_time)
+        unit = Unit.own(model.axis).words(curve.constraint.per_time)
+        when = "" if curve.is_flat else f" at {times.label(end)}"
+        when += "".join(f" where {one.covariate} is 0" for one in coefficients(model.parameters, parameter).values())
+        for position, (name, latest) in enumerate(zip(curve.names, last)):
             if values is not None:
                 limits = values[:, position].min(), values[:, position].max()
                 shape = _shape(learned.get(name), times, level, telling, limits, factors[name])
                 shape |= {"same_as": curve.curve.names[position]} if isinstance(curve, Shared) else {}
-                if (part := learned.get(name)) and part.terms(Cycle):
-                    shape["latest_without_cycles"] = dict(zip(BAND, _without_cycles(part, t.max(), level)))
+                shape |= {"latest_without_cycles": plain[name]} if name in plain else {}
                 tables["curves"][name] = dict(zip(("minimum", "maximum"), limits), latest=latest, unit=unit) | shape
             elif isinstance(curve, Learned):
                 tables["parameters"][name] = latest | {"unit": unit}
             else:
                 tables["fixed"][name] = latest["estimate"]
-            when = "" if curve.is_flat else f" at {times.label(t.max())}"
-            when += "".join(
-                f" where {one.covariate} is 0" for one in coefficients(model.parameters, parameter).values()
-            )
             facts.append(interpret(model, parameter, name, latest, when, level))
             growths.append(growth(model, parameter, name, latest))
     if (rate := model._linear_reversion()) and (unbiased := median_unbiased(model)) is not None:
@@ -182,10 +179,19 @@ def _coefficient(name: str, one: Coefficient) -> dict[str, str]:
     return {"kind": "coefficient", "parameter": name, "text": text}
 
 
-def _without_cycles(part: Component, time: float, level: float) -> list[float]:
-    """A component's estimate and band at one time."""
-    estimates = [part.without(part.terms(Cycle)) if one is part.estimate else one for one in part.curve.estimates]
-    return np.stack(part.curve.at_estimates(estimates).band(np.array([time]), level))[:, 0, part.position].tolist()
+def _bands(band: tuple[Array, Array, Array]) -> list[dict[str, float]]:
+    """The estimate and limits of each component, from a curve's band at one time."""
+    return [dict(zip(BAND, own)) for own in np.stack(band)[:, 0].T.tolist()]
+
+
+def _without_cycles(model: Model, curve: Curve, time: float, level: float) -> dict[str, dict[str, float]]:
+    """By name, the estimate and limits at one time of the components that have cycles, but without those."""
+    parts = components_of(model, curve)
+    if not any(part.terms(Cycle) for part in parts):
+        return {}
+    plain = parts[0].curve.at_estimates([part.without(part.terms(Cycle)) for part in parts])
+    bands = _bands(plain.band(np.array([time]), level))
+    return {part.name: band for part, band in zip(parts, bands) if part.terms(Cycle)}
 
 
 def _telling_times(t: np.ndarray, curve: Curve, most: int) -> np.ndarray:
@@ -200,12 +206,11 @@ def _telling_times(t: np.ndarray, curve: Curve, most: int) -> np.ndarray:
 def _shape(
     part: Component | None, times: findings.Times, level: float, t: Array, limits: tuple[float, float], factor: float
 ) -> dict[str, Any]:
+    """Whether a curve varies, and its findings and peaks. `part` is None for a curve that was not learned."""
     if part is None:
         return {"learned": False, "p_constant": None, "effective_weights": 0.0, "findings": [], "peaks": []}
-    p_constant, found = (
-        part.estimate.p_constant,
-        findings.describe(part, times, findings.on_curve(part, t), limits, factor),
-    )
+    p_constant = part.estimate.p_constant
+    found = findings.describe(part, times, findings.on_curve(part, t), limits, factor)
     for rank, entry in enumerate(found):
         if (swing := expected.swings(part.model).get((part.name, entry.get("period", 0.0)))) is not None:
             found[rank] = findings.with_swing(

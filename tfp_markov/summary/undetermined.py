@@ -4,6 +4,7 @@ from typing import Any
 
 from ..fitting.report import Undetermined
 from ..interface import Model
+from .display import joined
 
 
 def describe(model: Model) -> list[dict[str, Any]]:
@@ -13,13 +14,13 @@ def describe(model: Model) -> list[dict[str, Any]]:
 
 
 def _text(found: Undetermined, with_prior: set[str]) -> str:
-    *first, last = found.names
+    names = joined(found.names)
     if found.kind == "combination":
-        text = f"The data do not determine {', '.join(first)} and {last} separately, only in combination."
+        text = f"The data do not determine {names} separately, only in combination."
         if known := [name for name in found.names if name in with_prior]:
             return f"{text} What tells them apart is the prior on {' and '.join(known)}."
         return f"{text} Fix one of them, or give it a prior."
     if found.kind == "prior":
         width = "about as wide as" if found.kept > 0.95 else f"{found.kept:.0%} as wide as"
-        return f"The data do not determine {last}: its interval is {width} that of its prior alone."
-    return f"The data do not determine {last}: go by its interval, and not by its estimate."
+        return f"The data do not determine {names}: its interval is {width} that of its prior alone."
+    return f"The data do not determine {names}: go by its interval, and not by its estimate."

@@ -149,7 +149,7 @@ class Laplace:
         self._install(tuned)
 
     def write_posterior(self) -> FitReport:
-        """Gives each component its posterior. Returns what the report has of that."""
+        """Gives each component its posterior. The report has effective weights and complexity, but no likelihood."""
         point, slots, steps = self._point(self._stand_ins), self.data.slots, self.data.grid.counts.sum()
         sums = self._measure_networks(point)
         parts, weights, precision, owners = self._linearise(point, sums)
@@ -298,10 +298,8 @@ class Laplace:
         placing, shares = np.eye(size + 1)[np.concatenate(columns)], np.zeros((len(parts), size))
         joint = placing.T @ joint @ placing
         for slot, part in enumerate(parts):
-            shares[slot, part.columns], shares[slot, part.term_columns] = (
-                sums.information[slot] @ part.basis[rows] ** 2,
-                1,
-            )
+            shares[slot, part.columns] = sums.information[slot] @ part.basis[rows] ** 2
+            shares[slot, part.term_columns] = 1
         return joint[:-1, :-1], (scores @ placing + joint[-1])[:-1], shares / np.maximum(shares.sum(axis=0), 1e-300)
 
     def _estimate(self, part: _Linearised, to_mode: Array, errors: Array, shared: int, curve: Learned) -> Estimate:

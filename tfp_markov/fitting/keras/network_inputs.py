@@ -28,7 +28,7 @@ def stand_ins(slot: Slot, data: DataPass, sample: Steps) -> list[Term]:
 
 
 def prior_variances(slot: Slot, term: Any, sums: Sums, number: int, rows: slice) -> Array:
-    """Those of a stand-in of the slot with this `number`, whose weights are these `rows` of the `sums`."""
+    """The prior variances of the weights of a stand-in `term`. In the `sums`, it has these `rows` of slot `number`."""
     knots = tf.constant(term.knots)
     is_state = isinstance(term, StateEffect)
     features = np.array(term.at(knots) if is_state else term.features(knots, np.tile(knots[:, None], term.column + 1)))

@@ -21,6 +21,8 @@ from ..report import FitReport
 
 @dataclass(eq=False)
 class State:
+    """A model's `_state`: what goes with its weights, and what a running fit needs."""
+
     report: FitReport | None = None
     # The checksum of the weights that the report and the bands describe.
     described: int | None = None
@@ -126,6 +128,7 @@ def describe(model: KerasModel, report: FitReport | None) -> None:
 
 @contextmanager
 def undone_on_failure(model: KerasModel, is_fitting: bool = True) -> Iterator[None]:
+    """If the block fails or is interrupted, the model gets back its data, curves, weights and optimizer."""
     optimizer, columns, data, state = model.optimizer, list(model.columns), model.fitted, replace(model._state)
     was_built, history = optimizer is not None and optimizer.built, vars(model).get("history")
     values = [(v, v.numpy()) for v in model.variables + (optimizer.variables if optimizer is not None else [])]

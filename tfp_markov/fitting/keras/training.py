@@ -21,7 +21,7 @@ from ..likelihood.source import Source
 from ..likelihood.streaming import StreamSource
 from ..scoring import closures
 from ..scoring.checks import require_variation
-from . import adaptation, epochs, gradient
+from . import adaptation, epochs, gradient, warm_start
 from .evaluation import scored_steps
 from .laplace import Laplace
 from .state import KerasModel, frozen, install, learned, restart_optimizer, source_of, undone_on_failure
@@ -68,14 +68,15 @@ def fit(
         source = _bind(model, as_data(data) if by_optimizer else data, weights, by_optimizer)
         validation = _validation(model, validation_data)
         free = {name: curve for name, curve in learned(model).items() if curve.trainable}
+        # An optimizer can resume only if all curves have weights for these data, and all come from one estimator.
         kinds = {fit.variances is None for curve in free.values() for fit in curve.fits}
         is_whole = all(curve.forms for curve in learned(model).values()) and len(kinds) < 2 and not thawed
         if resumed := by_optimizer and is_whole and same_data(model.fitted, before):
             model._state.laplace = Laplace(model, source, free)
         elif by_optimizer or len(free) + len(frozen(model)) < len(learned(model)):
             adaptation.adapt(model, source)
-            if by_optimizer and before is not None and adaptation.is_comparable(model, before):
-                adaptation.go_on_from(model, earlier, before, source)
+            if by_optimizer and before is not None and warm_start.is_comparable(model, before):
+                warm_start.go_on_from(model, earlier, before, source)
         if by_optimizer:
             history = gradient.train(model, resumed, validation, callbacks, settings)
         elif free:
