@@ -13,7 +13,6 @@ import pandas as pd
 
 import tfp_markov as tm
 from tfp_markov.choice import Comparison, command_name, search
-from tfp_markov.forecast import filtering
 from tfp_markov.many import unfitted
 from tfp_markov.progress import progress
 from tfp_markov.report import Report
@@ -61,8 +60,6 @@ def fit(arguments: Namespace) -> None:
 def _fitted(arguments: Namespace, data: tm.Trajectory) -> tuple[Any, Comparison | None]:
     """The model, and the comparison that it won if the flags left a choice."""
     models = specification.named_models(arguments, data) if arguments.model else []
-    if arguments.vary or arguments.period or data.ids:
-        filtering.prepare()  # for the report's forecast; the scale of one series has a filter that needs none
     if len(models) == 1:
         models[0].fit(data)
         return models[0], None

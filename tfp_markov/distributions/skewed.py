@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from scipy.special import gammaln, stdtr, stdtrit
+from scipy.special import poch, stdtr, stdtrit
 
 from ..parameters import Array, Tensor
 from . import tfb, tfd
@@ -22,9 +22,8 @@ def _library(*values: Tensor) -> Any:
 
 def peak(df: Tensor) -> Tensor:
     """The density at 0 of the Student-t with variance 1."""
-    library = _library(df)
-    lgamma = tf.math.lgamma if library is tf else gammaln
-    return library.exp(lgamma((df + 1) / 2) - lgamma(df / 2)) / library.sqrt(np.pi * (df - 2))
+    ratio = tf.exp(tf.math.lgamma((df + 1) / 2) - tf.math.lgamma(df / 2)) if tf.is_tensor(df) else poch(df / 2, 0.5)
+    return ratio / _library(df).sqrt(np.pi * (df - 2))
 
 
 def moments(df: Tensor, skewness: Tensor) -> tuple[Tensor, Tensor]:

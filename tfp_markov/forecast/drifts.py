@@ -15,7 +15,7 @@ from ..data.steps import Steps
 from ..distributions.noise import is_noise
 from ..fitting.likelihood.traits import inspect
 from ..interface import Model, with_role
-from ..parameters import Array, Correlation, Positive
+from ..parameters import Array, Correlation, Positive, Tensor
 from .mixtures import Mixture
 from .probabilities import is_discrete
 
@@ -65,12 +65,22 @@ def of_noise(model: Model, steps: Steps) -> list[str]:
         return []
     if [owner(model.parameter_curves, name) for name in model.parameters].count(scales[0]) > 1:
         return []  # a shared curve moves more than the noise
-    if not is_noise(transitions.transition(model, few, transitions.from_curves(model.parameter_curves, few))):
+    if not is_noise(transitions.transition(model, few, transitions.from_curves(_at_last(model), few))):
         return []
     # The filter of correlations finds any change by itself, so it would count a known one, or a season, twice.
     plain = {name: curve for name, curve in curves.items() if not (curve.changes or curve.periods or curve.inputs)}
     pairs = [name for name, curve in plain.items() if isinstance(curve.constraint, Correlation)]
     return scales + pairs[:1]
+
+
+def _at_last(model: Model) -> dict[str, Any]:
+    """The curves, with learned ones flat at their last values: quick to read, where only the law's kind matters."""
+    return {
+        name: curve.at_estimates([Estimate.constant(part.values[-1]) for part in curve.estimates])
+        if isinstance(curve, Learned) and not curve.follows_state
+        else curve
+        for name, curve in model.parameter_curves.items()
+    }
 
 
 def table(estimate: Estimate, steps: Steps) -> Array:
@@ -84,9 +94,8 @@ def levelled(model: Model, tracks: list[Track], levels: dict[str, Array]) -> Any
     wanted = {name: dict(enumerate(values)) for name, values in levels.items()}
     for track in tracks:
         wanted.setdefault(track.name, {})[track.component] = track.level
-    # Constants are read far faster from their estimates than from their weights.
     curves: dict[str, Any] = {
-        name: curve.at_estimates(curve.estimates) if isinstance(curve, Learned) and curve.is_flat else curve
+        name: _tabulated(curve) if isinstance(curve, Learned) and curve.is_flat else curve
         for name, curve in model.parameter_curves.items()
     }
     for name, own in wanted.items():
@@ -99,6 +108,19 @@ def levelled(model: Model, tracks: list[Track], levels: dict[str, Array]) -> Any
             parts = enumerate(curve.estimates)
             curves[name] = curve.at_estimates([_flat(part, own[k]) if k in own else part for k, part in parts])
     return view(model, parameter_curves=curves) if wanted else model
+
+
+def _tabulated(constant: Learned) -> Learned:
+    """A view of a constant that takes one operation to read, where its weights take a dozen."""
+    plain = constant.at_estimates(estimates := constant.estimates)
+    if not estimates or any(estimate.terms or len(estimate.offsets) for estimate in estimates):
+        return plain
+    levels = np.array([estimate.values[0] for estimate in estimates])
+
+    def unconstrained(t: Tensor, *_: Any) -> Tensor:
+        return plain.unconstrained(t) if tf.is_symbolic_tensor(t) else tf.constant(np.tile(levels, (*np.shape(t), 1)))
+
+    return view(plain, unconstrained=unconstrained)
 
 
 def _flat(estimate: Estimate, level: float) -> Estimate:

@@ -28,7 +28,7 @@ class Echo:
 
     def following(self, now: Array, z: Array, usual: Array) -> Array:
         """The log factor one season after errors `z` that were standardised with it, and have a `usual` size."""
-        return self.kept * now + self.gain * np.nan_to_num(shocks.news(z)[0] - usual)
+        return self.kept * now + self.gain * shocks.or_zero(shocks.news(z)[0] - usual, z)
 
     def run(self, errors: Array, elapsed: Array, start: Array, usual: Array, ahead: int | None = None) -> Array:
         """The states (..., 1 + steps, season) from `start` on, through errors that the echo has not yet scaled.

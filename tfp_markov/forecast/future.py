@@ -84,7 +84,9 @@ class Future(NamedTuple):
 
         def by_path(shift: Array) -> Array:
             by_origin = np.moveaxis(shift.reshape(len(shift), horizon, size, -1), 2, 0)
-            return by_origin.take(np.arange(count) % len(shift), 1).reshape(size * count, horizon, -1)
+            once = by_origin[:, :, :1] if (by_origin == by_origin[:, :, :1]).all() else by_origin
+            drawn = once.take(np.arange(count) % len(shift), 1).reshape(size * count, -1, shift.shape[-1])
+            return np.broadcast_to(drawn, (size * count, horizon, shift.shape[-1]))
 
         shifts = {name: by_path(shift) for name, shift in posterior.items()}
         model, shifts, noise = tracker.draw(self.origins, self.ends, count, random, shifts, normals)
@@ -106,7 +108,8 @@ class Future(NamedTuple):
         wanted, count = count, max(count, resting.FEWEST_PATHS * bool(resting.rests(self.model)))
         model, shifts, noise = self.drawn(posterior, count, random)
         if self.state is None:
-            start = (steps.history if order > 1 else steps.x if order else steps.t)[:size].repeat(count, 0)
+            start = (steps.history if order > 1 else steps.x if order else steps.t)[:size]
+            start = start.repeat(count, 0) if size > 1 else np.broadcast_to(start, (count, *start.shape[1:]))
         else:
             start = states(*self.state, random.standard_normal((size, count, self.state[0].shape[-1])))
         values = simulation.run(model, steps, start, random, shifts, noise, size).reshape(size, count, horizon, -1)

@@ -31,7 +31,7 @@ def fitted_holds(model: Model) -> dict[str, Any]:
         if model.order:
             series = [data[rows] for rows in data.series_rows()] if held.has_repeats(steps) else []
             last = {str(names(one[:1])[0]): (float(one.t[-1]), _held_for(model, one)) for one in series}
-            usual = float(np.median(steps.dt)) * (model.report.held / model.report.steps if model.report else 0.0)
+            usual = float(np.median(steps.dt)) * (report.held / report.steps if (report := model.report) else 0.0)
         habits = np.array(found.habits or [held.Habit()] * data.dimension)
         known["holds"] = {"shares": shares, "usual": usual, "last": last, "habits": habits}
         known["holds"]["gauges"] = np.array(gauges_of(steps))
@@ -130,5 +130,5 @@ def scaled(values: Array, last: Array, factors: Array) -> Array:
 
 
 def _held_for(model: Model, rows: Trajectory) -> Array:
-    starts = held.running(rows, are_usual=bool(model.report and model.report.held))
+    starts = held.running(rows, are_usual=bool((report := model.report) and report.held))
     return np.array([model.axis.lengths(rows.index[start:]).sum() for start in starts])

@@ -36,7 +36,7 @@ class Mixture:
         drifts: Array,
         shifts: dict[str, Array] | None = None,
         pieces: int | None = None,
-        read: dict[Any, Tensor] | None = None,
+        read: dict[Any, Array] | None = None,
     ) -> None:
         self.count = drifts.shape[1]
         rows = np.tile(np.arange(steps.size), self.count)
@@ -55,13 +55,13 @@ class Mixture:
             key = name, fraction.tobytes() if isinstance(fraction, np.ndarray) else fraction is None
             if key not in known or not isinstance(fraction, np.ndarray | None):
                 evaluate = curve.unconstrained if is_moved else curve.value
-                known[key] = evaluate(single.time(fraction), single.covariates, single.series)
+                known[key] = np.asarray(evaluate(single.time(fraction), single.covariates, single.series))
             if not is_moved:
-                return tf.gather(known[key], rows, axis=-2)
+                return tf.constant(np.tile(known[key], (self.count, 1)))
             value = known[key][..., None, :, :]
             components = np.eye(value.shape[-1])
-            value += (shifts or {}).get(name, 0) + sum(drift[..., None] * components[k.component] for k, drift in own)
-            return curve.constraint.forward(tf.reshape(value, [*value.shape[:-3], len(rows), len(components)]))
+            value = value + (shifts or {}).get(name, 0) + sum(d[..., None] * components[k.component] for k, d in own)
+            return curve.constraint.forward(tf.constant(value.reshape(*value.shape[:-3], len(rows), len(components))))
 
         count = partial(transitions.pieces_for, model, steps, ROWS if tracks else None)
         # A tracker may give `distribution` other noise than the model's `own`.

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 from scipy.linalg.lapack import dtbtrs
 from scipy.signal import lfilter
-from scipy.special import expit
 
 from ..distributions import skewed
 from ..parameters import Array
@@ -38,7 +37,7 @@ WIDTH = 5
 # The alert copy's gains and memories: about those of RiskMetrics, whose variance takes 6% of each squared error.
 _ALERT = np.array([-np.inf, np.log(0.03), 0.0, 0.0, np.log(10), np.log(250)])
 # Its lead is its gain in log density over so many steps, with at most so much from one. At `_ODDS` it has half the say.
-_LEAD_KEPT, _MOST_LEAD, _ODDS = np.exp(-1 / 150), 5.0, 2.5
+_LEAD_KEPT, _MOST_LEAD, _ODDS = float(np.exp(-1 / 150)), 5.0, 2.5
 # Up to about this square, an error counts as in a GARCH model. Beyond it, its size counts by its logarithm.
 _BEND = 8.0
 # With this bend the alert copy follows RiskMetrics, which raises the log scale by log(1 + 0.06 z²) / 2, at any size.
@@ -49,6 +48,8 @@ _BREAK, _MOST_BREAK = 7.0, 12.0
 _GRID = np.sinh(np.linspace(-6, 6, 121))
 # Newton's method takes so many steps at once, and leaves an error of about the square of this tolerance.
 _BLOCK, _TOLERANCE = 8192, 1e-6
+# The tuning needs fewer digits, and starts near the solution.
+_ROUGHLY = 3e-3
 # Gains that raise the log-likelihood by less than this, half their number, are chance. The tuned copy is then still.
 _EVIDENT, _STILL = 2.0, {1: -30.0, 2: -30.0, 3: 0.0, 4: 0.0}
 # The tuning ends when no more than this is left to gain in the log posterior.
@@ -82,7 +83,12 @@ def news(z: Array, bend: float = _BEND) -> tuple[Array, Array]:
 def _usual_news(parameters: Array, bend: float = _BEND) -> Array:
     """The expected `news`. Without it the level would depend on the gains."""
     z, weights = quadrature(*tails(parameters))
-    return np.array([(weights * part).sum(axis=0) for part in news(z, bend)])
+    return np.array([(weights * part).sum(axis=0) for part in news(z, bend)], parameters.dtype)
+
+
+def or_zero(values: Array, errors: Array) -> Array:
+    """The values, with zeros where the errors are missing."""
+    return np.where(missing, 0.0, values) if (missing := np.isnan(errors)).any() else values
 
 
 class _Recursion:
@@ -98,12 +104,12 @@ class _Recursion:
 
     def pushes(self, z: Array) -> Array:
         """What the errors add to the components. A missing one adds nothing."""
-        size, sign = (np.where(np.isnan(z), 0.0, part - usual) for part, usual in zip(news(z, self.bend), self.usual))
-        return np.array([on_size * size + on_sign * sign for on_size, on_sign in zip(self.size, self.sign)])
+        size, sign = (part - usual for part, usual in zip(news(z, self.bend), self.usual))
+        return or_zero(np.array([on_size * size + on_sign * sign for on_size, on_sign in zip(self.size, self.sign)]), z)
 
     def linearised(self, z: Array, decays: Array) -> tuple[Array, Array]:
         """The derivatives (2, steps) of `pushes` by the log scale, and the bands of the recursion of small changes."""
-        z = np.where(np.isnan(z), 0.0, z)
+        z = or_zero(z, z)
         inverse = 1 / (1 + z * z / self.bend)
         slopes = -z * inverse * (2 * self.size[:, None] * z + self.sign[:, None] * np.sqrt(inverse))
         # The unknowns alternate between the components. Each has its effects on the next three in one row.
@@ -112,7 +118,9 @@ class _Recursion:
         bands[:-1, 1, 1], bands[:-1, 1, 2] = -fast, -decays[1, 1:] - slow
         return slopes, bands.reshape(-1, 4).T
 
-    def solve(self, errors: Array, decays: Array, start: Array, guess: Array | None = None) -> Array:
+    def solve(
+        self, errors: Array, decays: Array, start: Array, guess: Array | None = None, tolerance: float = _TOLERANCE
+    ) -> Array:
         """The components (2, steps) that each error meets, from the state `start` and a `guess` of their sums.
 
         A loop over steps is slow, so Newton's method solves for many at once. A step is final as soon as it and those
@@ -128,7 +136,7 @@ class _Recursion:
             known = decays[:, rows][:, 1:] * (self.pushes(z) - slopes * sums[rows])[:, :-1]
             found = _substitute(bands, np.column_stack([first, known])[None])[0]
             moves = found[0] + found[1] - sums[rows]
-            settled = np.append(np.abs(moves[1:]) < _TOLERANCE, False).argmin() + 1
+            settled = np.append(np.abs(moves[1:]) < tolerance, False).argmin() + 1
             components[:, rows] = found
             # Far from the solution the linear recursion may overshoot, or even overflow.
             sums[rows] += np.fmin(np.fmax(moves, -1.0), 1.0)
@@ -166,18 +174,18 @@ class Filter:
 
     def log_scale(self, aged: Array) -> Array:
         tuned, alert = aged[0] + aged[1], aged[2] + aged[3]
-        return self.level + tuned + expit(aged[4] - _ODDS) * (alert - tuned)
+        return self.level + tuned + (1 + np.tanh((aged[4] - _ODDS) / 2)) / 2 * (alert - tuned)
 
     def updated(self, aged: Array, errors: Array) -> Array:
         """The state after the errors."""
-        state, densities = np.empty((WIDTH, *errors.shape)), []
+        state, densities = np.empty((WIDTH, *errors.shape), aged.dtype), []
         for copy, own in zip(self.copies, (slice(0, 2), slice(2, 4))):
             log_scale = self.level + aged[own].sum(axis=0)
             z = errors * np.exp(-log_scale)
             state[own] = aged[own] + copy.pushes(z)
             densities.append(skewed.log_density(z, *self.tails) - log_scale)
         gain = (densities[1] - densities[0]).clip(-_MOST_LEAD, _MOST_LEAD) + (np.abs(z) - _BREAK).clip(0, _MOST_BREAK)
-        state[4] = _LEAD_KEPT * aged[4] + np.where(np.isnan(errors), 0.0, gain)
+        state[4] = _LEAD_KEPT * aged[4] + or_zero(gain, errors)
         return state
 
     def run(self, errors: Array, elapsed: Array, start: Array) -> Array:
@@ -196,7 +204,7 @@ class _Trial:
     def __init__(self, parameters: Array, errors: Array, elapsed: Array, guess: Array | None = None) -> None:
         self.recursion, self.parameters, self.elapsed = _Recursion(parameters), parameters, elapsed
         self.decays = self.recursion.decays(elapsed)
-        self.components = self.recursion.solve(errors, self.decays, np.zeros(2), guess)
+        self.components = self.recursion.solve(errors, self.decays, np.zeros(2), guess, _ROUGHLY)
         self.log_scale = parameters[LEVEL] + self.components.sum(axis=0)
         self.z = errors * np.exp(-self.log_scale)
         self.densities = skewed.log_density(self.z, *tails(parameters))

@@ -120,9 +120,7 @@ class Tracker:
         result = np.empty((*points.shape, len(targets)))
         for number, track in enumerate(self.tracks):
             belief = self.known(number, origins, targets)
-            result[number] = track.unit * (
-                np.asarray(belief.value) + np.sqrt(belief.variance) * points[number, :, None]
-            )
+            result[number] = track.unit * (belief.value + np.sqrt(belief.variance) * points[number, :, None])
         return result
 
     def mixture(
@@ -150,8 +148,9 @@ class Tracker:
         (origins * paths, steps, components). `normals` of that layout drive the noise, if they are given.
         """
         gaps = np.diff(ends, prepend=origins[:, None])
+        shifts = shifts | {track.name: shifts[track.name].copy() for track in self.tracks}
         for number, track in enumerate(self.tracks):
-            belief = Belief(*map(np.asarray, self.known(number, origins, origins)))
+            belief = self.known(number, origins, origins)
             for row, own in enumerate(gaps):
                 drift = filtering.draw(belief.take(np.array([row])), own, track.prior, paths, random)
                 shifts[track.name][row * paths : (row + 1) * paths, :, track.component] += track.unit * drift
@@ -190,8 +189,8 @@ def _read(model: Model, data: Trajectory, after: float = -np.inf) -> _Reading:
     ends = data.t[target_rows(data, model.order)][moves.rows]
     order = np.argsort(ends, kind="stable")
     # A bad tick tells nothing of the parameters.
-    if data.series is None and model.report and model.report.outliers:
-        order = order[~np.isin(moves.steps.time(1.0)[order], [time for time, _ in model.report.outliers])]
+    if data.series is None and (report := model.report) and report.outliers:
+        order = order[~np.isin(moves.steps.time(1.0)[order], [time for time, _ in report.outliers])]
     first, fitted = np.searchsorted(ends[order], [after, fitted_end(model)], "right")
     first = max(first, fitted - WINDOW)
     # A model with memory reads some earlier steps too.

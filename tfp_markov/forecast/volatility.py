@@ -132,17 +132,19 @@ class Volatility:
         (scales, pairs, tails), size = self._split(states), len(self.reference)
         df, skewness = (part[:, None] for part in self._tails.at(tails))
         # The filter must expect these tails, or its level would wander off.
-        own = shocks.Filter(shocks.with_tails(self.parameters[:, None, None], df, skewness))
+        # Single precision halves the time, and its error is far below that of the draws' number.
+        own = shocks.Filter(shocks.with_tails(self.parameters[:, None, None], df, skewness).astype(np.float32))
+        scales, df, skewness = (part.astype(np.float32) for part in (scales, df, skewness))
         scales, pairs, shape = scales[:, :, None], pairs[:, None], (len(states), paths, size)
         drawn, whitening = np.empty((gaps.shape[1], len(states) * paths, size)), np.linalg.inv(self.reference).T
         # How many numbers a chi-squared draw uses up depends on `df`, so each state has a stream of its own.
         streams = list(zip(random.spawn(len(states)), df.ravel()))
-        echoes = deque(self._echoes(states).T[..., None, None])
-        for step, elapsed in enumerate(self._elapsed(gaps).T):
+        echoes = deque(self._echoes(states).T[..., None, None].astype(np.float32))
+        for step, elapsed in enumerate(self._elapsed(gaps).T.astype(np.float32)):
             z = random.standard_normal(shape) if normals is None else normals[:, step].reshape(shape)
             student = z * np.sqrt((df - 2) / np.array([stream.chisquare(n, (paths, 1)) for stream, n in streams]))
-            z = skewed.skewed(student, random.random(shape), df, skewness)
-            z = np.einsum("...ij,...j->...i", self._factors(pairs), z)
+            z = skewed.skewed(student.astype(np.float32), random.random(shape), df, skewness)
+            z = np.einsum("...ij,...j->...i", self._factors(pairs), z).astype(np.float32)
             scales = own.aged(scales, elapsed[:, None, None])
             errors = z * np.exp(own.log_scale(scales))
             if self.echo:

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import tensorflow as tf
-from numpy.lib.stride_tricks import sliding_window_view
 
 from .. import schemes, transitions
 from ..curves.learned import follow_state
@@ -64,7 +63,7 @@ def fill(
     every: int = 1,
     origins: int = 1,
 ) -> Array:
-    """`run`, written into `out` with time on the first axis. Returns the start of any steps that follow.
+    """`run`, written into `out` with time on the first axis. Returns the last state, perhaps without earlier ones.
 
     With `every`, only the last of each so many steps is kept, and `shifts` has one row for each that is.
     """
@@ -169,21 +168,25 @@ def _independent(
 def _lagged(
     model: Model, lags: Lags, steps: Steps, start: Array, shifts: dict[str, Array], noise: Noise, origins: int
 ) -> Iterator[Array]:
-    """Blocks of states under additive `lags`: the steps without them, plus what they add to each in turn."""
+    """Blocks of the newest states under additive `lags`: the steps without them, plus what they add to each in turn."""
     order, paths, weights = model.order, len(start), np.array([own[::-1] for own in lags.weights.values()])
     inward, outward = (np.log, np.exp) if lags.logarithmic else (np.asarray, np.asarray)
     reading = Reading([(name, None) for name in [*lags.weights, lags.centre] if name], 0, False)
-    values, done = inward(start[:, ::-1].T), 0
+    # What came before the first step is kept apart, since a forecast has it only once for all paths.
+    given, values, done = inward(start[: None if start.strides[0] else 1, ::-1].T), np.zeros((0, paths)), 0
     for block in _independent(model, steps, paths, shifts, noise, origins):
         rows = slice(done, done := done + len(block))
         moved = {name: shift[:, rows] for name, shift in shifts.items()}
         read = reading.values(model, _of_all(steps, rows, origins), moved, paths, origins)
         with small_algebra():
-            values = np.concatenate([values[-order:], inward(block)], out=np.empty((order + len(block), paths)))
-            for k in range(len(block)):
-                terms = weights @ values[k : k + order] - (read[-1][k, :, 0] if lags.centre else 0.0)
-                values[order + k] += sum(coefficient[k, :, 0] * term for coefficient, term in zip(read, terms))
-            states = sliding_window_view(outward(values[1:]), order, 0)[..., ::-1]
+            values = np.concatenate([values[-order:], inward(block)])
+            for k, row in enumerate(range(len(values) - len(block), len(values))):
+                old = given[rows.start + k :]
+                terms = weights[:, len(old) :] @ values[row + len(old) - order : row]
+                terms += weights[:, : len(old)] @ old - (read[-1][k, :, 0] if lags.centre else 0.0)
+                for coefficient, term in zip(read, terms):
+                    values[row] += coefficient[k, :, 0] * term
+            states = outward(values[-len(block) :, :, None])
         yield states
 
 

@@ -72,6 +72,8 @@ def draw(
     end = fill(part, model, cut(steps.take(own), substeps), start, Noise(random, noise), shifts, substeps)
     if own is rows:
         out[-steps.size :][rows] = part
+    if model.order > 1:
+        return np.concatenate([part[: -model.order - 1 : -1].swapaxes(0, 1), start], 1)[:, : model.order]
     return end
 
 

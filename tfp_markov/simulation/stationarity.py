@@ -20,12 +20,12 @@ _OPERATIONS = 1e6
 
 def is_stationary(phi: Array) -> Array:
     """For coefficients (order, ...): whether all partial autocorrelations, by Levinson's recursion, lie within ±1."""
-    phi, inside = phi.copy(), np.ones(phi.shape[1:], bool)
+    phi, inside, divisor = phi.copy(), np.ones(phi.shape[1:], bool), np.ones(phi.shape[1:])
     for order in reversed(range(len(phi))):
-        inside &= np.abs(phi[order]) < 1
-        last, rest = np.where(inside, phi[order], 0.0), phi[:order]
+        inside &= np.abs(phi[order]) < divisor
+        last, rest = np.where(inside, phi[order] / divisor, 0.0), phi[:order]
         rest += last * rest[::-1]
-        rest /= 1 - last**2
+        divisor *= 1 - last**2
     return inside
 
 

@@ -48,7 +48,10 @@ class Reading(NamedTuple):
             value = value.repeat(paths // origins, -2) if origins > 1 else value
             if name in shifts:
                 shift = np.expand_dims(shifts[name].swapaxes(0, 1), tuple(range(1, value.ndim - 2)))
-                value = np.asarray(curve.constraint.forward(tf.constant(value + shift)))
+                # A constant's draw is worked out for one step, and serves all.
+                rows = slice(1 if not shift.strides[0] and (value == value[:1]).all() else None)
+                moved = np.asarray(curve.constraint.forward(tf.constant(value[rows] + shift[rows])))
+                value = np.broadcast_to(moved, (len(value), *moved.shape[1:]))
             values.append(value)
         return values
 
