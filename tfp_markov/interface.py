@@ -7,8 +7,8 @@ from .curves import Curve
 from .data import TimeAxis, Trajectory
 from .data.steps import Steps
 from .data.withheld import Withheld
+from .distributions.filtering import Forward
 from .distributions.moment_filter import Rows, System
-from .distributions.smoother import Forward
 from .errors import InputError
 from .parameters import Array, Constraint, Normals, Role, Tensor, Values
 

@@ -3,9 +3,11 @@
 import keras
 import numpy as np
 import pytest
+import tensorflow as tf
 from scipy import integrate, linalg, stats
 
 import tfp_markov as tm
+from tfp_markov import transitions
 
 KAPPA, MU, SIGMA, NOISE = np.array([0.8, 0.3]), np.array([0.5, -1.0]), np.array([1.0, 0.4]), np.array([0.3, 0.1])
 MATRIX, RHO = np.array([[0.9, -1.5], [0.7, 0.2]]), 0.6
@@ -278,9 +280,24 @@ def test_an_optimizer_keeps_a_filtered_model_at_its_optimum(build):
     np.testing.assert_allclose(trained.curves()["sigma", "estimate"], default.curves()["sigma", "estimate"], rtol=1e-3)
 
 
-def test_blocks_do_not_change_the_filter(monkeypatch):
-    model, t = tm.IntegratedOrnsteinUhlenbeck(0.3, 0.1, 1.0, observation_noise=0.5), np.arange(51.0)
-    data = tm.Trajectory(t, model.simulate(t, 0.0, seed=0)[0])
-    whole = model.predict(data)
-    monkeypatch.setattr("tfp_markov.distributions.kalman._BLOCK", 7)
-    np.testing.assert_allclose(model.predict(data), whole, rtol=1e-10)
+@pytest.mark.parametrize("width", [1, 2])
+def test_blocks_do_not_change_the_filter_nor_its_gradient(monkeypatch, width):
+    options = {"correlation": 0.4} if width > 1 else {}
+    model, t = tm.IntegratedOrnsteinUhlenbeck(0.3, 0.1, 1.0, observation_noise=0.5, **options), np.arange(26.0)
+    x = np.random.default_rng(0).normal(size=(52, width)).cumsum(axis=0)
+    x[[3, 4, 26, 40], 0] = np.nan
+    data = tm.Trajectory(np.tile(t, 2), x.squeeze(), np.repeat([0, 1], 26))
+    model._bind_data(data)
+    steps = model.steps(data)
+
+    def results():
+        source, factor = transitions.from_curves(model.parameter_curves, steps), tf.constant(1.0, tf.float64)
+        with tf.GradientTape() as tape:
+            tape.watch(factor)
+            law = transitions.transition(model, steps, lambda *place: factor * source(*place))
+            total = tf.reduce_sum(law.log_prob(steps.y))
+        return np.append(model.hidden_states(data), [total, tape.gradient(total, factor)])
+
+    whole = results()
+    monkeypatch.setattr("tfp_markov.distributions.scan._BLOCKS_PER_TURN", 1)
+    np.testing.assert_allclose(results(), whole, rtol=1e-7)

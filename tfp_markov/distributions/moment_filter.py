@@ -1,8 +1,7 @@
-"""A Gaussian moment filter for any SDE that is seen through any law with a mean and a variance.
+"""The filter for any SDE that is seen through any law with a mean and a variance.
 
-Between observations, `moments` carries the state's mean and covariance. At one, the state gets the best linear update.
-That is the Kalman filter wherever the equations are linear. A row cannot be linearised until the one before it has
-been filtered, so the rows are taken in turn, by a loop that XLA compiles.
+`moments` carries the state's mean and covariance over a step, and `cubature` joins them with the observation's. A row
+cannot be linearised until the one before it has been filtered, so the rows are taken in turn, by a compiled loop.
 
 Each row is also taken from slightly moved states and parameters. That gives its derivatives, from which those of the
 whole filter follow by a linear recursion. The moved copies lie on the last axis, as rows do in `moments`.
@@ -18,6 +17,7 @@ import tensorflow as tf
 
 from ..parameters import Array, Tensor
 from . import cubature, moments
+from .filtering import update
 from .moments import Moments, Place
 from .predictive import Family
 
@@ -199,7 +199,7 @@ class System:
         ]
 
     def _observation(self, t: Tensor, values: Tensor, state: Moments, given: Tensor) -> tuple[Tensor, Tensor]:
-        """The joint mean (h + d, n) and covariance of a state and its observation, whose variances may be `given`."""
+        """The joint mean (d + h, n) and covariance of an observation, whose variances may be `given`, and a state."""
         support = self.support[0][:, None], self.support[1][:, None]
         seen = cubature.Spread.of(partial(self._at_points, self.observed, t, values), support, *state[:2])
         values, noise = seen.values
@@ -210,12 +210,12 @@ class System:
         noise = tf.where(tf.reduce_all(given > 0), moments.as_diagonal(given[:, None]), seen.average(noise))
         among = tf.reduce_sum(cross[:, None] * slope, 2) + noise + 2 * curved[:, None] * curved
         mean, among = self.family.possible(mean, among)
-        upper = tf.concat([state.covariance, tf.transpose(cross, [1, 0, 2])], 1)
-        return tf.concat([state.mean, mean], 0), tf.concat([upper, tf.concat([cross, among], 1)], 0)
+        lower = tf.concat([tf.transpose(cross, [1, 0, 2]), state.covariance], 1)
+        return tf.concat([mean, state.mean], 0), tf.concat([tf.concat([among, cross], 1), lower], 0)
 
     def _row(self, states: Tensor, clock: Tensor, values: Tensor, y: Tensor, easing: Tensor) -> Tensor:
         """One row's outputs (outputs, copies), from `states` (entries, copies) and `values` (places, copies, k)."""
-        size, ones = self.size, tf.ones_like(states[0])
+        size, width, ones = self.size, self.width, tf.ones_like(states[0])
         opens, *times, most = tf.unstack(clock)
         stretch = Stretch._make([*(time * ones for time in times), values[:-1]])
         first_mean, first_covariance = map(tf.transpose, self.initial(values[-1]))
@@ -226,21 +226,16 @@ class System:
         end = Moments(end.mean, end.covariance + moments.as_diagonal(missed**2))
 
         mean, covariance = self._observation(stretch.t + stretch.span, values[-1], end, easing[1:])
-        law, each = [mean[size:], tf.reshape(covariance[size:, size:], [self.width**2, -1])], []
-        for column, value in enumerate(tf.unstack(y), size):
-            is_seen, related = tf.math.is_finite(value), covariance[column]
-            each.append([mean[column], related[column]])
-            gain = tf.where(is_seen, related / related[column], np.float64(0))
-            mean += gain * (tf.where(is_seen, value, np.float64(0)) - mean[column])
-            covariance -= gain[:, None] * related
-        mean = mean[:size]
+        law = mean[:width], tf.reshape(covariance[:width, :width], [width**2, -1])
+        (mean, covariance, _), columns = update(Moments(mean, covariance), tf.unstack(y))
+        mean, each = mean[width:], map(tf.stack, zip(*(column[:2] for column in columns)))
         for bound, limit in zip(self.support[..., None], (tf.maximum, tf.minimum)):
             if (is_finite := np.isfinite(bound)).any():
                 bound = np.where(is_finite, bound, 0.0)
                 nearest = bound + (1 - _TOWARDS_BOUND) * (limit(end.mean, bound) - bound)
                 mean = tf.where(is_finite, limit(mean, nearest), mean)
-        state, predicted = self.packed(mean, covariance[:size, :size]), self.packed(*end[:2])
-        return tf.concat([state, predicted, *law, *map(tf.stack, zip(*each))], 0)
+        state, predicted = self.packed(mean, covariance[width:, width:]), self.packed(*end[:2])
+        return tf.concat([state, predicted, *law, *each], 0)
 
     def _increments(self, state: Tensor, swayed: Tensor) -> Tensor:
         """The finite differences in a state, whose mean the parameters have `swayed` by so much in one row."""

@@ -19,6 +19,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..parameters import Tensor
+from .batched import product, transposed
 
 # A substep's length times the quickest rate. At the first, a variance is right to 0.3%; from 1.39 on the rule diverges.
 _ACCURATE, _STABLE = 1 / 3, 1.2
@@ -155,7 +156,7 @@ def euler_error(field: Field, mean: Tensor, duration: Tensor) -> Tensor:
     noise = tf.maximum(tf.maximum(before, after), 1e-300)
     # Where a diffusion passes through zero its relative change has no bound, and a few such steps bias nothing.
     variance = tf.clip_by_value((after - before) / noise, -0.2, 0.2)
-    variance += 2 * diagonal(_product(middle.slope, spread)) / noise
+    variance += 2 * diagonal(product(middle.slope, spread)) / noise
     return tf.sqrt(tf.reduce_max(variance**2 + 2 * (middle.drift - first.drift) ** 2 * duration / noise, 0))
 
 
@@ -168,20 +169,16 @@ def diagonal(matrices: Tensor) -> Tensor:
     return tf.stack([tf.unstack(row)[i] for i, row in enumerate(tf.unstack(matrices))])
 
 
-def _product(left: Tensor, right: Tensor) -> Tensor:
-    return left * right if left.shape[0] == 1 else tf.reduce_sum(left[:, :, None] * right, 1)
-
-
 def _rates(averages: Averages, moments: Moments) -> Moments:
-    turned = _product(averages.slope, moments.covariance)
-    flow = None if moments.flow is None else _product(averages.slope, moments.flow)
-    return Moments(averages.drift, turned + tf.transpose(turned, [1, 0, 2]) + averages.noise, flow)
+    turned = product(averages.slope, moments.covariance)
+    flow = None if moments.flow is None else product(averages.slope, moments.flow)
+    return Moments(averages.drift, turned + transposed(turned) + averages.noise, flow)
 
 
 def quickest_rate(slope: Tensor) -> Tensor:
     """About the largest eigenvalue in size of each `slope` (d, d, rows)."""
-    squared = _product(tf.abs(slope), tf.abs(slope))
-    return tf.reduce_sum(diagonal(_product(squared, squared)) + _TINY, 0) ** 0.25
+    squared = product(tf.abs(slope), tf.abs(slope))
+    return tf.reduce_sum(diagonal(product(squared, squared)) + _TINY, 0) ** 0.25
 
 
 def _turns(averages: Averages, duration: Tensor) -> Tensor:

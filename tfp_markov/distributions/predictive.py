@@ -41,6 +41,11 @@ class Family:
     def log_prob(self, y: Array, mean: Array, variance: Array) -> Array:
         return -((y - mean) ** 2 / variance + np.log(2 * np.pi * variance)) / 2
 
+    def by_row(self, y: Array, mean: Array, variance: Array) -> Array:
+        """The sum of `log_prob` over the columns of `y` (rows, d) that are not NaN."""
+        with np.errstate(all="ignore"):
+            return np.sum(self.log_prob(y, mean, variance), axis=1, where=~np.isnan(y))
+
     def coordinates(self, y: Array, mean: Array, variance: Array) -> tuple[Array, Array]:
         """Two coordinates of unit information: their scores (2, ...), and their slopes (2, 2, ...) in both moments."""
         sd, zeros = np.sqrt(variance), np.zeros_like(mean)

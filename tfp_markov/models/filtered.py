@@ -11,9 +11,9 @@ from ..curves import as_curve
 from ..curves.base import view
 from ..data.steps import Steps
 from ..distributions import heun, moments, tfd
+from ..distributions.filtering import Forward, Layout, observations
 from ..distributions.moment_filter import USUAL_SUBSTEPS, Rows, Stretch, System
 from ..distributions.moments import Moments
-from ..distributions.smoother import Forward
 from ..interface import Noises
 from ..mistakes import explained
 from ..parameters import INPUT, Array, Normals, Real, Tensor, Values
@@ -96,18 +96,15 @@ class Filtered:
 
     def rows(self, step: Steps, p: Values, outcomes: Tensor = None) -> Rows:
         """A row for each step, and one before it if it starts a series. Without `outcomes`, a last one is not seen."""
-        (t, span, dt, restart), width, unseen = _times(step), len(self.model.columns), np.float64("nan")
-        x = tf.reshape(step.x if step.known is None else tf.where(step.known, step.x, unseen), [-1, width])
-        if outcomes is None:
-            outcomes = tf.where(tf.concat([step.first[1:], [True]], 0)[:, None], unseen, tf.roll(x, -1, 0))
+        (t, span, dt, restart), layout = _times(step), Layout.of(step.first)
+        x, y = observations(step, len(self.model.columns), outcomes)
         lead, usual = self.lead(dt) + tf.zeros_like(t), self._usual(dt)
         most = tf.minimum(USUAL_SUBSTEPS * tf.math.ceil(dt / usual), moments.MOST_SUBSTEPS)
-        start = x if self.has_initial_law else x * unseen
+        start = x if self.has_initial_law else x * np.nan
         opening = t - lead, lead, lead, 0 * t, USUAL_SUBSTEPS + 0 * t, self._values(step, p, opening=True), start
-        own = t, span, dt, restart, most, self._values(step, p), tf.reshape(outcomes, [-1, width])
-        places = tf.cast(tf.where(tf.stack([step.first, tf.ones_like(step.first)], 1)), tf.int32)
-        fields = (tf.gather_nd(tf.stack(pair, 1), places) for pair in zip(opening, own))
-        rows = Rows(places[:, 0], places[:, 1] == 0, places[:, 1] == 1, *fields)
+        own = t, span, dt, restart, most, self._values(step, p), y
+        fields = (tf.gather(tf.concat([a, tf.gather(b, layout.starts)], 0), layout.order) for a, b in zip(own, opening))
+        rows = Rows(layout.step, layout.opens, ~layout.opens, *fields)
         return rows if step.blanks is None else self._cut(rows, step.blanks)
 
     def _cut(self, whole: Rows, blanks: Tensor) -> Rows:
@@ -138,7 +135,7 @@ class Filtered:
         """The distribution of the observation at each step's end, given its series up to the step's start."""
         if step.first is None:
             step = step._replace(first=tf.range(tf.size(step.t)) == 0)
-        system, rows = self.system, self.rows(step._replace(first=tf.concat([[True], step.first[1:]], 0)), p)
+        system, rows = self.system, self.rows(step, p)
         kept, size = tf.where(rows.closes)[:, 0], step.t.shape[0]
         mean, covariance = (tf.gather(part, kept) for part in system.differentiable(rows))
         width = system.width
@@ -174,13 +171,12 @@ class Filtered:
 
     def _forward(self, steps: Steps, shifts: Mapping[str, Array]) -> Forward:
         system, (rows, outputs, slopes) = self.system, self._run(steps, shifts)
-        parts, size, y = system.parts, system.size, np.asarray(rows.y)
-        mean, covariance = system.unpacked(outputs[:, parts.state])
-        ahead = system.unpacked(np.roll(outputs[:, parts.predicted], -1, 0))
-        flow = np.roll(slopes[:, parts.predicted][:, :size, :size], -1, 0)
-        scores = system.family.log_prob(y, outputs[:, parts.each_mean], outputs[:, parts.each_variance])
-        log_prob = np.sum(scores, axis=1, where=~np.isnan(y))
-        return Forward(mean, covariance, *ahead, covariance @ flow.mT, np.roll(rows.opens, -1), log_prob)
+        parts, size = system.parts, system.size
+        laws = (*system.unpacked(outputs[:, parts.state]), *system.unpacked(outputs[:, parts.predicted]))
+        log_prob = system.family.by_row(
+            np.asarray(rows.y), outputs[:, parts.each_mean], outputs[:, parts.each_variance]
+        )
+        return Forward(*laws, slopes[:, parts.predicted][:, :size, :size], np.asarray(rows.opens), log_prob)
 
     # Simulation and forecasts. States have the shape (rows, h).
 

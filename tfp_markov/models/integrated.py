@@ -37,8 +37,10 @@ class IntegratedOrnsteinUhlenbeck(LinearSDE, built_in=True):
         reach, one = length * pull / rate, tf.ones_like(rate)
         # The closed form cancels for short steps, where its series takes over.
         series = tf.math.polyval([np.float64(c) for c in (-1 / 320, 31 / 2520, -1 / 24, 7 / 60, -1 / 4, 1 / 3)], rate)
-        position = length**3 * tf.where(rate < 0.02, series, (rate - pull - pull**2 / 2) / rate**3)
-        spread = [[position, reach**2 / 2], [reach**2 / 2, reach * (1 - pull / 2)]]
+        # Products are many times quicker than powers.
+        closed, shared = (rate - pull - pull * pull / 2) / (rate * rate * rate), reach * reach / 2
+        position = length * length * length * tf.where(rate < 0.02, series, closed)
+        spread = [[position, shared], [shared, reach * (1 - pull / 2)]]
         identity = np.eye(len(self.columns))
         return chain(
             LinearStep(
@@ -85,5 +87,6 @@ class IntegratedOrnsteinUhlenbeck(LinearSDE, built_in=True):
     def _blocks(self, factors: list[list[Tensor]], block: Tensor) -> Tensor:
         """The matrices of 2 x 2 blocks, each of which is `block` times its factor."""
         if len(self.columns) == 1:
-            return tf.stack([tf.stack([factor * block for factor in row], -1) for row in factors], -2)
+            entries = tf.stack([factor * block for row in factors for factor in row], -1)
+            return tf.reshape(entries, [*entries.shape[:-2], -1, 2, 2])
         return tf.concat([tf.concat([factor[..., None] * block for factor in row], -1) for row in factors], -2)

@@ -10,10 +10,10 @@ from .. import transitions
 from ..curves import as_curve
 from ..data.steps import Steps
 from ..distributions import kalman
+from ..distributions.filtering import Forward
 from ..distributions.kalman import LinearStep
 from ..distributions.multivariate import root
 from ..distributions.noise import exponential
-from ..distributions.smoother import Forward, gaussian_scores
 from ..interface import HiddenState
 from ..parameters import Array, Correlation, Normals, Tensor, Values
 from .declarations import still_holds
@@ -61,7 +61,7 @@ class LinearSDE(SDE, built_in=True):
         step = self._linearised(step)
         linear = self._linear_step(step, p)
         if self.is_hidden or step.known is not None:
-            mean, covariance = kalman.predicted(step, linear, self._noise_variance(p), self._initial_rest(p))
+            mean, covariance = kalman.predicted(step, linear, self._noise_variance(p), self._rest(step, p))
         else:
             mean, covariance = step.x + linear.change, linear.covariance
         noise = self.noisy(mean, root(covariance), p)
@@ -126,8 +126,7 @@ class LinearSDE(SDE, built_in=True):
 
         A single series may `start` from a known state at its first row.
         """
-        state, values, *_ = self._run_filter(self.steps(data), {}, start)
-        return state.change.numpy() + values, state.covariance.numpy()
+        return self._forward(self.steps(data), {}, start)[:2]
 
     @property
     def _state_names(self) -> list[str]:
@@ -138,41 +137,15 @@ class LinearSDE(SDE, built_in=True):
     def _reported(self, states: Array) -> Array:
         return np.exp(states) if self.logarithmic else states
 
-    def _forward(self, steps: Steps, shifts: Mapping[str, Array]) -> Forward:
-        state, values, linear, longer, noise = self._run_filter(steps, shifts)
-        change, covariance = linear.apply(state.change, state.covariance)
-        width, last, mean = len(self.columns), np.roll(longer.first, -1), change.numpy() + values
-        is_seen = ~last[:, None] & (True if longer.known is None else np.roll(longer.known, -1, 0))
-        errors = 0.0 if noise is None else tf.linalg.diag(tf.roll(tf.reshape(noise, [-1, width]), -1, 0))
-        residual = np.where(is_seen, (np.roll(values, -1, 0) - mean)[:, :width], np.nan)
-        log_prob = gaussian_scores(residual, covariance[:, :width, :width] + errors)
-        cross = tf.matmul(state.covariance, linear.matrix, transpose_b=True)
-        return Forward(state.change + values, state.covariance, mean, covariance, cross, last, log_prob)
+    def _forward(self, steps: Steps, shifts: Mapping[str, Array], start: tuple[Array, Array] | None = None) -> Forward:
+        source = transitions.from_curves(self.parameter_curves, steps, shifts)
+        step, p = transitions.arguments(self, steps, source, transitions.pieces_for(self, steps))
+        step = self._linearised(step)._replace(y=np.log(steps.y) if self.logarithmic else steps.y)
+        noises = self._noise_variance(p), self._noise_variance(p.at(step.t + step.dt))
+        return kalman.forward(step, self._linear_step(step, p), noises, self._rest(step, p), start)
 
-    def _run_filter(
-        self, steps: Steps, shifts: Mapping[str, Array], start: tuple[Array, Array] | None = None
-    ) -> tuple[LinearStep, Array, LinearStep, Steps, Tensor]:
-        """By row: the state, the values that it is measured from, the next step's law, that step, and the noise."""
-        # Each series' last step is repeated, starting from its last value.
-        last = np.append(steps.first[1:], True)
-        longer = steps.take(rows := np.repeat(np.arange(steps.size), 1 + last))
-        added = np.flatnonzero(last) + np.arange(1, last.sum() + 1)
-        longer.t[added], longer.first[added] = steps.time(1.0)[last], False
-        present = ~np.isnan(steps.y[last])
-        longer.x[added] = np.where(present, steps.y[last], steps.x[last])
-        if longer.known is not None:
-            longer.known[added] = present
-        source = transitions.from_curves(self.parameter_curves, longer, {n: own[rows] for n, own in shifts.items()})
-        step, p = transitions.arguments(self, longer, source, transitions.pieces_for(self, steps))
-        step = self._linearised(step)
-        values, noise, rest = np.nan_to_num(self._begin(longer.x)), self._noise_variance(p), self._initial_rest(p)
-        if start is not None:
-            # The filter adds the noise of the first row, which this state has already seen.
-            seen = np.zeros(values.shape[1])
-            seen[: len(self.columns)] = 0.0 if noise is None else np.asarray(noise)[0]
-            rest = LinearStep(start[0] - values[0], start[1] - np.diag(seen))
-        linear = self._linear_step(step, p).full()
-        return kalman.filtered(step, linear, noise, rest), values, linear, longer, noise
+    def _rest(self, step: Steps, p: Values) -> kalman.Rest:
+        return lambda rows: self._initial_rest(Values(lambda name, _: tf.gather(p._read(name, None), rows), step))
 
     def _linearised(self, step: Steps) -> Steps:
         return step._replace(x=tf.math.log(step.x)) if self.logarithmic else step
