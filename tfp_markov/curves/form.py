@@ -141,9 +141,13 @@ class Form:
         if self.cosines == 1:
             table = tf.reshape(cosines, []) + table
         elif self.cosines:
-            spectrum = tf.complex(cosines * self._transform[: self.cosines], np.float64(0))
-            table = tf.gather(tf.signal.irfft(spectrum, [2 * (self.points - 1)]), self.places) + table
+            table = self.summed(cosines) + table
         return table, terms, offsets
+
+    def summed(self, cosines: Tensor) -> Tensor:
+        """The series with the amplitudes (..., cosines) at the knots."""
+        spectrum = tf.complex(cosines * self._transform[: self.cosines], np.float64(0))
+        return tf.gather(tf.signal.irfft(spectrum, [2 * (self.points - 1)]), self.places, axis=-1)
 
     def weights_of(self, estimate: Estimate) -> Array:
         """The inverse of `parts`, for an estimate on the form's knots."""

@@ -17,7 +17,7 @@ from ..data.steps import Steps
 from ..distributions.description import describe
 from ..errors import InputError
 from ..parameters import Array, Constraint, Tensor
-from . import state
+from . import stacked, state
 from .base import Curve, view
 from .changes import as_time
 from .component import ComponentFit
@@ -29,6 +29,8 @@ from .prior import LevelPrior, checked
 
 # The draws of so many correlations stay in the processor's cache. Those of 30 columns at all times would take 2 GB.
 _DRAWN_AT_ONCE = 2000
+# The reach of correlations is drawn at 20 to 200 times, and between those limits for so many values in all.
+_MOST_DRAWN = 10_000
 
 
 class Learned(Curve, built_in=True):
@@ -132,14 +134,13 @@ class Learned(Curve, built_in=True):
         if not self.labels:
             return tf.zeros(tf.concat([tf.shape(t), [0]], 0), tf.float64)
         if self._fits:
-            network, pairs = self._network_at(t, covariates), zip(self.forms, self._weights())
-            return tf.stack([form.value(weights, t, covariates, series, network) for form, weights in pairs], -1)
+            return stacked.of_forms(self.forms, self._weights(), t, covariates, series, self._network_at(t, covariates))
         if self._is_reserved and tf.is_symbolic_tensor(t):
             # Keras builds a larger model by tracing it, before it loads the weights.
             return tf.fill(tf.concat([tf.shape(t), [len(self.labels)]], 0), np.float64("nan"))
         if not self._estimates:
             raise InputError(f"{self.parameter} has not been learned yet. Call fit or adapt first, or give it a value.")
-        value = tf.stack([estimate.value(t, covariates, series) for estimate in self._estimates], axis=-1)
+        value = stacked.of_estimates(self._estimates, t, covariates, series)
         return value + self.network_shift(t, covariates) if self.network_inputs else value
 
     @property
@@ -216,7 +217,8 @@ class Learned(Curve, built_in=True):
         if self.constraint.is_separable(len(self.labels)):
             return forward(centre).numpy(), forward(centre - below).numpy(), forward(centre + above).numpy()
         # Each correlation depends on several learned numbers, so its reach is measured on Fisher's scale by draws.
-        rows = np.argsort(t)[np.linspace(0, len(t) - 1, min(len(t), 200)).astype(int)]
+        count = min(len(t), int(np.clip(_MOST_DRAWN // len(self.labels), 20, 200)))
+        rows = np.argsort(t)[np.linspace(0, len(t) - 1, count).astype(int)]
         sd = (below + above)[rows] / (2 * ndtri((1 + level) / 2))
         noise = np.random.default_rng(0).standard_normal((200, 1, len(self.labels)))
         centres, blocks = centre.numpy()[rows], np.array_split(np.arange(len(rows)), 1 + sd.size // _DRAWN_AT_ONCE)

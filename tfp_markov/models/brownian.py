@@ -20,6 +20,7 @@ class BrownianMotion(LinearSDE, built_in=True):
         "mu": Real(Constant, "vector", role="drift", per_time=1),
         "sigma": Positive(shape="vector", role="scale", per_time=0.5),
     }
+    _is_separable = True
 
     def drift(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
         return p.mu
@@ -42,6 +43,7 @@ class BlackScholes(LinearSDE, built_in=True):
         "sigma": Positive(shape="vector", role="scale", per_time=0.5, relative=True),
     }
     logarithmic = True
+    _is_separable = True
 
     def drift(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
         return p.mu * x

@@ -105,6 +105,13 @@ class Declarations:
         """Whether a transition takes one row of times and parameters for many rows of states."""
         return False
 
+    def _pair_model(self) -> Any:
+        """A model of two standard Normal shocks whose correlation varies, if this one comes apart by columns.
+
+        It does if each column alone follows the same equations, with its own component of each vector.
+        """
+        return None
+
     def _linear_reversion(self) -> str | None:
         """The name of the rate, if the model `reverts_linearly`. A subclass with a drift of its own may not."""
         linear = self.reverts_linearly and still_holds(type(self), {"reverts_linearly"}, {"drift"})

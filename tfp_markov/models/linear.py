@@ -18,6 +18,7 @@ from ..interface import HiddenState
 from ..parameters import Array, Correlation, Normals, Tensor, Values
 from .declarations import still_holds
 from .filtered import Filtered
+from .regression import standard_pair
 from .sde import SDE
 
 
@@ -29,6 +30,8 @@ class LinearSDE(SDE, built_in=True):
 
     bridges_gaps = True
     _has_kalman_filter = True
+    # Whether each column alone follows the same equation.
+    _is_separable = False
 
     def __init__(self, *curves: Any, correlation: Any = None, **named: Any) -> None:
         super().__init__(*curves, **named)
@@ -56,6 +59,11 @@ class LinearSDE(SDE, built_in=True):
 
     def _broadcasts(self) -> bool:
         return self.density == "exact" and still_holds(type(self), {"_linear_step"}, {"transition", "exact", "noisy"})
+
+    def _pair_model(self) -> Any:
+        equations = {"transition", "exact", "noisy", "_linear_step", "drift", "diffusion"}
+        is_separable = still_holds(type(self), {"_is_separable"}, equations) and not self.is_hidden
+        return standard_pair() if is_separable and self._is_separable else None
 
     def exact(self, step: Steps, p: Values) -> Any:
         step = self._linearised(step)

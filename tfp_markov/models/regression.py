@@ -19,6 +19,7 @@ from ..errors import InputError
 from ..fitting.keras.laplace import refresh
 from ..interface import Prediction, on_features
 from ..parameters import Array, Constraint, Correlation, Positive, Real, Values
+from .declarations import still_holds
 from .noisy import MaybeLogarithmic
 
 _ONE_SD = 0.6826894921370859
@@ -83,6 +84,9 @@ class Regression(MaybeLogarithmic, built_in=True):
         table = pd.concat({name: pd.DataFrame(part, index, self.columns) for name, part in parts.items()}, axis=1)
         return table if len(self.columns) > 1 else table.droplevel(1, axis=1)
 
+    def _pair_model(self) -> Any:
+        return standard_pair() if still_holds(type(self), {"_pair_model"}, {"transition", "noisy"}) else None
+
     def _prediction(self) -> Prediction:
         return Prediction("mean", "scale", self._noise_parameters(), self.logarithmic)
 
@@ -118,3 +122,8 @@ class Regression(MaybeLogarithmic, built_in=True):
         """Takes the number of columns from fixed vectors, and from known functions at times `t`."""
         if (size := given_dimension(self.parameter_curves.values(), t)) > max(len(self.columns), 1):
             self._bind_columns([str(column) for column in range(size)])
+
+
+def standard_pair() -> Regression:
+    """Two standard Normal columns, whose correlation varies."""
+    return Regression([0.0, 0.0], 1.0)

@@ -30,10 +30,12 @@ class OrnsteinUhlenbeck(Pulled, LinearSDE, built_in=True):
         "sigma": Positive(shape="vector", role="scale", per_time=0.5),
     }
     reverts_linearly = True
+    _is_separable = True
 
     def __init__(self, *curves: Any, reversion: str = "diagonal", **named: Any) -> None:
         self.reversion = choose("reversion", reversion, ("diagonal", "matrix"))
         super().__init__(*curves, **named)
+        self._is_separable = reversion == "diagonal"
         kappa = self.parameter_curves["kappa"]
         if isinstance(kappa, Fixed) and (kappa.fixed.ndim == 2) != (reversion == "matrix"):
             raise InputError("Give kappa as a matrix if reversion='matrix', and otherwise as a number or a vector.")

@@ -9,6 +9,7 @@ from ...curves.links import coefficients
 from ...data import Trajectory
 from ...data.steps import Steps
 from ...errors import FitError, InputError
+from ...interface import Model
 from ...parameters import Correlation
 from ..likelihood.data_pass import DataPass
 from ..likelihood.point import Point, Sums
@@ -40,12 +41,16 @@ def require_estimable(data: DataPass, sample: Steps) -> None:
         assert data.model.fitted is not None
         if not np.ptp(data.model.fitted.overview.covariates[:, data.model.covariate_names.index(one.covariate)]):
             raise InputError(f"{one.covariate} never changes, so {name} cannot be told from {one.of}. Leave by out.")
+    if any(isinstance(slot.curve.constraint, Correlation) for slot in data.slots):
+        require_distinct_columns(data.model, sample)
+
+
+def require_distinct_columns(model: Model, sample: Steps) -> None:
     changes = sample.y if sample.x is None else sample.y - sample.x
-    learned = any(isinstance(slot.curve.constraint, Correlation) for slot in data.slots)
-    if learned and len(changes := changes[np.isfinite(changes).all(axis=1)]) > changes.shape[1] + 1:
+    if len(changes := changes[np.isfinite(changes).all(axis=1)]) > changes.shape[1] + 1:
         values, vectors = np.linalg.eigh(np.nan_to_num(np.corrcoef(changes.T)) + np.diag(changes.std(axis=0) == 0))
         if values[0] < 1e-12:
-            names = [name for name, weight in zip(data.model.columns, vectors[:, 0]) if abs(weight) > 1e-4]
+            names = [name for name, weight in zip(model.columns, vectors[:, 0]) if abs(weight) > 1e-4]
             raise InputError(f"The columns {', '.join(names)} determine each other exactly. Leave one of them out.")
 
 

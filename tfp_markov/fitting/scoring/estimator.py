@@ -1,22 +1,23 @@
 """The default estimator. It reads a model and returns a posterior, which the caller may install."""
 
 from collections import deque
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Generator, Iterator, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
-from ...curves import Curve, Held, Learned, Varying, as_curve
+from ...curves import Curve, Learned, Varying
 from ...curves.base import view
+from ...data.steps import Steps
 from ...interface import Model, on_features, with_role
 from ...parameters import Correlation
 from ..likelihood import coarseness
 from ..likelihood.data_pass import DataPass
 from ..likelihood.source import Source, log_likelihood
-from ..report import Posterior
+from ..report import FitReport, Posterior
 from ..smoothing.algebra import small_algebra
-from . import additive, rivals, stages, volatility
+from . import additive, checks, columns, rivals, stages, vine, volatility
 from .posterior import posterior
+from .refinement import SAMPLE
 
 # From four columns on, the margins and the correlations are fitted apart.
 _FEWEST_PAIRS = 6
@@ -91,37 +92,66 @@ def _margins_first(model: Model, source: Source, correlation: Curve, rough: bool
     Strong correlations tie all the curves together, so that backfitting would creep. Both stages are consistent.
     And `rough` scales have independent priors, so together they would be charged twice for each move that they share.
     """
-    curves, none = dict(model.parameter_curves), as_curve(0.0, correlation.parameter, correlation.constraint)
-    none.bind(model.columns)
-    alone, normal = view(model, parameter_curves=curves | {correlation.parameter: none}), None
-    if model.noise not in (None, "normal"):
-        # Beside rough scales, tails that all columns share would take the place of the volatility that they share.
-        tails = [name for name in with_role(model, "shape") if curves[name].constraint.prior]
-        others = {name: curve for name, curve in alone.parameter_curves.items() if name not in tails}
-        normal = partial(_jointly, view(alone, noise="normal", parameter_curves=others), source)
-    for last in normal() if rough and normal else _jointly(alone, source, normal):
-        yield Round(last.loss, None)
-    assert last.posterior
-    margins = last.posterior()
+    if isinstance(correlation, Learned):
+        checks.require_distinct_columns(model, source.sample(SAMPLE))
     # The tails belong to the joint distribution, so they are learned again.
-    for name, curve in curves.items():
-        if isinstance(curve, Learned) and name in margins.estimates and not curve.constraint.prior:
-            curves[name] = Held(curve.at_estimates(margins.estimates[name]))
-    held = view(model, parameter_curves=curves)
-
-    def joined(second: Callable[[], Posterior]) -> Posterior:
-        rest = second()
-        edf = margins.report.effective_weights + rest.report.effective_weights
-        complexity = margins.report.complexity + rest.report.complexity
-        found = [one for one in margins.report.undetermined if one not in rest.report.undetermined]
-        report = replace(rest.report, effective_weights=edf, complexity=complexity)
-        report = replace(report, undetermined=found + report.undetermined)
-        return Posterior(margins.estimates | rest.estimates, report)
-
-    if any(isinstance(curve, Learned) for curve in curves.values()):
+    tails = [name for name, curve in model.parameter_curves.items() if curve.constraint.prior]
+    parts = []
+    for alone, own in columns.margins(model, source, correlation):
+        for last in _margin(alone, own, rough):
+            yield Round(last.loss, None)
+        assert last.posterior
+        parts.append(columns.without(last.posterior(), tails))
+    first = columns.joined(parts)
+    held = columns.holding(model, first.estimates)
+    if len(correlation.labels) >= _FEWEST_PAIRS and (
+        pairs := (yield from _vine(held, source, correlation, first, last))
+    ):
+        first, held = columns.joined([first, pairs]), columns.holding(held, pairs.estimates)
+    if any(isinstance(curve, Learned) for curve in held.parameter_curves.values()):
         for loss, second in _jointly(held, source):
-            yield Round(loss, partial(joined, second) if second else None)
+            yield Round(loss, partial(_after, first, second) if second else None)
     else:
         total = log_likelihood(held, source)
-        report = replace(margins.report, steps=source.size, log_likelihood=total)
-        yield Round(-total / source.size, lambda: replace(margins, report=report))
+        report = FitReport(source.size, total, 0.0, 0.0, [*source.stale], [*source.outliers], source.held)
+        yield Round(-total / source.weight, lambda: columns.joined([first, Posterior({}, report)]))
+
+
+def _after(first: Posterior, second: Callable[[], Posterior]) -> Posterior:
+    return columns.joined([first, second()])
+
+
+def _margin(model: Model, source: Source, rough: bool) -> Iterator[Round]:
+    """Beside rough scales, tails that all columns share would take the place of the volatility that they share."""
+    if model.noise in (None, "normal"):
+        return _jointly(model, source)
+    tails = [name for name in with_role(model, "shape") if model.parameters[name].prior]
+    others = {name: curve for name, curve in model.parameter_curves.items() if name not in tails}
+    normal = partial(_jointly, view(model, noise="normal", parameter_curves=others), source)
+    return normal() if rough else _jointly(model, source, normal)
+
+
+def _vine(
+    model: Model, source: Source, correlation: Curve, margins: Posterior, last: Round
+) -> Generator[Round, None, Posterior | None]:
+    """The posterior of the `correlation` from the shocks, or None where it takes the model's own likelihood."""
+    normal = model if model.noise in (None, "normal") else view(model, noise="normal")
+    if (shocks := columns.shocks(normal, source, correlation, margins.report)) is None:
+        return None
+    pair = view(model._pair_model(), axis=model.axis, fitted=model.fitted)
+    data, trees = DataPass.of(pair, Source(shocks._replace(y=shocks.y[:, :2].copy()))), []
+
+    def fit_pair(steps: Steps, periods: tuple[float, ...]) -> vine.Pair:
+        curves = {
+            n: view(c, periods=periods) if isinstance(c, Varying) else c for n, c in pair.parameter_curves.items()
+        }
+        found = estimate(view(pair, parameter_curves=curves), Source(steps))
+        ((own,),) = found.estimates.values()
+        return vine.Pair(own, found.report.complexity)
+
+    for tree in vine.trees(data, shocks if normal is model else vine.tamed(data, shocks), fit_pair):
+        trees.append(tree)
+        yield Round(last.loss, None)
+    estimates, costs = zip(*vine.in_order(trees))
+    report = FitReport(shocks.size, 0.0, sum(one.effective_weights for one in estimates), sum(costs))
+    return Posterior({correlation.parameter: estimates}, report)

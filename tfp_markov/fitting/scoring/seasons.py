@@ -1,5 +1,6 @@
 """Chooses each curve's cycles and their harmonics. Frequencies are turns over the data."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from ...curves import Varying
 from ...curves.terms import Cycle
 from ...parameters import Array
+from ..likelihood.data_pass import DataPass
 from ..likelihood.point import Attached, Point
 from ..smoothing import cycles
 from ..smoothing.curve import PILOT
@@ -27,6 +29,8 @@ _FIRST_HARMONICS = 3
 # A rough curve's spectrum is never quite its prior's, so where that has power a cycle must gain this much more.
 # Without it, 3 of 48 GJR-GARCH paths with skewed noise had a cycle.
 _OTHER_SPECTRUM = 3.5
+# Steps times squared slots, which is about twice the numbers in a pass's rows: 0.4 GB.
+_MOST_KEPT = 1e8
 
 
 def with_given(state: State) -> State:
@@ -45,14 +49,12 @@ def with_found(state: State, slow: bool, coarse: bool = False) -> State:
     A `coarse` search sees only the slow cycles that the grid resolves, and needs no data pass.
     """
     axis, grid, spacing = state.data.model.axis, state.data.grid, usual_step(state.data)
-    # On the trading clock, a weekly pattern says how long a weekend is, not how a parameter moves.
-    fastest = grid.length / (axis.length("10 days") if axis.clock == "trading" else 2 * spacing) * 1.001
-    calendar = [grid.length / axis.length(name) for name in ("1 day", "1 week", "1 year") if axis.dated]
-    calendar = [turns for turns in calendar if 1.9 < turns <= fastest]
+    fastest, calendar = _sought(state.data, spacing)
     band = _FEWEST_TURNS if slow else _SLOW, min(fastest, 2 * _SLOW if coarse else np.inf)
     point, trials, widened = state.point, [], False
-    for slot in (slot for slot in state.curves if not (state.is_penalised(slot) or state.is_timeless(slot))):
-        periodogram, variance = _periodogram(state, slot, spacing, coarse), wide_variance(state, slot)
+    slots = [slot for slot in state.curves if not (state.is_penalised(slot) or state.is_timeless(slot))]
+    for slot, periodogram in zip(slots, _periodograms(state, slots, spacing, coarse)):
+        variance = wide_variance(state, slot)
         for number, term in (own := _cycles(point, slot)).items():
             others = _frequencies(point.with_term(number, None), slot, grid.length)
             harmonics = periodogram.harmonics(grid.length / term.period, term.harmonics, others, 0)
@@ -84,6 +86,21 @@ def with_found(state: State, slow: bool, coarse: bool = False) -> State:
     return replace(trial if point is trial.point else trial.at(point), cycles_tried=tried)
 
 
+def hints_at_cycle(periodogram: cycles.Periodogram, data: DataPass, spacing: float) -> bool:
+    """Whether a curve with no cycle so far would be given one to try."""
+    (fastest, calendar), none = _sought(data, spacing), np.zeros(0)
+    return any(periodogram.shows(t, none) for t in calendar) or bool(periodogram.peak(none, _FEWEST_TURNS, fastest))
+
+
+def _sought(data: DataPass, spacing: float) -> tuple[float, list[float]]:
+    """The highest frequency, and those of the calendar up to it."""
+    axis, length = data.model.axis, data.grid.length
+    # On the trading clock, a weekly pattern says how long a weekend is, not how a parameter moves.
+    fastest = length / (axis.length("10 days") if axis.clock == "trading" else 2 * spacing) * 1.001
+    calendar = [length / axis.length(name) for name in ("1 day", "1 week", "1 year") if axis.dated]
+    return fastest, [turns for turns in calendar if 1.9 < turns <= fastest]
+
+
 def _cycles(point: Point, slot: int) -> dict[int, Cycle]:
     return {n: term for n, (owner, term) in enumerate(point.terms) if owner == slot and isinstance(term, Cycle)}
 
@@ -98,21 +115,27 @@ def wide_variance(state: State, slot: int) -> float:
     return float(state.sums.dispersion[slot] / max(per_step, 1e-290) + state.point.values[slot].var())
 
 
-def _periodogram(state: State, slot: int, spacing: float, coarse: bool) -> cycles.Periodogram:
+def _periodograms(state: State, slots: list[int], spacing: float, coarse: bool) -> Iterator[cycles.Periodogram]:
     """Of the scores at a quadratic plus the local features, since a wiggly curve may have absorbed a cycle."""
-    grid, sums, centred = state.data.grid, state.sums, state.point.values[slot] - state.point.values[slot].mean()
-    features, root = (f.column(grid) for f in state.curves[slot].best.features), np.sqrt(sums.information[slot])
-    basis = np.column_stack([np.polynomial.legendre.legvander(2 * grid.u - 1, 2), *features])
-    absorbed = centred - basis @ np.linalg.lstsq(basis * root[:, None], centred * root)[0]
-    information = max(sums.squares[slot], sums.total[slot, slot], 1e-290)
-    if coarse:
-        cells = [(grid.nodes, sums.score[slot] + sums.information[slot] * absorbed)]
-        return cycles.Periodogram(grid, max(spacing, grid.length / BASE_CELLS), cells, information)
-    steps = (
-        (chunk.times, np.asarray(rows.information(slot, slot)) * absorbed[rows.cell.numpy()] + rows.score[slot].numpy())
-        for chunk, rows in state.data.rows(state.point)
-    )
-    return cycles.Periodogram(grid, spacing, steps, information)
+    grid, sums = state.data.grid, state.sums
+    # One pass serves all slots, if memory allows.
+    is_shared = not coarse and len(slots) > 1 and state.data.source.size * len(sums.total) ** 2 < _MOST_KEPT
+    kept = list(state.data.rows(state.point)) if is_shared else None
+    for slot in slots:
+        centred = state.point.values[slot] - state.point.values[slot].mean()
+        features, root = (f.column(grid) for f in state.curves[slot].best.features), np.sqrt(sums.information[slot])
+        basis = np.column_stack([np.polynomial.legendre.legvander(2 * grid.u - 1, 2), *features])
+        absorbed = centred - basis @ np.linalg.lstsq(basis * root[:, None], centred * root)[0]
+        information = max(sums.squares[slot], sums.total[slot, slot], 1e-290)
+        if coarse:
+            cells = [(grid.nodes, sums.score[slot] + sums.information[slot] * absorbed)]
+            yield cycles.Periodogram(grid, max(spacing, grid.length / BASE_CELLS), cells, information)
+            continue
+        steps = (
+            (chunk.times, np.asarray(rows.information(slot, slot)) * absorbed[rows.cell] + np.asarray(rows.score[slot]))
+            for chunk, rows in kept or state.data.rows(state.point)
+        )
+        yield cycles.Periodogram(grid, spacing, steps, information)
 
 
 def _log_bayes_factor(state: State, slot: int, number: int, turns: float, rough_only: bool) -> float:

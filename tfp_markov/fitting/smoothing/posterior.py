@@ -22,7 +22,7 @@ _LIKELY_MODEL, _MOST_SHAPES = 0.1, 40
 _LASTING = ("step", "ramp", "bend", "kink", "trend")
 # For a band, a prior that leaves so many degrees of freedom has half its odds. Tuned on the coverage study. If the odds
 # of all priors fall by less than this share, it makes no difference.
-_SOME_VARIATION, _SAME = 0.3, 0.05
+SOME_VARIATION, _SAME = 0.3, 0.05
 # The evidence for the smoothness may have a second mode, and a band must describe the one that was fitted. It is the
 # other if it has so many times the degrees of freedom, or of a few.
 _OTHER_MODE, _FEW = 3, 10
@@ -46,7 +46,7 @@ class Averages(NamedTuple):
             average = fitted.solved(working, TUNE.priors, drift=np.inf)
         for model in average.models:
             edf = np.concatenate([family.edf for family in model.assessment.families])
-            odds = model.assessment.probabilities * (edf + 1e-9) / (edf + _SOME_VARIATION)
+            odds = model.assessment.probabilities * (edf + 1e-9) / (edf + SOME_VARIATION)
             assessment = replace(model.assessment, probabilities=odds / odds.sum())
             models.append(
                 replace(model, assessment=assessment, roughness=model.roughness and model.roughness.widened())
