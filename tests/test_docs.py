@@ -92,10 +92,11 @@ RESULTS = {
 INTERNAL = {
     "model": "axis bridges_gaps built_in depth exact_needs_normal_noise has_memory is_hidden noisy remedy stages",
     "data": "blank_covariates blank_times blanks covariates_in_blanks dropping from_arrays given_clock has_gaps "
-    "has_time id_at in_order matrix on outline overview series_rows skipped to_arrays with_blanks_of",
+    "codes has_time id_at in_order matrix on outline overview series_rows skipped to_arrays with_blanks_of",
     "diagnosis": "flaws",
     "Trajectory": "lines first_row",
     "export": "format verbose",
+    "forecast": "_first_series",
 }
 
 
