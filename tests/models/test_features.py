@@ -81,6 +81,8 @@ def test_what_cannot_work_is_refused(model):
     x, y = draw(50, 3)[:2]
     for call, words in [
         (lambda: model.forecast(3), "knows no time"),
+        (model.diagnose, "has no diagnose"),
+        (lambda: tm.compare((x, y)), "name the models"),
         (lambda: model.evaluate(np.arange(50), y), "fitted to the features"),
         (lambda: tm.BrownianMotion().fit(x, y), "one time for each row"),
         (lambda: tm.Regression(tm.Varying(period=7)).fit(x, y), "cannot take period"),
@@ -89,6 +91,13 @@ def test_what_cannot_work_is_refused(model):
     ]:
         with pytest.raises(tm.InputError, match=words):
             call()
+
+
+def test_models_are_compared_by_evidence():
+    x, y = draw(200, 6)[:2]
+    comparison = tm.compare((x, y), {"flat": tm.Regression(scale=tm.Constant()), "varying": tm.Regression()})
+    assert comparison.table.index[0] == "varying" and comparison.table.difference.iloc[1] < -5
+    assert comparison.table.log_likelihood.iloc[0] == pytest.approx(-200 * comparison.best.evaluate(x, y))
 
 
 def test_values_without_noise_are_followed():

@@ -175,8 +175,10 @@ class _Score:
         moves = moves_of(model, self.steps)
         rows, observed = np.arange(len(data))[self.rows][moves.rows], moves.steps.observed
         self.scored[rows] = data.dimension if observed is None else observed.sum(axis=1)
-        ticks = np.arange(len(data))[self.rows][lone_ticks(self.steps).any(axis=1) & (not self.discrete)]
-        self.left_out = np.append(ticks, np.flatnonzero(always_resting(data).all(axis=1)))
+        self.left_out = np.zeros(0, int)
+        if data.has_time:
+            ticks = np.arange(len(data))[self.rows][lone_ticks(self.steps).any(axis=1) & (not self.discrete)]
+            self.left_out = np.append(ticks, np.flatnonzero(always_resting(data).all(axis=1)))
         self.log_probs[rows] = transitions.log_probs(model, moves.steps, coarse=True) + moves.log_jacobian
         if np.isnan(self.log_probs).any():
             raise FitError(f"It gives no likelihood to the value {data.where(int(np.isnan(self.log_probs).argmax()))}.")

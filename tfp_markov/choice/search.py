@@ -45,12 +45,15 @@ def compare(data: Any, models: Any = None, *, screen: bool | None = None, verbos
     """
     if models is None:
         return search(data, screen=screen is not False, verbose=verbose)
-    return ranked(_in_time(data), models, bool(screen), verbose)
+    return ranked(as_trajectory(data), models, bool(screen), verbose)
 
 
 def _in_time(data: Any) -> Trajectory:
     if not (data := as_trajectory(data)).has_time:
-        raise InputError("Only models in time are compared. On features, compare evaluate(X, y) on held-out rows.")
+        raise InputError(
+            "The search knows only models in time. On features, name the models to compare, as in "
+            'tm.compare((X, y), [tm.Regression(), tm.Regression(noise="student")]).'
+        )
     check_columns(data.dimension)
     return data
 
