@@ -1,6 +1,8 @@
 """What a fit returns."""
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from ..curves.estimate import Estimate
 
@@ -50,3 +52,13 @@ class Posterior:
 
     estimates: dict[str, tuple[Estimate, ...]]
     report: FitReport
+
+    def of_slots(self, slots: Sequence[tuple[Any, int]]) -> list[Estimate]:
+        """The estimate of each pair of a curve and one of its components."""
+        return [self.estimates[curve.parameter][component] for curve, component in slots]
+
+    def with_estimates(self, slots: Sequence[tuple[Any, int]], changed: Sequence[Estimate]) -> Posterior:
+        estimates = {name: list(own) for name, own in self.estimates.items()}
+        for (curve, component), estimate in zip(slots, changed):
+            estimates[curve.parameter][component] = estimate
+        return replace(self, estimates={name: tuple(own) for name, own in estimates.items()})

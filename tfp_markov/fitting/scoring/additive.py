@@ -9,7 +9,6 @@ from functools import cached_property
 
 import numpy as np
 
-from ...curves import Learned
 from ...curves.estimate import Estimate
 from ...curves.pair import Pair
 from ...errors import FitError
@@ -18,14 +17,14 @@ from ...parameters import Array
 from ..likelihood.data_pass import NO_CLIP
 from ..likelihood.design import Local, joined
 from ..likelihood.point import Attached, Point
-from ..likelihood.priors import under_prior
-from ..report import FitReport, Posterior
+from ..report import Posterior
 from ..smoothing import amplitudes
 from ..smoothing.algebra import inverse_root, small_algebra
 from ..smoothing.working import CLIP
 from . import checks, levels
-from .identifiability import opened, undetermined
+from .identifiability import judged
 from .pairs import Candidates
+from .posterior import concluded, require_determined
 from .refinement import SAMPLE
 from .requested import feature_effects
 from .state import Roles, State
@@ -233,13 +232,17 @@ def _without(fit: Fit, pair: tuple[int, ...]) -> Fit:
 def posterior(fit: Fit) -> Posterior:
     """The Laplace posterior, with levels and constants at their maximum likelihood from unclipped residuals."""
     local, point, slots = fit.local, fit.local.point, fit.local.data.slots
+    if fit.length > _FAR:
+        raise FitError(
+            f"The fit of {type(local.data.model).__name__} to these features has not settled. "
+            "Make some parameters Constant(), or use fewer features."
+        )
     data, steps = replace(local.data, clip=NO_CLIP, sums_terms=False), local.data.source.weight
     # A scale that rests on its corrections more than on the residuals would run away under a constant pull.
     pull = np.sum([part.sum(axis=1) for part in fit.reml], axis=0)
     best, sums = levels.maximise(data, joined(point), 0.05, pull, held=pull > steps / 2)
     checks.require_noise(data, data.source.sample(SAMPLE), sums)
     root = fit.root * np.sqrt(local.dispersion[local.owners])[:, None]
-    freedom = max(steps - fit.edf.sum() / len(data.model.columns), 1.0) if fit.roles.scale.any() else 1e9
     given = root[[*data.priors.given]]
     complexity, estimates = data.priors.cost(best.values[:, 0], given @ given.T, steps), []
     narrowing = np.linalg.slogdet((root[len(slots) :] @ root[len(slots) :].T) / np.sqrt(np.outer(*[fit.variances] * 2)))
@@ -256,19 +259,7 @@ def posterior(fit: Fit) -> Posterior:
             weights=point.weights[point.owners == slot],
             weight_factor=root[own[1:]],
             effective_weights=float(fit.edf[slot]) if terms else 1.0,
-            degrees_of_freedom=freedom,
         )
-        if fit.length > _FAR or not np.isfinite(estimate.values.sum() + root[own].sum() + estimate.weights.sum()):
-            raise FitError(
-                f"The fit of {type(data.model).__name__} to these features has not settled. "
-                "Make some parameters Constant(), or use fewer features."
-            )
-        if prior := data.priors.given.get(slot):
-            estimate, gain = under_prior(estimate, prior, float(best.values[slot, 0]))
-            complexity -= gain
+        require_determined(slots[slot], estimate)
         estimates.append(estimate)
-    estimates = opened(data, sums.total, estimates)
-    names = [name for name, curve in data.model.parameter_curves.items() if isinstance(curve, Learned)]
-    by_name = {name: tuple(estimates[slot] for slot in data.slots_of(name)) for name in names}
-    edf, found = sum(one.effective_weights for one in estimates), undetermined(data, sums.total, estimates)
-    return Posterior(by_name, FitReport(data.source.size, sums.log_prob, edf, complexity, undetermined=found))
+    return judged(data, sums.total, concluded(data, best, sums, estimates, complexity))

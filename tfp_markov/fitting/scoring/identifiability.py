@@ -11,7 +11,7 @@ from scipy.special import ndtri
 from ...curves.estimate import Estimate
 from ...parameters import Array
 from ..likelihood.data_pass import DataPass
-from ..report import Undetermined
+from ..report import Posterior, Undetermined
 
 # An eigenvalue of the levels' correlations below this is zero. Finite differences leave about 1e-12.
 _SINGULAR = 1e-9
@@ -25,6 +25,13 @@ _BOUNDLESS = 1e4
 _LEVEL = 0.95
 # On a ridge with no prior, an interval reaches this far on a bounded scale, and else so many times the level's size.
 _OPEN_BOUNDED, _OPEN = 20.0, 1e4
+
+
+def judged(data: DataPass, information: Array, posterior: Posterior) -> Posterior:
+    """The posterior with what it leaves open, from the data's `information` (slots, slots) on the levels."""
+    estimates = opened(data, information, posterior.of_slots(data.slots))
+    report = replace(posterior.report, undetermined=undetermined(data, information, estimates))
+    return replace(posterior.with_estimates(data.slots, estimates), report=report)
 
 
 def opened(data: DataPass, information: Array, estimates: Sequence[Estimate]) -> list[Estimate]:
@@ -42,7 +49,6 @@ def opened(data: DataPass, information: Array, estimates: Sequence[Estimate]) ->
 
 
 def undetermined(data: DataPass, information: Array, estimates: Sequence[Estimate]) -> list[Undetermined]:
-    """From the data's `information` (slots, slots) on the levels, and the estimate of each slot."""
     groups = _ridges(information)
     found = [Undetermined("combination", [data.slots[slot].name for slot in own]) for own in groups if len(own) > 1]
     for slot, ((curve, _), estimate) in enumerate(zip(data.slots, estimates)):

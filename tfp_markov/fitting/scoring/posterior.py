@@ -11,6 +11,8 @@ from ...curves.estimate import Estimate, Finding, shows_variation
 from ...curves.terms import Cycle
 from ...errors import FitError
 from ...parameters import Array
+from ..likelihood.data_pass import DataPass
+from ..likelihood.point import Point, Slot, Sums
 from ..likelihood.priors import under_prior
 from ..report import FitReport, Posterior
 from ..smoothing import cycles
@@ -44,7 +46,7 @@ def posterior(state: State) -> Posterior:
     dispersion = data.priors.dispersion(working.point, working.state.sums, variances, working.state.data.measure)
     root = root * np.sqrt(dispersion[owners])[:, None]
     resolution = float(np.median(data.source.sample(256).dt))
-    for slot, (curve, _) in enumerate(slots):
+    for slot in range(len(slots)):
         if slot in state.curves:
             estimate, occam = _varying(working, slot, averages[slot], root[len(root) - shared :, :shared])
             shift = point.values[slot].mean() - working.point.values[slot].mean()
@@ -55,24 +57,33 @@ def posterior(state: State) -> Posterior:
             estimate = replace(estimate, shared=shared, weight_factor=own[:-1])
         estimate, effects_occam = random_effects.with_offsets(estimate, state, slot)
         estimate, terms_occam = _with_terms(estimate, state, slot)
-        diverged = curve.constraint.bounded and np.abs(estimate.values).max() > np.log(1e304)
-        if diverged or not np.isfinite(estimate.values.sum() + estimate.factor.sum() + estimate.weights.sum()):
-            name = slots[slot].name
-            raise FitError(f"The data do not determine {name}. Give it a fixed value, or try a simpler model.")
+        require_determined(slots[slot], estimate)
         estimates.append(constancy.tested(volatility.widened(estimate, state, slot), working, slot))
         complexity += occam + terms_occam + effects_occam
-    edf = float(sum(estimate.effective_weights for estimate in estimates))
+    result = concluded(data, point, state.sums, estimates, complexity)
+    return replace(result, report=replace(result.report, outliers=sorted(data.source.outliers + state.outliers)))
+
+
+def require_determined(slot: Slot, estimate: Estimate) -> None:
+    diverged = slot.curve.constraint.bounded and np.abs(estimate.values).max() > np.log(1e304)
+    if diverged or not np.isfinite(estimate.values.sum() + estimate.factor.sum() + estimate.weights.sum()):
+        raise FitError(f"The data do not determine {slot.name}. Give it a fixed value, or try a simpler model.")
+
+
+def concluded(data: DataPass, point: Point, sums: Sums, estimates: list[Estimate], complexity: float) -> Posterior:
+    """The posterior from each slot's estimate: with Student-t bands beside a learned scale, under the user's priors."""
+    source, slots, edf = data.source, data.slots, sum(estimate.effective_weights for estimate in estimates)
     if any(slot.curve.parameter in data.plan.traits.scale for slot in slots):
-        estimates = [replace(e, degrees_of_freedom=max(steps - edf / len(data.model.columns), 1.0)) for e in estimates]
+        freedom = max(data.grid.masses.sum() - edf / len(data.model.columns), 1.0)
+        estimates = [replace(estimate, degrees_of_freedom=freedom) for estimate in estimates]
     for slot, prior in data.priors.given.items():
         mean = data.priors.population(slot, float(point.values[slot, 0]))
         estimates[slot], gain = under_prior(estimates[slot], prior, mean)
-        complexity, edf = complexity - gain, float(sum(estimate.effective_weights for estimate in estimates))
+        complexity, edf = complexity - gain, sum(estimate.effective_weights for estimate in estimates)
     names = [name for name, curve in data.model.parameter_curves.items() if isinstance(curve, Learned)]
     by_name = {name: tuple(e for e, slot in zip(estimates, slots) if slot.curve.parameter == name) for name in names}
-    report = FitReport(data.source.size, data.score(point, state.sums), edf, float(complexity), [*data.source.stale])
-    outliers = sorted(data.source.outliers + state.outliers)
-    return Posterior(by_name, replace(report, outliers=outliers, held=data.source.held))
+    scores = data.score(point, sums), float(edf), float(complexity)
+    return Posterior(by_name, FitReport(source.size, *scores, [*source.stale], held=source.held))
 
 
 def _error_of_constants(working: WorkingModel, averages: Mapping[int, Averages]) -> tuple[Array, Array]:

@@ -25,7 +25,7 @@ from ..smoothing.curve import TUNE, Average
 from ..smoothing.mixtures import covering_variance
 from ..smoothing.priors import LOG_PRIOR_FLAT
 from . import constancy, levels, restricted, signs, stages
-from .identifiability import opened, undetermined
+from .identifiability import judged
 from .posterior import posterior
 from .profile import profiled
 from .requested import flattened
@@ -66,16 +66,16 @@ class Fit(NamedTuple):
         report, shaped = self.posterior.report, self.state.shaped
         return shaped.sums.log_prob - report.complexity if shaped and shaped.data.floor else report.evidence
 
+    @property
+    def estimates(self) -> list[Estimate]:
+        return self.posterior.of_slots(self.state.data.slots)
+
     def estimate(self, slot: int) -> Estimate:
-        curve, component = self.state.data.slots[slot]
-        return self.posterior.estimates[curve.parameter][component]
+        return self.posterior.of_slots([self.state.data.slots[slot]])[0]
 
     def with_estimates(self, changed: dict[int, Estimate]) -> Fit:
-        estimates = {name: list(own) for name, own in self.posterior.estimates.items()}
-        for slot, estimate in changed.items():
-            curve, component = self.state.data.slots[slot]
-            estimates[curve.parameter][component] = estimate
-        return self._replace(posterior=replace(self.posterior, estimates={k: tuple(v) for k, v in estimates.items()}))
+        slots = [self.state.data.slots[slot] for slot in changed]
+        return self._replace(posterior=self.posterior.with_estimates(slots, [*changed.values()]))
 
 
 @small_algebra()
@@ -99,11 +99,8 @@ def best(first: State, last: State) -> Fit:
     with suppress(FitError):
         fit = _without_idle(fit)
     fit = _with_joint_errors(fit)
-    fit = fit._replace(posterior=profiled(fit.state, signs.off_poles(*fit)))
-    data, sums = fit.state.data, (fit.state.shaped or fit.state).sums
-    estimates = opened(data, sums.total, [fit.estimate(slot) for slot in range(len(data.slots))])
-    fit, found = fit.with_estimates(dict(enumerate(estimates))), undetermined(data, sums.total, estimates)
-    return fit._replace(posterior=replace(fit.posterior, report=replace(fit.posterior.report, undetermined=found)))
+    result = profiled(fit.state, signs.off_poles(*fit))
+    return fit._replace(posterior=judged(fit.state.data, (fit.state.shaped or fit.state).sums.total, result))
 
 
 def _beside_mirrored(fit: Fit) -> Fit:
@@ -251,12 +248,14 @@ def _without_idle(fit: Fit) -> Fit:
 
 
 def _with_joint_errors(fit: Fit) -> Fit:
-    state = fit.state.shaped or fit.state
-    moving = [slot for slot in state.curves if not state.is_timeless(slot)]
-    if len(tied := [slot for slot in moving if _is_mimicked(state, slot)]) < 2 or state.sums.dense is not None:
-        return fit
-    estimates = [fit.estimate(slot) for slot in range(len(state.data.slots))]
-    return fit.with_estimates(dict(enumerate(with_joint_errors(state, estimates, tied))))
+    """The fit in which curves that mimic each other have one error. Those of two columns each have their own data."""
+    state, slots = fit.state.shaped or fit.state, fit.state.data.slots
+    moving = [slot for slot in state.curves if not state.is_timeless(slot) and state.sums.dense is None]
+    for component in sorted({slots[slot].component for slot in moving}):
+        own = [slot for slot in moving if slots[slot].component == component]
+        if len(tied := [slot for slot in own if len(own) > 1 and _is_mimicked(state, slot, own)]) > 1:
+            fit = fit.with_estimates(dict(enumerate(with_joint_errors(state, fit.estimates, tied))))
+    return fit
 
 
 def _passes_for_constant(fit: Fit, slot: int) -> bool:
@@ -271,12 +270,12 @@ def _trades_off(state: State, slot: int) -> bool:
     return bool(np.delete(by_pieces - by_level > _TRADES_OFF * (np.diag(sums.total) - by_level), slot).any())
 
 
-def _is_mimicked(state: State, slot: int) -> bool:
+def _is_mimicked(state: State, slot: int, among: list[int] | None = None) -> bool:
     """Whether another curve has much the same effect at each time, as a count's contagion has with its rate."""
     starts, sums = _pieces(state, slot), state.sums
     cross, information = (np.add.reduceat(part, starts, axis=1) for part in (sums.coupling(slot), sums.information))
     explained = (cross**2 / (information + 1e-300)).sum(axis=1) / information[slot].sum()
-    return any(explained[other] > _MIMICS for other in state.curves if other != slot)
+    return any(explained[other] > _MIMICS for other in among or state.curves if other != slot)
 
 
 def _pieces(state: State, slot: int) -> Array:

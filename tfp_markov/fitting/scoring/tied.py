@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...curves.estimate import Estimate
-from ...parameters import Array
+from ...curves.links import Coefficient
 from ..smoothing import joint
 from .state import State
 from .working import LEAST_INFORMATION, WorkingModel
@@ -46,23 +46,23 @@ def with_joint_errors(state: State, estimates: list[Estimate], tied: list[int]) 
     precision[:, count + 1 :] = 1 / np.outer(units[tied], signals)
     gram = information + np.diag(np.append(precision, 1 / point.variances[terms]))
     blocks = [start + np.arange(count) for start in range(0, len(owners), size)]
-    factor = _principal(joint.error_factor(gram, score, blocks, units[tied], estimate), information)
+    factor = joint.error_factor(gram, score, blocks, units[tied], estimate)
+    # Fewer columns will do. Each curve judges them alone, since together they hardly see the errors that matter most.
+    whose = np.append(owners, point.owners[terms])
+    sizes, directions = np.linalg.eigh(factor.T @ (information * (whose[:, None] == whose)) @ factor)
+    factor = factor @ directions[:, sizes > _KEPT]
 
-    result = []
+    # A coefficient trades off along a straight line, so this error holds every rival optimum. Else theirs is kept.
+    is_straight = any(isinstance(state.data.slots[slot].curve.constraint, Coefficient) for slot in tied)
+    result, constants = [], int(np.sum(~state.roles.varying))
     for slot, own in enumerate(estimates):
-        table, weights = np.zeros((len(own.knots), factor.shape[1])), np.zeros((len(own.weights), factor.shape[1]))
-        rest = slice(None)
+        new = np.zeros((len(own.knots) + len(own.weights), factor.shape[1]))
+        old = np.vstack([own.factor, own.weight_factor.reshape(-1, own.factor.shape[1])])
         if slot in tied:
-            cells, rest = shapes @ factor[: len(owners)][owners == slot], slice(own.shared)
-            table = np.column_stack([np.interp(own.knots, grid.nodes, column) for column in cells.T])
-            weights = factor[len(owners) :][point.owners[terms] == slot]
-        table = np.hstack([table, own.factor[:, rest]])
-        weights = np.hstack([weights, own.weight_factor.reshape(-1, own.factor.shape[1])[:, rest]])
+            errors = factor[whose == slot]
+            table = np.column_stack([np.interp(own.knots, grid.nodes, one) for one in (shapes @ errors[:size]).T])
+            new, old = np.vstack([table, errors[size:]]), old[:, : own.shared]
+            old[:, : (own.shared - constants) * is_straight] = 0.0
+        table, weights = np.vsplit(np.hstack([new, old]), [len(own.knots)])
         result.append(replace(own, factor=table, weight_factor=weights, shared=own.shared + factor.shape[1]))
     return result
-
-
-def _principal(factor: Array, information: Array) -> Array:
-    """Fewer columns with nearly the same outer product, as far as the data could tell."""
-    sizes, directions = np.linalg.eigh(factor.T @ information @ factor)
-    return factor @ directions[:, sizes > _KEPT]

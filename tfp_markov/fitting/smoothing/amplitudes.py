@@ -15,15 +15,20 @@ _PRIOR = np.sqrt(LADDER / USUAL) / (1 + LADDER / USUAL)
 _PRIOR /= _PRIOR.sum()
 
 
-def posterior(information: Array, score: Array) -> tuple[float, Array]:
-    """The log Bayes factor of a group against none, and the probability of each rung of the ladder given the group.
+def gains(amplitudes: Array, information: Array, score: Array) -> Array:
+    """The log Bayes factor (..., amplitudes) of weights with each prior variance, against weights of zero.
 
-    `information` (weights,) and `score` are along independent directions, whose prior variance is the amplitude.
+    `information` and `score` (..., weights) are along independent directions.
     """
-    signal = LADDER[:, None] * information
-    gains = (LADDER[:, None] * score**2 / (1 + signal) - np.log1p(signal)).sum(axis=1) / 2
-    odds = _PRIOR * np.exp(gains - gains.max())
-    return float(gains.max() + np.log(odds.sum())), odds / odds.sum()
+    signal = amplitudes[:, None] * information[..., None, :]
+    return (amplitudes[:, None] * score[..., None, :] ** 2 / (1 + signal) - np.log1p(signal)).sum(axis=-1) / 2
+
+
+def posterior(information: Array, score: Array) -> tuple[float, Array]:
+    """The log Bayes factor of a group against none, and the probability of each rung of the ladder given the group."""
+    own = gains(LADDER, information, score)
+    odds = _PRIOR * np.exp(own - own.max())
+    return float(own.max() + np.log(odds.sum())), odds / odds.sum()
 
 
 def typical(information: Array, score: Array) -> tuple[float, float]:

@@ -13,6 +13,7 @@ from scipy.special import softmax
 
 from ...parameters import Array
 from .algebra import inverse_root
+from .amplitudes import gains
 from .priors import spectrum, waves
 
 # The cosines reach so far beyond each end of the data. Their kernels are pairs of a length and whether it is Matérn's.
@@ -60,12 +61,11 @@ def error_factor(gram: Array, score: Array, blocks: list[Array], units: Array, e
         links, sd = whole[np.ix_(own, rest)] @ root, np.sqrt(shapes * units[curve])
         information = sd[:, :, None] * (whole[np.ix_(own, own)] - links @ links.T) * sd[:, None]
         values, vectors = np.linalg.eigh(information)
-        along = (sd * (score[own] - links @ (score[rest] @ root)))[:, None] @ vectors
-        signal = _SIGNALS[:, None] * np.maximum(values, 1e-13 * values[:, -1:])[:, None]
-        gains = (_SIGNALS[:, None] * along**2 / (1 + signal) - np.log1p(signal)).sum(axis=2) / 2
+        along = np.einsum("kw,kwv->kv", sd * (score[own] - links @ (score[rest] @ root)), vectors)
+        evidences = gains(_SIGNALS, np.maximum(values, 1e-13 * values[:, -1:]), along)
         # The prior is flat in the variance, so a band takes some variation as given. Where one curve moved far more
         # than the other, 95% bands covered 95%; flat in the standard deviation 87%, and in its logarithm 74%.
-        return softmax((gains + np.log(_SIGNALS)).ravel())
+        return softmax((evidences + np.log(_SIGNALS)).ravel())
 
     random, visits = np.random.default_rng(0), Counter[tuple[int, ...]]()
     priors = (len(shapes) * len(_SIGNALS) - len(_SIGNALS) // 2,) * len(blocks)

@@ -9,6 +9,7 @@ from scipy.optimize import minimize_scalar
 from ...curves.terms import Term
 from ...parameters import Array
 from .algebra import inverse_root, invert
+from .amplitudes import gains
 from .mixtures import covering_variance
 
 # Prior variances fall with one of these powers of the order: from nearly white to smoother than a cubic spline's 4.
@@ -36,9 +37,8 @@ def best_variances(information: Array, score: Array, orders: Array) -> Array:
         root = orders[~free] ** (-power / 2)
         values, vectors = np.linalg.eigh(information * np.outer(root, root))
         values = np.maximum(values, 1e-13 * values[-1] + 1e-200)
-        amplitudes = _SIGNALS[:, None] / values[-1]
-        gains = amplitudes * ((root * score) @ vectors) ** 2 / (1 + amplitudes * values) - np.log1p(amplitudes * values)
-        if (evidence := gains.sum(axis=1)).max() > best:
+        amplitudes = _SIGNALS / values[-1]
+        if (evidence := gains(amplitudes, values, (root * score) @ vectors)).max() > best:
             best, variances[~free] = evidence.max(), amplitudes[evidence.argmax()] * root**2
     return variances
 
