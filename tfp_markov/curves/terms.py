@@ -260,10 +260,11 @@ class Feedback(Term):
     hold: float
 
     def features(self, t: Tensor, covariates: Tensor = None, span: Tensor = None) -> Tensor:
-        times, table = tf.constant(np.append(self.times[0], self.times)), tf.constant(np.append(0.0, self.table))
-        seen = tf.searchsorted(times[1:], t, "right")
-        overdue = tf.nn.relu(t - tf.gather(times, seen) - self.hold)
-        return (tf.gather(table, seen) * tf.exp(-overdue / self.memory))[:, None]
+        # TensorFlow's own search takes ten times as long.
+        seen = (np.searchsorted if tf.executing_eagerly() else tf.searchsorted)(self.times, t, "right")
+        due, table = np.append(self.times[0], self.times) + self.hold, np.append(0.0, self.table)
+        overdue = tf.nn.relu(t - tf.gather(due, seen))
+        return tf.expand_dims(tf.gather(table, seen) * tf.exp(overdue * (-1 / self.memory)), 1)
 
     @cached_property
     def identity(self) -> Any:

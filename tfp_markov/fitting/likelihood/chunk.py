@@ -1,6 +1,6 @@
 """One chunk of the data pass: its steps with their cached tensors, and its results step by step."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,6 +17,8 @@ from .point import Contrasts, Point
 # From this chunk on (two million steps), memory matters more than the cost of copying.
 _LEAN_FROM = 64
 _MOST_CACHED_FEATURES = 100_000_000
+# On a few thousand steps, the Python around an eager operation takes longer than the operation. These have the least.
+_ops = tf.raw_ops
 
 
 @dataclass(eq=False)
@@ -29,6 +31,8 @@ class Chunk:
     samples: dict[str, Tensor]
     # The steps as a moment filter takes them, once it has.
     filter_pass: Any = None
+    # The pass and the point of the last evaluation, with its rows. Only the first chunk keeps them.
+    latest: tuple[Callable[[], Any], Point, Rows] | None = None
     _tensors: dict[str, Tensor] = field(default_factory=dict)
     _grid: Grid | None = None
     _features: dict[Any, Tensor] = field(default_factory=dict)
@@ -103,17 +107,18 @@ class Rows:
         (slots, cells), count = point.values.shape, len(point.weights)
         score, gram, cross = np.zeros(count), np.zeros((count, count)), np.zeros((slots, cells, count))
         for (owner, _), columns, own in zip(point.terms, point.columns, features):
-            score[columns] = tf.linalg.matvec(own, self.score[owner], transpose_a=True)
             coupled = {slot: part for slot in range(slots) if (part := self.information(slot, owner)) is not None}
-            if constants := [slot for slot in coupled if slot in flat]:
-                # One product for all of them reads the features only once.
-                cross[constants, 0, columns] = tf.matmul(tf.stack([coupled.pop(slot) for slot in constants]), own)
+            constants = [slot for slot in coupled if slot in flat]
+            # One product for all of them reads the features only once.
+            stacked = _ops.Pack(values=[self.score[owner], *map(coupled.pop, constants)])
+            score[columns], cross[constants, 0, columns] = np.split(_ops.MatMul(a=stacked, b=own).numpy(), [1])
             for slot, information in coupled.items():
-                weighted = own * information[:, None]
-                cross[slot : slot + 1, :, columns] = by_cell([weighted], self.cell, cells, in_order)
+                weighted = _ops.Mul(x=own, y=_ops.ExpandDims(input=information, axis=1))
+                summed = _segment_sums(weighted, self.cell, cells, in_order).numpy()
+                cross[slot, : len(summed), columns] = summed
                 for (other_owner, _), other_columns, other in zip(point.terms, point.columns, features):
                     if other_owner == slot and other_columns.start <= columns.start:
-                        gram[other_columns, columns] = tf.matmul(other, weighted, transpose_a=True)
+                        gram[other_columns, columns] = _ops.MatMul(a=other, b=weighted, transpose_a=True).numpy()
                         gram[columns, other_columns] = gram[other_columns, columns].T
         return {"term_score": score, "term_information": gram, "term_cross": cross}
 
@@ -127,9 +132,16 @@ class Rows:
 
 
 def by_cell(parts: list[Tensor], cell: Tensor, cells: Tensor, in_order: bool) -> Tensor:
-    """Sums (parts, cells, ...) of `parts`, each (steps, ...). Steps that are `in_order` of time are summed faster."""
+    """Sums (parts, cells, ...) of `parts`, each (steps, ...)."""
+    sums = tf.stack([_segment_sums(rows, cell, cells, in_order) for rows in parts])
     if not in_order:
-        return tf.stack([tf.math.unsorted_segment_sum(rows, cell, cells) for rows in parts])
-    sums = tf.stack([tf.math.segment_sum(rows, cell) for rows in parts])
-    missing = cells - (tf.shape(sums)[1] if sums.shape[1] is None else sums.shape[1])
+        return sums
+    missing = cells - tf.shape(sums)[1]
     return tf.pad(sums, [[0, 0], [0, missing]] + [[0, 0]] * (sums.shape.rank - 2))
+
+
+def _segment_sums(rows: Tensor, cell: Tensor, cells: Tensor, in_order: bool) -> Tensor:
+    """Sums by cell. Steps that are `in_order` of time are summed faster, and only up to the last one's cell."""
+    if in_order:
+        return _ops.SegmentSum(data=rows, segment_ids=cell)
+    return _ops.UnsortedSegmentSum(data=rows, segment_ids=cell, num_segments=cells)

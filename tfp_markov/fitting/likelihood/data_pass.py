@@ -1,7 +1,9 @@
 """The data pass: all the work of a fit that grows with the number of steps."""
 
+import weakref
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -174,6 +176,7 @@ class DataPass:
 
         def chunk_sums(chunk: Chunk) -> dict[str, Any]:
             sums, rows = self._evaluate(point, chunk, shared)
+            chunk.latest = None if chunk.number else (weakref.ref(self), point, rows)
             if point.terms and self.sums_terms:
                 features = chunk.features(point, self.plan.traits.integrates)
                 sums |= rows.term_sums(point, features, not self.source.whole, flat)
@@ -193,9 +196,12 @@ class DataPass:
 
     def rows(self, point: Point, chunks: Iterable[Chunk] | None = None) -> Iterator[tuple[Chunk, Rows]]:
         """The results step by step, for some or all chunks."""
-        shared = self._shared_inputs(point)
+        shared = cache(lambda: self._shared_inputs(point))
         for chunk in self.chunks() if chunks is None else chunks:
-            yield chunk, (self._filtered(point, chunk) if self.is_dense else self._evaluate(point, chunk, shared))[1]
+            if chunk.latest and chunk.latest[0]() is self and chunk.latest[1] is point:
+                yield chunk, chunk.latest[2]
+                continue
+            yield chunk, (self._filtered(point, chunk) if self.is_dense else self._evaluate(point, chunk, shared()))[1]
             chunk.trim(point)
 
     def chunks(self) -> Iterator[Chunk]:
@@ -256,15 +262,15 @@ class DataPass:
         for (slot, term), columns, own in zip(point.terms, point.columns, features):
             if isinstance(term, state.StateEffect):  # which changes within a step, and so comes as a table
                 continue
-            extra = tf.linalg.matvec(own, point.weights[columns])
+            extra = tf.raw_ops.MatMul(a=own, b=point.weights[columns, None])
             extras[slot] = extras[slot] + extra if slot in extras else extra
         for slot in np.flatnonzero(point.offsets.any(axis=1)).tolist():
-            extras[slot] = extras.get(slot, 0.0) + tf.gather(point.offsets[slot], inputs["series"])
+            extras[slot] = extras.get(slot, 0.0) + tf.gather(point.offsets[slot, :, None], inputs["series"])
         for name in {slot.curve.parameter for slot in self.slots}:
             slots = self.slots_of(name)
             if any(slot in extras for slot in slots):
-                parts = [extras[slot] if slot in extras else tf.zeros_like(inputs["t"]) for slot in slots]
-                inputs["extra:" + name] = tf.stack(parts, axis=1)
+                parts = [extras[s] if s in extras else tf.zeros([chunk.steps.size, 1], tf.float64) for s in slots]
+                inputs["extra:" + name] = tf.concat(parts, axis=1) if len(parts) > 1 else parts[0]
             if name in self.plan.sampled:
                 inputs["samples:" + name] = tf.constant(np.stack([self._across(point, s, chunk) for s in slots], -1))
         sums, rows = kernel.traced(self.model, self.plan, inputs, self._traces)(inputs)

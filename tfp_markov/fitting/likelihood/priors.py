@@ -37,7 +37,7 @@ class Priors:
 
     @property
     def is_given(self) -> Array:
-        return np.isin(np.arange(len(self.centre)), [*self.given])
+        return np.array([slot in self.given for slot in range(len(self.centre))], bool)
 
     def at(self, levels: Array) -> tuple[Array, Array, Array]:
         """The log density, its slope and its curvature, each (slots,). Only a given prior's density is normalised."""
