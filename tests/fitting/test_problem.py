@@ -10,6 +10,7 @@ from tfp_markov.fitting.smoothing.features import Feature
 from tfp_markov.fitting.smoothing.grid import Grid
 from tfp_markov.fitting.smoothing.linear import Solution
 from tfp_markov.fitting.smoothing.priors import TIERS, Rough, Spectral
+from tfp_markov.fitting.smoothing.whittle import smooth_lead
 from tfp_markov.fitting.smoothing.working import Nuisance, WorkingCurve
 
 CELLS = 60
@@ -74,6 +75,25 @@ def test_a_feature_changes_evidence_and_curve_as_in_a_gaussian_model(setup):
     assert flat[1] - flat[0] == pytest.approx(expected[1] - expected[0], abs=1e-3)
     curve = Solution(problem, (step,), problem.smoother.flat.prior(0)).curve
     assert curve == pytest.approx(posterior(priors[1], information) @ (information * response), abs=1e-4)
+
+
+def test_candidates_are_weighed_together_as_they_are_one_by_one(setup):
+    grid, information, response = setup
+    beside = Nuisance((information * grid.u**2)[:, None], np.array([[information.sum()]]), np.array([3.0]))
+    working = WorkingCurve(grid, np.zeros(CELLS), information * response, information, 1.3, beside, 100, False)
+    start = CurveModel().linear(working, beside).assess([Feature("bump", 0.2, 0.05, occam=1.0)])
+    candidates = [Feature("step", position, size=0.8, occam=2.0) for position in (0.3, 0.5, 0.8)]
+    odds = [start.model.assess((*start.features, new)).log_odds for new in candidates]
+    assert start.log_odds_with(candidates) == pytest.approx(odds, abs=0.2)
+
+
+def test_a_cosine_transform_tells_a_random_walk_from_waves():
+    edges, random = np.linspace(0, 1, 401), np.random.default_rng(0)
+    grid, leads = Grid(edges, (edges[1:] + edges[:-1]) / 2, *np.ones((2, 400))), []
+    for truth in (random.normal(size=400).cumsum() / 2, 3 * np.sin(60 * grid.u**2)):
+        working = WorkingCurve(grid, truth, random.normal(size=400), np.ones(400), 1.0, None, 100, False)
+        leads.append(smooth_lead(working, 100))
+    assert leads[0] < 1 and leads[1] > 20
 
 
 def test_bins_of_several_steps_add_no_cycle(monkeypatch):

@@ -27,9 +27,10 @@ _BEYOND_DOUBT = 1e-9
 
 def p_value(state: State, slot: int, model: LinearModel, log_odds: float) -> float:
     """For a slot whose best `model` has these log posterior odds."""
-    curve, best, flat = model.working, state.curves[slot].best, model.assess((), rough_only=True)
-    is_local = best.has_local_features or best.roughness
-    gain = log_odds - flat.evidence - np.log(flat.probabilities[0] + 1e-300) if is_local else 0.0
+    curve, best, gain = model.working, state.curves[slot].best, 0.0
+    if best.has_local_features or best.roughness:
+        flat = model.assess((), rough_only=True)
+        gain = log_odds - flat.evidence - np.log(flat.probabilities[0] + 1e-300)
     p_constant = min(smooth_p_value(curve), _bayes_p_value(gain))
     if p_constant > 1e-3 and state.data.bounded[slot] and np.ptp(curve.values) > 1.5:
         # From so far away the working model cannot tell what a constant would score, so a data pass does.

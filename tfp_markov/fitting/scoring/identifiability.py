@@ -75,6 +75,8 @@ def _ridges(information: Array) -> list[list[int]]:
     root = np.sqrt(np.maximum(np.diag(information), 1e-300))
     values, vectors = np.linalg.eigh(information / root / root[:, None])
     null = vectors[:, values < _SINGULAR]
+    if not null.size:
+        return []
     linked = np.abs(null @ null.T) > _PART
     labels = connected_components(linked)[1]
     return [np.flatnonzero(labels == label).tolist() for label in np.unique(labels[np.diag(linked)])]

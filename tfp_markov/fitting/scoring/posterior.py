@@ -60,7 +60,9 @@ def posterior(state: State) -> Posterior:
         require_determined(slots[slot], estimate)
         estimates.append(constancy.tested(volatility.widened(estimate, state, slot), working, slot))
         complexity += occam + terms_occam + effects_occam
-    result = concluded(data, point, state.sums, estimates, complexity)
+    # The log-likelihood is that of the curves as the user gets them, but the evidence is not affected.
+    sums = replace(state.sums, log_prob=state.sums.log_prob - (lost := volatility.cut_corners(state)))
+    result = concluded(data, point, sums, estimates, complexity - lost)
     return replace(result, report=replace(result.report, outliers=sorted(data.source.outliers + state.outliers)))
 
 
@@ -138,7 +140,7 @@ def _at_rest(curve: WorkingCurve, link: Link) -> WorkingCurve:
 
 def _varying(working: WorkingModel, slot: int, averages: Averages, constants: Array) -> tuple[Estimate, float]:
     """A varying slot's estimate without its terms, and minus its log Occam factor."""
-    state, unknowns, best = working.state, working.beside(slot), working.state.curves[slot].best
+    state, unknowns, best = working.state, working.beside(slot), averages.estimate.best
     estimate, factor = estimate_curve(averages, constants, state.data.anchor is not None)
     estimate = estimate if state.roles.volatility[slot] else replace(estimate, profile=by_link(averages.estimate))
     is_own = np.append(np.arange(len(state.data.slots)), state.point.owners)[unknowns] == slot

@@ -56,7 +56,9 @@ def affordable(state: State) -> int:
 def for_roughness(state: State) -> State:
     """Divides all cells while some curve has nearly as many degrees of freedom as there are cells."""
     while (cells := len(state.data.grid)) < min(_MOST_CELLS / 2, affordable(state) / 1.5):
-        if max(curve.edf * (not curve.best.roughness) for curve in state.curves.values()) < cells / _CELLS_PER_EDF:
+        # Splines and random scales get their cells elsewhere.
+        edfs = [c.edf for slot, c in state.curves.items() if not (c.best.roughness or slot in state.stochastic)]
+        if max(edfs, default=0) < cells / _CELLS_PER_EDF:
             break
         if len((state := divided(state, 3 * cells)).data.grid) <= cells:
             break
@@ -77,7 +79,7 @@ def for_curvature(state: State) -> State:
 def _misses(state: State, slots: list[int]) -> Array:
     """The share of a step's variance (slots, inner cells) by which a straight piece misses each curve."""
     grid = state.data.grid
-    bend = np.diff(np.diff(state.point.values[slots]) / np.diff(grid.nodes)) * np.diff(grid.edges)[1:-1] / 8
+    bend = grid.bends(state.point.values[slots])
     return bend**2 * (state.sums.information[slots] / grid.counts * (grid.counts > 1))[:, 1:-1]
 
 

@@ -256,7 +256,7 @@ def reconsider(state: State) -> State:
     for _ in range(_MOST_SEARCHES if state.data.is_dense else 0):
         working, better = WorkingModel.at(state), {}
         for slot, average in state.curves.items():
-            own = working.curve(slot, working.nuisance(slot, working.beside(slot)))
+            own = working.own(slot)
             fresh, kept = Average(average.positive).searched(own, SELECT), average.searched(own, SELECT)
             found = max(fresh, kept, key=lambda one: one.best.log_odds)
             if found.best.log_odds > average.searched(own, TUNE).best.log_odds + _GAIN:
@@ -290,6 +290,7 @@ SELECTION: list[Stage] = [
     release_scales,
     find_fast_cycles,
     feedback.with_feedback,
+    volatility.recognised,
     find_features,
     volatility.resolved,
 ]

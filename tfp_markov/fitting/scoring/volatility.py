@@ -8,11 +8,13 @@ from scipy.signal import lfilter
 from scipy.special import softmax
 
 from ...curves.estimate import Estimate
+from ...curves.terms import Feedback
 from ...parameters import Array
 from ..likelihood.data_pass import NO_CLIP
 from ..likelihood.point import Point
 from ..smoothing.curve import EXPLORE, TUNE
 from ..smoothing.priors import Rough
+from ..smoothing.whittle import smooth_lead
 from ..smoothing.working import CLIP
 from . import levels, refinement
 from .state import State
@@ -22,6 +24,8 @@ from .working import WorkingModel
 # A scale that turns every few dozen steps is seldom smooth. So a rough prior gains log odds: so many for each degree
 # of freedom per step, but no more than so many for each. With these log odds in all, smooth priors are given up.
 _ODDS_PER_DENSITY, _ODDS_PER_EDF, _DECISIVE = 300.0, 1 / 6, 3.0
+# With these log odds by a guess on so many cells, smooth priors are never tried. Chirps and spikes stay below.
+_PLAIN, _FEWEST_CELLS = 7.0, 100
 # Cells for each degree of freedom. With half as many, they hide a twentieth of the variance that the data leave open.
 _CELLS_PER_EDF = 20
 # How far below the smoothed log scale its prediction may lie. It keeps one sudden jump from deciding a drift.
@@ -34,12 +38,21 @@ _MEMORY_ERROR = 0.125
 _HOLDS = 1.645
 
 
+def recognised(state: State) -> State:
+    """Finds the scales whose pilots are plainly random processes, which spares them the costly smooth priors."""
+    found = frozenset(slot for slot in state.curves if state.roles.volatility[slot] and _is_plainly_random(state, slot))
+    return replace(state, stochastic=found) if found else state
+
+
 def resolved(state: State) -> State:
-    """Finds the scales that are random processes, and gives them as many cells as the data can use."""
-    found = frozenset(slot for slot in state.curves if state.roles.volatility[slot] and _is_random(state, slot))
+    """Finds the other scales that are random processes, and gives all as many cells as the data can use."""
+    scales = (slot for slot in state.curves if state.roles.volatility[slot])
+    found = frozenset(slot for slot in scales if slot in state.stochastic or _is_random(state, slot))
     before, state = state, replace(state, stochastic=found) if found else state
     for _ in range(3 if found else 0):
-        cells = _CELLS_PER_EDF * int(max(state.curves[slot].edf for slot in found))
+        edf = max(state.curves[slot].edf for slot in found)
+        # A random walk has this many more degrees of freedom than coarse cells show.
+        cells = _CELLS_PER_EDF * int(edf / np.sqrt(1 - min(edf / len(state.data.grid), 0.9) ** 2))
         cells = min(cells, refinement.affordable(state), refinement.FINEST)
         if cells < 1.5 * len(state.data.grid):
             break
@@ -61,6 +74,16 @@ def _lead(edf: float, steps: float) -> float:
     return edf * min(_ODDS_PER_DENSITY / steps, _ODDS_PER_EDF)
 
 
+def _is_plainly_random(state: State, slot: int) -> bool:
+    """Feedback that nobody asked for is a sign of it. Without that, jumps and bursts must have their chance."""
+    curve, has_feedback = state.curves[slot], any(o == slot and isinstance(t, Feedback) for o, t in state.point.terms)
+    responds = has_feedback and not state.data.slots[slot].curve.feedback
+    lead = _lead(curve.edf, state.data.grid.masses.sum())
+    if lead < _DECISIVE or len(state.data.grid) < _FEWEST_CELLS or curve.best.is_uneven and not responds:
+        return False
+    return lead - smooth_lead(WorkingModel.at(state).own(slot), curve.edf) > (_DECISIVE if responds else _PLAIN)
+
+
 def _is_random(state: State, slot: int) -> bool:
     assessment = (curve := state.curves[slot]).best.assessment
     is_rough = np.concatenate([np.full(len(family.edf), isinstance(family, Rough)) for family in assessment.families])
@@ -69,8 +92,7 @@ def _is_random(state: State, slot: int) -> bool:
     odds = np.log(share / max(1 - share, 1e-9)) + _lead(edf, state.data.grid.masses.sum())
     if odds > _DECISIVE and share < 0.5:
         # The data favour a smooth curve, and those that are quick in places have not had their chance.
-        working = WorkingModel.at(state)
-        own = working.curve(slot, working.nuisance(slot, working.beside(slot)))
+        own = WorkingModel.at(state).own(slot)
         odds -= curve.searched(own, EXPLORE).best.log_odds - curve.searched(own, TUNE).best.log_odds
     return bool(odds > _DECISIVE)
 
@@ -102,7 +124,9 @@ def unbiased(state: State) -> State:
         squares = np.maximum(squares, (np.diag(sums.total) * _gaps_to_realised(state, best) / _HOLDS) ** 2)
         sums = replace(sums, squares=np.where(location, squares, sums.squares))
     point = replace(point, values=values)
-    return replace(state, point=point, sums=data.run(point), shaped=replace(state.shaped or state, sums=sums))
+    return replace(
+        state, point=point, sums=data.for_levels(point).run(point), shaped=replace(state.shaped or state, sums=sums)
+    )
 
 
 def _gaps_to_realised(state: State, point: Point) -> Array:
@@ -133,6 +157,15 @@ def widened(estimate: Estimate, state: State, slot: int) -> Estimate:
         variance = estimate.rough_sd**2 - weight**2 * term.table.var() * np.expm1(-2 * beyond / term.memory)
         estimate = replace(estimate, rough_sd=np.sqrt(variance))
     return estimate
+
+
+def cut_corners(state: State) -> float:
+    """The log-likelihood that random scales lose in their tables, whose straight lines miss the means of the cells."""
+    if not (slots := [*state.stochastic]) or state.data.excluded:  # which `DataPass.score` measures anew
+        return 0.0
+    grid = state.data.grid
+    is_spread = (grid.counts > 1) | (state.data.anchor is not None)
+    return -float(np.sum((state.sums.score[slots] * is_spread)[:, 1:-1] * grid.bends(state.point.values[slots])))
 
 
 def _unresolved(state: State, slot: int) -> float:

@@ -115,6 +115,10 @@ class WorkingModel:
             used[: len(self.score)] = 2 * state.reml.sum(axis=1) / np.maximum(np.diag(state.sums.total), 1e-300)
         return np.sqrt(1 - np.clip(used, 0, _MOST_USED))
 
+    def own(self, slot: int) -> WorkingCurve:
+        """The model as one curve sees it, with all the unknowns beside it."""
+        return self.curve(slot, self.nuisance(slot, self.beside(slot)))
+
     def curve(self, slot: int, nuisance: Nuisance, penalised: bool = False) -> WorkingCurve:
         """The model as one curve sees it."""
         data, sums, values, score = self.state.data, self.state.sums, self.point.values[slot], self.score[slot]

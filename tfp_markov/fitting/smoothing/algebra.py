@@ -11,7 +11,7 @@ from threadpoolctl import ThreadpoolController
 from ...errors import FitError
 from ...parameters import Array
 
-_pools, _limiting = ThreadpoolController(), threading.Lock()
+_libraries, _limiting = ThreadpoolController().select(user_api="blas").lib_controllers, threading.Lock()
 
 
 @contextmanager
@@ -22,7 +22,9 @@ def small_algebra() -> Iterator[None]:
             # The limit holds for the whole process. A second thread that set it would later restore the first one's.
             if _limiting.acquire(blocking=False):
                 stack.callback(_limiting.release)
-                stack.enter_context(_pools.limit(limits=1, user_api="blas"))
+                for library in _libraries:
+                    stack.callback(library.set_num_threads, library.num_threads)
+                    library.set_num_threads(1)
             yield
     except np.linalg.LinAlgError as error:
         raise FitError("The data do not determine the parameters. Fix some of them, or try a simpler model.") from error

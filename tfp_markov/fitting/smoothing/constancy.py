@@ -5,6 +5,7 @@ from scipy.special import chdtrc
 
 from ...parameters import Array
 from .algebra import inverse_root
+from .priors import cosines
 
 # With Normal scores the rule is exact to a tenth. Those of counts, jumps and short series need more room, so the
 # odds of the p-value are multiplied by this.
@@ -17,7 +18,7 @@ def smooth_test(
     """The p-value of Neyman's smooth tests of 1, 2, 4, ... cosines, joined by the Cauchy rule of Liu and Xie (2020)."""
     position = (np.cumsum(information) - information / 2) / information.sum()
     count = int(np.clip(min(len(position) / 3, steps / 10), 1, 64))
-    basis = np.cos(np.pi * np.outer(position, np.arange(count + 1)))
+    basis = cosines(np.pi * position, count).T
     weighed = basis * information[:, None] if coupling is None else coupling @ basis
     centred = values - information @ values / information.sum()
     response = (score @ basis + centred @ weighed) / np.sqrt(dispersion)

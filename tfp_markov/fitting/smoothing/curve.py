@@ -229,7 +229,7 @@ def _additive(plain: CurveModel, working: WorkingCurve) -> list[CurveModel]:
     features = tuple(replace(feature, size=feature.size * scale) for feature, scale in zip(plain.features, scales))
     # Where the logarithm shows no feature, the parameter itself hardly ever does.
     search = SELECT if plain.has_local_features and not working.is_random else REVISE
-    model = CurveModel(link, None, features).searched(working, search)
+    model = CurveModel(link, None, features).searched(working, TUNE if working.is_random and not features else search)
     return [model] if link.serves(model.assessment.solution.curve, working) else []
 
 

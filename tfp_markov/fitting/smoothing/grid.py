@@ -55,6 +55,10 @@ class Grid:
     def cell(self, u: float) -> int:
         return int(np.searchsorted(self.bounds[1:-1], u))
 
+    def bends(self, values: Array) -> Array:
+        """By how much straight lines between the nodes lie above `values` (..., cells), on average in inner cells."""
+        return np.diff(np.diff(values) / np.diff(self.nodes)) * np.diff(self.edges)[1:-1] / 8
+
     def slopes(self, values: Array) -> Array:
         """The slope in time within each cell: the gentler of the two sides, so that a jump stays in its cell."""
         if len(self) < 3:

@@ -12,9 +12,9 @@ import numpy as np
 from scipy.special import softmax
 
 from ...parameters import Array
+from . import priors
 from .algebra import inverse_root
 from .amplitudes import gains
-from .priors import spectrum, waves
 
 # The cosines reach so far beyond each end of the data. Their kernels are pairs of a length and whether it is Matérn's.
 _MARGIN = 0.25
@@ -27,13 +27,13 @@ _DRAWS = 400
 
 def cosines(u: Array, count: int) -> Array:
     """The basis (cells, count) at times `u` from 0 to 1."""
-    return waves(np.pi * (u + _MARGIN) / (1 + 2 * _MARGIN), count).real.T
+    return priors.cosines(np.pi * (u + _MARGIN) / (1 + 2 * _MARGIN), count)[1:].T
 
 
 def _shapes(count: int) -> Array:
     """The prior variances (kernels, count) of the cosines of a process of variance 1. The last is a random walk."""
     frequencies = np.pi * np.arange(1, count + 1) / (1 + 2 * _MARGIN)
-    return np.array([*(spectrum(frequencies, *kernel) for kernel in _KERNELS), 4 / frequencies**2]) + 1e-14
+    return np.array([*(priors.spectrum(frequencies, *kernel) for kernel in _KERNELS), 4 / frequencies**2]) + 1e-14
 
 
 def error_factor(gram: Array, score: Array, blocks: list[Array], units: Array, estimate: Array) -> Array:

@@ -86,15 +86,19 @@ class LinearModel:
         gram[range(1, own), range(1, own)] += [self.working.dispersion / feature.size**2 for feature in features]
         return shapes.T, weighted, gram
 
+    def reduced(self, families: Sequence[Family], weighted: Array, gram: Array) -> Array:
+        """The normal equations (priors, k + 1, k + 1) that are left once the process has adapted."""
+        weighted = weighted if self.smoother.envelope is None else weighted * self.smoother.envelope[:, None]
+        return gram - np.concatenate([family.reduce(weighted) for family in families])
+
     def assess(self, features: Sequence[Feature], rough_only: bool = False) -> Assessment:
         """The log evidence for `features`, relative to the log-likelihood of the data pass, summed over all priors."""
         (_, weighted, gram), dispersion, smoother = self.system(features), self.working.dispersion, self.smoother
-        weighted = weighted if smoother.envelope is None else weighted * smoother.envelope[:, None]
         constant = self.modelled(np.full(len(self.score), self.centre)) / dispersion
         constant += sum(np.log(dispersion / feature.size**2) for feature in features) / 2
 
         def evidences(families: list[Family]) -> Array:
-            reduced = gram - np.concatenate([family.reduce(weighted) for family in families])
+            reduced = self.reduced(families, weighted, gram)
             # With a large last entry the factor exists, and its last row solves the equations along the way.
             explained = -reduced[:, -1, -1]
             reduced[:, -1, -1] = 1e100
@@ -109,9 +113,10 @@ class LinearModel:
             return Assessment.of(self, features, only, evidences(only), rough_only)
         best = int(evidences([smoother.survey]).argmax())
         families: list[Family] = [smoother.flat, smoother.rough(smoother.survey.roughness[best])]
+        if rough_only or self.working.is_random:
+            return Assessment.of(self, features, families, evidences(families), rough_only)
         roughs, is_costly = 1 + len(families[1].baseline), smoother.survey.edf[best] > _VERY_ROUGH
-        tiers = [tier for tier in TIERS if smoother.survey.edf[best] >= tier.needed_from]
-        tiers = [] if rough_only or self.working.is_random or is_costly and self.is_rough else tiers
+        tiers = [] if is_costly and self.is_rough else [t for t in TIERS if smoother.survey.edf[best] >= t.needed_from]
         families += [smoother.spectral(tier) for tier in tiers if not tier.needed_from]
         log_evidences = evidences(families)
         # The costly tiers are built only when the cheap ones are stretched.
@@ -151,6 +156,31 @@ class Assessment:
     def log_odds(self) -> float:
         """The log posterior odds of the features, up to a constant."""
         return self.evidence + log_prior(self.features)
+
+    def log_odds_with(self, candidates: Sequence[Feature]) -> Array:
+        """About the log odds if each of the candidates were added. One reduction serves them all."""
+        model, own, count = self.model, 1 + len(self.features), len(candidates)
+        _, weighted, gram = model.system((*self.features, *candidates))
+        smoother, dispersion = model.smoother, model.working.dispersion
+        # A feature may leave a rough curve much less to do.
+        families = [*self.families, smoother.survey] if smoother.only is None else self.families
+        order = np.r_[:own, own + count : len(gram) - 1, own : own + count, -1]
+        reduced, first = model.reduced(families, weighted[:, order], gram[order][:, order]), len(gram) - count - 1
+        # The unknowns that all candidates share are eliminated.
+        factor = cholesky(reduced[:, :first, :first])
+        shared = np.linalg.solve(factor, reduced[:, :first, first:])
+        left = np.diagonal(reduced, axis1=1, axis2=2)[:, first:] - np.square(shared).sum(axis=1)
+        score = reduced[:, -1, first:-1] - np.einsum("pk,pkc->pc", shared[:, :, -1], shared[:, :, :-1])
+        volume = np.log(np.diagonal(factor, axis1=1, axis2=2)).sum(axis=1)
+        before = np.concatenate([family.baseline for family in families]) - left[:, -1] / 2 / dispersion - volume
+        precision = dispersion / np.array([candidate.size for candidate in candidates]) ** 2
+        information = np.maximum(left[:, :-1], precision)
+        gains = (score**2 / information / dispersion + np.log(precision / information)) / 2
+        # The last column is the evidence without any candidate.
+        after = before[:, None] + np.column_stack([gains, np.zeros(len(gains))])
+        after = np.where(np.isfinite(after), after, -1e300)
+        totals = (top := after.max(axis=0)) + np.log(np.exp(after - top).sum(axis=0))
+        return self.evidence + totals[:-1] - totals[-1] + [log_prior((*self.features, new)) for new in candidates]
 
     def prior(self, number: int) -> Prior:
         for family in self.families:

@@ -87,13 +87,13 @@ class Flat:
         return Prior.of_factor(np.zeros((self.cells, 0)), 0.0, 0.0, 1.0)
 
 
-def waves(angle: Array, size: int) -> Array:
-    """exp(i k angle) for k from 1 to `size`, as (size, cells). Products cost less than sines."""
-    result = np.empty((size, len(angle)), complex)
-    result[0], done = np.exp(1j * angle), 1
-    while done < size:
-        more = min(done, size - done)
-        np.multiply(result[:more], result[done - 1], out=result[done : done + more])
+def cosines(angle: Array, size: int) -> Array:
+    """cos(k angle) for k from 0 to `size`, as (size + 1, cells), by 2 cos a cos b = cos(a + b) + cos(a - b)."""
+    result = np.empty((size + 1, len(angle)))
+    result[0], result[1], done = 1.0, np.cos(angle), 1
+    while more := min(done, size - done):
+        new = np.multiply(result[1 : more + 1], 2 * result[done], out=result[done + 1 : done + more + 1])
+        new -= result[done - more : done][::-1]
         done += more
     return result
 
@@ -130,7 +130,7 @@ class Spectral:
         self, tier: Tier, u: Array, information: Array, largest_variance: float, coupling: Array | None = None
     ) -> None:
         self.lengths, log_prior, deviations = _kernels(tier)
-        self.basis = np.ascontiguousarray(waves(np.pi * (u + tier.margin) / (1 + 2 * tier.margin), tier.size).real)
+        self.basis = cosines(np.pi * (u + tier.margin) / (1 + 2 * tier.margin), tier.size)[1:]
         smallest = 2 / information.sum()
         self.variances = _ladder(smallest, max(largest_variance, 1e3 * smallest), _AMPLITUDES)
         rooted = self.basis * np.sqrt(information)

@@ -4,6 +4,7 @@ The priors and margins here were tuned on the benchmark curves.
 """
 
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,10 @@ _TREND = Feature("trend", occam=1.5)
 _WIDTH_RANGE = 5.0
 # How far behind in log odds a trial may be and yet be followed up, and how many additions in a row may lose.
 _PROMISING, _MOST_LOSSES = 5.0, 2
+# A random process stays as rough beside any feature, so there each must pay alone, and a trial may be less far behind.
+_BESIDE_RANDOM = 2.0
+# By how much `log_odds_with` may differ from the full assessment.
+_GUESS_ERROR = 0.4
 # The log odds that a moved feature may lose, and the first Occam factor of a step that replaces bursts.
 _MOVE_SLACK, _STEP_OCCAM = 3, 8.0
 # A ramp over fewer steps than this may be a step. An excursion ends where it falls to this share of its peak.
@@ -51,9 +56,13 @@ def extended(start: Assessment) -> Assessment:
     scan = (Scan if start.model.working.coupling is None else CoupledScan)(start.model)
     best, path, losses = start, start, 0
     most = min(_MOST_FEATURES, len(start.model.score) // _CELLS_PER_FEATURE)
-    while len(path.features) < most and losses <= _MOST_LOSSES and (proposals := scan.propose(path.solution)):
-        trial = max((path.model.assess((*path.features, new)) for new in proposals), key=lambda one: one.log_odds)
-        if trial.log_odds < best.log_odds - _PROMISING - 1 - 2 * losses:
+    most_losses = 0 if (is_random := start.model.working.is_random) else _MOST_LOSSES
+    while len(path.features) < most and losses <= most_losses and (proposals := scan.propose(path.solution)):
+        guesses = path.log_odds_with(proposals)
+        least = best.log_odds - (_BESIDE_RANDOM if is_random else _PROMISING + 1) - 2 * losses
+        hopeful = compress(proposals, guesses > max(guesses.max(), least) - _GUESS_ERROR)
+        trials = [path.model.assess((*path.features, new)) for new in hopeful]
+        if not trials or (trial := max(trials, key=lambda one: one.log_odds)).log_odds < least:
             break
         path, losses = _moved(trial.converged(), len(path.features)), losses + 1
         if (winner := _better(best, path)) is not best:
