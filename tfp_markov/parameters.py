@@ -329,11 +329,22 @@ def interpolate(knots: Tensor, values: Tensor, at: Tensor) -> Tensor:
     """The piecewise-linear function through `values` (knots, k), flat beyond its ends: shape (*at.shape, k)."""
     at = tf.convert_to_tensor(at)
     flat = tf.clip_by_value(tf.reshape(at, [-1]), knots[0], knots[-1])
-    # This is the one operation of tf.searchsorted, whose handling of shapes takes ten times as long.
-    left = tf.reshape(tf.raw_ops.UpperBound(sorted_inputs=knots[None, 1:-1], values=tf.expand_dims(flat, 0)), [-1])
+    left = _segments(knots, flat)
     slopes = (values[1:] - values[:-1]) / (knots[1:] - knots[:-1])[:, None]
     result = tf.gather(values, left) + tf.gather(slopes, left) * tf.expand_dims(flat - tf.gather(knots, left), 1)
     return result if at.shape.rank == 1 else tf.reshape(result, tf.concat([tf.shape(at), [values.shape[-1]]], 0))
+
+
+def _segments(knots: Tensor, at: Tensor) -> Tensor:
+    """How many of the inner `knots` lie at or below each value."""
+    if tf.executing_eagerly() or tf.__internal__.get_enclosing_xla_context() is None or not knots.shape[0]:
+        # This is the one operation of tf.searchsorted, whose handling of shapes takes ten times as long.
+        return tf.reshape(tf.raw_ops.UpperBound(sorted_inputs=knots[None, 1:-1], values=tf.expand_dims(at, 0)), [-1])
+    # XLA would compare each value with every knot. In a square of them it takes one column and one row.
+    side = int(np.ceil(np.sqrt(knots.shape[0])))
+    square = tf.reshape(tf.concat([knots[:-1], np.full(side**2 - knots.shape[0] + 1, np.inf)], 0), [side, side])
+    row = tf.reduce_sum(tf.cast(at[:, None] >= square[1:, 0], tf.int32), 1)
+    return row * side + tf.reduce_sum(tf.cast(at[:, None] >= tf.gather(square[:, 1:], row), tf.int32), 1)
 
 
 class Values:

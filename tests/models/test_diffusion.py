@@ -11,6 +11,7 @@ from tfp_markov import transitions
 from tfp_markov.curves.base import view
 from tfp_markov.data.steps import Steps
 from tfp_markov.interface import COARSE
+from tfp_markov.parameters import interpolate
 
 DT = 0.02
 
@@ -90,6 +91,14 @@ def test_substeps_follow_the_state(well):
     law = transitions.forward(view(well, density="moments", _pinned=COARSE), step)
     np.testing.assert_allclose(law.mean(), x.mean(axis=0), atol=0.02)
     np.testing.assert_allclose(law.stddev(), x.std(axis=0), rtol=0.08)
+
+
+@pytest.mark.parametrize("count", [2, 264])
+def test_a_compiled_table_is_read_as_numpy_reads_it(count):
+    knots, values = np.random.default_rng(0).exponential(size=(2, count)).cumsum(axis=1)
+    at = np.append(knots, np.linspace(-1, knots[-1] + 1, 1000))
+    found = tf.function(interpolate, autograph=False, jit_compile=True)(knots, values[:, None], at)
+    np.testing.assert_allclose(found[:, 0], np.interp(at, knots, values))
 
 
 def test_files_follow_the_state(well, tmp_path):
