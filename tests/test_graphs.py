@@ -25,6 +25,8 @@ FUNCTIONS = {
     "some rows": lambda a, b: tf.gather_nd(a * b, tf.where(a[:, 0] > 1)) ** 2 + tf.gather(b, [0]),
     "one part": lambda a, b: tf.unstack(b, axis=1)[1] * tf.stop_gradient(a[:, 0]),
     "all pairs": lambda a, b: a * b[:, 0],
+    "matrices": lambda a, b: tf.linalg.set_diag(tf.gather(b**2, [[0, 2], [1, 0]], axis=-1), a * b[:, 1:]) ** 3,
+    "reshaped": lambda a, b: tf.reduce_sum(tf.expand_dims(tf.squeeze(a, 1), 0), 0) * tf.gather(b, 1, axis=1),
     "own rule": lambda a, b: steeper(a) * b,
     "loop": looped,
 }

@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 from tensorflow.python.eager import context
 from tensorflow.python.framework.ops import get_gradient_function
@@ -13,6 +14,8 @@ Tensor = Any
 _ops = tf.raw_ops
 # Operations that hold graphs of their own, which only `tf.gradients` can enter.
 _NESTING = ("While", "If", "Case", "Call")
+# Operations that may do no more than give their first input another shape.
+_RESHAPING = ("Identity", "EnsureShape", "Reshape", "Squeeze", "ExpandDims", "Sum")
 # Of Grappler's passes, these alone make our graphs run faster. The others triple the time of a first call.
 _PASSES = ("function", "common_subgraph_elimination", "dependency")
 
@@ -20,6 +23,9 @@ _PASSES = ("function", "common_subgraph_elimination", "dependency")
 @contextmanager
 def lightly_optimised() -> Iterator[None]:
     """Functions that this thread calls meanwhile go through a few of the graph optimiser's passes only."""
+    if not tf.executing_eagerly():  # a call in a graph would take the setting along, into an export too
+        yield
+        return
     runtime = context.context()
     usual = runtime.function_call_options
     runtime.function_call_options = _light(usual.executor_type, usual.config_proto_serialized)
@@ -86,13 +92,16 @@ class Derivatives:
     def _back(self, operation: tf.Operation, after: list[Tensor | None], wanted: list[int]) -> list[Tensor | None]:
         """The gradients of the `wanted` inputs, from those of the outputs."""
         inputs, result = list(operation.inputs), operation.outputs[0]
-        if operation.type == "Sum" and (spread := _spread(after[0], operation)) is not None:
-            return [spread]
+        if operation.type in _RESHAPING and _is_reshaped(inputs[0], result):
+            shape = [-1 if size is None else size for size in inputs[0].shape]
+            return [after[0] if inputs[0].shape == result.shape else _ops.Reshape(tensor=after[0], shape=shape)]
+        if operation.type in _SHORTCUTS and (known := _SHORTCUTS[operation.type](after[0], operation)) is not None:
+            return [_shaped(known[k], inputs[k]) for k in wanted]
         if operation.type in _RULES and result.dtype.is_floating and all(_aligned(inputs[k], result) for k in wanted):
             if result.dtype not in self._zeros:
                 self._zeros[result.dtype] = tf.zeros([], result.dtype)
-            rules, known = _RULES[operation.type], (after[0], self._zeros[result.dtype], result, *inputs)
-            return [_gathered(_shaped(rules[k](*known), result), inputs[k]) for k in wanted]
+            rules, given = _RULES[operation.type], (after[0], self._zeros[result.dtype], result, *inputs)
+            return [_gathered(_shaped(rules[k](*given), result), inputs[k]) for k in wanted]
         if (rule := get_gradient_function(operation)) is None:
             return [None] * len(wanted)
         after = [tf.zeros_like(t) if g is None and t.dtype.is_floating else g for g, t in zip(after, operation.outputs)]
@@ -102,9 +111,17 @@ class Derivatives:
 
 
 def _shaped(gradient: Tensor, tensor: Tensor) -> Tensor:
-    gradient = tf.convert_to_tensor(gradient)
+    gradient = tf.convert_to_tensor(gradient) if isinstance(gradient, tf.IndexedSlices) else gradient
     gradient.set_shape(tensor.shape)
     return gradient
+
+
+def _is_reshaped(before: Tensor, after: Tensor) -> bool:
+    """Whether the static shapes show that both have the same entries, and are known but for the rows."""
+    if before.shape.rank is None or after.shape.rank is None:
+        return False
+    own, other = ([size for size in tensor.shape if size != 1] for tensor in (before, after))
+    return own == other and own.count(None) == 1 and 0 not in own
 
 
 def _aligned(part: Tensor, whole: Tensor) -> bool:
@@ -124,17 +141,41 @@ def _gathered(gradient: Tensor, tensor: Tensor) -> Tensor:
     return _ops.Squeeze(input=gradient, axis=list(range(extra))) if extra else gradient
 
 
-def _spread(gradient: Tensor, operation: tf.Operation) -> Tensor | None:
+def _spread(gradient: Tensor, operation: tf.Operation) -> list[Tensor] | None:
     """The gradient of the terms of a sum, if its axes are known."""
     terms, axes = operation.inputs[0], tf.get_static_value(operation.inputs[1])
     if axes is None or not terms.shape.rank:
         return None
-    axes = sorted({int(axis) % terms.shape.rank for axis in axes.ravel()})
+    axes = sorted({int(axis) % terms.shape.rank for axis in np.ravel(axes)})
     for axis in () if operation.get_attr("keep_dims") else axes:
         gradient = _ops.ExpandDims(input=gradient, axis=axis)
     if any(terms.shape[axis] != 1 for axis in axes):
         gradient = _ops.BroadcastTo(input=gradient, shape=_ops.Shape(input=terms))
-    return _shaped(gradient, terms)
+    return [gradient]
+
+
+def _scattered(gradient: Tensor, operation: tf.Operation) -> list[Tensor] | None:
+    """The gradient of a table, of which entries were gathered along an axis of known size."""
+    table, places, axis = *operation.inputs[:2], tf.get_static_value(operation.inputs[2])
+    if axis is None or None in (table.shape.rank, places.shape.rank) or operation.get_attr("batch_dims"):
+        return None
+    if (size := table.shape[axis := int(axis) % table.shape.rank]) is None:
+        return None
+    own = range(axis, axis + places.shape.rank)
+    gradient = _ops.Transpose(x=gradient, perm=[*own, *range(axis), *range(own.stop, gradient.shape.rank)])
+    sums = _ops.UnsortedSegmentSum(data=gradient, segment_ids=places, num_segments=size)
+    return [_ops.Transpose(x=sums, perm=[*range(1, axis + 1), 0, *range(axis + 1, table.shape.rank)])]
+
+
+def _split_diagonal(gradient: Tensor, operation: tf.Operation) -> list[Tensor] | None:
+    """The gradients of a matrix and of the main diagonal that it was given."""
+    if (offset := tf.get_static_value(operation.inputs[2])) is None or np.any(offset):
+        return None
+    return [tf.linalg.set_diag(gradient, tf.zeros_like(operation.inputs[1])), tf.linalg.diag_part(gradient)]
+
+
+# Operations whose gradients TensorFlow works out for any shapes, with dozens of operations.
+_SHORTCUTS = {"Sum": _spread, "GatherV2": _scattered, "MatrixSetDiagV3": _split_diagonal}
 
 
 def _op(kind: str, *inputs: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 TFP's `NoncentralChi2` is the same family, but its gradient in the degrees of freedom is wrong.
 """
 
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -23,13 +24,13 @@ _SERIES_TERMS = 42
 _LARGE = 3000.0
 
 
-def _debye_coefficients(count: int) -> list[list[float]]:
-    """Debye's polynomials U_k(p) / p^k in powers of p^2, by the recurrence in DLMF 10.41.9."""
+def _debye_coefficients(count: int) -> Array:
+    """Debye's polynomials U_k(p) / p^k in powers of p^2, row by row, by the recurrence in DLMF 10.41.9."""
     p, polynomials = Polynomial([0, 1]), [Polynomial([1])]
     for _ in range(count):
         last = polynomials[-1]
         polynomials.append(p**2 * (1 - p**2) * last.deriv() / 2 + ((1 - 5 * p**2) * last).integ() / 8)
-    return [polynomial.coef[k::2].tolist() for k, polynomial in enumerate(polynomials)]
+    return np.array([np.pad(polynomial.coef[k::2], (0, count - k)) for k, polynomial in enumerate(polynomials)])
 
 
 _DEBYE = _debye_coefficients(5)
@@ -55,7 +56,9 @@ def log_density(shape: Tensor, count: Tensor, value: Tensor) -> Tensor:
     radius = tf.sqrt(tf.maximum(squared, _RADIUS**2))
     inverse = 1 / radius
     share = tf.square(order * inverse)
-    correction = _horner([_horner(coefficients, share) for coefficients in _DEBYE], inverse)
+    # One product gives all polynomials, which takes a fraction of the operations of one at a time.
+    powers = tf.stack([*accumulate([share] * (len(_DEBYE) - 1), tf.multiply)])
+    correction = _horner([1.0, *tf.unstack(tf.matmul(_DEBYE[1:, 1:], powers) + _DEBYE[1:, :1])], inverse)
     gap = count - value
     result = (order - gap) * (order + gap) / (radius + count + value) + order * tf.math.log(
         2 * value / (order + radius)
@@ -66,7 +69,7 @@ def log_density(shape: Tensor, count: Tensor, value: Tensor) -> Tensor:
     rows = tf.where(near)
     shape, count, value = (tf.gather_nd(tensor, rows) for tensor in (shape, count, value))
     k = np.arange(_SERIES_TERMS, dtype=float)
-    ratios = (count * value)[:, None] / ((k + 1) * (shape[:, None] + k))
+    ratios = tf.expand_dims(count * value, 1) / ((k + 1) * (tf.expand_dims(shape, 1) + k))
     terms = tf.exp(tf.cumsum(tf.math.log(ratios + 1e-300), axis=1))
     series = tf.math.log1p(tf.reduce_sum(terms, axis=1)) + tf.math.xlogy(shape - 1, value)
     series -= tf.math.lgamma(shape) + count + value

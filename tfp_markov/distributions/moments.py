@@ -18,6 +18,7 @@ from typing import NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from ..graphs import lightly_optimised
 from ..parameters import Tensor
 from .batched import product, transposed
 
@@ -35,7 +36,7 @@ _GOLDEN = 0.382
 # This keeps the gradients of roots and ratios finite.
 _TINY = 1e-100
 # So many eager calls of the equations take about as long as tracing them.
-_EAGER_CALLS = 30
+_EAGER_CALLS = 6
 # The node and the weight of each stage.
 _RUNGE_KUTTA = np.array([[0, 1 / 6], [0.5, 1 / 3], [0.5, 1 / 3], [1, 1 / 6]])
 
@@ -228,7 +229,8 @@ def _traced_once(field: Field, size: int) -> Field:
 
     def call(place: Place, mean: Tensor, covariance: Tensor) -> Averages:
         is_early = tf.executing_eagerly() and next(calls) < _EAGER_CALLS
-        return (field if is_early else concrete())(place, mean, covariance)
+        with lightly_optimised():
+            return (field if is_early else concrete())(place, mean, covariance)
 
     return call
 

@@ -35,7 +35,7 @@ class Past(NamedTuple):
         data = self.data
         if data.series is None or data.ids is None:
             return {"": data}
-        return {data.ids[data.series[rows.start]]: data[rows] for rows in data.series_rows()}
+        return {data.id_at(rows.start): data[rows] for rows in data.series_rows()}
 
     def hidden_state(self, name: str, rows: Trajectory) -> tuple[Array, Array] | None:
         """The mean and covariance of a hidden state at the end of one series, each with a first axis of length 1."""

@@ -11,6 +11,7 @@ from scipy.stats import qmc
 
 from .. import transitions
 from ..distributions import skewed, tfd
+from ..distributions.base import Scalar
 from ..distributions.information import unwrap
 from ..parameters import Array
 
@@ -18,6 +19,8 @@ from ..parameters import Array
 _DRAWS = 199
 # Of a quantile, on the scale of a standard Normal.
 _TOLERANCE = 1e-7
+# Up to so many points, a call of a cdf costs more than its numbers do.
+_FEW_POINTS = 1 << 14
 _NOISES = (tfd.Normal, tfd.StudentT, skewed.SkewStudent)
 # Families that are discrete in any dtype. Draws tell for the others.
 _DISCRETE = (
@@ -129,7 +132,8 @@ def mixture_cdf(distribution: Any, weights: Array, points: Array) -> Array:
     """The cdf of such a mixture at `points` (points, steps)."""
     tiled = np.tile(points, len(weights))
     # Other laws may take no more than one outcome for each step.
-    reached = cdf(distribution, tiled) if type(distribution) in _NOISES else [cdf(distribution, row) for row in tiled]
+    at_once = type(distribution) in _NOISES or isinstance(distribution, Scalar) and tiled.size <= _FEW_POINTS
+    reached = cdf(distribution, tiled) if at_once else [cdf(distribution, row) for row in tiled]
     return weights @ np.nan_to_num(reached).reshape(len(points), len(weights), -1)
 
 

@@ -80,6 +80,8 @@ def reading_for(model: Model, steps: Steps, state: Array, pieces: int) -> Readin
         return pieces
 
     states = tf.constant(np.broadcast_to(state[:1], (steps.size, *state.shape[1:])))
+    # Substeps read the same for any length, and one is the least that they take.
+    steps = steps._replace(dt=1e-9 * steps.dt) if schemes.is_coarse(model) else steps
     move(model, _with_state(steps.map(tf.constant), states, model.order), source, count, normals, None)
     reading = Reading(asked, widths[-1], bool(cuts))
     # A fraction that is a tensor belongs to these very steps.

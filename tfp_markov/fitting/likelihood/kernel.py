@@ -182,7 +182,7 @@ def _source(
         if fraction is None:
             return value
         if not tf.is_tensor(fraction) and plan.pieces == 1:
-            return value[None]
+            return tf.expand_dims(value, 0)
         return value + tf.zeros_like(fraction)[..., None]
 
     return source

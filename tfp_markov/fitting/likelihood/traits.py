@@ -115,7 +115,8 @@ class _Probe:
         with tf.GradientTape(persistent=True) as tape:
             tape.watch(self.start)
             distribution, fractions = self.call(self.start)
-            log_prob = transitions.log_prob(distribution, tf.constant(self.steps.y))
+            # Only a user's equations can be at fault, and the first eager density of a process is slow.
+            log_prob = None if self.model.built_in else transitions.log_prob(distribution, tf.constant(self.steps.y))
             base = unwrap(distribution)[0]
             # These are TFP's names for the parameters of a location-scale family.
             location, *scales = (base.parameters.get(name) for name in ("loc", "scale_tril", "scale"))
@@ -125,7 +126,8 @@ class _Probe:
             gradients = tape.gradient(target, self.start) if tf.is_tensor(target) and self.start else {}
             return {name for name, gradient in gradients.items() if gradient is not None}
 
-        if unused := sorted({name for name, curve in self.learned.items() if curve.labels} - movers(log_prob)):
+        unused = sorted({name for name, curve in self.learned.items() if curve.labels} - movers(log_prob))
+        if unused and log_prob is not None:
             raise InputError(
                 f"The transition of {type(self.model).__name__} has no gradient in {', '.join(unused)}. "
                 "Use each parameter, with TensorFlow operations only, or give it a fixed value."

@@ -106,8 +106,7 @@ class Profile:
         target, bounded = _ROOT * self.inflation, self.state.data.bounded
         end, inner, inner_root, outer, outer_root = _FURTHEST * target * self.sd, self._origin, 0.0, np.inf, np.inf
         trials, direction, slope = [], self.direction, 1 / self.sd
-        is_scale = np.array([slot.curve.constraint.role == "scale" for slot in self.state.data.slots])
-        is_scale &= self.state.data.slots[self.slot].curve.constraint.role == "exponent"
+        is_scale = _have_role(self.state, "scale") & _have_role(self.state, "exponent")[self.slot]
         for _ in range(_MOST_TRIALS):
             here = abs(inner.shift)
             if outer < np.inf:
@@ -172,6 +171,10 @@ class Profile:
         return float(np.linalg.slogdet(information[np.ix_(free, free)])[1])
 
 
+def _have_role(state: State, role: str) -> Array:
+    return np.array([slot.curve.constraint.role == role for slot in state.data.slots])
+
+
 def profiled(state: State, posterior: Posterior) -> Posterior:
     """The posterior with the profile likelihood of each level, unless Laplace's approximation is sure to hold."""
     data = state.data
@@ -183,7 +186,8 @@ def profiled(state: State, posterior: Posterior) -> Posterior:
     is_flat = np.array([slot.curve.is_flat for slot in data.slots])
     is_short = is_flat.sum() > 1 and data.source.size <= _SHORT
     # One vague level bends the likelihood of the others too, though not that of a scale.
-    bent = is_vague | ~state.roles.scale & ~state.roles.volatility & (is_vague.any() | is_flat & is_short)
+    is_scale = state.roles.scale | _have_role(state, "scale") & (data.source.size > _SHORT)
+    bent = is_vague | ~is_scale & ~state.roles.volatility & (is_vague.any() | is_flat & is_short)
     if data.is_dense:
         # Passes are dear, and with its shape held a curve's level is so sharply fixed that its profile says nothing.
         bent &= is_flat & (is_vague | ~data.bounded)
