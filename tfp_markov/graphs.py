@@ -156,7 +156,7 @@ def _spread(gradient: Tensor, operation: tf.Operation) -> list[Tensor] | None:
 
 def _scattered(gradient: Tensor, operation: tf.Operation) -> list[Tensor] | None:
     """The gradient of a table, of which entries were gathered along an axis of known size."""
-    table, places, axis = *operation.inputs[:2], tf.get_static_value(operation.inputs[2])
+    (table, places), axis = operation.inputs[:2], tf.get_static_value(operation.inputs[2])
     if axis is None or None in (table.shape.rank, places.shape.rank) or operation.get_attr("batch_dims"):
         return None
     if (size := table.shape[axis := int(axis) % table.shape.rank]) is None:

@@ -19,13 +19,13 @@ class _Stream:
         self._draw, self._bits = draw, np.random.SFC64(random.integers(2**63, size=2))
         self._left = np.zeros(0, np.uint8)
 
-    def take(self, *shape: int) -> Array:
+    def take(self, *shape: int, dtype: type | None = None) -> Array:
         parts, missing = [], math.prod(shape)
         while missing > len(self._left):
             parts.append(self._left)
             missing, self._left = missing - len(self._left), self._draw(self._bits.random_raw(_PAIRS))
         last, self._left = self._left[:missing], self._left[missing:]
-        return (np.concatenate([*parts, last]) if parts else last).reshape(shape)
+        return (np.concatenate([*parts, last], dtype=dtype) if parts or dtype else last).reshape(shape)
 
 
 def _box_muller(bits: Array) -> Array:
@@ -79,6 +79,12 @@ class Noise:
             block, self._given = self._given[:steps], self._given[steps:]
             return block
         return self._normal.take(steps, paths, width)
+
+    def own(self, steps: int, paths: int) -> Array:
+        """`take` with one number for each path, as a new array (steps, paths) in float64."""
+        if self._given is None:
+            return self._normal.take(steps, paths, dtype=float)
+        return self.take(steps, paths, 1)[..., 0].astype(float, order="C")
 
     def gamma(self, shape: Array, size: tuple[int, int]) -> Array:
         """Standard Gamma numbers in float32, by the method of Marsaglia and Tsang (2000) on whole arrays."""

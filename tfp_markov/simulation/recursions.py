@@ -132,7 +132,7 @@ def _affine(
     **jumps: Array,
 ) -> Array:
     """slope * x + offset + scale * noise, where the noise is Normal or Student-t, plus any jumps."""
-    out = noise.take(len(slope), len(start), 1)[..., 0].astype(float, order="C")
+    out = noise.own(len(slope), len(start))
     if df is not None:
         out *= np.sqrt(df / 2 / noise.gamma(df / 2, out.shape))
         if skewness is not None:
@@ -170,7 +170,7 @@ def _square_root(start: Array, noise: Noise, shape: Array, count: Array, unit: A
 
         return _one_by_one(x, noise, draw, 2 * shape, 2 * count, unit / 2)
     # Each state is counted in its own step's unit until the end, which saves passes over the noise.
-    shocks, out = (part.astype(float, "C") for part in (noise.take(*size, 1)[..., 0], noise.gamma(shape - 0.5, size)))
+    shocks, out = noise.own(*size), noise.gamma(shape - 0.5, size).astype(float)
     factors, x = np.sqrt(2 * count * np.vstack([unit[:1], unit[:-1]])), x / unit[0]
     if len(start) == 1:
         value, values = float(x[0]), []
@@ -178,10 +178,11 @@ def _square_root(start: Array, noise: Noise, shape: Array, count: Array, unit: A
             root = factor * math.sqrt(value) + shock
             values.append(value := root * root / 2 + rest)
         return np.array(values)[:, None] * unit
+    root, paths, is_shared = np.empty(len(x)), len(x), factors.shape[1] == 1
     for factor, shock, row in zip(_rows(factors), shocks, out):
         # daxpy adds a multiple of its first argument to its second, in place.
-        shock = daxpy(np.sqrt(x), shock, len(x), factor) if isinstance(factor, float) else shock + factor * np.sqrt(x)
-        x = daxpy(np.square(shock, shock), row, len(x), 0.5)
+        shock = daxpy(np.sqrt(x, root), shock, paths, factor) if is_shared else shock + factor * np.sqrt(x)
+        x = daxpy(np.square(shock, shock), row, paths, 0.5)
     out *= unit
     return out
 
