@@ -40,7 +40,8 @@ def measure(case, seed):
         row[f"{name} coverage"] = np.mean((band.lower <= truth) & (truth <= band.upper))
         row[f"{name} error"] = np.sqrt(np.mean((np.interp(x, band.index, band.estimate) - function(x)) ** 2))
     row["spread"] = model.simulate(t, x[0], PATHS, seed).std() / x.std()
-    return row | {"stable states": sum(fact["kind"] == "stable state" for fact in model.summary().to_dict()["facts"])}
+    kinds = [fact["kind"] for fact in model.summary().to_dict()["facts"]]
+    return row | {"stable states": kinds.count("stable state"), "possible ones": kinds.count("possible stable state")}
 
 
 if __name__ == "__main__":

@@ -12,6 +12,7 @@ from tfp_markov.curves.base import view
 from tfp_markov.data.steps import Steps
 from tfp_markov.interface import COARSE
 from tfp_markov.parameters import interpolate
+from tfp_markov.summary.equilibria import equilibria
 
 DT = 0.02
 
@@ -54,6 +55,15 @@ def test_the_summary_names_both_wells_and_the_barrier(well):
     facts = [fact for fact in well.summary().to_dict()["facts"] if "at" in fact]
     assert [fact["kind"] for fact in facts] == ["stable state", "tipping point", "stable state"]
     assert all(fact["lower"] < x < fact["upper"] < fact["lower"] + 0.6 for fact, x in zip(facts, (-1, 0, 1)))
+
+
+@pytest.mark.parametrize("side", [1, -1])
+def test_a_well_that_the_band_leaves_in_doubt_is_named_as_possible(side):
+    x = np.linspace(-2, 2, 100)
+    reach = np.where(side * x < 0, 0.5, 0.1)
+    facts = equilibria("x", x, drift(x), drift(x) - reach, drift(x) + reach)[::side]
+    assert [fact["kind"] for fact in facts] == ["possible stable state", "stable state"]
+    assert [fact["at"][0] for fact in facts] == pytest.approx([-side, side], abs=0.01)
 
 
 def test_a_random_walk_has_no_stable_state_and_no_moving_level():

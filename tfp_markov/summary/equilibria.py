@@ -22,23 +22,36 @@ def describe(model: Model, level: float) -> list[dict[str, Any]]:
     """Each stable state and tipping point as a fact, with the stretch on which the drift's band holds zero."""
     if (found := _drift(model, level)) is None or (strict := _drift(model, max(level, _STRICT))) is None:
         return []
-    (x, drift, lower, upper), name, facts = found, model.columns[0], []
+    name = model.columns[0]
     rises, falls = np.flatnonzero(strict[2] > 0), np.flatnonzero(strict[3] < 0)
     if not (len(rises) and len(falls) and rises[0] < falls[-1]):
         return [{"kind": "no stable state", "text": f"The drift shows no clear stable state of {name}."}]
-    signs = (lower > 0).astype(int) - (upper < 0)
+    return equilibria(name, *found)
+
+
+def equilibria(name: str, x: Array, drift: Array, lower: Array, upper: Array) -> list[dict[str, Any]]:
+    """The facts between each two neighbouring states at which the band gives the drift a sign."""
+
+    def told(*values: float) -> list[str]:
+        return [number(value, 3, value + np.ptp(x)) for value in values]
+
+    signs, facts = (lower > 0).astype(int) - (upper < 0), []
     for left, right in pairwise(np.flatnonzero(signs).tolist()):
-        if signs[left] == signs[right]:
+        is_stable, rows = signs[left] >= signs[right], np.arange(left, right)
+        side = 1 if is_stable else -1
+        zeros = [_zero(x, drift, row) for row in rows[(side * drift[rows] > 0) & (side * drift[rows + 1] <= 0)]]
+        if not zeros:
             continue
-        is_stable, rows = signs[left] > 0, np.arange(left, right)
-        rows = rows[(signs[left] * drift[rows] > 0) & (signs[left] * drift[rows + 1] <= 0)]
-        first, last = (lower, upper) if is_stable else (upper, lower)
-        low, high, zeros = _zero(x, first, left), _zero(x, last, right - 1), [_zero(x, drift, row) for row in rows]
-        low_text, high_text, *places = (number(value, 3, value + np.ptp(x)) for value in (low, high, *zeros))
-        kind = "stable state" if is_stable else "tipping point"
-        text = f"{name} has a {kind} at {places[0]} ({low_text} to {high_text})."
-        if len(zeros) > 1:
-            text = f"{name} has {kind}s at {' and '.join(places)}, or a single one between {low_text} and {high_text}."
+        first, last = (lower if signs[end] > 0 else upper for end in (left, right))
+        low, high = _zero(x, first, left), _zero(x, last, right - 1)
+        kind, (start, end, *places) = "stable state" if is_stable else "tipping point", told(low, high, *zeros)
+        if signs[left] == signs[right]:
+            kind = "possible stable state"
+            text = f"{name} may have a stable state at {' and '.join(places)}, but the drift's band allows for none."
+        elif len(zeros) > 1:
+            text = f"{name} has {kind}s at {' and '.join(places)}, or a single one between {start} and {end}."
+        else:
+            text = f"{name} has a {kind} at {places[0]} ({start} to {end})."
         facts.append({"kind": kind, "at": zeros, "lower": low, "upper": high, "text": text})
     return facts
 
