@@ -44,10 +44,11 @@ def changes(seeds: int = 150) -> pd.DataFrame:
             model.fit(np.arange(len(t) + 1), np.append(0, moves.cumsum()), verbose=0)
             (ours,) = model.summary().to_dict()["changes"]
             ratio = np.mean(moves[500:] ** 2) / np.mean(moves[:500] ** 2)
-            wide, narrow = ((one["lower"], one["upper"]) for one in (ours, ours["if_constant"] or ours))
-            exact = np.sqrt(ratio / stats.f.ppf([0.975, 0.025], 500, 500))
-            # The p-value goes with the second interval.
-            intervals = {"ours": wide, "p_value, if_constant": narrow, "F-test": exact}
+            intervals = {
+                "ours": (ours["lower"], ours["upper"]),
+                "with drift": tuple(ours["with_drift"].values()),
+                "F-test": np.sqrt(ratio / stats.f.ppf([0.975, 0.025], 500, 500)),
+            }
             for method, (low, high) in intervals.items():
                 rows.append((case, method, not low < 1 < high, low < size < high))
     table = pd.DataFrame(rows, columns=["case", "method", "detects", "covers"])

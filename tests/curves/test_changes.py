@@ -20,7 +20,7 @@ def test_a_change_of_sigma_has_the_f_interval_and_lasts_through_saving_and_forec
     content, ratio = model.summary().to_dict(), np.mean(moves[400:] ** 2) / np.mean(moves[:400] ** 2)
     (change,) = content["changes"]
     exact = np.sqrt(ratio / stats.f.ppf([0.5, 0.975, 0.025], 400, 400))
-    assert list(change["if_constant"].values()) == pytest.approx(exact, rel=0.01)
+    assert [change[key] for key in ("estimate", "lower", "upper")] == pytest.approx(exact, rel=0.01)
     assert change["time"] == "2021-02-04" and change["text"][:30] in str(model.summary())
     assert content["curves"]["sigma"]["p_constant"] < 1e-6
     sigma = model.curves(dates[399:401])["sigma", "estimate"].to_numpy()
@@ -29,7 +29,7 @@ def test_a_change_of_sigma_has_the_f_interval_and_lasts_through_saving_and_forec
     assert np.diff(model.simulate(dates[399:402], 0.0, 4000, seed=0)).std(axis=0) == pytest.approx(sigma, rel=0.05)
 
 
-def test_a_trend_too_weak_to_detect_does_not_pass_for_a_part_of_the_step():
+def test_the_second_interval_allows_for_a_trend_too_weak_to_detect():
     t, noise = np.arange(400.0), np.random.default_rng(0).normal(size=400)
     # The two halves differ by exactly the step and half the trend.
     design = np.column_stack([t < 200, t >= 200, t])
@@ -37,7 +37,9 @@ def test_a_trend_too_weak_to_detect_does_not_pass_for_a_part_of_the_step():
     model = tm.Regression(tm.Varying(changes=200), tm.Constant())
     model.fit(t, (t >= 200) + t / 800 + noise)
     (change,) = model.summary().to_dict()["changes"]
-    assert change["lower"] < 1 < change["if_constant"]["lower"] < change["upper"] and change["p_value"] < 1e-6
+    assert (
+        change["with_drift"]["lower"] < 1 < change["lower"] < change["with_drift"]["upper"] and change["p_value"] < 1e-6
+    )
 
 
 def test_a_step_on_a_moving_mean_is_not_the_difference_of_the_two_halves():
