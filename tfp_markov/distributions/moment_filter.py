@@ -156,8 +156,23 @@ class System:
         most = rows.most * min(quickest / (_ACCURATE + _ROUGH * slack) / USUAL_SUBSTEPS, 1.0)
         clock = tf.stack([tf.cast(rows.opens, tf.float64), rows.t, rows.span, rows.dt, rows.restart, most], 1)
         settings = np.append(slack, np.broadcast_to(noise, self.width))
-        inputs = clock, rows.values, self.family.scaled(rows.y), increments, settings, start
-        return self._all_rows(*(tf.convert_to_tensor(part, tf.float64) for part in inputs))
+        inputs = start, settings, clock, rows.values, self.family.scaled(rows.y), increments
+        state, settings, *parts = (tf.convert_to_tensor(part, tf.float64) for part in inputs)
+        total = tf.shape(clock)[0]
+        parts = [tf.pad(part, [[0, -total % _BLOCK]] + [[0, 0]] * (part.shape.rank - 1)) for part in parts]
+        blocks = [tf.reshape(part, [-1, _BLOCK, *spec.shape[1:]]) for part, spec in zip(parts, self._specs[-4:])]
+
+        def advance(number: Tensor, state: Tensor, swayed: Tensor, results: Any) -> tuple[Any, ...]:
+            size = tf.minimum(total - number * _BLOCK, _BLOCK)
+            state, swayed, found = self._compiled(size, state, swayed, settings, *(tf.gather(b, number) for b in blocks))
+            return number + 1, state, swayed, results.write(number, found)
+
+        # Outside a graph this loop is Python's, so a long pass can be interrupted.
+        count = tf.shape(blocks[0])[0]
+        first = tf.constant(0), state, tf.zeros(self.size, tf.float64), tf.TensorArray(tf.float64, count)
+        results = tf.while_loop(lambda number, *_: number < count, advance, first)[-1].stack()
+        results = tf.reshape(results, [-1, *results.shape[2:]])[:total]
+        return results[..., 0], results[..., 1:]
 
     def _carried(self, start: Moments, stretch: Stretch, most: Tensor, slack: Tensor) -> Moments:
         """The moments (h, ..., copies) after a stretch. The resets are made first, and again at any restart."""
@@ -265,29 +280,16 @@ class System:
         return tf.while_loop(lambda row, *_: row < count, advance, (0, state, swayed, results))[1:]
 
     @cached_property
-    def _all_rows(self) -> Callable[..., tuple[Tensor, Tensor]]:
-        compiled = tf.function(self._block, autograph=False, jit_compile=True)
+    def _specs(self) -> list[tf.TensorSpec]:
+        """Of the arguments of `_block`."""
+        row = [6], self.moves.shape[1:], [self.width], [len(self.moves)]
+        shapes = [self.entries], [self.size], [1 + self.width], *([_BLOCK, *shape] for shape in row)
+        return [tf.TensorSpec([], tf.int32), *(tf.TensorSpec(shape, tf.float64) for shape in shapes)]
 
-        def all_rows(*inputs: Tensor) -> tuple[Tensor, Tensor]:
-            (*parts, easing, start), total = inputs, tf.shape(inputs[0])[0]
-            padded = (tf.pad(part, [[0, -total % _BLOCK]] + [[0, 0]] * (part.shape.rank - 1)) for part in parts)
-            count = (total + _BLOCK - 1) // _BLOCK
-            blocks = [tf.reshape(part, [count, _BLOCK, *part.shape[1:]]) for part in padded]
-
-            def advance(number: Tensor, state: Tensor, swayed: Tensor, results: Any) -> tuple[Any, ...]:
-                size = tf.minimum(total - number * _BLOCK, _BLOCK)
-                state, swayed, found = compiled(size, state, swayed, easing, *(part[number] for part in blocks))
-                return number + 1, state, swayed, results.write(number, found)
-
-            first = 0, start, tf.zeros(self.size, tf.float64), tf.TensorArray(tf.float64, count)
-            results = tf.while_loop(lambda number, *_: number < count, advance, first)[-1].stack()
-            results = tf.reshape(results, [-1, *results.shape[2:]])[:total]
-            return results[..., 0], results[..., 1:]
-
-        shapes = [None, 6], [None, *self.moves.shape[1:]], [None, self.width], [None, len(self.moves)]
-        specs = [tf.TensorSpec(shape, tf.float64) for shape in (*shapes, [1 + self.width], [self.entries])]
+    @cached_property
+    def _compiled(self) -> Callable[..., Any]:
         with tf.init_scope():
-            return tf.function(all_rows, autograph=False).get_concrete_function(*specs)
+            return tf.function(self._block, autograph=False, jit_compile=True).get_concrete_function(*self._specs)
 
     def differentiable(self, rows: Rows) -> tuple[Tensor, Tensor]:
         """Each row's mean (rows, d) and covariance of its observation, with gradients along the moves."""
