@@ -27,8 +27,9 @@ from .source import Source, is_continuous
 from .tangents import FilterPass
 
 NO_CLIP = 1e300
-# The finite difference for a model with memory, in standard errors of one step or on a bounded parameter's scale.
-_INCREMENT = 1e-6
+# The finite difference for a model with memory, in standard errors of one step. On a bounded parameter's scale it stays
+# between both numbers. If it were fixed there, rounding would drown the effect of a rate on very short steps.
+_INCREMENT, _LARGEST_INCREMENT = 1e-6, 1e-3
 # Of the span: well above the error that adding up a million steps leaves in a time.
 _SAME_TIME = 1e-11
 
@@ -150,8 +151,8 @@ class DataPass:
         if not self.model.has_memory:
             return self
         per_step = np.diag(sums.total) / self.source.size
-        per_step = np.where(self.bounded | ~np.isfinite(per_step) | (per_step <= 0), 1.0, per_step)
-        return replace(self, increments=_INCREMENT / np.sqrt(per_step))
+        sizes = _INCREMENT / np.sqrt(np.where(np.isfinite(per_step) & (per_step > 0), per_step, 1.0))
+        return replace(self, increments=np.where(self.bounded, np.clip(sizes, _INCREMENT, _LARGEST_INCREMENT), sizes))
 
     def measure(self, point: Point, sums: Sums | None = None) -> Sums:
         """The sums at `point`, with information that is calibrated where the distribution has no rule for it.
