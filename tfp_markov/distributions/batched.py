@@ -40,6 +40,17 @@ def stacked(values: Any) -> Tensor:
     return flat if values.ndim == 1 else tf.reshape(flat, [*values.shape, -1])
 
 
+def is_compiled() -> bool:
+    """Whether the graph that is being traced is for XLA."""
+    return tf.__internal__.get_enclosing_xla_context() is not None
+
+
+def total(values: Tensor, axis: int) -> Tensor:
+    """The sum over a short axis. On a CPU, XLA would leave a large one to a library that takes several times as long."""
+    is_large = is_compiled() and values.shape[:-1].num_elements() > _SMALL**2
+    return tf.add_n(tf.unstack(values, axis=axis)) if is_large else tf.reduce_sum(values, axis)
+
+
 def product(left: Any, right: Any) -> Any:
     """Matrices times matrices or vectors."""
     if isinstance(left, Entries):

@@ -12,6 +12,7 @@ import numpy as np
 import tensorflow as tf
 
 from ..parameters import Array, Tensor
+from .batched import total
 from .moments import Averages, Field, Place, as_diagonal, diagonal, updated
 
 # Products of two coordinates cost d (d - 1) more points, so beyond this dimension their covariance is left out of E f.
@@ -68,14 +69,14 @@ class Spread(NamedTuple):
             covariance *= kept * tf.expand_dims(kept, 1)
         else:
             # Equations may have a range that they do not declare, as a square root has.
-            total = sum(tf.reduce_sum(part, list(range(part.shape.rank - 1))) for part in equations(points(width)))
-            width *= tf.where(tf.math.is_finite(total), np.float64(1), 0.01)
+            probe = sum(tf.reduce_sum(part, list(range(part.shape.rank - 1))) for part in equations(points(width)))
+            width *= tf.where(tf.math.is_finite(probe), np.float64(1), 0.01)
         weights = tf.matmul(curvature, tf.reshape(covariance / width / tf.expand_dims(width, 1), [size * size, -1]))
         return cls(states := points(width), width, weights, equations(states))
 
     def average(self, values: Tensor) -> Tensor:
         centre = tf.gather(values, [0], axis=values.shape.rank - 2)
-        return tf.squeeze(centre, -2) + tf.reduce_sum((values - centre) * self.weights, -2)
+        return tf.squeeze(centre, -2) + total((values - centre) * self.weights, -2)
 
     def along_axes(self, values: Tensor) -> list[Tensor]:
         """Of values (k, points, rows), those at the mean, above it and below it."""

@@ -17,6 +17,7 @@ import tensorflow as tf
 
 from ..parameters import Array, Tensor
 from . import cubature, moments
+from .batched import total
 from .filtering import update
 from .moments import Moments, Place
 from .predictive import Family
@@ -100,7 +101,8 @@ class System:
     `terms` gives the drift (n, h), and the diffusion in that shape or as matrices (n, h, m). `observed` gives the
     mean (n, d) and the covariance of an observation, on the scale of its `family`. `initial` takes only the values.
     `support` (2, h) bounds the state, and `resets` (h,) marks what restarts from zero after an observation.
-    `moves` (r, pieces + 1, k) are the directions in the values for which derivatives are wanted.
+    `moves` (r, pieces + 1, k) are the directions in the values for which derivatives are wanted, and those that
+    `sway` (r,) the state before it is observed are the ones that `terms` or `initial` read.
     """
 
     terms: Any
@@ -110,6 +112,7 @@ class System:
     width: int
     support: Array
     resets: Array
+    sway: Array
     moves: Array
 
     @property
@@ -135,6 +138,13 @@ class System:
         places[rows, columns] = places[columns, rows] = np.arange(len(rows))
         return rows * self.size + columns, places
 
+    @cached_property
+    def _distinct(self) -> tuple[Array, Array]:
+        """The copies of a row whose states may differ before the observation, and which of those each copy equals."""
+        is_kept = np.append(~self.resets, np.outer(~self.resets, ~self.resets).flat[self._triangle[0]])
+        differs = np.concatenate([[True], is_kept, self.sway])
+        return np.flatnonzero(differs), (np.cumsum(differs) - 1) * differs
+
     def packed(self, mean: Tensor, covariance: Tensor) -> Tensor:
         """States (entries, ...) from means (h, ...) and covariances (h, h, ...)."""
         flat = tf.reshape(covariance, [self.size**2, *covariance.shape[2:]])
@@ -158,20 +168,22 @@ class System:
         settings = np.append(slack, np.broadcast_to(noise, self.width))
         inputs = start, settings, clock, rows.values, self.family.scaled(rows.y), increments
         state, settings, *parts = (tf.convert_to_tensor(part, tf.float64) for part in inputs)
-        total = tf.shape(clock)[0]
-        parts = [tf.pad(part, [[0, -total % _BLOCK]] + [[0, 0]] * (part.shape.rank - 1)) for part in parts]
+        length = tf.shape(clock)[0]
+        parts = [tf.pad(part, [[0, -length % _BLOCK]] + [[0, 0]] * (part.shape.rank - 1)) for part in parts]
         blocks = [tf.reshape(part, [-1, _BLOCK, *spec.shape[1:]]) for part, spec in zip(parts, self._specs[-4:])]
 
         def advance(number: Tensor, state: Tensor, swayed: Tensor, results: Any) -> tuple[Any, ...]:
-            size = tf.minimum(total - number * _BLOCK, _BLOCK)
-            state, swayed, found = self._compiled(size, state, swayed, settings, *(tf.gather(b, number) for b in blocks))
+            size = tf.minimum(length - number * _BLOCK, _BLOCK)
+            state, swayed, found = self._compiled(
+                size, state, swayed, settings, *(tf.gather(b, number) for b in blocks)
+            )
             return number + 1, state, swayed, results.write(number, found)
 
         # Outside a graph this loop is Python's, so a long pass can be interrupted.
         count = tf.shape(blocks[0])[0]
         first = tf.constant(0), state, tf.zeros(self.size, tf.float64), tf.TensorArray(tf.float64, count)
         results = tf.while_loop(lambda number, *_: number < count, advance, first)[-1].stack()
-        results = tf.reshape(results, [-1, *results.shape[2:]])[:total]
+        results = tf.reshape(results, [-1, *results.shape[2:]])[:length]
         return results[..., 0], results[..., 1:]
 
     def _carried(self, start: Moments, stretch: Stretch, most: Tensor, slack: Tensor) -> Moments:
@@ -182,7 +194,7 @@ class System:
             def terms(place: Place, states: Tensor) -> tuple[Tensor, Tensor]:
                 place = Place(place.rows, *(early + (late - early) * share for share in place[1:]))
                 drift, loading = self._at_points(self.terms, stretch.time(place), place.mean_of(stretch.values), states)
-                return drift, loading**2 if loading.shape.rank == 3 else tf.reduce_sum(loading[:, None] * loading, 2)
+                return drift, loading**2 if loading.shape.rank == 3 else total(loading[:, None] * loading, 2)
 
             field, first = (
                 cubature.averages(terms, (support[0], support[1])),
@@ -230,17 +242,24 @@ class System:
 
     def _row(self, states: Tensor, clock: Tensor, values: Tensor, y: Tensor, easing: Tensor) -> Tensor:
         """One row's outputs (outputs, copies), from `states` (entries, copies) and `values` (places, copies, k)."""
-        size, width, ones = self.size, self.width, tf.ones_like(states[0])
-        opens, *times, most = tf.unstack(clock)
-        stretch = Stretch._make([*(time * ones for time in times), values[:-1]])
-        first_mean, first_covariance = map(tf.transpose, self.initial(values[-1]))
+        size, width, (distinct, equals) = self.size, self.width, self._distinct
+        (opens, *times, most), states, read = (
+            tf.unstack(clock),
+            *(tf.gather(a, distinct, axis=1) for a in (states, values)),
+        )
+        stretch = Stretch._make([*(time * np.ones(len(distinct)) for time in times), read[:-1]])
+        first_mean, first_covariance = map(tf.transpose, self.initial(read[-1]))
         mean = tf.where(opens > 0, first_mean, states[:size])
         covariance = tf.where(opens > 0, first_covariance, tf.gather(states, size + self._triangle[1]))
         end = self._carried(Moments(mean, covariance), stretch, tf.cast(most, tf.int32), easing[0])
         missed = easing[0] * (end.mean - mean * (~self.resets)[:, None])
-        end = Moments(end.mean, end.covariance + moments.as_diagonal(missed**2))
+        laws = end.mean, end.covariance + moments.as_diagonal(missed**2)
+        end, time = (
+            Moments(*(tf.gather(a, equals, axis=-1) for a in laws)),
+            (times[0] + times[1]) * np.ones(len(equals)),
+        )
 
-        mean, covariance = self._observation(stretch.t + stretch.span, values[-1], end, easing[1:])
+        mean, covariance = self._observation(time, values[-1], end, easing[1:])
         law = mean[:width], tf.reshape(covariance[:width, :width], [width**2, -1])
         (mean, covariance, _), columns = update(Moments(mean, covariance), tf.unstack(y))
         mean, each = mean[width:], map(tf.stack, zip(*(column[:2] for column in columns)))

@@ -20,7 +20,7 @@ import tensorflow as tf
 
 from ..graphs import lightly_optimised
 from ..parameters import Tensor
-from .batched import product, transposed
+from .batched import is_compiled, product, transposed
 
 # A substep's length times the quickest rate. At the first, a variance is right to 0.3%; from 1.39 on the rule diverges.
 _ACCURATE, _STABLE = 1 / 3, 1.2
@@ -237,7 +237,7 @@ def _traced_once(field: Field, size: int) -> Field:
 
 def updated(state: Tensor, active: Tensor, function: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
     """`state` (rows, k), with `function(rows, their columns)` in the `active` rows. The others cost next to nothing."""
-    if tf.__internal__.get_enclosing_xla_context() is not None:  # which needs fixed shapes
+    if is_compiled():  # which needs fixed shapes
         moved = tf.transpose(function(tf.range(tf.shape(state)[0]), tf.transpose(state)))
         return tf.ensure_shape(tf.where(active[:, None], moved, state), state.shape)
     rows = tf.cast(tf.where(active), tf.int32)

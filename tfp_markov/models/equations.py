@@ -115,7 +115,7 @@ class Equations:
         sizes |= {INPUT + name: 1 for name in model.covariate_names} | {FIRST: self.width, SEEN: self.width}
         ends = np.cumsum(list(sizes.values())).tolist()
         self.columns = {name: slice(end - size, end) for (name, size), end in zip(sizes.items(), ends)}
-        self.during, self.at = set[str](), set[str]()
+        self.during, self.at, self.at_first = set[str](), set[str](), set[str]()
 
     def arguments(self, t: Tensor, x: Tensor, values: Tensor, read: set[str]) -> tuple[Steps, Values]:
         """What the user's methods take. The names that they ask for are added to `read`."""
@@ -164,16 +164,18 @@ class Equations:
         mean, covariance = self._own_initial(values)
         if not self.model._drifts:
             return mean, covariance
-        sd = self._of_drifts(values, self.at)[0]
+        sd = self._of_drifts(values, self.at_first)[0]
         return tf.concat([mean, 0 * sd], 1), _with_diagonal(covariance, sd**2)
 
     def _own_initial(self, values: Tensor) -> tuple[Tensor, Tensor]:
         rows = values[:, 0]
         if self.model._names_its_state:
-            law = self.model.initial(self.arguments(rows, rows[:, None] * np.zeros(self.size), values, self.at)[1])
+            law = self.model.initial(
+                self.arguments(rows, rows[:, None] * np.zeros(self.size), values, self.at_first)[1]
+            )
             return self._moments("initial", self._distribution("initial", law), rows, self.own)
         # Nothing is assumed before the first observation, so the state is that, with its error.
-        self.at |= {FIRST, SEEN, "observation_noise"}
+        self.at_first |= {FIRST, SEEN, "observation_noise"}
         first, seen, sd = (values[:, self.columns[name]] for name in (FIRST, SEEN, "observation_noise"))
         return first, tf.linalg.diag(sd**2 * (seen + _VAGUE * (1 - seen)))
 
@@ -248,13 +250,15 @@ class Equations:
             functions = [_concrete(self.terms, *specs), _concrete(self.observed, *specs)]
             functions.append(_concrete(self.initial, specs[2]))
         self._require_informative(functions[1], law)
+        self.at |= self.at_first
         names = self.model.hidden if self.model._names_its_state else ()
         resets = np.isin(range(self.size), [names.index(name) for name in self.model.resets])
-        facts = family_of(law)[0], self.width, self._support(), resets, self._moves()
+        facts = family_of(law)[0], self.width, self._support(), resets, *self._moves()
         system = _shared(functions, *facts)
         return Traced(system, self.columns, frozenset(self.during), frozenset(self.at), self._noises(*functions))
 
-    def _moves(self) -> Array:
+    def _moves(self) -> tuple[Array, Array]:
+        """The `sway` and the `moves` of a `System`."""
         curves = self.model.parameter_curves
         learned = [name for name, curve in curves.items() if isinstance(curve, Learned) and curve.labels]
         if unused := [name for name in learned if name not in self.during | self.at]:
@@ -262,12 +266,13 @@ class Equations:
         is_cut = any(is_read_in_pieces(curves.get(name)) for name in self.during)
         places, units = np.arange(1 + (_PIECES if is_cut else 1)), np.eye(self.columns[SEEN].stop)
         moves = [
-            np.outer((places == places[-1]) == at_end, unit)
+            (not at_end or name in self.at_first, np.outer((places == places[-1]) == at_end, unit))
             for name in learned
             for at_end, names in enumerate((self.during, self.at))
             for unit in (units[self.columns[name]] if name in names else ())
         ]
-        return np.reshape(moves, (-1, len(places), len(units)))
+        sway, directions = ([pair[k] for pair in moves] for k in (0, 1))
+        return np.array(sway, bool), np.reshape(directions, (-1, len(places), len(units)))
 
     def _noises(self, terms: Any, observed: Any, initial: Any) -> Noises:
         """The positive parameters that move no mean, unless they say by their role that they are noise."""

@@ -116,7 +116,7 @@ class SIR(SDE, built_in=True):
 
     def drift(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
         rates, changes = self._events(x, p)
-        return tf.reduce_sum(rates[:, None] * changes, -1)
+        return tf.add_n([rate[:, None] * own for rate, own in zip(tf.unstack(rates, axis=1), changes.T)])
 
     def diffusion(self, t: Tensor, x: Tensor, p: Values) -> Tensor:
         rates, changes = self._events(x, p)
