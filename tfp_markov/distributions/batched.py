@@ -46,7 +46,7 @@ def is_compiled() -> bool:
 
 
 def total(values: Tensor, axis: int) -> Tensor:
-    """The sum over a short axis. On a CPU, XLA would leave a large one to a library that takes several times as long."""
+    """The sum over a short axis. On a CPU, XLA leaves a large one to a library that takes several times as long."""
     is_large = is_compiled() and values.shape[:-1].num_elements() > _SMALL**2
     return tf.add_n(tf.unstack(values, axis=axis)) if is_large else tf.reduce_sum(values, axis)
 
