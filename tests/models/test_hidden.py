@@ -248,3 +248,6 @@ def test_covariates_act_in_rows_that_have_no_value():
     states = model.hidden_states(data)["T", "estimate"]
     assert list(states["a"].index) == list(t)
     np.testing.assert_allclose(states, np.tile(truth, 2), rtol=1e-3)
+    # As tensors, which the export takes too, such a row is a step that starts from NaN.
+    batch = {"t": t[:-1], "dt": np.diff(t), "x": values[:11], "covariates": inputs["heater"][12:-1, None]}
+    np.testing.assert_allclose(model(batch).mean(), truth[1:], rtol=1e-3)

@@ -265,14 +265,15 @@ class Equations:
             raise InputError(f"The equations of {self.title} never read {', '.join(unused)}. Use it, or remove it.")
         is_cut = any(is_read_in_pieces(curves.get(name)) for name in self.during)
         places, units = np.arange(1 + (_PIECES if is_cut else 1)), np.eye(self.columns[SEEN].stop)
-        moves = [
-            (not at_end or name in self.at_first, np.outer((places == places[-1]) == at_end, unit))
+        read = [
+            (at_end, name, unit)
             for name in learned
             for at_end, names in enumerate((self.during, self.at))
             for unit in (units[self.columns[name]] if name in names else ())
         ]
-        sway, directions = ([pair[k] for pair in moves] for k in (0, 1))
-        return np.array(sway, bool), np.reshape(directions, (-1, len(places), len(units)))
+        sway = np.array([not at_end or name in self.at_first for at_end, name, _ in read], bool)
+        moves = [np.outer((places == places[-1]) == at_end, unit) for at_end, _, unit in read]
+        return sway, np.reshape(moves, (-1, len(places), len(units)))
 
     def _noises(self, terms: Any, observed: Any, initial: Any) -> Noises:
         """The positive parameters that move no mean, unless they say by their role that they are noise."""
