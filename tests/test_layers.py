@@ -9,7 +9,7 @@ PACKAGE = Path(__file__).parents[1] / "tfp_markov"
 # From the bottom up. A module may import from its own layer and from those before it.
 LAYERS = [
     *("backend", "errors", "progress", "limits", "files", "mistakes", "graphs"),
-    *("data", "io", "parameters", "distributions", "curves", "interface", "schemes"),
+    *("data", "io", "parameters", "unrolling", "distributions", "curves", "interface", "schemes"),
     *("transitions", "batches", "features", "tables", "derived"),
     *("fitting", "fitting.smoothing", "fitting.likelihood", "fitting.scoring", "fitting.keras"),
     *("simulation", "export", "forecast", "summary", "saving", "plotting", "callbacks", "models"),

@@ -269,7 +269,7 @@ class Correlation(Constraint):
             return partial
         below = _lower_triangle(partial)
         size = below.shape[-1]
-        remaining = tf.exp(0.5 * tf.cumsum(tf.math.log1p(-(below**2)), axis=-1, exclusive=True))
+        remaining = tf.exp(0.5 * tf.cumsum(tf.math.log1p(-tf.square(below)), axis=-1, exclusive=True))
         factor = (below + np.eye(size)) * remaining
         matrix = tf.matmul(factor, factor, transpose_b=True)
         flat = tf.reshape(matrix, tf.concat([tf.shape(partial)[:-1], [size * size]], 0))
@@ -310,7 +310,7 @@ class Correlation(Constraint):
             return pairs.cholesky_factor
         if pairs.shape[-1] == 1:
             one = tf.ones_like(pairs)
-            return tf.stack([tf.concat([one, 0 * one], -1), tf.concat([pairs, tf.sqrt(1 - pairs**2)], -1)], -2)
+            return tf.stack([tf.concat([one, 0 * one], -1), tf.concat([pairs, tf.sqrt(1 - tf.square(pairs))], -1)], -2)
         return tf.linalg.cholesky(Correlation.matrix(pairs))
 
 

@@ -105,12 +105,13 @@ class Declarations:
         """Whether a transition takes one row of times and parameters for many rows of states."""
         return False
 
-    def _pair_model(self) -> Any:
-        """A model of two standard Normal shocks whose correlation varies, if this one comes apart by columns.
+    def _separates(self) -> bool:
+        """Whether each column alone follows the same equations, with its own component of each vector."""
+        return False
 
-        It does if each column alone follows the same equations, with its own component of each vector.
-        """
-        return None
+    def _pair_model(self) -> Any:
+        """For a model that `_separates`: one of two standard Normal shocks, whose correlation varies."""
+        raise NotImplementedError
 
     def _linear_reversion(self) -> str | None:
         """The name of the rate, if the model `reverts_linearly`. A subclass with a drift of its own may not."""

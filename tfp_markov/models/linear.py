@@ -60,10 +60,12 @@ class LinearSDE(SDE, built_in=True):
     def _broadcasts(self) -> bool:
         return self.density == "exact" and still_holds(type(self), {"_linear_step"}, {"transition", "exact", "noisy"})
 
-    def _pair_model(self) -> Any:
+    def _separates(self) -> bool:
         equations = {"transition", "exact", "noisy", "_linear_step", "drift", "diffusion"}
-        is_separable = still_holds(type(self), {"_is_separable"}, equations) and not self.is_hidden
-        return standard_pair() if is_separable and self._is_separable else None
+        return self._is_separable and still_holds(type(self), {"_is_separable"}, equations) and not self.is_hidden
+
+    def _pair_model(self) -> Any:
+        return standard_pair()
 
     def exact(self, step: Steps, p: Values) -> Any:
         step = self._linearised(step)

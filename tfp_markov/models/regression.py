@@ -84,8 +84,11 @@ class Regression(MaybeLogarithmic, built_in=True):
         table = pd.concat({name: pd.DataFrame(part, index, self.columns) for name, part in parts.items()}, axis=1)
         return table if len(self.columns) > 1 else table.droplevel(1, axis=1)
 
+    def _separates(self) -> bool:
+        return still_holds(type(self), {"_separates"}, {"transition", "noisy"})
+
     def _pair_model(self) -> Any:
-        return standard_pair() if still_holds(type(self), {"_pair_model"}, {"transition", "noisy"}) else None
+        return standard_pair()
 
     def _prediction(self) -> Prediction:
         return Prediction("mean", "scale", self._noise_parameters(), self.logarithmic)

@@ -1,6 +1,7 @@
 """The traced core of the data pass: from one chunk of steps to its log density, scores and information."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import combinations_with_replacement
@@ -9,16 +10,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from ... import schemes, transitions
+from ... import schemes, transitions, unrolling
 from ...curves import Fixed, Known, Learned, Linear, state
 from ...curves.base import view
 from ...curves.learned import follow_state
 from ...data.steps import Steps
-from ...distributions.information import coordinates, unwrap
+from ...distributions.information import Coordinate, coordinates, unwrap
 from ...graphs import Derivatives, lightly_optimised
 from ...interface import Model
 from ...mistakes import tracing
-from ...parameters import Tensor
+from ...parameters import Array, Tensor
 from .chunk import by_cell
 from .normal import Density, robust_normal
 from .shocks import standardised
@@ -31,6 +32,8 @@ _NARROW = 12
 _NARROW_SCALARS = 20
 # Up to this many steps, they are coarse enough for a learned curve's change within one to matter.
 _COARSE = 2000
+# Up to this many columns the law is unrolled. Its operations grow with the cube of that number.
+_UNROLLED = 3
 
 # Derivatives (steps, components) with respect to each learned parameter, or None where they are zero.
 Blocks = list[Tensor | None]
@@ -78,12 +81,7 @@ def traced(model: Model, plan: Plan, example: dict[str, Tensor], own: Traces) ->
     if plan not in traces:
         # A shared trace outlives the model, and so must reach it only while it is made.
         names, lent = sorted(example), [schemes.for_data_pass(model)]
-        specs = []
-        for name in names:
-            shape = example[name].shape.as_list()
-            if not name.startswith(("fixed", "settings", "state")):
-                shape[name.startswith("samples")] = None
-            specs.append(tf.TensorSpec(shape, example[name].dtype))
+        specs = [_spec(name, example[name]) for name in names]
         function = tf.function(lambda *flat: evaluate_chunk(lent[0], plan, dict(zip(names, flat))), autograph=False)
         with tracing(model):
             concrete = function.get_concrete_function(*specs)
@@ -94,40 +92,42 @@ def traced(model: Model, plan: Plan, example: dict[str, Tensor], own: Traces) ->
     return traces[plan]
 
 
+def _rows_axis(name: str) -> int | None:
+    """The axis of an input that runs over steps or cells."""
+    return None if name.startswith(("fixed", "settings", "state")) else int(name.startswith("samples"))
+
+
+def _spec(name: str, example: Tensor) -> tf.TensorSpec:
+    shape = [None if axis == _rows_axis(name) else size for axis, size in enumerate(example.shape)]
+    return tf.TensorSpec(shape, example.dtype)
+
+
 def evaluate_chunk(model: Model, plan: Plan, inputs: dict[str, Tensor]) -> Outputs:
     """The chunk's share of the fields of `Sums`, and the fields of `Rows` that it comes from.
 
     The steps are independent given the parameters, so one backward pass gives each step's own derivatives.
     """
-    steps = Steps(**{name: inputs.get(name) for name in Steps._fields})
-    clip, floor, *increments = tf.unstack(inputs["settings"])
-    model = with_tables(model, inputs)
-    curves = model.parameter_curves
+    steps, curves = Steps(**{name: inputs.get(name) for name in Steps._fields}), model.parameter_curves
     names = [name for name, curve in curves.items() if isinstance(curve, Learned)]
-    values = [_unconstrained(name, curves[name].is_flat, inputs) for name in names]
-
-    def density(values: list[Tensor]) -> Density:
-        source = _source(curves, plan, dict(zip(names, values)), inputs)
-        distribution = transitions.transition(model, steps, source, plan.pieces)
-        if plan.traits.normal:
-            return robust_normal(distribution, steps, floor if plan.traits.crosses_zero else None, clip)
-        log_prob = transitions.log_prob(distribution, steps.y)
-        axes, shocks = coordinates(unwrap(distribution)[0]) or [], standardised(distribution, steps.y)
-        return Density(log_prob, axes, [], tf.zeros([0], tf.float64), shocks)
+    widths, density = [len(curves[name].labels) for name in names], partial(_density, model, plan, inputs)
+    if not (found := _unrolled(model, plan, inputs, names)):
+        values = [_unconstrained(name, curves[name].is_flat, inputs) for name in names]
+        found = values, density(values)
+    values, law = found
 
     def targets(law: Density) -> list[Tensor]:
         """What is differentiated: the coordinates, and the log density unless their scores are known."""
         own = [c.value if c.value.shape.rank else tf.broadcast_to(c.value, tf.shape(steps.t)) for c in law.coordinates]
         return own if law.scores else [*own, law.log_prob]
 
-    law = density(values)
     if model.has_memory:
+        increments = tf.unstack(inputs["settings"])[2:]
         jacobians = _differences(lambda moved: targets(density(moved)), values, targets(law), increments)
     else:
         jacobians = [*map(Derivatives(values).of, targets(law))]
     score = jacobians[-1]
     if law.scores:
-        score = [_total([_times(j[i], s) for j, s in zip(jacobians, law.scores)]) for i in range(len(names))]
+        score = [_total([_times(j[i], s) for j, s in zip(jacobians, law.scores)]) for i in range(len(values))]
     zeros = [tf.zeros_like(value) for value in values]
     score = [zero if block is None else block for block, zero in zip(score, zeros)]
     # The information is a sum of squares of these directions, each times its factor.
@@ -138,11 +138,54 @@ def evaluate_chunk(model: Model, plan: Plan, inputs: dict[str, Tensor]) -> Outpu
         directions = [(j, steps.weight if factor is None else steps.weight * factor) for j, factor in directions]
 
     cells = tf.shape(inputs["level:" + names[0]])[0]
-    widths = [value.shape[1] for value in values]
     summed = _narrow_sums if sum(widths) <= (_NARROW if max(widths) > 1 else _NARROW_SCALARS) else _wide_sums
     sums, rows = summed(score, directions, zeros, lambda v: by_cell(v, inputs["cell"], cells, not model.has_memory))
     sums |= {"log_prob": tf.reduce_sum(log_prob), "largest": tf.maximum(tf.reduce_max(law.squared_residuals), 0.0)}
     return sums, rows | {"log_prob": log_prob, "squared_residuals": law.squared_residuals, "shocks": law.shocks}
+
+
+def _density(model: Model, plan: Plan, inputs: dict[str, Tensor], values: list[Tensor]) -> Density:
+    """At these unconstrained `values` of the learned parameters."""
+    steps, model = Steps(**{name: inputs.get(name) for name in Steps._fields}), with_tables(model, inputs)
+    names = [name for name, curve in model.parameter_curves.items() if isinstance(curve, Learned)]
+    source = _source(model.parameter_curves, plan, dict(zip(names, values)), inputs)
+    distribution = transitions.transition(model, steps, source, plan.pieces)
+    if plan.traits.normal:
+        clip, floor, *_ = tf.unstack(inputs["settings"])
+        return robust_normal(distribution, steps, floor if plan.traits.crosses_zero else None, clip)
+    log_prob = transitions.log_prob(distribution, steps.y)
+    axes, shocks = coordinates(unwrap(distribution)[0]) or [], standardised(distribution, steps.y)
+    return Density(log_prob, axes, [], tf.zeros([0], tf.float64), shocks)
+
+
+def _unrolled(
+    model: Model, plan: Plan, inputs: dict[str, Tensor], names: list[str]
+) -> tuple[list[Tensor], Density] | None:
+    """The value (steps, 1) of each component and the density there, if the law is of a few columns and unrolls."""
+    is_by_row = model._separates() and not (model.has_memory or "known" in inputs or schemes.is_coarse(model))
+    is_by_row = is_by_row and not follow_state(model.parameter_curves.values())
+    if not (is_by_row and 1 < len(model.columns) <= _UNROLLED and plan.pieces == 1):
+        return None
+    curves, zeros = model.parameter_curves, tf.zeros_like(inputs["t"])
+    parts = [
+        [_unconstrained(name, curves[name].is_flat, inputs, slice(k, k + 1)) for k in range(len(curves[name].labels))]
+        for name in names
+    ]
+    given = {name: value for name, value in inputs.items() if not name.startswith(("level", "slope", "extra"))}
+    entries = {name: unrolling.columns(value, _rows_axis(name)) for name, value in given.items()}
+    values = [np.fromiter((tf.squeeze(part, 1) for part in own), object)[None] for own in parts]
+    dtypes = {name: value.dtype for name, value in given.items()}, [tf.float64] * len(values)
+
+    def column(own: Array) -> Tensor:
+        entry = tf.convert_to_tensor(own.item(), tf.float64)
+        return entry if entry.shape.rank else entry + zeros
+
+    with suppress(unrolling.NoRule):
+        law = unrolling.unrolled(lambda both: _density(model, plan, *both), (entries, values), dtypes)
+        axes = [Coordinate(*map(column, axis)) for axis in law.coordinates]
+        shocks = tf.stack([column(own) for own in law.shocks.T], 1)
+        return sum(parts, []), Density(column(law.log_prob), axes, [], tf.zeros([0], tf.float64), shocks)
+    return None
 
 
 def with_tables(model: Model, inputs: dict[str, Tensor]) -> Model:
@@ -155,12 +198,13 @@ def with_tables(model: Model, inputs: dict[str, Tensor]) -> Model:
     return view(model, parameter_curves=dict(model.parameter_curves) | tabulated) if tabulated else model
 
 
-def _unconstrained(name: str, is_flat: bool, inputs: dict[str, Tensor]) -> Tensor:
-    """A learned parameter at each step, as (steps, components)."""
-    level, extra, cell = inputs["level:" + name], inputs["extra:" + name], inputs["cell"]
+def _unconstrained(name: str, is_flat: bool, inputs: dict[str, Tensor], components: slice | None = None) -> Tensor:
+    """All or some `components` of a learned parameter at each step, as (steps, components)."""
+    cell, tables = inputs["cell"], (inputs[kind + name] for kind in ("level:", "extra:", "slope:")[: 3 - is_flat])
+    level, extra, *slope = tables if components is None else (table[:, components] for table in tables)
     if is_flat:
         return tf.broadcast_to(level[:1] + extra, [tf.size(cell), level.shape[1]])
-    return tf.gather(level, cell) + tf.gather(inputs["slope:" + name], cell) * inputs["offset"][:, None] + extra
+    return tf.gather(level, cell) + tf.gather(slope[0], cell) * inputs["offset"][:, None] + extra
 
 
 def _source(

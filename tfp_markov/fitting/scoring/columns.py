@@ -29,7 +29,7 @@ def margins(model: Model, source: Source, correlation: Curve) -> Iterator[tuple[
     """The model of each column with its steps. If those cannot be had, one model of all columns as independent."""
     curves = {name: curve for name, curve in model.parameter_curves.items() if curve is not correlation}
     is_own = all(isinstance(curve, Fixed | Learned) and _is_by_column(curve) for curve in curves.values())
-    if not (is_own and source.resident and model._pair_model() is not None):
+    if not (is_own and source.resident and model._separates()):
         yield _with_fixed(model, correlation, 0.0), source
         return
     parameters, steps = {name: model.parameters[name] for name in curves}, source.sample(source.size)
@@ -115,7 +115,7 @@ def shocks(model: Model, source: Source, correlation: Curve, report: FitReport) 
     """The standardised shocks under margins that are all given, by time, if the `correlation` is simply theirs."""
     is_plain = isinstance(correlation, Varying) and correlation.time and not correlation.random_effect
     is_plain = is_plain and not any(correlation.get_config()[key] for key in ("period", "inputs", "changes", "by"))
-    if not (is_plain and source.resident) or model._pair_model() is None:
+    if not (is_plain and source.resident and model._separates()):
         return None
     steps, trial = source.sample(source.size), _with_fixed(model, correlation, _TRIAL)
     masks = [mask.all(axis=1) for mask in (steps.observed, steps.known) if mask is not None]
