@@ -15,16 +15,14 @@ import tensorflow as tf
 
 from .parameters import Array, Tensor
 
-_ELEMENTWISE = frozenset(
-    "Abs AddV2 Cast DivNoNan Equal Exp Expm1 Floor Greater GreaterEqual IsNan Less LessEqual Lgamma Log Log1p "
-    "LogicalAnd LogicalNot LogicalOr Maximum Minimum Mul Neg NotEqual Pow RealDiv Reciprocal Rsqrt SelectV2 Sigmoid "
-    "Sign Softplus Sqrt Square StopGradient Sub Tanh".split()
-)
-_MOVING = frozenset(
-    "BroadcastTo ConcatV2 EnsureShape ExpandDims GatherV2 Identity MatrixBandPart MatrixDiagPartV3 MatrixDiagV3 "
-    "MatrixSetDiagV3 Pack Pad Reshape Squeeze StridedSlice Transpose Unpack".split()
-)
-_OF_SHAPE = frozenset(["OnesLike", "Rank", "Shape", "Size", "ZerosLike"])
+_ELEMENTWISE = {"Abs", "AddV2", "Cast", "DivNoNan", "Exp", "Expm1", "Lgamma", "Log", "Log1p", "Maximum", "Minimum"}
+_ELEMENTWISE |= {"Mul", "Neg", "Pow", "RealDiv", "Reciprocal", "Sigmoid", "Sign", "Sqrt", "Square", "Sub", "Tanh"}
+_ELEMENTWISE |= {"Equal", "Greater", "GreaterEqual", "IsNan", "Less", "LessEqual", "LogicalAnd", "LogicalNot"}
+_ELEMENTWISE |= {"SelectV2", "StopGradient"}
+_MOVING = {"BroadcastTo", "ConcatV2", "EnsureShape", "ExpandDims", "GatherV2", "Identity", "Pack", "Pad", "Reshape"}
+_MOVING |= {"MatrixBandPart", "MatrixDiagPartV3", "MatrixDiagV3", "MatrixSetDiagV3", "Squeeze", "StridedSlice"}
+_MOVING |= {"Transpose", "Unpack"}
+_OF_SHAPE = {"OnesLike", "Rank", "Shape", "Size", "ZerosLike"}
 
 
 class NoRule(Exception):

@@ -1,6 +1,6 @@
 """One chunk of the data pass: its steps with their cached tensors, and its results step by step."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -99,36 +99,47 @@ class Rows:
             return self.diagonal[slot]
         return self.pairs.get(f"{min(slot, other)},{max(slot, other)}")
 
-    def term_sums(self, point: Point, features: list[Tensor], in_order: bool, flat: list[int]) -> dict[str, Array]:
+    def term_sums(self, point: Point, features: list[Tensor], in_order: bool, flat: list[int]) -> dict[Any, Tensor]:
         """The score of the terms' weights, and their information with each other and with each cell.
 
-        `flat` slots have no terms and move in all cells alike, so their first cell takes the sum.
+        They come in the blocks that `with_terms` takes. `flat` slots have no terms and move in all cells alike.
         """
-        (slots, cells), count = point.values.shape, len(point.weights)
-        score, gram, cross = np.zeros(count), np.zeros((count, count)), np.zeros((slots, cells, count))
-        for (owner, _), columns, own in zip(point.terms, point.columns, features):
+        (slots, cells), blocks = point.values.shape, dict[Any, Tensor]()
+        for term, ((owner, _), own) in enumerate(zip(point.terms, features)):
             coupled = {slot: part for slot in range(slots) if (part := self.information(slot, owner)) is not None}
-            constants = [slot for slot in coupled if slot in flat]
+            constants = tuple(slot for slot in coupled if slot in flat)
             # One product for all of them reads the features only once.
             stacked = _ops.Pack(values=[self.score[owner], *map(coupled.pop, constants)])
-            score[columns], cross[constants, 0, columns] = np.split(_ops.MatMul(a=stacked, b=own).numpy(), [1])
+            blocks["score", term, constants] = _ops.MatMul(a=stacked, b=own)
             for slot, information in coupled.items():
                 weighted = _ops.Mul(x=own, y=_ops.ExpandDims(input=information, axis=1))
-                summed = _segment_sums(weighted, self.cell, cells, in_order).numpy()
-                cross[slot, : len(summed), columns] = summed
-                for (other_owner, _), other_columns, other in zip(point.terms, point.columns, features):
-                    if other_owner == slot and other_columns.start <= columns.start:
-                        gram[other_columns, columns] = _ops.MatMul(a=other, b=weighted, transpose_a=True).numpy()
-                        gram[columns, other_columns] = gram[other_columns, columns].T
-        return {"term_score": score, "term_information": gram, "term_cross": cross}
+                blocks["cross", term, slot] = _segment_sums(weighted, self.cell, cells, in_order)
+                for other in (other for other in range(term + 1) if point.terms[other].slot == slot):
+                    blocks["gram", term, other] = _ops.MatMul(a=features[other], b=weighted, transpose_a=True)
+        return blocks
 
-    def series_sums(self, point: Point, slots: Iterable[int], series: Tensor) -> Array:
+    def series_sums(self, point: Point, slots: list[int], steps: dict[str, Tensor]) -> Tensor:
         """The score and the information (2, slots, series) of each series' offset in `slots`."""
-        sums = np.zeros((2, *point.offsets.shape))
-        for slot in slots:
-            for k, values in enumerate([self.score[slot], self.information(slot, slot)]):
-                sums[k, slot] = tf.math.unsorted_segment_sum(values, series, sums.shape[2])
-        return sums
+        count, size = point.offsets.shape
+        rows = [[self.score[slot] for slot in slots], [self.information(slot, slot) for slot in slots]]
+        sums = [dict(zip(slots, (_segment_sums(one, steps["series"], size, False) for one in own))) for own in rows]
+        zeros = tf.zeros_like(sums[0][slots[0]])
+        return tf.stack([tf.stack([own.get(slot, zeros) for slot in range(count)]) for own in sums])
+
+
+def with_terms(sums: dict[Any, Array], point: Point) -> dict[str, Array]:
+    """The `sums` with the blocks of `Rows.term_sums` put together. The first cell takes the sum for a flat slot."""
+    count = len(point.weights)
+    score, gram, cross = np.zeros(count), np.zeros((count, count)), np.zeros((*point.values.shape, count))
+    for kind, term, other in [key for key in sums if isinstance(key, tuple)]:
+        block, columns = sums.pop((kind, term, other)), point.columns[term]
+        if kind == "score":
+            score[columns], cross[list(other), 0, columns] = np.split(block, [1])
+        elif kind == "cross":
+            cross[other, : len(block), columns] = block
+        else:
+            gram[point.columns[other], columns], gram[columns, point.columns[other]] = block, block.T
+    return sums | {"term_score": score, "term_information": gram, "term_cross": cross}
 
 
 def by_cell(parts: list[Tensor], cell: Tensor, cells: Tensor, in_order: bool) -> Tensor:

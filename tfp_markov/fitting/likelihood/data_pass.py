@@ -18,12 +18,12 @@ from ...errors import InputError
 from ...interface import Model
 from ...parameters import Array, Tensor
 from ..smoothing.grid import Grid, cell_counts
-from . import kernel, replicas
+from . import device, kernel, replicas
 from .calibration import calibrate
-from .chunk import Chunk, Rows
+from .chunk import Chunk, Rows, with_terms
 from .point import Point, Slot, Sums
 from .priors import Priors
-from .source import Source, is_continuous
+from .source import CHUNK, Source, is_continuous
 from .tangents import FilterPass
 
 NO_CLIP = 1e300
@@ -178,13 +178,14 @@ class DataPass:
         def chunk_sums(chunk: Chunk) -> dict[str, Any]:
             sums, rows = self._evaluate(point, chunk, shared)
             chunk.latest = None if chunk.number else (weakref.ref(self), point, rows)
-            if point.terms and self.sums_terms:
+            if has_terms := bool(point.terms and self.sums_terms):
                 features = chunk.features(point, self.plan.traits.integrates)
-                sums |= rows.term_sums(point, features, not self.source.whole, flat)
+                sums |= rows.term_sums(point, features, kernel.sums_in_order(self.model, self.plan), flat)
             if point.offsets.size:
-                sums["by_series"] = rows.series_sums(point, grouped, chunk.steps.series)
+                sums["by_series"] = rows.series_sums(point, grouped, chunk.tensors(self.grid, not self.source.whole))
             chunk.trim(point)
-            return sums
+            found = device.fetch(sums, bool(self.plan.memory))
+            return with_terms(found, point) if has_terms else found
 
         count = len(point.weights)
         totals: dict[str, Any] = {"term_score": np.zeros(count), "term_information": np.zeros((count, count))}
@@ -206,7 +207,11 @@ class DataPass:
             chunk.trim(point)
 
     def chunks(self) -> Iterator[Chunk]:
-        for number, steps in enumerate(self.source):
+        size = CHUNK
+        if self.plan.memory:  # as few chunks as the memory allows, but one for each replica
+            share = -(-self.source.size // self.model.distribute_strategy.num_replicas_in_sync)
+            size = min(device.capacity(self.plan.memory, len(self.model.columns), self.plan.pieces), share)
+        for number, steps in enumerate(self.source.chunks(size)):
             chunk = self._chunks.get(number) or self._load(number, steps)
             if self.source.resident:
                 self._chunks[number] = chunk
@@ -232,7 +237,7 @@ class DataPass:
         return [number for number, slot in enumerate(self.slots) if slot.curve.parameter == name]
 
     def _shared_inputs(self, point: Point) -> dict[str, Tensor]:
-        """The kernel's inputs that are the same for all chunks."""
+        """The kernel's inputs that are the same for all chunks, and the weights of terms and the offsets of series."""
         increments = np.full(len(self.slots), _INCREMENT) if self.increments is None else self.increments
         inputs = {"settings": np.append([self.clip, self.floor], increments)}
         for name, curve in self.model.parameter_curves.items():
@@ -243,7 +248,9 @@ class DataPass:
                 inputs |= {"level:" + name: values.T, "extra:" + name: np.zeros((1, len(values)))}
                 if not curve.is_flat:
                     inputs["slope:" + name] = self.grid.slopes(values).T
-        return {name: tf.constant(value) for name, value in inputs.items()} | self.state_tables(point)
+        inputs |= {f"weights:{number}": point.weights[columns, None] for number, columns in enumerate(point.columns)}
+        inputs |= {f"offsets:{slot}": own[:, None] for slot, own in enumerate(point.offsets) if own.any()}
+        return device.send(inputs, bool(self.plan.memory)) | self.state_tables(point)
 
     def state_tables(self, point: Point) -> dict[str, Tensor]:
         """The effects of the state at `point`, as `kernel.with_tables` takes them."""
@@ -260,17 +267,19 @@ class DataPass:
         inputs = shared | chunk.tensors(self.grid, not self.source.whole)
         extras: dict[int, Tensor] = {}
         features = chunk.features(point, self.plan.traits.integrates)
-        for (slot, term), columns, own in zip(point.terms, point.columns, features):
+        for number, ((slot, term), own) in enumerate(zip(point.terms, features)):
+            weights = inputs.pop(f"weights:{number}")
             if isinstance(term, state.StateEffect):  # which changes within a step, and so comes as a table
                 continue
-            extra = tf.raw_ops.MatMul(a=own, b=point.weights[columns, None])
+            extra = tf.raw_ops.MatMul(a=own, b=weights)
             extras[slot] = extras[slot] + extra if slot in extras else extra
         for slot in np.flatnonzero(point.offsets.any(axis=1)).tolist():
-            extras[slot] = extras.get(slot, 0.0) + tf.gather(point.offsets[slot, :, None], inputs["series"])
+            extra = tf.gather(inputs.pop(f"offsets:{slot}"), inputs["series"])
+            extras[slot] = extras[slot] + extra if slot in extras else extra
         for name in {slot.curve.parameter for slot in self.slots}:
             slots = self.slots_of(name)
             if any(slot in extras for slot in slots):
-                parts = [extras[s] if s in extras else tf.zeros([chunk.steps.size, 1], tf.float64) for s in slots]
+                parts = [extras[s] if s in extras else tf.zeros_like(next(iter(extras.values()))) for s in slots]
                 inputs["extra:" + name] = tf.concat(parts, axis=1) if len(parts) > 1 else parts[0]
             if name in self.plan.sampled:
                 inputs["samples:" + name] = tf.constant(np.stack([self._across(point, s, chunk) for s in slots], -1))

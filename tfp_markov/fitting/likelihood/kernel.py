@@ -20,6 +20,7 @@ from ...graphs import Derivatives, lightly_optimised
 from ...interface import Model
 from ...mistakes import tracing
 from ...parameters import Array, Tensor
+from . import device
 from .chunk import by_cell
 from .normal import Density, robust_normal
 from .shocks import standardised
@@ -54,6 +55,8 @@ class Plan:
     pieces: int
     sampled: tuple[str, ...]
     captured: tuple[Any, ...] = ()
+    # The bytes of the accelerator that it runs on, or 0 on a CPU.
+    memory: int = 0
 
     @property
     def fractions(self) -> np.ndarray:
@@ -72,7 +75,7 @@ def plan_for(model: Model, source: Source) -> Plan:
     within = moving if traits.integrates and source.size <= _COARSE else []
     sampled = tuple(curve.parameter for curve in [*known, *within])
     own = signature(schemes.on_fitted_steps(model), sample)
-    return Plan(own, traits, max(pieces, 16 if within else 1), sampled, tuple(follow_state(known)))
+    return Plan(own, traits, max(pieces, 16 if within else 1), sampled, tuple(follow_state(known)), device.memory())
 
 
 def traced(model: Model, plan: Plan, example: dict[str, Tensor], own: Traces) -> Callable[[dict[str, Tensor]], Outputs]:
@@ -90,6 +93,11 @@ def traced(model: Model, plan: Plan, example: dict[str, Tensor], own: Traces) ->
         call = lightly_optimised()(concrete.inference_fn.call_with_captures)
         traces[plan] = lambda inputs: call([inputs[name] for name in names], {}, concrete.captured_inputs)
     return traces[plan]
+
+
+def sums_in_order(model: Model, plan: Plan) -> bool:
+    """Whether cells are summed as sorted segments. On an accelerator each such sum would copy its size to the host."""
+    return not (model.has_memory or plan.memory)
 
 
 def _rows_axis(name: str) -> int | None:
@@ -139,7 +147,12 @@ def evaluate_chunk(model: Model, plan: Plan, inputs: dict[str, Tensor]) -> Outpu
 
     cells = tf.shape(inputs["level:" + names[0]])[0]
     summed = _narrow_sums if sum(widths) <= (_NARROW if max(widths) > 1 else _NARROW_SCALARS) else _wide_sums
-    sums, rows = summed(score, directions, zeros, lambda v: by_cell(v, inputs["cell"], cells, not model.has_memory))
+    sums, rows = summed(
+        score,
+        directions,
+        zeros,
+        partial(by_cell, cell=inputs["cell"], cells=cells, in_order=sums_in_order(model, plan)),
+    )
     sums |= {"log_prob": tf.reduce_sum(log_prob), "largest": tf.maximum(tf.reduce_max(law.squared_residuals), 0.0)}
     return sums, rows | {"log_prob": log_prob, "squared_residuals": law.squared_residuals, "shocks": law.shocks}
 

@@ -15,6 +15,7 @@ from ...errors import InputError
 from ...interface import Model, on_features
 from .traits import Traits, inspect, reads_length
 
+# The steps in a chunk on a CPU, whose tensors then stay in the processor's cache.
 CHUNK = 1 << 15
 
 
@@ -51,7 +52,10 @@ class Source:
             raise InputError(moves.rests[0].refusal(model.columns, type(model).__name__, free, not on_features(model)))
 
     def __iter__(self) -> Iterator[Steps]:
-        return self._steps.chunks(self.size if self.whole else CHUNK)
+        return self.chunks(CHUNK)
+
+    def chunks(self, size: int) -> Iterator[Steps]:
+        return self._steps.chunks(self.size if self.whole else size)
 
     def sample(self, count: int) -> Steps:
         """At most `count` steps, spread over all the data."""

@@ -7,7 +7,7 @@ import numpy as np
 from ...data.steps import Steps, target_rows
 from ...data.stream import Stream, Survey
 from ...interface import Model
-from .source import CHUNK, Source, moves_of
+from .source import Source, moves_of
 
 _SAMPLE = 1 << 14
 
@@ -33,9 +33,9 @@ class StreamSource(Source):
         self.weight = self.size = start
         self._sample = Source(Steps.joined(map(self._completed, parts)))
 
-    def __iter__(self) -> Iterator[Steps]:
+    def chunks(self, size: int) -> Iterator[Steps]:
         for steps in read_steps(self.model, self.survey.stream, self.survey.checksums):
-            yield from self._completed(moves_of(self.model, steps).steps).chunks(CHUNK)
+            yield from self._completed(moves_of(self.model, steps).steps).chunks(size)
 
     def _completed(self, steps: Steps) -> Steps:
         observed = ~np.isnan(steps.y) if self._masked and steps.observed is None else steps.observed
