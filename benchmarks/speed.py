@@ -19,6 +19,7 @@ import operations
 import pandas as pd
 import paper
 import psutil
+import speed_wide
 from peers import mgcv, mgcv_job, published_recipe
 from timing import Cost, cost, faster, isolated, markdown, met, spell
 
@@ -186,29 +187,6 @@ def data_pass(scale: int) -> str:
     return markdown(["n", "Passes in a fit", "One pass", "Limit", "Pass / limit"], rows, note)
 
 
-def widths(sizes: tuple[int, ...]) -> Iterator[list]:
-    t, random = np.linspace(0, 1, 2000), np.random.default_rng(0)
-    mean, correlation = np.sin(5 * t)[:, None], (0.5 + 0.4 * np.sin(6 * t))[:, None]
-    for d in sizes:
-        common, own = random.normal(size=(len(t), 1)), random.normal(size=(len(t), d))
-        x, model = mean + np.sqrt(correlation) * common + np.sqrt(1 - correlation) * own, tm.Regression()
-        measured = cost(lambda model=model, x=x: model.fit(t, x, verbose=0), repeats=1, patience=2)
-        estimates = model.curves().xs("estimate", axis=1, level=1)
-        errors = [
-            estimates.filter(like=name).to_numpy() - truth for name, truth in (("mean", mean), ("corr", correlation))
-        ]
-        times = [spell(measured.first), spell(measured.later), f"{measured.peak:.1f} GB"]
-        yield [d, estimates.shape[1], *times, *(f"{np.sqrt(np.mean(error**2)):.3f}" for error in errors)]
-
-
-def dimension(quick: bool) -> str:
-    sizes = (2,) if quick else (2, 5, 10, 20)
-    rows = isolated(widths, sizes, limit=600)
-    rows += [[d, d * (d + 3) // 2, "over the time limit", "", "", "", ""] for d in sizes[len(rows) :]]
-    header = ["d", "Curves", "First fit", "Later fit", "Peak memory", "RMSE of means", "RMSE of correlations"]
-    return markdown(header, rows, "`Regression()` on 2,000 points of d columns.")
-
-
 def machine() -> str:
     info = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
@@ -235,7 +213,7 @@ if __name__ == "__main__":
         "machine": machine,
         "targets": lambda: targets(scale, options.full),
         "data-pass": lambda: data_pass(scale),
-        "dimension": lambda: dimension(options.quick),
+        "dimension": lambda: speed_wide.dimension(scale),
         "operations": lambda: operations.table(options.quick),
     }
     parser = argparse.ArgumentParser(description=__doc__)

@@ -30,7 +30,7 @@ def measured(n, memory, monkeypatch):
     point, known, unread, counts = Point(np.full((2, 3), 5.0), (line,), np.ones(1), offsets), {}, set(), Counter()
 
     def seen(kind, inputs, attributes, outputs, *_, **__):
-        # Lists are shapes and axes, which stay on the host. A tensor that no operation has made or read comes from there.
+        # Lists are shapes and axes. Arrays come from the host, and so does a tensor that no operation has seen.
         inputs, outputs = [one for one in tf.nest.flatten(inputs) if hasattr(one, "dtype")], tf.nest.flatten(outputs)
         counts["in"] += sum(
             id(one) not in known and one.dtype.is_floating if tf.is_tensor(one) else 1 for one in inputs

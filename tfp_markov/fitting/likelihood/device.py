@@ -14,9 +14,14 @@ from ...parameters import Array, Tensor
 _NUMBERS_PER_STEP = 512
 
 
+def current() -> str:
+    """The device on which this thread's operations are placed."""
+    return (tf.zeros([], tf.float64) + 0).device
+
+
 def memory() -> int:
     """The bytes of the accelerator on which TensorFlow now places operations, or 0 if it places them on a CPU."""
-    return _memories().get(tf.DeviceSpec.from_string((tf.zeros([], tf.float64) + 0).device).device_type, 0)
+    return _memories().get(tf.DeviceSpec.from_string(current()).device_type, 0)
 
 
 @cache

@@ -5,7 +5,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import lru_cache, partial
+from functools import cache, lru_cache, partial
 from itertools import chain, islice
 from typing import Any
 
@@ -14,6 +14,7 @@ import tensorflow as tf
 
 from ...interface import Model
 from ...parameters import Array
+from . import device
 from .chunk import Chunk
 
 Totals = dict[str, Array]
@@ -49,11 +50,18 @@ def _in_order(jobs: Iterator[Callable[[], Any]], threads: int) -> Iterator[Any]:
     """The jobs' results. The first runs alone, since it may trace, and only a few wait in memory at a time."""
     yield from (job() for job in islice(jobs, 1 if threads > 1 else None))
     running: deque[Future] = deque()
+    # A scope of `tf.device` holds in its own thread only.
+    place = cache(device.current)
     for job in jobs:
-        running.append(_pool.submit(contextvars.copy_context().run, job))
+        running.append(_pool.submit(contextvars.copy_context().run, _placed, place(), job))
         if len(running) > threads:
             yield running.popleft().result()
     yield from (future.result() for future in running)
+
+
+def _placed(name: str, job: Callable[[], Any]) -> Any:
+    with tf.device(name):
+        return job()
 
 
 def _split(chunk: Chunk, count: int) -> Iterator[Chunk]:
