@@ -5,7 +5,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -73,6 +73,13 @@ def mgcv(jobs: Sequence[Job], cached: bool = True) -> list[Fit]:
         seconds, values = results.get(key) or (np.nan, np.fromfile(CACHE / key))
         fits.append(Fit(_curves(job, values), seconds))
     return fits
+
+
+def mgcv_seconds(paths: list, setting: str) -> list[float]:
+    jobs = [mgcv_job(t, x, setting) for t, x in paths]
+    # Only the fit is timed, so there is no need to predict at every time.
+    jobs = [replace(job, at=job.at[:2]) for job in jobs]
+    return [fit.seconds for fit in mgcv(jobs, cached=False)]
 
 
 def _run_r(jobs: dict[str, Job]) -> dict[str, tuple[float, np.ndarray]]:

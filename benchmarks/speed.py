@@ -10,7 +10,6 @@ import sys
 import tempfile
 import warnings
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -20,7 +19,8 @@ import pandas as pd
 import paper
 import psutil
 import speed_wide
-from peers import mgcv, mgcv_job, published_recipe
+from peers import mgcv_seconds, published_recipe
+from speed_many import many_rows
 from timing import Cost, cost, faster, isolated, markdown, met, spell
 
 import tfp_markov as tm
@@ -44,13 +44,6 @@ def path(n: int, seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
 def varying(n: int) -> Iterator[Cost]:
     t, x = path(n)
     yield cost(lambda: tm.BrownianMotion(0.0).fit(t, x, verbose=0), repeats=5, patience=4)
-
-
-def mgcv_seconds(paths: list, setting: str) -> list[float]:
-    jobs = [mgcv_job(t, x, setting) for t, x in paths]
-    # Only the fit is timed, so there is no need to predict at every time.
-    jobs = [replace(job, at=job.at[:2]) for job in jobs]
-    return [fit.seconds for fit in mgcv(jobs, cached=False)]
 
 
 def minutes(n: int) -> Iterator[tuple[Cost, bool]]:
@@ -137,14 +130,6 @@ def simulation_rows() -> Iterator[list[str]]:
         yield faster(
             f"1000 paths of 10,000 steps, {name}", row["later calls"], "pymle (Euler)", row["pymle (Euler)"], 2
         )
-
-
-def many_rows(scale: int) -> Iterator[list[str]]:
-    paths = [path(2500, seed) for seed in range(500 // scale)]
-    ours = cost(lambda: tm.fit_many(tm.BrownianMotion(0.0), paths, verbose=0), repeats=0).first
-    yield faster(
-        f"{len(paths)} series of 2,500 points", ours, "a loop over mgcv K=40", sum(mgcv_seconds(paths, "K=40")), 2
-    )
 
 
 def command_rows() -> Iterator[list[str]]:

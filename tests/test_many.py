@@ -3,6 +3,7 @@ from concurrent.futures import wait
 import keras
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 
 import tfp_markov as tm
@@ -83,3 +84,17 @@ def test_a_worker_gives_the_same_fits(monkeypatch):
     assert {"c", "e"} <= set(received) and list(helped) == list("abce") and helped.errors == alone.errors
     np.testing.assert_allclose(helped.curves(), alone.curves(), rtol=1e-7)
     assert helped["e"].history.history["loss"] == pytest.approx(alone["e"].history.history["loss"])
+
+
+def test_an_interrupt_leaves_no_worker(monkeypatch):
+    results, started = Workers.results, []
+
+    def interrupted(self):
+        results(self)
+        started.extend(psutil.Process(pid) for pid in self.pool._processes)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Workers, "results", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        tm.fit_many(tm.BrownianMotion(), walks(), workers=2)
+    assert len(started) == 2 and not any(process.is_running() for process in started)

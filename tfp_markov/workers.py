@@ -1,6 +1,7 @@
 """Processes that take jobs off the end of a list, while the caller works through it from the start."""
 
 import gc
+import signal
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
@@ -37,9 +38,15 @@ class Workers:
         self.running: dict[str, Future] = {}
 
     def start(self, count: int, jobs: Iterator[tuple[str, Callable[[], Any]]]) -> None:
+        def prepare() -> None:
+            """Being local, this is sent whole, and so runs before the package is imported."""
+            # Ctrl-C reaches all processes. The caller ends the workers, which would only add their tracebacks.
+            signal.signal(signal.SIGINT, signal.SIG_IGN)
+            # The collector rests until the first job, since the import makes a million objects that live to the end.
+            gc.disable()
+
         # Unlike multiprocessing, loky does not run the user's script again, and it can send lambdas.
-        # The collector rests until the first job, since the import makes a million objects that live to the end.
-        self.pool = loky.ProcessPoolExecutor(count, initializer=gc.disable, env=_ENVIRONMENT)
+        self.pool = loky.ProcessPoolExecutor(count, initializer=prepare, env=_ENVIRONMENT)
         self.count, self.jobs = count, jobs
 
     def results(self) -> dict[str, Any]:
