@@ -124,7 +124,8 @@ class WorkingModel:
         data, sums, values, score = self.state.data, self.state.sums, self.point.values[slot], self.score[slot]
         grid, information, is_mean = data.grid, sums.information[slot], self.state.roles.mean[slot]
         # An information of 2 per step marks a parameter that is the log scale itself.
-        is_log_scale = data.plan.traits.normal and not is_mean and np.allclose(information, 2 * grid.masses, 0.025)
+        is_two = np.all(np.abs(information - 2 * grid.masses) <= 0.05 * grid.masses + 1e-8)
+        is_log_scale = bool(data.plan.traits.normal and not is_mean and is_two)
         is_log_scale &= not isinstance(data.slots[slot].curve.constraint, Coefficient)  # of a covariate of ±1
         least = 1e-9 * np.median(information / grid.counts) + 1e-12 * information.mean() + 1e-290
         information = np.maximum(information, np.maximum(least, np.abs(score) / _LONGEST_PULL * data.bounded[slot]))

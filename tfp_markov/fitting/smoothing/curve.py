@@ -107,7 +107,8 @@ class CurveModel:
         ratio, cross = smoother.information / information, nuisance.cross * slope[:, None]
         gram = nuisance.gram + cross.T * ((ratio - 1) / information) @ cross
         adjusted = Nuisance(cross * ratio[:, None], gram, nuisance.score)
-        return LinearModel(working, self.link, smoother, adjusted, predictor, score, bool(last and last.is_rough))
+        hints = (last.is_rough, last.roughness * (last.working.grid is working.grid)) if last else (False, 0.0)
+        return LinearModel(working, self.link, smoother, adjusted, predictor, score, *hints)
 
     def _coupled(self, working: WorkingCurve, coupling: Array, nuisance: Nuisance) -> LinearModel:
         """`linear` for coupled cells, which have neither another link nor a prior that is not stationary."""
@@ -223,6 +224,10 @@ def _additive(plain: CurveModel, working: WorkingCurve) -> list[CurveModel]:
         return []
     # A scale trades off against a power of the state along a line that is straight only in its logarithm.
     if working.is_scale and len(working.competing.score) and not working.is_log_scale:
+        return []
+    # A random walk in the parameter itself moves less in its logarithm where it is high.
+    heights = working.values[1:] + working.values[:-1]
+    if working.is_random and (np.diff(working.values) ** 2 / np.diff(working.grid.u)) @ (heights - heights.mean()) > 0:
         return []
     link = Link(float(working.values.min() - _LINK_MARGIN))
     scales = link.predictor(np.interp([f.position for f in plain.features], working.grid.u, working.values))

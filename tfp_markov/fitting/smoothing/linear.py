@@ -4,7 +4,7 @@ The curve is a level, plus local features, plus a Gaussian process. The unknowns
 level, features, nuisance parameters.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -13,7 +13,7 @@ import numpy as np
 from ...parameters import Array
 from .algebra import cholesky, inverse_root
 from .features import Feature, log_prior
-from .priors import TIERS, Family, Prior, Smoother
+from .priors import RUNGS, TIERS, Family, Prior, Smoother
 from .working import Link, Nuisance, WorkingCurve
 
 # A log scale is expanded anew, so often at most, while the cubic term of its log-likelihood exceeds about 1.
@@ -22,6 +22,8 @@ _MOST_EXPANSIONS, _CUBIC = 5, 1.5
 _FEATURES_ALONE = 0.2
 # Above these degrees of freedom, smooth priors are costly. If they are this far behind there, they are not tried again.
 _VERY_ROUGH, _HOPELESS = 100, 10.0
+# Together so many ladders of rough priors span a factor of 40.
+_MOST_LADDERS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +40,8 @@ class LinearModel:
     current: Array
     score: Array
     is_rough: bool = False
+    # Where the last assessment laid its ladder of rough priors, if there was one on this grid.
+    roughness: float = 0.0
     gain: float = 0.0
     _columns: dict[Feature, Array] = field(default_factory=dict)
 
@@ -50,6 +54,10 @@ class LinearModel:
     def linear(self) -> Array:
         """The score of each cell where the curve is flat at its centre."""
         return self.score + self.smoother.weighed(self.current - self.centre)
+
+    @cached_property
+    def _flat(self) -> float:
+        return self.modelled(np.full(len(self.score), self.centre))
 
     def modelled(self, curve: Array) -> float:
         """The quadratic model of the log-likelihood of `curve`, less that of the data pass, times the dispersion."""
@@ -75,9 +83,20 @@ class LinearModel:
 
         Those are their information with each cell (cells, k + 1) and each other (k + 1, k + 1). Scores come last.
         """
+        if (features := tuple(features)) not in self._latest:
+            self._latest.clear()
+            self._latest[features] = self._system(features)
+        return self._latest[features]
+
+    @cached_property
+    def _latest(self) -> dict[tuple[Feature, ...], tuple[Array, Array, Array]]:
+        """The last `system`, which an assessment and all its solutions share."""
+        return {}
+
+    def _system(self, features: Sequence[Feature]) -> tuple[Array, Array, Array]:
         own, nuisance = 1 + len(features), self.nuisance
         shapes = np.array([np.ones(len(self.score)), *map(self.column, features)])
-        weighted = np.vstack([self.smoother.weighed(shapes), nuisance.cross.T, self.linear]).T
+        weighted = np.concatenate([self.smoother.weighed(shapes), nuisance.cross.T, self.linear[None]]).T
         gram = np.zeros((weighted.shape[1],) * 2)
         gram[:own] = shapes @ weighted
         gram[own:, :own] = gram[:own, own:].T
@@ -94,7 +113,7 @@ class LinearModel:
     def assess(self, features: Sequence[Feature], rough_only: bool = False) -> Assessment:
         """The log evidence for `features`, relative to the log-likelihood of the data pass, summed over all priors."""
         (_, weighted, gram), dispersion, smoother = self.system(features), self.working.dispersion, self.smoother
-        constant = self.modelled(np.full(len(self.score), self.centre)) / dispersion
+        constant = self._flat / dispersion
         constant += sum(np.log(dispersion / feature.size**2) for feature in features) / 2
 
         def evidences(families: list[Family]) -> Array:
@@ -111,10 +130,12 @@ class LinearModel:
         if smoother.only is not None:
             only = [smoother.flat, *smoother.only]
             return Assessment.of(self, features, only, evidences(only), rough_only)
+        if self.working.is_random and self.roughness:
+            return self._climbed(features, evidences, rough_only)
         best = int(evidences([smoother.survey]).argmax())
-        families: list[Family] = [smoother.flat, smoother.rough(smoother.survey.roughness[best])]
+        families: list[Family] = [smoother.flat, smoother.rough(around := smoother.survey.roughness[best])]
         if rough_only or self.working.is_random:
-            return Assessment.of(self, features, families, evidences(families), rough_only)
+            return Assessment.of(self._near(around), features, families, evidences(families), rough_only)
         roughs, is_costly = 1 + len(families[1].baseline), smoother.survey.edf[best] > _VERY_ROUGH
         tiers = [] if is_costly and self.is_rough else [t for t in TIERS if smoother.survey.edf[best] >= t.needed_from]
         families += [smoother.spectral(tier) for tier in tiers if not tier.needed_from]
@@ -129,6 +150,21 @@ class LinearModel:
         hopeless = is_costly and tiers and log_evidences[roughs:].max() < log_evidences.max() - _HOPELESS
         model = replace(self, is_rough=True) if hopeless else self
         return Assessment.of(model, features, families, log_evidences, rough_only)
+
+    def _near(self, roughness: float) -> LinearModel:
+        return self if roughness == self.roughness else replace(self, roughness=roughness)
+
+    def _climbed(
+        self, features: Sequence[Feature], evidences: Callable[[list[Family]], Array], rough_only: bool
+    ) -> Assessment:
+        """The assessment of a random process. Its ladder moves on from the last one until the best rung is inside."""
+        around, tried = self.roughness, list[Family]()
+        while (ladder := self.smoother.rough(around)) not in tried and len(tried) < _MOST_LADDERS:
+            tried.append(ladder)
+            log_evidences = evidences([self.smoother.flat, ladder])
+            if (rung := log_evidences[1:].argmax() % len(RUNGS)) in (0, len(RUNGS) - 1):
+                around = max(ladder.roughness[rung], 1.0)
+        return Assessment.of(self._near(around), features, [self.smoother.flat, tried[-1]], log_evidences, rough_only)
 
 
 @dataclass(frozen=True, eq=False)
@@ -163,7 +199,7 @@ class Assessment:
         _, weighted, gram = model.system((*self.features, *candidates))
         smoother, dispersion = model.smoother, model.working.dispersion
         # A feature may leave a rough curve much less to do.
-        families = [*self.families, smoother.survey] if smoother.only is None else self.families
+        families = self.families + ([] if smoother.only is not None or model.working.is_random else [smoother.survey])
         order = np.r_[:own, own + count : len(gram) - 1, own : own + count, -1]
         reduced, first = model.reduced(families, weighted[:, order], gram[order][:, order]), len(gram) - count - 1
         # The unknowns that all candidates share are eliminated.

@@ -35,6 +35,8 @@ TIERS = (
 _AMPLITUDES = 16
 # Beside the span of the data, the lengths of a rough prior.
 _SHORT_LENGTHS = (0.1, 0.015, 0.002, 0.0003, 0.00005)
+# A fine ladder of roughnesses, relative to its middle.
+RUNGS = 2.0 ** np.arange(-0.67, 0.7, 0.333)
 # Beyond this ratio of prior variance to noise, rounding would swamp the evidence.
 _LARGEST_SIGNAL = 1e13
 # The prior probabilities of no process, and of each member of a family. Tuned on the benchmark curves.
@@ -202,7 +204,7 @@ class Rough:
         return self.marginal @ self.information
 
     def reduce(self, columns: Array) -> Array:
-        tiled = np.tile(np.ascontiguousarray(columns.T), len(self.pivots)).T
+        tiled = np.repeat(columns.T[:, None], len(self.pivots), axis=1).reshape(columns.shape[1], -1).T
         solved = dpttrs(self.pivots.ravel(), self.multipliers, tiled, overwrite_b=True)[0]
         products = solved.T.reshape(-1, len(columns)) @ columns
         return products.reshape(columns.shape[1], -1, columns.shape[1]).swapaxes(0, 1)
@@ -294,8 +296,9 @@ class Smoother:
 
     def rough(self, around: float) -> Ladder:
         """A fine ladder of rough priors near a roughness."""
+        around = min(around, 1.1 * self._roughest)
         if around not in self._rough:
-            ladder = min(around, self._roughest / 1.5) * 2.0 ** np.arange(-0.67, 0.7, 0.333)
+            ladder = min(around, self._roughest / 1.5) * RUNGS
             lengths = [length for length in _SHORT_LENGTHS if min(around, self.most_edf / 3) * length > 0.7]
             roughness = np.outer([1.0] + [1.3] * len(lengths), ladder).ravel()
             self._rough[around] = self._rough_priors(roughness, np.repeat([1.0, *lengths], len(ladder)))

@@ -23,6 +23,8 @@ _TREND = Feature("trend", occam=1.5)
 _WIDTH_RANGE = 5.0
 # How far behind in log odds a trial may be and yet be followed up, and how many additions in a row may lose.
 _PROMISING, _MOST_LOSSES = 5.0, 2
+# No path is followed further behind. In 350 searches among weak steps and bumps, none came back from 3 to a lead of 1.
+_RECOVERABLE = 4.0
 # A random process stays as rough beside any feature, so there each must pay alone, and a trial may be less far behind.
 _BESIDE_RANDOM = 2.0
 # By how much `log_odds_with` may differ from the full assessment.
@@ -59,7 +61,7 @@ def extended(start: Assessment) -> Assessment:
     most_losses = 0 if (is_random := start.model.working.is_random) else _MOST_LOSSES
     while len(path.features) < most and losses <= most_losses and (proposals := scan.propose(path.solution)):
         guesses = path.log_odds_with(proposals)
-        least = best.log_odds - (_BESIDE_RANDOM if is_random else _PROMISING + 1) - 2 * losses
+        least = best.log_odds - (_BESIDE_RANDOM if is_random else _PROMISING + 1)
         hopeful = compress(proposals, guesses > max(guesses.max(), least) - _GUESS_ERROR)
         trials = [path.model.assess((*path.features, new)) for new in hopeful]
         if not trials or (trial := max(trials, key=lambda one: one.log_odds)).log_odds < least:
@@ -68,6 +70,8 @@ def extended(start: Assessment) -> Assessment:
         if (winner := _better(best, path)) is not best:
             best = path = _with_plateau(_with_steps(winner))
             losses = 0
+        elif path.log_odds < best.log_odds - _RECOVERABLE:
+            break
     return revised(best) if len(best.features) > 1 and best is not start else best
 
 
