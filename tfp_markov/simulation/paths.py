@@ -265,14 +265,9 @@ def _looped(
 ) -> Iterator[Array]:
     for rows in _slices(steps.size // origins, size):
         count = rows.stop - rows.start
-        # XLA compiles for each shape, so a short last block repeats its last step.
-        padded = np.minimum(np.arange(size if compiled else count), count - 1)
-        normals = noise.take(count, len(state), stepper.width)
-        normals = normals if len(padded) == count else normals[padded]
-        own = rows.start + padded
-        part = steps.take((own[:, None] * origins + np.arange(origins)).ravel())
-        inputs = part, [value[own] for value in values], state, normals, noise.seeds(len(own))
-        block = stepper.loop(model, *inputs, compiled)[:count]
+        normals, seeds = noise.take(count, len(state), stepper.width), noise.seeds(count)
+        own = _of_all(steps, rows, origins), [value[rows] for value in values]
+        block = stepper.loop(model, *own, state, normals, seeds, size * compiled)
         state = block[-1]
         yield block
 

@@ -121,6 +121,7 @@ class Stepper:
         self._values = [tf.TensorSpec([None, *v.shape[1:-2], None, v.shape[-1]], tf.float64) for v in values]
         self._state = _any_length(state)
         self._loops: dict[bool, Any] = {}
+        self._compiles = True
         self.recursion: Recursion | None = None
         self._follows_state = bool(follow_state(model.parameter_curves.values()))
         self._coefficients: Any = None if state.ndim > 1 or self._follows_state else self._trace_coefficients(model)
@@ -149,21 +150,24 @@ class Stepper:
         return None if schemes.is_euler(model) or schemes.chooses(model) else self._trace(model, coefficients, False)
 
     def loop(
-        self, model: Model, steps: Steps, values: list[Array], state: Array, noise: Array, seeds: Array, compiled: bool
-    ) -> Any:
-        """The states (steps, paths, ...) after each step."""
+        self, model: Model, steps: Steps, values: list[Array], state: Array, noise: Array, seeds: Array, size: int
+    ) -> Array:
+        """The states (steps, paths, ...) after each step. With a `size`, XLA compiles the loop for so many steps."""
+        compiled, count = bool(size) and self._compiles, len(noise)
         if compiled not in self._loops:
             specs = tf.TensorSpec([None, None, self.width], tf.float64), tf.TensorSpec([None, 2], tf.int32)
             self._loops[compiled] = self._trace(model, partial(self._loop, model), compiled, *specs)
+        # XLA compiles for each shape, so a short block repeats its last step.
+        rows = np.minimum(np.arange(size if compiled else count), count - 1)
+        part = steps.take(np.arange(steps.size).reshape(count, -1)[rows].ravel())
+        inputs = part, [value[rows] for value in values], state, noise[rows].astype(float), seeds[rows]
         try:
-            return self._loops[compiled](*_tensors(steps, values, state, noise.astype(float), seeds)).numpy()
+            return self._loops[compiled](*_tensors(*inputs)).numpy()[:count]
         except tf.errors.InvalidArgumentError, tf.errors.UnimplementedError:
             if not compiled:
                 raise
-        # XLA does not know every operation.
-        states = self.loop(model, steps, values, state, noise, seeds, False)
-        self._loops[True] = self._loops[False]
-        return states
+        self._compiles = False  # XLA does not know every operation
+        return self.loop(model, steps, values, state, noise, seeds, 0)
 
     def _loop(
         self, model: Model, steps: Steps, values: list[Tensor], start: Tensor, noise: Tensor, seeds: Tensor
