@@ -104,3 +104,13 @@ def test_update_says_what_is_missing_and_takes_it_later(run, separate):
     assert run("forecast", "late.keras") == expected
     shutil.copytree(separate, "each")
     assert "series B at 2021-06-01" in run("update", "each", "holes.csv")[2]
+
+
+def test_future_covariates_are_taken_in_the_order_of_their_dates(run):
+    wind, noise = np.random.default_rng(0).normal(size=(2, 100))
+    model = tm.Regression(tm.Varying(inputs=["wind"], time=False), tm.Constant())
+    model.fit(tm.Trajectory(WIDE.index[:100], 10 * wind + noise, covariates={"wind": wind}))
+    model.save("model.keras")
+    pd.DataFrame({"wind": [-1, 0, 1]}, WIDE.index[100:103])[::-1].to_csv("future.csv")
+    forecast = table(run("forecast", "model.keras", "--steps", 3, "--future", "future.csv"))
+    assert forecast["mean"].tolist() == pytest.approx([-10, 0, 10], abs=0.5)

@@ -116,3 +116,11 @@ def test_own_distribution():
     x, _, mean, _ = draw(1000, 4)
     (model := Counts()).fit(x, np.random.default_rng(4).poisson(np.exp(1 + mean)))
     assert np.std(np.log(model.predict(x)) - 1 - mean) < 0.1
+
+
+def test_an_effect_goes_on_beyond_the_data_as_it_ends():
+    temperature, (wind, noise) = np.linspace(-5, 35, 400), np.random.default_rng(0).normal(0, 50, (2, 400))
+    model = tm.Regression(scale=tm.Constant())
+    model.fit(pd.DataFrame({"temperature": temperature, "wind": wind}), 3 * (temperature - 17) ** 2 + noise)
+    load = np.ravel(model.predict(pd.DataFrame({"temperature": [-10, -5, 35, 40], "wind": 0})))
+    assert np.diff(load)[::2] / 5 == pytest.approx([6 * (-5 - 17), 6 * (35 - 17)], rel=0.3)

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 import tfp_markov as tm
+from tfp_markov.data.columns import obvious_time
 from tfp_markov.forecast.forecasting import dated_scenarios
 from tfp_markov.forecast.past import latest_rows, recall
 from tfp_markov.forecast.portfolio import Portfolio
@@ -234,7 +235,14 @@ def _portfolio(arguments: Namespace) -> dict[str, Any]:
 
 
 def _future(arguments: Namespace) -> pd.DataFrame | None:
-    return pd.read_csv(arguments.future) if arguments.future else None
+    """The covariates of the steps to come: in the order of their dates if the file has any, and else as they stand."""
+    if not arguments.future:
+        return None
+    numbers = (table := pd.read_csv(arguments.future)).select_dtypes("number").columns
+    if (time := obvious_time(table.drop(columns=numbers))) is None:
+        return table
+    dates = {name: vars(arguments).get(name) for name in ("dayfirst", "date_format", "timezone")}
+    return tm.read_csv(arguments.future, time=time, values=list(numbers), **dates).to_frame()
 
 
 def _paths(model: Any, times: pd.Index, values: Any) -> pd.DataFrame:

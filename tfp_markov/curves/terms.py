@@ -220,7 +220,8 @@ class Cycle(Term):
 class Effect(Term):
     """A smooth function of one covariate, zero at its `mean`: a straight line plus the columns of `table`.
 
-    Beyond the `knots` only the line goes on: without end, or if it `is_held`, up to the `limits`.
+    Beyond the `knots` the columns go on with their `slopes` (2, columns) at the two ends, up to the `limits`. So does
+    the line if it `is_held`, and otherwise it has no end.
     """
 
     column: int
@@ -228,6 +229,7 @@ class Effect(Term):
     knots: Array
     table: Array
     is_held: bool = False
+    slopes: Array | None = None
 
     @property
     def limits(self) -> Array:
@@ -240,7 +242,11 @@ class Effect(Term):
         value = covariates[:, self.column]
         value = tf.clip_by_value(value, *self.limits) if self.is_held else value
         line = (value - self.mean) / (self.knots[-1] - self.knots[0])
-        return tf.concat([line[:, None], interpolate(tf.constant(self.knots), tf.constant(self.table), value)], 1)
+        knots, table = self.knots, self.table
+        if self.slopes is not None:
+            ends = table[[0, -1]] + self.slopes * (self.limits - knots[[0, -1]])[:, None]
+            knots, table = np.insert(self.limits, 1, knots), np.insert(ends, 1, table, axis=0)
+        return tf.concat([line[:, None], interpolate(tf.constant(knots), tf.constant(table), value)], 1)
 
     @property
     def orders(self) -> list[Array]:

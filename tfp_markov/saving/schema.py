@@ -46,7 +46,7 @@ RECORDS = {
     "Finding": _record(Finding, "kind time earliest latest width before after"),
     "Line": _record(Line, "variances centre scale"),
     "Cycle": _record(Cycle, "variances period centre reach found harmonics shape timetable swell_means"),
-    "Effect": _record(Effect, "variances column mean knots table is_held"),
+    "Effect": _record(Effect, "variances column mean knots table is_held slopes"),
     "Table": _record(Table, "parameter knots values"),
     "FitReport": _record(
         FitReport, "steps log_likelihood effective_weights complexity stale outliers held undetermined"

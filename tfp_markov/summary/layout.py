@@ -35,7 +35,7 @@ def sections(content: dict[str, Any]) -> list[Section]:
     ]
     varying = [
         (name, _extent(entry), *_estimate_and_interval(entry["latest"]), printed[name]["unit"], _verdict(entry))
-        for name, entry in curves.items()
+        for name, entry in _varying_first(curves)
     ]
     of_state = [entry["covariate"].startswith(STATE) for entry in content["effects"]]
     held = ["the average over the observed states"] * any(of_state) + ["covariates at their means"] * (
@@ -53,6 +53,7 @@ def sections(content: dict[str, Any]) -> list[Section]:
     found = [entry["findings"] + entry["peaks"] for entry in curves.values()]
     # Each curve's largest finding comes before any curve's second.
     ranked = [own[rank] for rank in range(max(map(len, found), default=0)) for own in found if rank < len(own)]
+    ranked.sort(key=lambda entry: entry.get("kind") == "feedback" and entry["lower"] < 0 < entry["upper"])
     return [
         Section(f"{content['model']} fitted to {_listed(content['columns'])}", rows=_overview(content)),
         _table("Constant parameters", ("", "estimate", f"{level} interval", "unit", "median-unbiased", ""), constants),
@@ -67,6 +68,12 @@ def sections(content: dict[str, Any]) -> list[Section]:
         Section("What it means", sentences=_texts(content["facts"])),
         Section("Left out of the fit", sentences=_texts([*content["held"], *content["stale"], *content["outliers"]])),
     ]
+
+
+def _varying_first(curves: dict[str, Any]) -> list[tuple[str, Any]]:
+    """The curves in their own order, unless the table would then cut off some that vary."""
+    is_cut = len(curves) > _MOST_ROWS
+    return sorted(curves.items(), key=lambda item: is_cut and not shows_variation(item[1]["p_constant"]))
 
 
 def _on_features(content: dict[str, Any]) -> list[Section]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, cast
 
 import numpy as np
+from scipy.interpolate import make_interp_spline
 
 from ...curves import Learned, Linear, Varying
 from ...curves.base import view
@@ -22,6 +23,8 @@ from .state_effects import state_effects
 # An effect has at most so many cosines, under a prior that is as good as flat until it is tuned.
 _EFFECT_WEIGHTS = 20
 _WIDE = 1e30
+# Beyond the data an effect keeps the slope that it has over this last share of their range.
+_END_SHARE = 0.15
 # The prior standard deviation of a step in a logarithm or a logit. It keeps one to a count of zero finite.
 _BOUNDED_STEP = 5.0
 # The effects of many features share about so many weights, which bounds the work.
@@ -128,5 +131,9 @@ def _effect(name: str, column: int, values: Array, most: int) -> Effect:
     position = 0.1 + 0.8 * (0.7 * scaled + 0.3 * coarse)
     table = np.cos(np.pi * np.outer(position, np.arange(2, min(most, 2 * len(distinct) - 2) + 1)))
     mean = float(values.mean())
-    table -= np.array([np.interp(mean, knots, part) for part in table.T])
-    return Effect(column, mean, knots, table, variances=np.full(table.shape[1] + 1, _WIDE))
+    at_points = make_interp_spline(knots, table, 1)
+    ends, inward = knots[[0, -1]], _END_SHARE * np.ptp(knots) * np.array([1, -1])
+    slopes = (at_points(ends + inward) - at_points(ends)) / inward[:, None]
+    return Effect(
+        column, mean, knots, table - at_points(mean), slopes=slopes, variances=np.full(table.shape[1] + 1, _WIDE)
+    )
