@@ -15,6 +15,7 @@ from ...curves.prior import LevelPrior
 from ...errors import FitError
 from ...parameters import Array
 from ..likelihood.point import Point, Sums
+from ..likelihood.source import Source
 from ..report import Posterior
 from ..smoothing.algebra import invert
 from ..smoothing.curve import Average
@@ -38,6 +39,8 @@ _TOLERANCE, _MOST_STEPS = 0.2, 6
 _MOST_ON_RIDGE = 20
 # A level whose information vanishes would gain without bound from the adjustment. It keeps this share of it.
 _KEPT = 0.1
+# Beyond so many steps, a level is profiled on about so many, if those change its information by at most this share.
+_LONG, _COARSE, _SAME_INFORMATION = 100_000, 20_000, 0.03
 
 
 class _Trial(NamedTuple):
@@ -187,6 +190,7 @@ def profiled(state: State, posterior: Posterior) -> Posterior:
     is_short = is_flat.sum() > 1 and data.source.size <= _SHORT
     # One vague level bends the likelihood of the others too, though not that of a scale.
     is_scale = state.roles.scale | _have_role(state, "scale") & (data.source.size > _SHORT)
+    is_scale |= _have_role(state, "shape") & (data.source.size > _LONG)
     bent = is_vague | ~is_scale & ~state.roles.volatility & (is_vague.any() | is_flat & is_short)
     if data.is_dense:
         # Passes are dear, and with its shape held a curve's level is so sharply fixed that its profile says nothing.
@@ -197,17 +201,43 @@ def profiled(state: State, posterior: Posterior) -> Posterior:
     # Beside a random scale, locations are fitted under another scale than the one that a profile would hold.
     bent &= ~(state.roles.location & bool(state.stochastic))
     estimates, report = {name: list(own) for name, own in posterior.estimates.items()}, posterior.report
-    for slot in slots[bent & (is_flat | state.roles.varying & data.bounded)].tolist():
+    chosen = slots[bent & (is_flat | state.roles.varying & data.bounded)].tolist()
+    coarse = _coarser(state) if chosen else state
+    is_kept = np.isclose(np.diag(coarse.sums.total), np.diag(state.sums.total), _SAME_INFORMATION, 0)
+    for slot in chosen:
         curve, component = data.slots[slot]
         own = estimates[curve.parameter]
         sd = float(np.median(own[component].sd(data.grid.nodes)))
-        table, gain = _table(state, slot, information, sd)
+        table, gain = _table(coarse if is_kept[slot] else state, slot, information, sd)
         report = replace(report, complexity=report.complexity - gain)
         if table.size:
             # Quantiles of a posterior have allowed for the uncertain scale already.
             freedom = np.inf if curve.level_prior else own[component].degrees_of_freedom
             own[component] = replace(own[component], profile=table, degrees_of_freedom=min(freedom, 1e9))
     return Posterior({name: tuple(own) for name, own in estimates.items()}, report)
+
+
+def _coarser(state: State) -> State:
+    """The best levels given only some rows of a long path, or else the same state.
+
+    What a diffusion shows of its drift depends on how long it is watched, and hardly on how often.
+    """
+    data, size = state.data, state.data.source.size
+    if size <= _LONG or data.model._as_sde() is None or data.source.whole or not data.source.resident:
+        return state
+    steps, every = data.source.sample(size), size // _COARSE
+    is_plain = all(part is None for part in (steps.series, steps.covariates, steps.weight, steps.observed))
+    if not is_plain or data.priors.given or data.excluded or state.stochastic or (steps.x[1:] != steps.y[:-1]).any():
+        return state
+    starts = np.arange(0, size, every)
+    dt, span = (None if part is None else np.add.reduceat(part, starts) for part in (steps.dt, steps.span))
+    merged = steps.take(starts)._replace(dt=dt, span=span, y=steps.y[np.append(starts[1:], size) - 1])
+    data = replace(data.for_levels(state.point), source=Source(merged), _chunks={})
+    try:
+        point = levels.maximise(data, state.point, 1e-3, state.reml.sum(axis=1), levels.held_by_pull(state))[0]
+    except FitError:
+        return state
+    return replace(state, data=data, point=point, sums=data.run(point))
 
 
 def by_link(average: Average) -> Array:
