@@ -271,7 +271,7 @@ def test_bad_arguments_are_refused(make, message):
 
 @pytest.mark.parametrize("build", [tm.IntegratedOrnsteinUhlenbeck, tm.OrnsteinUhlenbeck])
 def test_an_optimizer_keeps_a_filtered_model_at_its_optimum(build):
-    t = np.arange(101.0)
+    t = np.arange(130.0)  # enough for blocks of two rows
     x = build(0.3, 0.0, 1.0, observation_noise=0.5).simulate(t, 0.0, seed=0)[0]
     default, trained = (build(0.3, 0.0, tm.Constant(), observation_noise=0.5) for _ in range(2))
     default.fit(t, x)
@@ -299,5 +299,5 @@ def test_blocks_do_not_change_the_filter_nor_its_gradient(monkeypatch, width):
         return np.append(model.hidden_states(data), [total, tape.gradient(total, factor)])
 
     whole = results()
-    monkeypatch.setattr("tfp_markov.distributions.scan._BLOCKS_PER_TURN", 1)
+    monkeypatch.setattr("tfp_markov.distributions.scan._BLOCKS_PER_TURN", (1, 1))
     np.testing.assert_allclose(results(), whole, rtol=1e-7)

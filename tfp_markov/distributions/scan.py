@@ -16,8 +16,9 @@ from .batched import Entries, stacked
 from .filtering import Innovation, predict, update
 from .moments import Moments
 
-# A turn of the loops costs as much as joining so many blocks, so there are that many for each row of a block.
-_BLOCKS_PER_TURN = 128
+# A turn of the loops costs as much as joining so many blocks, in a graph and outside one. So there are that many blocks
+# for each row of a block.
+_BLOCKS_PER_TURN = 32, 2048
 # Up to this size of the state, its algebra is done on `Entries`.
 _BY_ENTRY = 2
 # A trace costs about as much as so many rows do without one.
@@ -54,7 +55,7 @@ def filtered(rows: LinearRows, order: Tensor, keep: Keep) -> list[Tensor]:
 
 def _in_blocks(rows: LinearRows, order: Tensor, keep: Keep) -> list[Tensor]:
     total, size = tf.size(order), rows.change.shape[1]
-    length = tf.maximum(tf.cast(tf.sqrt(total / _BLOCKS_PER_TURN), tf.int32), 1)
+    length = tf.maximum(tf.cast(tf.sqrt(total / _BLOCKS_PER_TURN[tf.executing_eagerly()]), tf.int32), 1)
     count = (total - 1) // length + 1
     places = tf.transpose(tf.reshape(tf.pad(order, [[0, -total % length]]), [count, length]))
 
