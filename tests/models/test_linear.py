@@ -276,7 +276,10 @@ def test_an_optimizer_keeps_a_filtered_model_at_its_optimum(build):
     default, trained = (build(0.3, 0.0, tm.Constant(), observation_noise=0.5) for _ in range(2))
     default.fit(t, x)
     trained.compile(keras.optimizers.SGD(0.1))
-    trained.fit(t, x, epochs=5, verbose=0)
+    stop = keras.callbacks.LambdaCallback(on_epoch_end=lambda *_: setattr(trained, "stop_training", True))
+    trained.fit(t, x, verbose=0, callbacks=[stop])
+    # Epochs of a single update would gain so little that a slow optimizer stopped early.
+    assert trained.optimizer.iterations.numpy() > 10
     np.testing.assert_allclose(trained.curves()["sigma", "estimate"], default.curves()["sigma", "estimate"], rtol=1e-3)
 
 

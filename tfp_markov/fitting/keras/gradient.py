@@ -21,6 +21,9 @@ from .steps import prepare
 _MOST_EPOCHS = 1000
 # Without an optimizer of the user's: Adam's first and last learning rate, the batches in an epoch, and the epochs.
 _RATES, _BATCHES, _EPOCHS = (0.005, 1e-4), 256, 150
+# A model with memory has one batch. Unless the user counts the epochs, each takes it so many times, or the gain of one
+# update would pass for convergence.
+_WHOLE_PASSES = 32
 # Where a scale can cross zero, the floor under the variance falls to this share, by default in so many epochs.
 _LAST_FLOOR, _FLOOR_EPOCHS = 1e-3, 60
 
@@ -83,13 +86,13 @@ def train(
         floors = (steps.spread * np.geomspace(_LAST_FLOOR, 1, epochs + 1)[::-1]).tolist()
     size, passes = settings.pop("batch_size", int(np.clip(steps.size // 64, 64, 4096)) if uncompiled else 32), 1
     if uncompiled:
-        passes = _BATCHES // 8 if model.has_memory else -(-_BATCHES // -(-steps.size // size))
+        passes = _WHOLE_PASSES if model.has_memory else -(-_BATCHES // -(-steps.size // size))
         callbacks, settings = [_Annealing(steps.size, len(floors)), *callbacks], {"epochs": _EPOCHS} | settings
         if settings["verbose"] == "auto":  # as with the default estimator, progress shows on a terminal only
             settings["verbose"] = 2 * sys.stdout.isatty()
     elif "epochs" not in settings:
         callbacks = [keras.callbacks.EarlyStopping("loss", min_delta=1 / steps.size, patience=10), *callbacks]
-        settings["epochs"] = _MOST_EPOCHS
+        settings["epochs"], passes = _MOST_EPOCHS, _WHOLE_PASSES if model.has_memory else 1
     if validation is not None:
         settings["validation_data"] = _dataset(model, validation, settings.pop("validation_batch_size", 4096), 1, None)
     with _training(model, floors):
