@@ -17,7 +17,9 @@ from ...errors import FitError
 from ...parameters import Array
 from ..likelihood.data_pass import DataPass
 from ..likelihood.point import Point, Sums
+from ..smoothing.algebra import invert
 from . import levels
+from .working import LEAST_INFORMATION
 
 # The share of each step of the state by which the equations may be off, from stage to stage. Tuned on oscillators.
 SLACKS = (1.0, 0.3, 0.1, 0.0)
@@ -32,8 +34,8 @@ _WORTH = 2.0
 _QUICKEST, _MARGIN = 6.0, 1.2
 # Downwards, the search also ends where the log-likelihood changes by no more than this.
 _SAME = 0.01
-# A noise has faded if the data hold less information than this on its logarithm.
-_FADED = 1.0
+# A bounded level has faded if its unconstrained value has more than this variance. A tether has this sd.
+_FADED, _TETHER = 1.0, 2.0
 # A real parameter starts here, since at zero it might have no effect or hide another's.
 _NOT_ZERO = 0.1
 # The median size of a second difference of standard Normal numbers.
@@ -67,7 +69,8 @@ def start(data: DataPass, point: Point, guesses: Mapping[str, Any], stages: int)
             eased = replace(eased, easing=Easing(slack, quickest=quickest * _MARGIN**stage if slack else np.inf))
             point = with_noise_restored(eased, point)
         with suppress(FitError):
-            point = levels.maximise(eased, point, _TOLERANCE, held=noises[1] & (not stage), most_steps=_MOST_STEPS)[0]
+            held = noises[1] & (not stage)
+            point = levels.maximise(tethered(eased, point), point, _TOLERANCE, held=held, most_steps=_MOST_STEPS)[0]
     return point
 
 
@@ -76,20 +79,35 @@ def with_noise_restored(data: DataPass, point: Point) -> Point:
     return _searched(data, point, np.flatnonzero(data.noises.any(axis=0)))
 
 
-def with_noise_revived(data: DataPass, point: Point, sums: Sums) -> Point:
-    """The `point`, or better levels from a start at which a noise that has faded is large enough to matter.
+def revived(data: DataPass, point: Point, sums: Sums) -> Point:
+    """The `point`, or better levels from a start at which a bounded level that has faded matters again.
 
-    Another noise has taken its place, so it gains nothing by coming back alone.
+    Others have taken its place, so it gains nothing by coming back alone.
     """
-    best, is_noise = sums.log_prob, data.noises.any(axis=0)
-    for number in np.flatnonzero(is_noise & (np.diag(sums.total) < _FADED)).tolist() if is_noise.sum() > 1 else ():
-        trials = (point.moved(number, distance) for distance in range(1, _DISTANCES[-1]))
+    best, precision = sums.log_prob, data.priors.at(point.values.mean(axis=1))[2]
+    variances = np.diag(invert(sums.total + np.diag(precision + LEAST_INFORMATION * data.bounded)))
+    # A weak prior on a noise is there to stop it from sinking, and says nothing of where it lies.
+    is_faded = (variances > _FADED) | data.noises.any(axis=0) & (np.diag(sums.total) < 1 / _FADED)
+    for number in np.flatnonzero(is_faded & data.bounded).tolist():
+        trials = (point.moved(number, sign * distance) for sign in (1, -1) for distance in range(1, _DISTANCES[-1]))
         if (trial := next((one for one in trials if abs(_value(data, one) - best) > _WORSE), None)) is not None:
             with suppress(FitError):
-                trial, found = levels.maximise(data, trial, _TOLERANCE, most_steps=_MOST_STEPS)
+                trial, found = levels.maximise(tethered(data, trial), trial, _TOLERANCE, most_steps=_MOST_STEPS)
                 if found.log_prob > best + _TOLERANCE:
                     point, best = trial, found.log_prob
     return point
+
+
+def tethered(data: DataPass, point: Point) -> DataPass:
+    """The pass with a weak prior about `point` on each bounded level that has none.
+
+    A likelihood that is only roughly right may favour a limit, such as a rate of zero. Scoring would follow that for
+    ever smaller gains, to where the level has no effect and no score to come back by.
+    """
+    priors = data.priors
+    is_free = data.bounded & (priors.precision == 0) & ~priors.is_given
+    centre = np.where(is_free, point.values.mean(axis=1), priors.centre)
+    return replace(data, priors=replace(priors, centre=centre, precision=priors.precision + is_free / _TETHER**2))
 
 
 def stages_before_curves(data: DataPass) -> int:

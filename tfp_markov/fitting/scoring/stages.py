@@ -86,6 +86,7 @@ def constants_from(
             count = easing.stages_before_curves(data) if varies or series else len(easing.SLACKS)
             data, few = (replace(one, easing=Easing(easing.SLACKS[count - 1])) for one in (data, few))
             start = easing.start(few, point, guesses, count)
+            few = easing.tethered(few, start) if varies or series else few
     point = start or levels.start(replace(few, floor=spread), point, guesses or {})
     floors = [spread] if varies else [spread * share for share in _CONSTANT_FLOORS if spread]
     try:
@@ -94,7 +95,7 @@ def constants_from(
         if not varies:
             tolerance = max(1e-10 * max(10, data.source.size), _BY_DIFFERENCES * data.is_dense)
             point, sums = levels.maximise(data, point, tolerance, held=held)
-            if data.is_dense and (revived := easing.with_noise_revived(data, point, sums)) is not point:
+            if data.is_dense and (revived := easing.revived(data, point, sums)) is not point:
                 point, sums = levels.maximise(data, revived, tolerance, held=held)
     except FitError:
         raise checks.impossible_step(data, point) from None
@@ -158,9 +159,9 @@ def tighten(state: State) -> State:
     return state
 
 
-def revive_noise(state: State) -> State:
-    """Behind a filter, one noise may have faded while the curves were still wrong."""
-    point = easing.with_noise_revived(state.data, state.point, state.sums) if state.data.is_dense else state.point
+def revive(state: State) -> State:
+    """Behind a filter, a noise or a rate may have faded while the likelihood was eased or the curves were wrong."""
+    point = easing.revived(state.data, state.point, state.sums) if state.data.is_dense else state.point
     return state if point is state.point else pilot(state.at(point))
 
 
@@ -286,7 +287,7 @@ SELECTION: list[Stage] = [
     lower_floor(_SELECTION_FLOOR, TUNE),
     seasons.with_given,
     tighten,
-    revive_noise,
+    revive,
     release_scales,
     find_fast_cycles,
     feedback.with_feedback,
@@ -298,7 +299,7 @@ FINISH: list[Stage] = [
     drop_outliers,
     feedback.renewed,
     lower_floor(_FINAL_FLOOR, REVISE),
-    revive_noise,
+    revive,
     explore,
     converge,
     reconsider,
@@ -309,7 +310,7 @@ RANDOM_EFFECTS_ONLY: list[Stage] = [
     lambda state: state.at(state.point),
     start_offsets,
     tighten,
-    revive_noise,
+    revive,
     converge,
     fit_levels,
 ]
