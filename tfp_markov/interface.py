@@ -151,6 +151,9 @@ class Equations(Protocol):
     def univariate(self) -> bool: ...
 
     @property
+    def usual_unit(self) -> str | None: ...
+
+    @property
     def has_memory(self) -> bool: ...
 
     @property

@@ -68,7 +68,7 @@ def fit_many(model: MarkovModel, data: Any, verbose: Any = "auto", workers: int 
         raise InputError(f"fit_many takes a model such as BlackScholes() first, but got {type(model).__name__}.")
     if workers is not None and not (isinstance(workers, int) and 0 <= workers <= 256):
         raise InputError(f"workers must be a whole number from 0 to 256, but it is {workers!r}.")
-    series, models, errors = _series(data), {}, {}
+    series, models, errors = _series(data, model.usual_unit), {}, {}
     seconds: list[float] = []
     # Callbacks, optimizers and users' classes may have effects or state that another process would not share.
     if settings or gradient.is_used(model) or not model.built_in or tf.distribute.has_strategy():
@@ -118,7 +118,7 @@ def _restored(template: MarkovModel, fit: snapshot.Snapshot, epochs: list[int], 
     return model
 
 
-def _series(data: Any) -> dict[str, Callable[[], Trajectory]]:
+def _series(data: Any, usual_unit: str | None) -> dict[str, Callable[[], Trajectory]]:
     """For each id, a function that builds the series, so that a bad one fails alone."""
     builders: list[tuple[Any, Callable[[], Trajectory]]]
     if isinstance(data, Trajectory) and data.ids is not None and data.series is not None:
@@ -129,7 +129,8 @@ def _series(data: Any) -> dict[str, Callable[[], Trajectory]]:
         axis = TimeAxis.infer(TimeAxis().index(data.index).dropna().sort_values())
         # Within the day each series has its own closures, and a clock that is given would rule them out.
         clock = axis.clock if axis.unit == "year" else None
-        builders = [(id, partial(Trajectory, data.index, x, unit=axis.unit, clock=clock)) for id, x in data.items()]
+        unit = axis.unit and (usual_unit or axis.unit)
+        builders = [(id, partial(Trajectory, data.index, x, unit=unit, clock=clock)) for id, x in data.items()]
     elif isinstance(data, Mapping | list):
         items = data.items() if isinstance(data, Mapping) else enumerate(data)
         builders = [(id, partial(as_data, series)) for id, series in items]

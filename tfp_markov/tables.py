@@ -36,7 +36,9 @@ def widened(band: tuple[Array, ...], error: float, level: float) -> tuple[Array,
 
 def time_axis(model: Model, t: Any) -> TimeAxis:
     """The model's own axis. One that was never fitted takes the times as they come."""
-    return TimeAxis.infer(t) if model.fitted is None else model.axis
+    if model.fitted is not None:
+        return model.axis
+    return TimeAxis.infer(t, model.usual_unit) if (axis := TimeAxis.infer(t)).unit and model.usual_unit else axis
 
 
 def times(model: Model, t: Any) -> tuple[pd.Index, Array]:

@@ -242,7 +242,7 @@ def align(model: Model, data: Any) -> Trajectory:
     if model.fitted is None:
         model._bind_columns(data.columns)
         model.covariate_names = list(data.covariate_names)
-        return data
+        return data.by_default_in(model.usual_unit)
     if data.dimension != len(model.columns):
         raise InputError(f"The model has {len(model.columns)} column(s) of values, but the data have {data.dimension}.")
     if data.columns != model.columns and sorted(data.columns) == sorted(model.columns):

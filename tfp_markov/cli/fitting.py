@@ -17,6 +17,7 @@ from tfp_markov.many import unfitted
 from tfp_markov.progress import progress
 from tfp_markov.report import Report
 from tfp_markov.summary.display import Section, printable
+from tfp_markov.tables import BAND
 
 from . import model_files, specification
 from .arguments import RESULTS, STATES
@@ -135,9 +136,8 @@ def _summary(model: Any, summary: Any) -> dict[str, Any]:
 
 def _curves(model: Any, level: float) -> pd.DataFrame:
     table = model.curves(level=level)
-    if isinstance(model, tm.SIR):
-        table = pd.concat([pd.concat({"R": model.reproduction_number(level)}, axis=1), table], axis=1)
-    return _flat(table)
+    derived = {one.name: pd.DataFrame(one.band.T, table.index, BAND) for one in model._indicators(level)}
+    return _flat(pd.concat([pd.concat(derived, axis=1), table], axis=1) if derived else table)
 
 
 def _flat(table: pd.DataFrame) -> pd.DataFrame:

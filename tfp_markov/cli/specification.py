@@ -3,7 +3,6 @@
 from argparse import Namespace
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,9 +19,8 @@ _ADDING = ("--period", "--changes", "--by")
 
 
 def in_usual_unit(arguments: Namespace, data: tm.Trajectory) -> tm.Trajectory:
-    """An outbreak's rates are per day, unless `--unit` says otherwise."""
-    is_outbreak = arguments.model and issubclass(choice.MODELS[arguments.model], tm.SIR)
-    return data.on(replace(data.axis, unit="day")) if is_outbreak and data.axis.dated and not arguments.unit else data
+    """The data as the named model will take them, since flags such as `--period` are read on their axis."""
+    return data.by_default_in(choice.MODELS[arguments.model].usual_unit) if arguments.model else data
 
 
 def named_model(arguments: Namespace, data: tm.Trajectory, noise: str | None = None) -> Any:

@@ -56,7 +56,9 @@ def read_wide(path: Path, arguments: Namespace, **defaults: Any) -> tuple[Trajec
     rows, covariates = np.tile(np.arange(len(wide)), wide.dimension), wide.to_frame().iloc[:, wide.dimension :]
     values, ids = pd.Series(wide.x.T.ravel(), name="value"), np.repeat(wide.columns, len(wide))
     known, lines = covariates.iloc[rows] if wide.covariate_names else None, np.asarray(wide._rows)[rows]
-    return Trajectory(wide.index[rows], values, ids, known, wide.unit, wide.given_clock, lines=lines), wide.columns
+    data = Trajectory(wide.index[rows], values, ids, known, wide.unit, wide.given_clock, lines=lines)
+    data.is_unit_open = wide.is_unit_open
+    return data, wide.columns
 
 
 def _time(data: Trajectory, text: str | None, default: float) -> float:

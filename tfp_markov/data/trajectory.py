@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,8 @@ class Trajectory:
     outline: Trajectory | None = None
     # The clock that was asked for, if any.
     given_clock: str | None = None
+    # Whether the unit only follows from the spacing of dates, so that a model may prefer another.
+    is_unit_open = False
     # By its time, the id of each row that was dropped for lack of a value. It is "" where there is one series.
     blanks: pd.Series | None = None
     # The covariates of those rows, in their order. A hidden state feels them.
@@ -77,7 +80,7 @@ class Trajectory:
         self._sort()
         if self.index is index and not isinstance(index, pd.RangeIndex):  # no row moved, so nothing was copied yet
             self.index = index.copy(deep=True)
-        self.given_clock = clock
+        self.given_clock, self.is_unit_open = clock, unit is None
         self._place(TimeAxis.infer(self.index, unit, clock, self.series))
 
     @property
@@ -189,6 +192,10 @@ class Trajectory:
         moved.outline = None if self.outline is None else self.outline.on(axis)
         moved._place(axis)
         return moved
+
+    def by_default_in(self, unit: str | None) -> Trajectory:
+        """The same data in this `unit`, unless they were given their own or their times are plain numbers."""
+        return self.on(replace(self.axis, unit=unit)) if unit and self.unit and self.is_unit_open else self
 
     def in_order(self, columns: list[str]) -> Trajectory:
         """The same data with their columns in another order."""

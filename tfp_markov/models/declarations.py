@@ -38,6 +38,8 @@ class Declarations:
     takes_substeps = False
     # Whether the drift is rate * (level - X), in the parameters with the roles "reversion" and "level".
     reverts_linearly = False
+    # The unit of time, such as "day", for dates that come without one. By default it follows from their spacing.
+    usual_unit: ClassVar[str | None] = None
     # "normal", "student" or "skew-student", for a model that offers the choice.
     noise: str | None = None
     # Set by `class Name(Base, built_in=True)`, and not inherited. The equations of such a class read no attribute
@@ -138,7 +140,7 @@ class Declarations:
         return {}
 
     def _indicators(self, level: float) -> list[Indicator]:
-        """What the picture of a fit shows beside the parameters."""
+        """Curves that follow from the parameters. The picture shows them, and the command writes them."""
         return []
 
     def _validate_fit(self, steps: Steps) -> None:

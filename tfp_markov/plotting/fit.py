@@ -154,8 +154,8 @@ def _indicator(model: Model, indicator: Indicator, level: float, panel: Any) -> 
     line, band = banded(panel, place(model, t), estimate, lower, upper)
     panel.axhline(threshold, color=INK, linestyle="--", linewidth=0.8)
     legend(panel, [(line, "estimate"), (band, f"{100 * level:g}% band")])
-    panel.set_title(name)
-    panel.set_ylabel(name)
+    panel.set_title(f"{name}(t)")
+    panel.set_ylabel(f"{name}(t)")
     _frame(panel, np.stack([estimate, np.full(len(t), threshold)]), lower, upper, from_zero=True)
 
 

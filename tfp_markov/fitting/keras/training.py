@@ -106,6 +106,7 @@ def _bind(model: KerasModel, data: Trajectory | Stream, weights: Array | None, b
     data = survey.tail if survey else as_data(data)
     data = data[:] if data.skipped and not survey else data  # another model's tail is fitted as the rows that it holds
     check_columns(data.dimension)
+    data = data.by_default_in(model.usual_unit)
     before, keeps_axis = model.fitted, bool(frozen(model))
     if by_optimizer and before and before.unit == data.unit and data.given_clock in (None, before.clock):
         # The same observations stay on the axis that their last fit learned.
