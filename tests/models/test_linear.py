@@ -133,6 +133,23 @@ def test_the_band_of_a_hidden_state_allows_for_an_unknown_drift(tmp_path):
         tm.BrownianMotion(0.0, 1.0).hidden_states(tm.Trajectory(t, x))
 
 
+def test_the_band_of_a_hidden_state_allows_for_a_signal_that_the_fit_called_noise():
+    t, (moves, errors) = np.arange(40.0), np.random.default_rng(3).normal(size=(2, 40))
+    x, model = 0.1 * np.cumsum(moves) + errors, tm.BrownianMotion(0.0, tm.Constant(), observation_noise=1.0)
+    model.fit(t, x)
+    # The exact mixture over a flat prior on sigma, with a flat one on the first state.
+    sigmas, changes = np.linspace(0.005, 1.5, 150)[:, None, None], np.diff(np.eye(40), axis=0)
+    covariances = np.linalg.inv(np.eye(40) + changes.T @ changes / sigmas**2)
+    means = covariances @ x
+    log_weights = (np.linalg.slogdet(covariances)[1] + means @ x) / 2 - 39 * np.log(sigmas[:, 0, 0])
+    weights = np.exp(log_weights - log_weights.max())
+    mean = np.average(means, 0, weights)
+    sd = np.sqrt(np.average(np.diagonal(covariances, 0, 1, 2) + (means - mean) ** 2, 0, weights))
+    table = model.hidden_states()["x"]
+    np.testing.assert_allclose(table.estimate, mean, atol=0.03)
+    np.testing.assert_allclose(table.upper - table.lower, 2 * 1.96 * sd, rtol=0.08)
+
+
 def test_a_slow_track_under_heavy_noise_keeps_its_velocity():
     t = np.arange(400.0)
     x = tm.IntegratedOrnsteinUhlenbeck(0.2, 0.0, 1.0).simulate(t, 0.0, seed=0)[0]

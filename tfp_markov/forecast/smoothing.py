@@ -8,11 +8,13 @@ from scipy.special import ndtri
 
 from ..data import Trajectory
 from ..data.steps import Steps, inner_blanks, target_rows
-from ..distributions.smoother import smoothed
+from ..data.withheld import Withheld
+from ..distributions.smoother import Forward, smoothed
 from ..errors import FitError, InputError
 from ..interface import HiddenState, Model
 from ..parameters import Array
 from ..tables import check_level, draw_shifts, with_offsets
+from .noise_share import Shifts, explored, open_levels
 from .observations import among, fitted_end, given_or_fitted, joined
 from .past import latest_rows
 from .revisions import settled
@@ -22,6 +24,8 @@ from .revisions import settled
 _MOST_PAIRS, _MOST_STEPS = 64, 1 << 13
 # There are at least so many pairs, and at least the second number if they add this share to a coordinate's variance.
 _FEWEST_PAIRS, _ENOUGH_PAIRS, _MATTERS = 2, 16, 0.1
+# Up to so many steps, the share of noise is explored.
+_FEW_STEPS = 256
 # A quick look at more steps than this takes the parameters as known. The draws are filtered in batches of as many.
 _LONG = 1 << 15
 # So many times, a draw that the data rule out is drawn in towards the estimate, to at least this share of the way.
@@ -79,16 +83,20 @@ def paths(
             f"The filter of {type(model).__name__} loses the hidden state in the series that starts "
             f"{data.where(int(rows[lost.argmax()]))}. Check its values, or fit the model to these data."
         )
-    random, totals, counts = np.random.default_rng(0), [], []
+    random, totals, counts, is_explored = np.random.default_rng(0), [], [], False
     pairs = 0 if quick and steps.size > _LONG else int(np.clip(_MOST_STEPS // steps.size, _FEWEST_PAIRS, _MOST_PAIRS))
     while pairs > 0 and (shifts := draw_shifts(model, steps.time(0.5), pairs, random)):
         shifts = with_offsets(model, shifts, steps.series, random)
         shifts = {name: np.concatenate([own, -own]) for name, own in shifts.items()}
-        totals.append(_total_variance(model, steps, shifts, mean, variance, log_prob))
+        if pairs >= _ENOUGH_PAIRS and (changes := _level_changes(model, steps, shifts, random)):
+            shifts, is_explored = {name: own + changes.get(name, 0.0) for name, own in shifts.items()}, True
+        totals.append(_errors(model, steps, shifts, mean, variance, log_prob))
         counts.append(pairs)
-        matters = (totals[0].sum(axis=0) > (1 + _MATTERS) * variance.sum(axis=0)).any()
+        matters = (totals[0][1].sum(axis=0) > (1 + _MATTERS) * variance.sum(axis=0)).any()
         pairs = _ENOUGH_PAIRS - sum(counts) if matters else 0
-    variance = np.average(totals, 0, counts) if totals else variance
+    bias, variance = np.average(totals, 0, counts) if totals else (0.0, variance)
+    if is_explored:  # the fitted parameters are then no centre of the posterior
+        mean, variance = mean + bias, variance - bias**2
     reach = ndtri((1 + level) / 2) * np.sqrt(np.maximum(variance, 0.0))
     return hidden._state_names, rows, index, [hidden._reported(mean + side * reach) for side in (0, -1, 1)]
 
@@ -112,10 +120,24 @@ def _rows(data: Trajectory, steps: Steps) -> tuple[Array, pd.Index]:
     return rows[order], index[order]
 
 
-def _total_variance(
-    model: Model, steps: Steps, shifts: dict[str, Array], mean: Array, variance: Array, log_prob: float
-) -> Array:
-    """The mean squared error about the `mean`, over parameters with these `shifts` (draws, steps, components).
+def _level_changes(model: Model, steps: Steps, shifts: Shifts, random: np.random.Generator) -> Shifts:
+    """What takes the levels of `shifts` to their exact posterior, if that differs and the filter is linear."""
+    hidden, levels = model._hidden_state(), open_levels(model, shifts)
+    assert hidden is not None
+    steps = steps if model.fitted is None or isinstance(model.fitted, Withheld) else model.steps(model.fitted)
+    if not levels or model._moment_filter() or not model.report or not model.report.steps <= steps.size <= _FEW_STEPS:
+        return {}
+
+    def log_prob(moved: Shifts) -> Array:
+        return _forward(hidden, steps, {name: own[:, None].repeat(steps.size, 1) for name, own in moved.items()})[1]
+
+    return {
+        name: (own - levels[name])[:, None] for name, own in explored(model, steps, levels, log_prob, random).items()
+    }
+
+
+def _errors(model: Model, steps: Steps, shifts: Shifts, mean: Array, variance: Array, log_prob: float) -> Array:
+    """The state's mean error about the `mean` and its mean square, under these `shifts` (draws, steps, components).
 
     Draws come from a Normal approximation, which reaches far beyond the posterior where that is skewed or curved. So
     one that loses more log-likelihood than a true draw could, some three standard deviations of that, is shortened.
@@ -123,7 +145,7 @@ def _total_variance(
     hidden, edf = model._hidden_state(), model.report.effective_weights if model.report else len(shifts)
     assert hidden is not None
     allowed, count = edf + 3 * np.sqrt(edf) + 4, len(next(iter(shifts.values())))
-    total, shares, waiting = np.zeros_like(variance), np.ones(count), np.arange(count)
+    total, shares, waiting = np.zeros((2, *variance.shape)), np.ones(count), np.arange(count)
     for _ in range(_ROUNDS):
         left = []
         for batch in np.array_split(waiting, min(1 + len(waiting) * steps.size // _LONG, len(waiting))):
@@ -131,21 +153,28 @@ def _total_variance(
             means, variances, log_probs = _smoothed(hidden, steps, moved)
             errors, lost = variances + (means - mean) ** 2, np.nan_to_num(log_prob - log_probs, nan=np.inf)
             is_kept = (lost < allowed) & np.isfinite(errors).all(axis=(1, 2))
-            total += errors[is_kept].sum(axis=0)
+            total += (means - mean)[is_kept].sum(axis=0), errors[is_kept].sum(axis=0)
             shares[batch] *= np.clip(np.sqrt(allowed / np.maximum(2 * lost, allowed)), _LEAST_SHARE, 0.7)
             left.append(batch[~is_kept])
         if not len(waiting := np.concatenate(left)):
             break
-    return (total + len(waiting) * variance) / count
+    total[1] += len(waiting) * variance
+    return total / count
 
 
-def _smoothed(hidden: HiddenState, steps: Steps, shifts: dict[str, Array]) -> tuple[Array, Array, Array]:
-    """Means and variances (draws, rows, h), and log-likelihoods (draws,). Each draw is filtered as further series."""
+def _forward(hidden: HiddenState, steps: Steps, shifts: Shifts) -> tuple[Forward, Array]:
+    """The filter of all draws, each as further series, and their log-likelihoods (draws,)."""
     count = max(map(len, shifts.values()), default=1)
     copies = steps.take(np.tile(np.arange(steps.size), count)) if count > 1 else steps
     with np.errstate(all="ignore"):
         forward = hidden._forward(copies, {name: own.reshape(copies.size, -1) for name, own in shifts.items()})
+    return forward, forward.log_prob.reshape(count, -1).sum(axis=1)
+
+
+def _smoothed(hidden: HiddenState, steps: Steps, shifts: Shifts) -> tuple[Array, Array, Array]:
+    """Means and variances (draws, rows, h), and log-likelihoods (draws,)."""
+    forward, log_probs = _forward(hidden, steps, shifts)
+    with np.errstate(all="ignore"):
         mean, covariance = smoothed(forward)
-    shape = count, -1, mean.shape[-1]
-    variance = np.diagonal(covariance, axis1=1, axis2=2)
-    return mean.reshape(shape), variance.reshape(shape), forward.log_prob.reshape(count, -1).sum(axis=1)
+    shape = len(log_probs), -1, mean.shape[-1]
+    return mean.reshape(shape), np.diagonal(covariance, axis1=1, axis2=2).reshape(shape), log_probs
