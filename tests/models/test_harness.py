@@ -38,6 +38,8 @@ class Case:
     error: float = 0.15
     # What the varying one may depend on beside time.
     inputs: tuple = ()
+    # Each new set of an outbreak's curves is compiled, so its rows fit nothing. test_outbreaks.py does.
+    is_given: bool = False
 
     def __str__(self):
         return "-".join([self.model.__name__, *map(str, self.options.values())] + ["2d"] * self.is_vector)
@@ -56,6 +58,8 @@ class Case:
 
     @cached_property
     def fitted(self):
+        if self.is_given:
+            return self.build()
         model = self.build(**dict.fromkeys(self.truth, tm.Constant()))
         model.fit(self.data, verbose=0)
         return model
@@ -142,9 +146,19 @@ CASES = [
 ]
 
 
+OUTBREAK = {"beta": 0.3, "gamma": 0.2, "reported": 0.5, "dispersion": 0.02, "infected": 100.0}
+OUTBREAKS = [
+    Case(model, OUTBREAK | own, None, 1.0, steps=30, discrete=True, is_given=True)
+    for model, own in ((tm.SIR, {}), (tm.SEIR, {"sigma": 0.3}))
+]
+
+
 @pytest.fixture(params=CASES, ids=str)
 def case(request):
     return request.param
+
+
+with_outbreaks = pytest.mark.parametrize("case", CASES + OUTBREAKS, ids=str)
 
 
 def descendants(cls):
@@ -154,11 +168,11 @@ def descendants(cls):
 def test_no_model_is_left_out():
     built_in = {cls for cls in descendants(tm.MarkovModel) if cls.__module__.startswith("tfp_markov.")}
     concrete = {cls for cls in built_in if cls.parameters or not descendants(cls) & built_in}
-    # Outbreaks have no stationary path, and each new set of their curves compiles. test_outbreaks.py has them.
-    assert concrete == {case.model for case in CASES} | {tm.SIR, tm.SEIR}
+    assert concrete == {case.model for case in CASES + OUTBREAKS}
     assert all(getattr(tm, cls.__name__) is cls for cls in concrete)
 
 
+@with_outbreaks
 def test_density_has_mass_one_and_agrees_with_mean_cdf_and_draws(case):
     model = case.fitted
     law = transitions.forward(model, model.steps(case.data).take(slice(1)))
@@ -175,7 +189,7 @@ def test_density_has_mass_one_and_agrees_with_mean_cdf_and_draws(case):
         return
     grid = np.arange(200.0) if case.discrete else mean + draws.std() * np.sinh(np.linspace(-5, 5, 4001))
     low, high = getattr(model, "support", (-np.inf, np.inf))
-    grid = grid[(grid > low) & (grid < high)]
+    grid = grid[((grid > low) | case.discrete) & (grid < high)]
     density = np.nan_to_num(law.prob(grid[:, None]).numpy()[:, 0])
 
     def accumulate(values):
@@ -189,6 +203,7 @@ def test_density_has_mass_one_and_agrees_with_mean_cdf_and_draws(case):
     assert np.abs(below - mass).max() < stats.kstwo.isf(1e-4, len(draws))
 
 
+@with_outbreaks
 def test_many_paths_follow_the_density(case):
     model, t = case.build(), np.arange(5) * case.dt
     x = model.simulate(t, case.x0, 2000, seed=0)
@@ -293,6 +308,7 @@ def test_varying_parameter_survives_saving(case, tmp_path):
     assert str(loaded.summary()) == str(model.summary())
 
 
+@with_outbreaks
 def test_export_gives_the_same_density_and_mean(case, tmp_path):
     model = case.fitted
     model.export(tmp_path / "model")

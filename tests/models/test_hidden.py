@@ -1,14 +1,18 @@
 """Hidden states of any SDE. Each set of equations takes seconds to compile, so these tests share few."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import tensorflow as tf
+from scipy.optimize import minimize
 from scipy.special import logsumexp
 from scipy.stats import nbinom
 from tensorflow_probability import distributions as tfd
 
 import tfp_markov as tm
 from tfp_markov.distributions.predictive import COUNTS
+from tfp_markov.fitting.scoring import easing
 
 PEOPLE, DAYS, CHANGE = 1e6, np.arange(110.0), 45
 # The share of new cases that is reported changes from day to day, and is known.
@@ -230,6 +234,37 @@ class Tank(tm.SDE):
 
     def observe(self, t, x, p):
         return tfd.Normal(x[:, 0], 0.5)
+
+
+class Walk(tm.SDE):
+    hidden, parameters = ("x",), dict.fromkeys(("sigma", "error"), tm.Positive(tm.Constant))
+
+    def initial(self, p):
+        return tfd.Normal([0.0], [1.0])
+
+    def drift(self, t, x, p):
+        return 0 * x
+
+    def diffusion(self, t, x, p):
+        return p.sigma
+
+    def observe(self, t, x, p):
+        return tfd.Normal(x, p.error)
+
+
+def test_a_noise_that_has_faded_is_started_again(monkeypatch):
+    moves, errors = np.random.default_rng(0).normal(size=(2, 200))
+    y, model = np.cumsum(moves) + 2 * errors, Walk()
+    # The best fit with no error of measurement at all.
+    faded = np.log([[np.sqrt(np.mean(np.diff(y) ** 2))], [1e-8]])
+    monkeypatch.setattr(easing, "start", lambda data, point, *_: replace(point, values=faded))
+    model.fit(np.arange(200.0), y, verbose=0)
+
+    def loss(scales):
+        covariance = 1 + scales[0] ** 2 * np.minimum.outer(*[np.arange(200)] * 2) + scales[1] ** 2 * np.eye(200)
+        return np.linalg.slogdet(covariance)[1] + y @ np.linalg.solve(covariance, y)
+
+    np.testing.assert_allclose(model.curves().xs("estimate", 1, 1).iloc[0], minimize(loss, [1, 2]).x, rtol=0.01)
 
 
 def test_covariates_act_in_rows_that_have_no_value():

@@ -26,7 +26,7 @@ def outbreak():
         states.append((susceptible, infected, new))
     states = np.array(states)
     cases = random.negative_binomial(100, 100 / (100 + 0.5 * states[:, 2] * SHARES[np.arange(DAYS) % 7]))
-    return tm.Trajectory(DATES, cases, unit="day"), states
+    return tm.Trajectory(DATES, cases), states
 
 
 @pytest.fixture(scope="module")
@@ -41,12 +41,27 @@ def test_the_reproduction_number_its_change_and_the_weekdays_are_found(model, ou
     table = model.reproduction_number()
     assert np.median(np.abs(table.estimate - truth)) < 0.03
     assert np.mean((table.lower <= truth) & (truth <= table.upper)) > 0.85
+    # On the day of the change, R may still be high or already low.
+    levels = truth[CHANGE] * np.array([1, 0.35 / 0.15])
+    np.testing.assert_allclose(table[["lower", "upper"]].iloc[CHANGE], levels, rtol=0.1)
     content = model.summary().to_dict()
+    assert content["unit"] == "day"
     (finding,) = content["curves"]["beta"]["findings"]
     assert abs(pd.Timestamp(finding["time"]) - DATES[CHANGE]) <= pd.Timedelta("1D")
     assert "so the outbreak shrinks" in content["facts"][0]["text"]
     sunday = content["parameters"]["weekday[Sun]"]
     assert sunday["lower"] < 0.6 / 1.1 < sunday["upper"] < 0.8
+
+
+def test_a_stay_that_smooth_counts_leave_open_keeps_its_prior_and_widens_r():
+    days = np.arange(60.0)
+    growth = 0.12 - 0.003 * days
+    cases = np.random.default_rng(0).poisson(50 * np.exp(np.cumsum(growth)))
+    model = tm.SIR(weekday=1)
+    model.fit(days, cases, verbose=0)
+    np.testing.assert_allclose(model.curves()["gamma"].iloc[0], 0.2 * np.exp([0, -0.98, 0.98]), rtol=0.1)
+    _, lower, upper = model.reproduction_number().iloc[10]
+    assert lower < 1 + growth[10] / 0.3 and 1 + growth[10] / 0.12 < upper
 
 
 def test_the_hidden_states_are_found(model, outbreak):
@@ -93,6 +108,6 @@ def test_simulated_cases_grow_at_beta_less_gamma():
 def test_a_rate_in_the_wrong_unit_and_running_totals_are_refused(outbreak):
     cases = outbreak[0].x
     with pytest.raises(tm.InputError, match="gamma is per year.*5 years"):
-        tm.SIR(gamma=0.2).fit(DATES, cases)
+        tm.SIR(gamma=0.2).fit(tm.Trajectory(DATES, cases, unit="year"))
     with pytest.raises(tm.InputError, match="not their running total"):
         tm.SIR(population=PEOPLE).fit(DATES, cases.cumsum())

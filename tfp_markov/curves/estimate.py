@@ -95,6 +95,8 @@ class Finding:
     width: float
     before: float
     after: float
+    # The probability that a sudden change was gradual after all, where that was worked out.
+    doubt: float = 0.0
 
 
 @dataclass(eq=False)

@@ -68,7 +68,7 @@ class SIR(SDE, built_in=True):
     }
     resets = ("new",)
     support = (0.0, np.inf)
-    univariate = True
+    univariate, usual_unit = True, "day"
     # The compartments between infection and recovery.
     stages: tuple[str, ...] = ("I",)
 
@@ -191,6 +191,11 @@ class SIR(SDE, built_in=True):
         rates = {"beta": 1.2 * gamma, "gamma": gamma, "sigma": 1 / (_LATENT_DAYS * self.day)}
         return rates | {"reported": reported, "dispersion": 0.1, "infected": infected, "weekday": 1.0}
 
+    def _guess_beside_curves(self, steps: Steps) -> dict[str, Any]:
+        # Under a constant beta, only the noise of very short stays could explain waves. Those take many substeps.
+        guess, stays = self.guess(steps), [name for name in ("sigma", "gamma") if name in self.parameters]
+        return {name: self._given(name, guess[name]) for name in stays}
+
     # The results.
 
     def reproduction_number(self, level: float = 0.95) -> pd.DataFrame:
@@ -220,7 +225,7 @@ class SIR(SDE, built_in=True):
 
     def _indicators(self, level: float) -> list[Indicator]:
         with suppress(InputError):  # a picture does without it if the data are not at hand
-            return [Indicator("R(t)", tables.times(self, None)[1], self.reproduction_number(level).to_numpy().T, 1.0)]
+            return [Indicator("R", tables.times(self, None)[1], self.reproduction_number(level).to_numpy().T, 1.0)]
         return []
 
     def describe(self) -> dict[str, str]:

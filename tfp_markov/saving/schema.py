@@ -43,7 +43,7 @@ RECORDS = {
         "weights_if_flat",
     ),
     "Jump": _record(Jump, "size times passed"),
-    "Finding": _record(Finding, "kind time earliest latest width before after"),
+    "Finding": _record(Finding, "kind time earliest latest width before after doubt"),
     "Line": _record(Line, "variances centre scale"),
     "Cycle": _record(Cycle, "variances period centre reach found harmonics shape timetable swell_means"),
     "Effect": _record(Effect, "variances column mean knots table is_held slopes"),

@@ -14,6 +14,8 @@ from .display import number
 from .expected import turn_start
 from .units import Unit, named_axis, usual_step
 
+# A sudden change is in doubt from the customary 5% on.
+_DOUBTFUL = 0.05
 # `{way}` is the first word where the parameter goes up, and the second where it goes down.
 _WORDING = {
     "step": ("{way} from {before} to {after} at {when}", "jumps", "drops"),
@@ -142,6 +144,8 @@ def _entry(name: str, finding: Finding, before: float, after: float, times: Time
     words |= {"span": duration(float(f"{2 * width:.2g}")), "half": duration(np.log(2) * width)}
     goes_up = before > after if finding.kind == "rise" else after > before  # a rise has its peak before the snap
     text = wording.format(way=up if goes_up else down, **words)
+    if finding.doubt >= _DOUBTFUL:
+        text += f". It may instead have changed gradually (probability {finding.doubt:.0%})"
     place = {key: times.value(getattr(finding, key)) for key in ("time", "earliest", "latest")}
     return {"kind": finding.kind, **place, "width": width, "before": before, "after": after, "text": f"{name} {text}."}
 

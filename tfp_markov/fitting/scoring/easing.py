@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ...curves import Varying
 from ...distributions.moment_filter import Easing
 from ...errors import FitError
 from ...parameters import Array
@@ -44,6 +45,7 @@ _SECOND_DIFFERENCE = 0.6745 * np.sqrt(6)
 
 def start(data: DataPass, point: Point, guesses: Mapping[str, Any], stages: int) -> Point:
     """Levels that fit well after so many `stages`, from the model's guesses where it has them."""
+    kept = waiting(data)
     data = data.on_sample(_STEPS)
     point, unknown = levels.guessed(data, point, guesses)
     bounded, real = ([n for n in unknown if data.bounded[n] == kind] for kind in (True, False))
@@ -69,7 +71,7 @@ def start(data: DataPass, point: Point, guesses: Mapping[str, Any], stages: int)
             eased = replace(eased, easing=Easing(slack, quickest=quickest * _MARGIN**stage if slack else np.inf))
             point = with_noise_restored(eased, point)
         with suppress(FitError):
-            held = noises[1] & (not stage)
+            held = kept | noises[1] & (not stage)
             point = levels.maximise(tethered(eased, point), point, _TOLERANCE, held=held, most_steps=_MOST_STEPS)[0]
     return point
 
@@ -96,6 +98,13 @@ def revived(data: DataPass, point: Point, sums: Sums) -> Point:
                 if found.log_prob > best + _TOLERANCE:
                     point, best = trial, found.log_prob
     return point
+
+
+def waiting(data: DataPass) -> Array:
+    """The levels behind a filter that keep the model's guesses for as long as a curve is held flat."""
+    varies = data.is_dense and any(isinstance(slot.curve, Varying) for slot in data.slots)
+    names = data.model._guess_beside_curves(data.source.sample(data.source.size)) if varies else {}
+    return np.array([slot.curve.parameter in names for slot in data.slots])
 
 
 def tethered(data: DataPass, point: Point) -> DataPass:

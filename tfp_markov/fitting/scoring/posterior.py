@@ -18,7 +18,7 @@ from ..report import FitReport, Posterior
 from ..smoothing import cycles
 from ..smoothing.algebra import cholesky, inverse_root, small_algebra
 from ..smoothing.posterior import Averages, estimate_curve
-from ..smoothing.working import Link, Nuisance, WorkingCurve
+from ..smoothing.working import Nuisance, WorkingCurve
 from . import constancy, random_effects, volatility
 from .profile import by_link
 from .state import State
@@ -31,13 +31,14 @@ _OVERLAP, _MOST_COSINES, _PRIOR_SHARE = 0.15, 120, 0.3
 
 @small_algebra()
 def posterior(state: State) -> Posterior:
-    working, data, point = WorkingModel.at(random_effects.widened(state.shaped or state)), state.data, state.point
+    free = replace(state.shaped or state, held=frozenset())
+    working, data, point = WorkingModel.at(random_effects.widened(free)), state.data, state.point
     slots, steps, shared = data.slots, data.grid.masses.sum(), int((~state.roles.varying).sum())
     averages = {
-        slot: Averages.of(average, _at_rest(working.curve(slot, _nuisance(working, slot)), average.best.link))
+        slot: Averages.of(average, _at_rest(working, slot, state.held))
         for slot, average in working.state.curves.items()
     }
-    root, owners = _error_of_constants(working, averages)
+    root, owners = _error_of_constants(working, averages, state.held)
     given = root[np.isin(owners, [*data.priors.given])]
     estimates, complexity = [], data.priors.cost(point.values.mean(axis=1), given @ given.T, steps)
     # A slot's level is the last of its rows.
@@ -88,7 +89,9 @@ def concluded(data: DataPass, point: Point, sums: Sums, estimates: list[Estimate
     return Posterior(by_name, FitReport(source.size, *scores, [*source.stale], held=source.held))
 
 
-def _error_of_constants(working: WorkingModel, averages: Mapping[int, Averages]) -> tuple[Array, Array]:
+def _error_of_constants(
+    working: WorkingModel, averages: Mapping[int, Averages], held: frozenset[int]
+) -> tuple[Array, Array]:
     """A factor of the covariance of the slopes of lines and then the constants, and the slot that each row belongs to.
 
     The constants' own columns lead. Each curve's level is left free, and its shape adds to the error.
@@ -103,6 +106,11 @@ def _error_of_constants(working: WorkingModel, averages: Mapping[int, Averages])
         here, there = np.nonzero(unknowns[:, None] == beside)
         there -= len(beside)
         covariance[np.ix_(here, here)] += average.added_covariance()[np.ix_(there, there)]
+    # Levels that were held at their priors have learned nothing, and all else moves along with them.
+    precision = state.data.priors.at(state.point.values.mean(axis=1))[2]
+    for row in np.flatnonzero(np.isin(unknowns, [slot for slot in held if precision[slot] > 0])):
+        along = covariance[row] / covariance[row, row]
+        covariance += np.outer(along, along) * max(1 / precision[unknowns[row]] - covariance[row, row], 0.0)
     root = np.roll(cholesky(covariance[::-1, ::-1])[::-1, ::-1], np.sum(~state.roles.varying), axis=1)
     return root, owners[unknowns]
 
@@ -128,14 +136,20 @@ def _nuisance(working: WorkingModel, slot: int) -> Nuisance:
     return Nuisance(cross, np.block([[among, between], [between.T, plain.gram]]), np.zeros(cross.shape[1]))
 
 
-def _at_rest(curve: WorkingCurve, link: Link) -> WorkingCurve:
+def _at_rest(working: WorkingModel, slot: int, held: frozenset[int]) -> WorkingCurve:
     """The curve with nuisance parameters that have no score once its level has taken its own last step.
 
     Scores of plain zero would turn what is left of the level's score into a long step along any ridge of the two.
+    Levels that were `held` are not at rest, and keep their scores.
     """
+    curve, link = working.curve(slot, _nuisance(working, slot)), working.state.curves[slot].best.link
     slope = link.slope(link.predictor(curve.values))
     step = slope * (slope @ curve.score) / (slope**2 @ curve.information)
-    return replace(curve, nuisance=replace(curve.nuisance, score=step @ curve.nuisance.cross))
+    score = step @ curve.nuisance.cross
+    if held:
+        unknowns = working.beside(slot)
+        score[-len(unknowns) :] += working.nuisance(slot, unknowns).score * np.isin(unknowns, [*held])
+    return replace(curve, nuisance=replace(curve.nuisance, score=score))
 
 
 def _varying(working: WorkingModel, slot: int, averages: Averages, constants: Array) -> tuple[Estimate, float]:

@@ -24,7 +24,7 @@ from ..smoothing.algebra import small_algebra
 from ..smoothing.curve import TUNE, Average
 from ..smoothing.mixtures import covering_variance
 from ..smoothing.priors import LOG_PRIOR_FLAT
-from . import constancy, levels, restricted, signs, stages
+from . import constancy, easing, levels, restricted, signs, stages
 from .identifiability import judged
 from .posterior import posterior
 from .profile import profiled
@@ -289,7 +289,7 @@ def _flat(first: State, state: State, slot: int) -> State:
     varying = state.roles.varying & (np.arange(len(state.data.slots)) != slot)
     curves = {other: curve for other, curve in state.curves.items() if other != slot}
     start = replace(state.point, values=np.where(varying[:, None], state.point.values, first.point.values))
-    point, sums = levels.maximise(state.data, start, 0.5)
+    point, sums = levels.maximise(state.data, start, 0.5, held=easing.waiting(state.data))
     roles = state.roles._replace(varying=varying, mean=state.roles.mean & varying)
     return replace(
         state, point=point, sums=sums, roles=roles, curves=curves, stochastic=state.stochastic - {slot}, shaped=None
@@ -298,7 +298,8 @@ def _flat(first: State, state: State, slot: int) -> State:
 
 def _settled(flat: State, slot: int) -> State:
     """The finished state from that of `_flat`."""
-    state = flat.at(levels.maximise(flat.data, flat.point, 0.01)[0])
+    held = np.isin(range(len(flat.data.slots)), [*flat.held])
+    state = flat.at(levels.maximise(flat.data, flat.point, 0.01, held=held)[0])
     state = replace(state, reml=restricted.correction(state))
     if np.isin(state.point.owners, slot).any() or state.random_effects:
         state = stages.converge(step(state, TUNE))

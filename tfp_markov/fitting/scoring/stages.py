@@ -20,7 +20,7 @@ from ...interface import on_features
 from ..likelihood import coarseness
 from ..likelihood.data_pass import NO_CLIP, DataPass
 from ..likelihood.point import Attached, Point
-from ..smoothing.curve import ADAPT, EXPLORE, HOLD, PILOT, REVISE, SELECT, TUNE, Average, Search
+from ..smoothing.curve import ADAPT, DOUBT, EXPLORE, HOLD, PILOT, REVISE, SELECT, TUNE, Average, Search
 from ..smoothing.grid import BASE_CELLS
 from ..smoothing.working import CLIP
 from . import checks, easing, feedback, levels, outliers, refinement, seasons, volatility
@@ -45,6 +45,8 @@ _CONSTANT_FLOORS, _SELECTION_FLOOR, _FINAL_FLOOR = (1.0, 0.1, 0.01, 1e-4), 0.1, 
 _OVERDISPERSED = 2.0
 # A rise in the loss per step that is far beyond any difference between two schemes that work.
 _BLOWN_UP = 1.0
+# A level is left open by the data if it keeps more than this share of its prior variance.
+_LEFT_OPEN = 0.2
 # The least gain in log-likelihood that the finite differences of a filter resolve.
 _BY_DIFFERENCES = 1e-4
 
@@ -111,6 +113,29 @@ def start_curves(state: State) -> State:
         return first
     again = fit_constants(replace(data, clip=NO_CLIP, floor=0.0).regridded(np.zeros(0)))
     return replace(_on_first_grid(again), outliers=found, timeless=state.timeless)
+
+
+def hold_at_priors(state: State) -> State:
+    """Holds the levels that waited for the curves behind a filter, if they have a prior.
+
+    A curve can make up for nearly any value of them. So they would go to wherever that makes it look smoothest.
+    """
+    has_prior = state.data.priors.at(state.point.values.mean(axis=1))[2] > 0
+    slots = np.flatnonzero(easing.waiting(state.data) & has_prior & ~state.roles.varying).tolist()
+    return replace(state, held=state.held.union(slots)) if slots else state
+
+
+def release_determined(state: State) -> State:
+    """Frees those levels of `hold_at_priors` that the response to a sudden change determines."""
+    if not (state.held and _has_filtered_jumps(state)):
+        return state
+    working = WorkingModel.at(replace(state, held=frozenset()))
+    slot = max(state.curves, key=lambda slot: len(state.curves[slot].best.jumps))
+    curve = state.curves[slot].solved(working.own(slot), 1)
+    solution, precision = curve.typical(curve.best).solution, state.data.priors.at(state.point.values.mean(axis=1))[2]
+    variances = dict(zip(working.beside(slot).tolist(), np.square(solution.root[solution.own :]).sum(axis=1)))
+    held = {level for level in state.held if variances[level] * precision[level] > _LEFT_OPEN}
+    return state if held == state.held else converge(step(replace(state, held=frozenset(held)), REVISE))
 
 
 def start_offsets(state: State) -> State:
@@ -268,6 +293,15 @@ def reconsider(state: State) -> State:
     return state
 
 
+def doubt_jumps(state: State) -> State:
+    """Behind a filter, each curve is averaged with those in which a sudden change is gradual."""
+    return converge(step(state, DOUBT)) if _has_filtered_jumps(state) else state
+
+
+def _has_filtered_jumps(state: State) -> bool:
+    return state.data.is_dense and any(curve.best.jumps for curve in state.curves.values())
+
+
 def fit_levels(state: State) -> State:
     """With the shapes held, levels and constants get their maximum likelihood from unclipped residuals."""
     data, pull, other = replace(state.data, clip=NO_CLIP), state.reml.sum(axis=1), ~state.roles.scale
@@ -282,6 +316,7 @@ def fit_levels(state: State) -> State:
 # After `fit_constants`, the first list finds what the curves are made of. Each state from its last on is a usable fit.
 SELECTION: list[Stage] = [
     start_curves,
+    hold_at_priors,
     start_offsets,
     first_pilot,
     lower_floor(_SELECTION_FLOOR, TUNE),
@@ -303,6 +338,8 @@ FINISH: list[Stage] = [
     explore,
     converge,
     reconsider,
+    release_determined,
+    doubt_jumps,
     fit_levels,
     volatility.unbiased,
 ]

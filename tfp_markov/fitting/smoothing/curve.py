@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ...parameters import Array
-from . import selection
+from . import selection, sudden
 from .adaptive import Roughness, Spline, tuned
 from .coupled import CoupledSmoother
 from .features import SHARP, Feature
@@ -37,12 +37,14 @@ class Search(NamedTuple):
     adds_features: bool = False
     tries_spline: bool = False
     tries_rivals: bool = False
+    tries_gradual: bool = False
     priors: int = 12
 
 
 HOLD, TUNE, PILOT = Search(smoothness=False), Search(), Search(rough_only=True, priors=1)
 REVISE, SELECT = Search(moves_features=True), Search(moves_features=True, adds_features=True, priors=4)
 ADAPT, EXPLORE = Search(tries_spline=True, priors=4), Search(tries_spline=True, tries_rivals=True)
+DOUBT = Search(tries_gradual=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -177,7 +179,7 @@ class Average:
     def searched(self, working: WorkingCurve, search: Search) -> Average:
         models = [model.searched(working, search) for model in self.models]
         if working.coupling is not None:
-            return replace(self, models=tuple(models))
+            return self._in_window(_beside_gradual(models, working) if search.tries_gradual else models)
         splines = [model for model in models if model.roughness]
         if search.adds_features and splines == models and not splines[0].features:
             # The spline has shown where cells are needed. On those, features get their chance, alone and beside it.
@@ -190,7 +192,10 @@ class Average:
             models += [] if plain.roughness or working.is_random else _warped(plain, working)
         if search.tries_spline and not splines and not working.is_random and models[0].is_uneven:
             models.append(_spline(models[0], working))
-        models.sort(key=lambda model: -model.log_odds)
+        return self._in_window(models)
+
+    def _in_window(self, models: list[CurveModel]) -> Average:
+        models = sorted(models, key=lambda model: -model.log_odds)
         return replace(self, models=tuple(m for m in models if m.log_odds >= models[0].log_odds - _WINDOW))
 
     def solved(self, working: WorkingCurve, priors: int, searched: bool = False, drift: float = _DRIFT) -> Average:
@@ -215,6 +220,13 @@ class Average:
         plain = [model for model in models if model.link == Link()]
         plain = plain or [CurveModel(features=tuple(replace(feature, size=1.0) for feature in self.best.features))]
         return Average(self.positive, tuple(plain)).searched(working, REVISE).solved(working, priors, True)
+
+
+def _beside_gradual(models: list[CurveModel], working: WorkingCurve) -> list[CurveModel]:
+    """The best of the `models`, and those in which one of its sudden changes is gradual."""
+    best = max(models, key=lambda model: model.log_odds)
+    rivals = (replace(best, features=one.features) for one in sudden.gradual(best.assessment))
+    return [best, *(rival.searched(working, TUNE) for rival in rivals)]
 
 
 def _additive(plain: CurveModel, working: WorkingCurve) -> list[CurveModel]:

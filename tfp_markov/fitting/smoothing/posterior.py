@@ -1,5 +1,6 @@
 """A curve's estimate from its model average: its band, its course beyond the data, and what was found in it."""
 
+import math
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -7,8 +8,9 @@ import numpy as np
 
 from ...curves.estimate import Estimate, Finding, Jump
 from ...parameters import Array
+from . import sudden
 from .curve import TUNE, Average, Candidate
-from .features import Feature
+from .features import SHARP, Feature
 from .grid import Grid
 from .linear import Solution
 from .selection import alternatives
@@ -19,6 +21,9 @@ _BEYOND = np.geomspace(1e-5, 30, 48)
 _NONE = np.zeros(2)
 # Features are averaged for models of this probability, over their likeliest shapes. To save time, no more are used.
 _LIKELY_MODEL, _MOST_SHAPES = 0.1, 40
+# A jump is open between the times by which it has happened with this probability, and has not. They are reported.
+_OPEN = 0.025
+_DATES = (0.5, _OPEN, 1 - _OPEN)
 _LASTING = ("step", "ramp", "bend", "kink", "trend")
 # For a band, a prior that leaves so many degrees of freedom has half its odds. Tuned on the coverage study. If the odds
 # of all priors fall by less than this share, it makes no difference.
@@ -93,6 +98,12 @@ def estimate_curve(averages: Averages, constants: Array, whole_steps: bool) -> t
     variance = shares @ [np.square(e.factor).sum(axis=1) + e.rough_sd**2 for e in errors]
     curves = np.array([e.values for e in errors])
     centre = np.sum([c.share * _given_constants(c, shared)[0] for c in average.candidates], axis=0)
+    leading = average.typical(average.best)
+    findings, jumps = _found(average, leading)
+    # Where a change may or may not have happened, its jump describes that better than a variance would.
+    is_settled = np.ones(len(grid), bool)
+    for jump in jumps if working.coupling is not None else ():
+        is_settled &= np.abs(jump.probability(grid.nodes) - 0.5) > 0.5 - _OPEN
     values, disagreement = working.values.copy(), list(np.sqrt(shares)[:, None] * (curves - centre))
     for model in average.models:
         if (share := sum(c.share for c in average.candidates if c.model is model)) > _LIKELY_MODEL:
@@ -100,7 +111,7 @@ def estimate_curve(averages: Averages, constants: Array, whole_steps: bool) -> t
             # Averaging cannot move the curve by more than its own uncertainty.
             limit = 3 * np.sqrt(variance + np.square(columns).sum(axis=1))
             values += share * np.clip(shift, -limit, limit)
-            disagreement += list(np.sqrt(share) * columns.T)
+            disagreement += list(np.sqrt(share) * columns.T * is_settled)
 
     # One candidate lends the correlations: a lightly penalised one, which errs towards wider simultaneous bands.
     order = np.argsort([c.solution.prior.edf for c in candidates])
@@ -115,13 +126,27 @@ def estimate_curve(averages: Averages, constants: Array, whole_steps: bool) -> t
     nuisance[:, :shared] = _following(solution, shared)[rows] @ constants
     nuisance[:, shared : shared + others] = np.sqrt(working.dispersion) * solution.root[rows, rows][:, :others]
 
-    leading = average.typical(average.best)
-    findings = {feature: _finding(feature, leading, grid) for feature in leading.solution.features}
-    jumps = [replace(feature.jump, size=f.after - f.before) for feature, f in findings.items() if feature.jump]
     estimate = Estimate(grid.nodes, values, factor, shared, rough_sd * stretch, rough_correlation, jumps)
-    estimate.findings, estimate.effective_weights = sorted(findings.values(), key=lambda f: f.time), average.edf
-    estimate = _hold_over_steps(estimate, grid) if whole_steps and jumps else estimate
+    estimate.findings, estimate.effective_weights = sorted(findings, key=lambda f: f.time), average.edf
+    estimate = _hold_over_steps(estimate, grid) if whole_steps and jumps and working.coupling is None else estimate
     return _continued(estimate, leading, working), nuisance
+
+
+def _found(average: Average, leading: Candidate) -> tuple[list[Finding], list[Jump]]:
+    """The features of the `leading` candidate as findings, and the jumps of those whose position has a posterior."""
+    solution, findings, jumps = leading.solution, [], []
+    working = solution.model.working
+    for feature in solution.features:
+        finding, jump = _finding(feature, leading, working.grid), feature.jump
+        if working.coupling is not None and feature.kind in SHARP:
+            jump = sudden.date(feature, solution)
+            finding.doubt = math.fsum(c.share for c in average.candidates if sudden.lacks(c.model.features, feature))
+        if jump:
+            finding.time, finding.earliest, finding.latest = np.interp(_DATES, jump.passed, jump.times).tolist()
+            jump = replace(jump, size=finding.after - finding.before)
+            jumps.append(jump if working.coupling is None else sudden.on_cells(jump, working.grid))
+        findings.append(finding)
+    return findings, jumps
 
 
 class _Error(NamedTuple):
@@ -204,10 +229,7 @@ def _finding(feature: Feature, candidate: Candidate, grid: Grid) -> Finding:
         levels = np.array([without, solution.curve[end]])[:: 1 if end else -1]
     else:
         levels = without + weight * np.array([1.0, 0.0] if feature.kind == "rise" else [0.0, 1.0])
-    if feature.jump:
-        times = np.interp([0.5, 0.025, 0.975], feature.jump.passed, feature.jump.times)
-    else:
-        times = grid.time(np.clip(feature.position + 2 * feature.spread[0] * np.array([0, -1, 1]), 0, 1))
+    times = grid.time(np.clip(feature.position + 2 * feature.spread[0] * np.array([0, -1, 1]), 0, 1))
     before, after = candidate.model.link.values(levels)
     kind = "ramp" if feature.kind == "bend" else feature.kind
     width = feature.width * grid.length if kind != "step" else 0.0

@@ -115,6 +115,13 @@ def _moved(now: Assessment, number: int, change_kind: bool = True) -> Assessment
     return now.model.assess((*before, moved, *after))
 
 
+def at_best_place(now: Assessment, number: int) -> Assessment:
+    """The assessment with one feature, which is far from it, at the best position and width of its kind."""
+    for _ in range(2):
+        now = _moved(now, number, change_kind=False).converged()
+    return now
+
+
 def _with_steps(now: Assessment) -> Assessment:
     """Tries a step in place of each short ramp. Seen from the ramp, the working model would undervalue it."""
     grid = now.model.working.grid
@@ -122,9 +129,7 @@ def _with_steps(now: Assessment) -> Assessment:
         if grid.counts[np.abs(grid.u - ramp.position) < ramp.width].sum() < _SHORT_RAMP:
             step = Feature("step", ramp.position, 1.0, ramp.size, ramp.occam, (ramp.width / 4, 0.0))
             trial = now.model.assess([*(other for other in now.features if other is not ramp), step]).converged()
-            for _ in range(2):
-                trial = _moved(trial, len(trial.features) - 1, change_kind=False).converged()
-            now = _better(now, trial)
+            now = _better(now, at_best_place(trial, len(trial.features) - 1))
     return now
 
 
