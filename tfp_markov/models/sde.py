@@ -276,7 +276,7 @@ class SDE(NoisyModel, built_in=True):
 
     @property
     def has_memory(self) -> bool:
-        if self.is_hidden or self.fitted is None or self.fitted.dimension == 1:
+        if self.is_hidden or self.fitted is None or len(self.columns) == 1:
             return self.is_hidden
         return self.bridges_gaps and self.fitted.has_gaps
 
