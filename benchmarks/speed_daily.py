@@ -64,7 +64,7 @@ def daily_rows(scale: int, path: str | None = None) -> Iterator[list[str]]:
     both, fit, theirs = (cost(one, repeats=5, patience=6).best for one in jobs)
     yield faster(f"Fit {job} and forecast ten days", both, "arch: GJR, with 10,000 paths", theirs, 1)
 
-    first, later = (isolated(day_ahead, path, scale, limit=70) or [(np.nan, np.nan)])[0]
+    first, later = (isolated(day_ahead, path, scale, limit=100) or [(np.nan, np.nan)])[0]
     yield ["24 hours ahead from newer data, first call", spell(first), "", "", "", ""]
     yield faster("24 hours ahead from newer data", later, f"our fit of {job}", fit, 1)
 
