@@ -90,8 +90,7 @@ RESULTS = {
 }
 # Members and arguments without an underscore that only the package itself uses.
 INTERNAL = {
-    "model": "axis bridges_gaps built_in depth exact_needs_normal_noise has_memory is_hidden noisy remedy stages "
-    "usual_unit",
+    "model": "axis bridges_gaps built_in depth exact_needs_normal_noise has_memory is_hidden noisy remedy stages ",
     "data": "blank_covariates blank_times blanks by_default_in covariates_in_blanks dropping from_arrays given_clock "
     "has_gaps is_unit_open "
     "codes has_time id_at in_order matrix on outline overview series_rows skipped to_arrays with_blanks_of",
