@@ -95,6 +95,7 @@ def constants_from(
         for floor in floors if varies or few is data else [*floors, 0.0]:
             point, sums = levels.maximise(replace(few, floor=floor), point, 1e-2, held=held)
         if not varies:
+            data = data if few is data else replace(data, increments=few.scaled_to(sums).increments)
             tolerance = max(1e-10 * max(10, data.source.size), _BY_DIFFERENCES * data.is_dense)
             point, sums = levels.maximise(data, point, tolerance, held=held)
             if data.is_dense and (revived := easing.revived(data, point, sums)) is not point:
