@@ -10,6 +10,11 @@ U = (T - T.mean()) / T.std()
 NOISE, LOAD = np.random.default_rng(0).standard_normal((2, 1000))
 
 
+@pytest.fixture(autouse=True)
+def seeded():
+    keras.utils.set_random_seed(0)  # first weights and the order of batches depend on it
+
+
 def compiled(model, rate=0.02, **settings):
     model.compile(keras.optimizers.Adam(rate), steps_per_execution=64, **settings)
     return model
@@ -22,7 +27,6 @@ def miss(band, truth):
 
 
 def test_a_linear_network_gets_the_estimate_and_the_band_of_least_squares():
-    keras.utils.set_random_seed(0)
     network, x = Dense(1), 3 + 2 * U + NOISE
     model = compiled(tm.Regression(tm.Varying(network=network), 1.0), 0.05, loss=lambda y, d: -d.log_prob(y))
     model.fit(T, x, batch_size=1000, epochs=1, steps_per_epoch=256, verbose=0)
@@ -35,7 +39,6 @@ def test_a_linear_network_gets_the_estimate_and_the_band_of_least_squares():
 
 
 def test_a_shared_network_learns_uncompiled_on_prices_and_epoch_times_and_stays_shared(tmp_path):
-    keras.utils.set_random_seed(0)
     network = keras.Sequential([Dense(12, "tanh"), Dense(2)])
     mean, scale = 1e6 + 0.02 * np.sin(5 * T), 0.003 * np.exp(T)
     model = tm.Regression(tm.Varying(network=network), tm.Varying(network=network))
