@@ -2,6 +2,7 @@
 
 python benchmarks/hidden.py [neuron] [predators] [building] [drug] [--seeds N]: errors and coverage of 95% intervals.
 python benchmarks/hidden.py particles: the log-likelihood beside a particle filter's.
+python benchmarks/hidden.py states: the bands of linear hidden states on 60 points.
 python benchmarks/hidden.py scaling: the time of a fit against the number of observations.
 No fit is given a starting value.
 """
@@ -13,6 +14,7 @@ import time
 import numpy as np
 import pandas as pd
 import tensorflow as tf
+from scipy.signal import lfilter
 from scipy.special import logsumexp
 from scipy.stats import norm, poisson
 from tensorflow_probability import distributions as tfd
@@ -221,6 +223,19 @@ def particles():
         print(f"{type(model).__name__}, {len(data)} rows: moment filter {own:.1f}, particle filter {others}")
 
 
+def states(seeds):
+    """A random walk and a reverting state, under noise from a third to three times the size of a step."""
+    for kind, kept in ((tm.BrownianMotion, 1.0), (tm.OrnsteinUhlenbeck, 0.75)):
+        covered = []
+        for seed in seeds:
+            moves, errors = np.random.default_rng(seed).standard_normal((2, 60))
+            x, model = lfilter([1], [1, -kept], moves), kind(observation_noise=tm.Constant())
+            model.fit(np.arange(60.0), x + 3.0 ** (seed % 3 - 1) * errors, verbose=0)
+            _, lower, upper = model.hidden_states().to_numpy().T
+            covered.append(np.mean((lower <= x) & (x <= upper)))
+        print(f"{kind.__name__}: {np.mean(covered):.1%} covered, and {min(covered):.0%} at worst", flush=True)
+
+
 def scaling():
     truth = {"current": 0.6, "rate": 0.1, "leak": 0.8, "sigma": 0.1, "observation_noise": 0.15}
     for size in (2000, 2000, 20_000):
@@ -232,15 +247,16 @@ def scaling():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", choices=[*CASES, "particles", "scaling"])
+    parser.add_argument("cases", nargs="*", choices=[*CASES, "particles", "states", "scaling"])
     parser.add_argument("--seeds", type=int, default=20)
     parser.add_argument("--first-seed", type=int, default=0)
     arguments = parser.parse_args()
+    seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
     for case in arguments.cases or CASES:
         if case in CASES:
-            table = study(case, range(arguments.first_seed, arguments.first_seed + arguments.seeds))
+            table = study(case, seeds)
             measures = {"error": ["mean", "max"], "coverage": "mean", "seconds": "median"}
             print(table.groupby(["case", "parameter"], sort=False).agg(measures).round(3))
             print(f"All of {case}'s intervals: {table.coverage.mean():.1%}\n", flush=True)
         else:
-            {"particles": particles, "scaling": scaling}[case]()
+            {"particles": particles, "states": lambda: states(seeds), "scaling": scaling}[case]()
