@@ -33,8 +33,8 @@ _CELLS, _MOST_EDF = 128, 12.0
 _MOST_STEPS, _LONGEST, _CONVERGED = 12, 0.5, 0.3
 # Under heavy tails, rows are weighted as for the scatter matrix of a Student-t with so many degrees of freedom.
 _ROBUST = 6.0
-# A tree follows the first one where the squared z-score of that is above this, as in Akaike's criterion.
-_DOUBT = 2.0
+# A tree follows the first one beyond this squared z-score. With 2, unrelated flat pairs had 6% more error.
+_DOUBT = 4.0
 
 
 class Pair(NamedTuple):
