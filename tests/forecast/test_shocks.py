@@ -1,6 +1,7 @@
 """The filters of a forecast's noise: its scale, its correlations and its tails."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -100,3 +101,19 @@ def test_a_season_of_the_correlation_counts_once():
     model = tm.BrownianMotion(0.0, correlation=tm.Varying(period=200))
     model.fit(t, z.cumsum(axis=0))
     assert np.corrcoef(model.scenarios(1, paths=4000, seed=0)[:, 0].T)[0, 1] == pytest.approx(0.6, abs=0.08)
+
+
+def test_forecasts_start_from_a_shift_that_the_fit_found_in_one_pair_of_many(tmp_path):
+    z = np.random.default_rng(0).standard_normal((600, 6))
+    z[450:, 1] = 0.8 * z[450:, 0] + 0.6 * z[450:, 1]
+    frame = pd.DataFrame(z.cumsum(axis=0), columns=list("abcdef"))
+    model = tm.BrownianMotion(0.0)
+    model.fit(frame[:590])
+    model.save(path := tmp_path / "model.keras")
+    drawn = model.scenarios(1, frame, paths=4000, seed=0)
+    assert np.corrcoef(drawn[:, 0].T)[0, 1] == pytest.approx(0.8, abs=0.06)
+    (loaded := tm.load(path)).update(frame[590:])
+    np.testing.assert_allclose(loaded.scenarios(1, paths=4000, seed=0), drawn, atol=1e-4)
+    # What a blank column has done follows from the shifted correlation too.
+    loaded.update(frame[-1:].set_axis([600]) + np.array([2, np.nan, 0, 0, 0, 0]))
+    assert loaded.forecast(1)["median", "b"].item() - frame["b"].iloc[-1] == pytest.approx(0.8 * 2, abs=0.3)

@@ -18,7 +18,7 @@ from ..limits import check_count, check_seed, require_memory
 from ..parameters import Array
 from ..progress import progress
 from ..tables import check_level
-from . import carrying, holds, probabilities, resting, risk, sampled, tilting, tracking
+from . import blanks, carrying, holds, probabilities, resting, risk, sampled, tilting, tracking
 from .future import Future
 from .mixtures import Mixture, batches
 from .observations import fitted_end, given_or_fitted, labels, names, origins_of
@@ -292,22 +292,25 @@ def _from_paths(past: Past, request: _Request, firsts: Array) -> pd.DataFrame | 
         state = states and (states[0][first - 1], states[1][first - 1])
         places = np.arange(steps.size).reshape(-1, size).T
         steps, factors = holds.caught_up(model, steps, places, holds.overdue_before(model, data, first))
-        future = Future(model, tracker, steps, origins, ends, errors[:, rows.T.ravel() - 1], state, factors)
+        unseen = blanks.unseen(tracker, given, own)
+        future = Future(model, tracker, steps, origins, ends, errors[:, rows.T.ravel() - 1], state, factors, unseen)
         ties = random.random((size, len(ahead), data.dimension))
         aimed = _aimed(future, request, starts[first], outcomes[first], ties[:, 0], random)
-        if aimed is None or len(ahead) > 1:
+        if aimed is None or len(ahead) > 1 or unseen is not None:
             values = future.paths(future.posterior(random), count, random)
         for horizon in request.horizons:
             outcome = portfolio.value(outcomes[rows[:, horizon - 1]], start := starts[first])
             kept = (taken[:, horizon - 1] == horizon - 1) & (block + np.arange(size) < len(chosen))
             if not (kept := kept & np.isfinite(outcome).any(axis=1) & is_open[own + taken[:, horizon - 1]]).any():
                 continue
-            if horizon == 1 and aimed is not None:
-                table = aimed[kept]
-            else:
+            if horizon == 1 and aimed is not None:  # it knows nothing of what blank columns have done
+                is_aimed = kept & ~(blanks.are_blank(given, own) & (unseen is not None))
+                parts.append(aimed[is_aimed].assign(row=first[is_aimed], horizon=1))
+                kept &= ~is_aimed
+            if kept.any():
                 ahead_values = values[kept, :, horizon - 1]
                 table = _among(ahead_values, outcome[kept], start[kept], ties[kept, horizon - 1], request, has_mean)
-            parts.append(table.assign(row=rows[kept, horizon - 1], horizon=horizon))
+                parts.append(table.assign(row=rows[kept, horizon - 1], horizon=horizon))
     return pd.concat(parts) if parts else None
 
 

@@ -2,17 +2,22 @@
 
 The matrix is a long-run `target` plus a weighted sum of exponential averages of the products' departures from it,
 scaled to a unit diagonal. A state is (..., memories, entries): the lower triangle of each average.
+
+All pairs share the weights, so a lasting change in a few of them is followed slowly. The fit has a curve for each pair,
+and at its end the averages are restated as if the changes that it found had come before all the data.
 """
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import tensorflow as tf
 from scipy.optimize import minimize
 from scipy.signal import lfilter
 from scipy.special import gammaln, softmax
 
-from ..parameters import Array
+from ..parameters import Array, Correlation
 
 # The steps in which each average forgets by a factor of e, for two columns. More columns need more steps.
 _MEMORIES = np.array([12.0, 60.0, 300.0, 1000.0])
@@ -25,12 +30,18 @@ _ANCHOR = 0.01
 _ROBUST = 8.0
 # The weights are tuned on at most so many entries of matrices.
 _MOST_ENTRIES = 1 << 20
+# The fitted curves are read at the middle of at most so many blocks of steps.
+_BLOCKS = 512
 
 
 @dataclass(frozen=True, eq=False)
 class Correlations:
+    """At the time `end`, each average is restated as if its errors had been multiplied by its matrix in `maps`."""
+
     target: Array
     weights: Array
+    maps: Array | None = None
+    end: float | None = None
 
     @cached_property
     def _triangle(self) -> tuple[Array, ...]:
@@ -58,11 +69,32 @@ class Correlations:
         kept = self._kept[:, None]
         return kept * states + (1 - kept) * self._departures(z.reshape(-1, z.shape[-1])).reshape(*z.shape[:-1], 1, -1)
 
-    def run(self, z: Array, start: Array) -> Array:
-        """The states after each of the errors (steps, d)."""
+    def run(self, z: Array, start: Array, times: Array | None = None) -> Array:
+        """The states after each of the errors (steps, d). They are restated only if their `times` reach the `end`."""
+        if times is not None and self.end is not None and times[0] <= self.end <= times[-1]:
+            states = self.run(z[times <= self.end], start)
+            states[-1] = self._restated(states[-1])
+            return np.concatenate([states, self.run(z[len(states) :], states[-1])]) if len(states) < len(z) else states
         departures = self._departures(z)
         parts = (lfilter([1 - k], [1, -k], departures, 0, k * first[None])[0] for k, first in zip(self._kept, start))
         return np.stack(list(parts), axis=1)
+
+    def _restated(self, state: Array) -> Array:
+        assert self.maps is not None
+        (rows, columns), changes = self._triangle, np.zeros(self.maps.shape)
+        changes[:, rows, columns] = changes[:, columns, rows] = state
+        return (self.maps @ (self.target + changes) @ self.maps.swapaxes(1, 2) - self.target)[:, rows, columns]
+
+    def ending_at(self, curves: Callable[[Array], Array], times: Array) -> Correlations:
+        """With the `maps` for the fitted steps at these `times`. `curves` gives some steps' unconstrained values."""
+        count = len(times)
+        edges = np.linspace(0, count, 1 + min(count, _BLOCKS)).astype(int)
+        path = Correlation().forward(tf.constant(curves(np.append((edges[:-1] + edges[1:]) // 2, count - 1)))).numpy()
+        # Each block's weight in each average. What is left of the start stands for all blocks alike.
+        left = self._kept[:, None] ** (count - edges)
+        shares = np.diff(left) + left[:, :1] * np.diff(edges) / count
+        before, after = (Correlation.factor(tf.constant(own)).numpy() for own in (shares @ path[:-1], path[-1:]))
+        return replace(self, maps=after @ np.linalg.inv(before), end=float(times[-1]))
 
     def _departures(self, z: Array) -> Array:
         """The products of errors less the target. Where some are missing, they are those expected given the others."""

@@ -17,7 +17,7 @@ from ..limits import check_count, check_seed, require_memory
 from ..parameters import Array
 from ..progress import progress
 from ..tables import check_level
-from . import holds, probabilities, resting, risk, tracking
+from . import blanks, holds, probabilities, resting, risk, tracking
 from .future import DRAWS, Future, states
 from .observations import fitted_end, names
 from .past import Past, recall
@@ -153,10 +153,11 @@ class Outlook:
             known.update(given.set_axis(known.index[-count:]))
         ids, inputs = None if rows.ids is None else names(rows)[longer], known if rows.covariate_names else None
         whole = model.steps(Trajectory(rows.index.append(index), values, ids, inputs, axis.unit, "calendar").on(axis))
+        unseen = blanks.unseen(tracker, whole, np.array([whole.size - count]))
         whole, errors = whole._replace(observed=None), axis.errors(rows.index[-1:].append(index))
         whole, factors = holds.caught_up(model, whole, np.arange(whole.size)[None, -count:], overdue[None])
         self.future = Future(
-            model, tracker, whole.take(slice(-count, None)), origin, ends[None], errors, state, factors
+            model, tracker, whole.take(slice(-count, None)), origin, ends[None], errors, state, factors, unseen
         )
         history = tracker.history(whole.size) * transitions.remembers(model, whole)
         self.first = whole.take(slice(max(whole.size - count - history, 0), whole.size - count + 1))
@@ -226,6 +227,8 @@ class Outlook:
             found = risk.with_mean(found, portfolio, paths, last)
             if portfolio.is_plain:
                 return found
+        if future.unseen is not None:  # the law is that of a step from the last values
+            return found
         # If the distribution does not know its mean, that of the paths stands.
         with suppress(NotImplementedError):
             means = np.reshape(probabilities.mean(mixture.distribution), (count + draws, self.first.size, -1))

@@ -1,5 +1,6 @@
 """The one law of the future. Forecasts, scenarios, backtests and simulation beyond the data all draw from it."""
 
+from copy import deepcopy
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +14,7 @@ from ..parameters import Array
 from ..simulation import stationarity
 from ..tables import draw_shifts, with_offsets
 from . import holds, resting
+from .blanks import Unseen
 from .tracking import Tracker
 
 # The number of posterior draws of the curves, among which the paths are shared.
@@ -29,7 +31,7 @@ class Future(NamedTuple):
 
     `steps` holds the first step of every origin, then the second of every origin, and so on. `errors` (kinds, steps)
     are those of `TimeAxis.errors`. `state` has the means and covariances of a hidden state at the origins.
-    `factors` are those of `holds.caught_up`.
+    `factors` are those of `holds.caught_up`. `unseen` is the law of the columns that are blank at the origins.
     """
 
     model: Model
@@ -40,6 +42,7 @@ class Future(NamedTuple):
     errors: Array
     state: tuple[Array, Array] | None = None
     factors: Array | None = None
+    unseen: Unseen | None = None
 
     def posterior(self, random: np.random.Generator) -> dict[str, Array]:
         """Draws (draws, steps, components) of the error of all that is not filtered, in opposite pairs."""
@@ -110,6 +113,11 @@ class Future(NamedTuple):
         if self.state is None:
             start = (steps.history if order > 1 else steps.x if order else steps.t)[:size]
             start = start.repeat(count, 0) if size > 1 else np.broadcast_to(start, (count, *start.shape[1:]))
+            if (unseen := self.unseen) is not None:
+                # A stream of its own keeps each origin's paths the same, whether or not a later one has blanks.
+                own = np.random.default_rng(deepcopy(random).integers(1 << 62))
+                normals = own.standard_normal((size, count, unseen.mean.shape[-1]))
+                start = unseen.moved(start, states(unseen.mean, unseen.covariance, normals))
         else:
             start = states(*self.state, random.standard_normal((size, count, self.state[0].shape[-1])))
         values = simulation.run(model, steps, start, random, shifts, noise, size).reshape(size, count, horizon, -1)

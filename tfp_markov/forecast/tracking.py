@@ -204,7 +204,7 @@ class _Pass:
 
     def __init__(self, model: Model, start: State, reading: _Reading) -> None:
         self.model, self.start = drifts.levelled(model, start.tracks, start.levels), start
-        self.steps, self.order, self.times = reading
+        self.curves, (self.steps, self.order, self.times) = model.parameter_curves, reading
         self.tracks, self.volatility = list(start.tracks), start.volatility
         self.gaps = np.diff(self.times, prepend=start.time if len(start.times) else self.times[0])
         self.pieces = transitions.pieces_for(self.model, self.steps, ROWS, coarse=True)
@@ -283,6 +283,15 @@ class _Pass:
             parts.append(part[kept])
         return np.concatenate(parts)
 
+    def _pairs(self, rows: Array) -> Array:
+        """The fitted correlations (rows, pairs), unconstrained, at some steps. Those that pass for constant are so."""
+        name, steps = list(self.start.levels)[-1], self.steps.take(self.order[rows])
+        values = np.tile(self.start.levels[name], (len(rows), 1))
+        for k, estimate in enumerate(self.curves[name].estimates):
+            if drifts.has_drifted(estimate):
+                values[:, k] = drifts.table(estimate, steps)
+        return values
+
     def _follow_noise(self, tune: bool) -> None:
         parts, usual, count = [], np.zeros(()), 1 + bool(self.tracks)
         for rows, kept in self._batches(count):
@@ -303,8 +312,11 @@ class _Pass:
             self.volatility = volatility.tune(errors, self.gaps, usual / np.max(usual), *options)
             if (lags := self.model._lags()) and lags.season:
                 self.volatility = volatility.with_echo(self.volatility, errors, self.gaps, lags.season)
+            if followed := self.volatility.correlations:
+                self.volatility = replace(self.volatility, correlations=followed.ending_at(self._pairs, self.times))
         assert self.volatility is not None
-        self.memory = self.volatility.run(errors, self.gaps, self.volatility.empty if tune else self.start.memory[-1])
+        start = self.volatility.empty if tune else self.start.memory[-1]
+        self.memory = self.volatility.run(errors, self.gaps, start, self.times)
 
 
 def _has_given_tails(model: Model) -> bool:

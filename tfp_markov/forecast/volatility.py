@@ -83,7 +83,7 @@ class Volatility:
     def _factors(self, pairs: Array) -> Array:
         return self.correlations.factor(pairs) if self.correlations else self.reference[None]
 
-    def _run(self, errors: Array, gaps: Array, start: Array) -> tuple[Array, Array, Array]:
+    def _run(self, errors: Array, gaps: Array, start: Array, times: Array | None = None) -> tuple[Array, Array, Array]:
         """`run`, with the errors over their scales, and those whitened."""
         states = np.tile(start, (len(errors) + 1, 1))
         (scales, pairs, tails), elapsed = self._split(states), self._elapsed(gaps)
@@ -95,7 +95,7 @@ class Volatility:
             echoes[:] = self.echo.run(z[:, 0], elapsed, echoes[0], self._filter.usual_size)
             z /= np.exp(echoes[:-1, :1])
         if self.correlations:
-            pairs[1:] = self.correlations.run(z, pairs[0])
+            pairs[1:] = self.correlations.run(z, pairs[0], times)
         parts = 1 + z.size * z.shape[1] // _ENTRIES
         blocks = zip(np.array_split(pairs[:-1], parts), np.array_split(z, parts))
         white = np.concatenate([correlations.whitened(self._factors(own), block) for own, block in blocks])
@@ -103,9 +103,9 @@ class Volatility:
             tails[1:] = self._tails.run(white, tails[0])
         return states, z, white
 
-    def run(self, errors: Array, gaps: Array, start: Array) -> Array:
-        """The state `start`, and the state after each of the errors (steps, columns)."""
-        return self._run(errors, gaps, start)[0]
+    def run(self, errors: Array, gaps: Array, start: Array, times: Array | None = None) -> Array:
+        """The state `start`, and the state after each of the errors (steps, columns), which end at the `times`."""
+        return self._run(errors, gaps, start, times)[0]
 
     def law(self, distribution: Any, states: Array, gaps: Array) -> Any:
         """`distribution` with the noise that follows the `states`. Its batch holds all their steps once or more."""

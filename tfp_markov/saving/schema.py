@@ -65,7 +65,7 @@ RECORDS = {
     "FilterState": _record(State, "tracks levels volatility times beliefs memory"),
     "Volatility": _record(Volatility, "parameters df skewness gaps reference given_tails correlations echo"),
     "Echo": _record(Echo, "season gain kept"),
-    "Correlations": _record(Correlations, "target weights"),
+    "Correlations": _record(Correlations, "target weights maps end"),
     "StatisticLaw": _record(StatisticLaw, "estimate centre error step kappas moments"),
     "Undetermined": _record(Undetermined, "kind names kept"),
 }
