@@ -122,7 +122,7 @@ def _series(data: Any, usual_unit: str | None) -> dict[str, Callable[[], Traject
     """For each id, a function that builds the series, so that a bad one fails alone."""
     builders: list[tuple[Any, Callable[[], Trajectory]]]
     if isinstance(data, Trajectory) and data.ids is not None and data.series is not None:
-        builders = [(data.ids[data.series[rows.start]], partial(alone, data, rows)) for rows in data.series_rows()]
+        builders = [(data.id_at(rows.start), partial(alone, data, rows)) for rows in data.series_rows()]
     elif isinstance(data, pd.DataFrame):
         if data.index.dtype.kind == "i" and data.index.name is None and (time := obvious_time(data)) is not None:
             data = data.set_index(time)

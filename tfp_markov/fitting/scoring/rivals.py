@@ -315,7 +315,7 @@ def _released(contained: Fit, like: State, slots: list[int]) -> Fit:
     state = replace(state.at(state.point, state.data.under(like.data)), roles=like.roles, shaped=None)
     working, fresh = WorkingModel.at(state), {}
     for slot in slots:
-        own = working.curve(slot, working.nuisance(slot, working.beside(slot)))
+        own = working.own(slot)
         fresh[slot] = Average(like.curves[slot].positive).searched(own, TUNE).solved(own, TUNE.priors, True)
     state = replace(state, curves={**state.curves, **fresh})
     reml = restricted.correction(state)

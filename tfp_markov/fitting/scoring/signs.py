@@ -115,6 +115,6 @@ def _log_evidence(state: State) -> float:
     """That of the working model, up to what its constants and terms cost."""
     working, total = WorkingModel.at(state), state.sums.log_prob
     for slot, average in state.curves.items():
-        own = working.curve(slot, working.nuisance(slot, working.beside(slot)))
+        own = working.own(slot)
         total += own.dispersion * average.best.searched(own, TUNE).log_odds
     return total
