@@ -7,7 +7,7 @@ from scipy import stats
 
 import tfp_markov as tm
 from tfp_markov.distributions import skewed
-from tfp_markov.forecast import shocks, volatility
+from tfp_markov.forecast import correlations, shocks, volatility
 from tfp_markov.forecast.tails import Tails
 
 LEVERAGED = shocks.PRIOR[0] + [0.2, 1.0, 0.0, -0.08, -0.01, 0.0, 0.0, 0.0, -0.1]
@@ -76,6 +76,16 @@ def test_correlations_follow_a_change_across_missing_values_and_see_no_later_row
     assert np.abs(found - truth)[1000:1500].mean() < 0.05 and found[2200:].mean() < 0.1
     whole, part = (noise.run(errors[:count], np.ones(count), noise.empty) for count in (2500, 1700))
     np.testing.assert_allclose(whole[:1701], part, atol=1e-12)
+
+
+def test_a_shift_that_the_fit_found_is_soon_forgotten_once_it_is_undone():
+    times, z = np.arange(900.0), np.random.default_rng(0).standard_normal((900, 12))
+    rho = 0.8 * ((times >= 500) & (times < 750))
+    z[:, 1] = rho * z[:, 0] + np.sqrt(1 - rho**2) * z[:, 1]
+    own = correlations.tune(z[:750], np.eye(12))[0]
+    own = own.ending_at(lambda rows: np.arctanh(rho[rows, None]) * np.eye(66)[0], times[:750])
+    found = own.factor(own.run(z, own.empty, times))[:, 1, 0]
+    assert found[749] == pytest.approx(0.8, abs=0.06) and found[-50:].mean() < 0.45
 
 
 def test_tails_move_to_those_of_the_latest_shocks():

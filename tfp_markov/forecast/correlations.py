@@ -5,6 +5,7 @@ scaled to a unit diagonal. A state is (..., memories, entries): the lower triang
 
 All pairs share the weights, so a lasting change in a few of them is followed slowly. The fit has a curve for each pair,
 and at its end the averages are restated as if the changes that it found had come before all the data.
+What has changed may change back, so the variances of the combinations of columns that it affects are followed quickly.
 """
 
 from collections.abc import Callable
@@ -13,6 +14,7 @@ from functools import cached_property
 
 import numpy as np
 import tensorflow as tf
+from scipy.linalg import eigh
 from scipy.optimize import minimize
 from scipy.signal import lfilter
 from scipy.special import gammaln, softmax
@@ -32,6 +34,9 @@ _ROBUST = 8.0
 _MOST_ENTRIES = 1 << 20
 # The fitted curves are read at the middle of at most so many blocks of steps.
 _BLOCKS = 512
+# A combination of columns has changed if the fit moved its variance by this factor. It then has these weights, which
+# cost about 0.01 in log score on 12 columns while the change lasts, and gain 0.4 in the 100 steps after it is undone.
+_CHANGED, _QUICK = 1.5, (1 - _ANCHOR) * np.array([0.5, 0.5, 0.0, 0.0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,11 +63,32 @@ class Correlations:
 
     def factor(self, states: Array) -> Array:
         """The Cholesky factors (..., d, d) of the correlation matrices."""
-        (rows, columns), size = self._triangle, len(self.target)
-        entries = self.target[rows, columns] + np.einsum("k,...ke->...e", self.weights, states)
-        matrices = np.zeros((*entries.shape[:-1], size, size))
-        matrices[..., rows, columns] = entries
-        return np.linalg.cholesky(matrices) / np.sqrt(entries[..., rows == columns, None])
+        matrices = self.target + self._matrices(np.einsum("k,...ke->...e", self.weights, states))
+        if self._changed is not None:
+            combinations, weights = self._changed
+            (rows, columns), loadings = self._triangle, self.target @ combinations
+            variances = states @ (combinations[rows] * combinations[columns] * (1 + (rows != columns))[:, None])
+            stretches = np.sqrt((1 + weights @ variances) / (1 + self.weights @ variances)) - 1
+            maps = np.eye(len(self.target)) + (loadings * stretches[..., None, :]) @ combinations.T
+            matrices = maps @ matrices @ maps.swapaxes(-1, -2)
+        return np.linalg.cholesky(matrices) / np.sqrt(np.einsum("...ii->...i", matrices))[..., None]
+
+    def _matrices(self, entries: Array) -> Array:
+        rows, columns = self._triangle
+        places = np.empty(self.target.shape, int)
+        places[rows, columns] = places[columns, rows] = np.arange(len(rows))
+        return entries.take(places, axis=-1)
+
+    @cached_property
+    def _changed(self) -> tuple[Array, Array] | None:
+        """The combinations (d, count) that the fit saw change, white under the target, and the weights for them."""
+        # Weights that leave less than a quarter to the slow averages are quick enough.
+        share = np.clip(2 * self.weights[_QUICK == 0].sum() - 0.5, 0, 1)
+        if self.maps is None or not share:
+            return None
+        ratios, combinations = eigh(self.maps[-1] @ self.target @ self.maps[-1].T, self.target)
+        changed = np.abs(np.log(ratios)) > np.log(_CHANGED)
+        return (combinations[:, changed], self.weights + share * (_QUICK - self.weights)) if changed.any() else None
 
     def updated(self, states: Array, z: Array) -> Array:
         """The states after one more error (..., d) each. They broadcast, so paths may share their start."""
@@ -81,9 +107,8 @@ class Correlations:
 
     def _restated(self, state: Array) -> Array:
         assert self.maps is not None
-        (rows, columns), changes = self._triangle, np.zeros(self.maps.shape)
-        changes[:, rows, columns] = changes[:, columns, rows] = state
-        return (self.maps @ (self.target + changes) @ self.maps.swapaxes(1, 2) - self.target)[:, rows, columns]
+        averages = self.maps @ (self.target + self._matrices(state)) @ self.maps.swapaxes(1, 2)
+        return (averages - self.target)[:, *self._triangle]
 
     def ending_at(self, curves: Callable[[Array], Array], times: Array) -> Correlations:
         """With the `maps` for the fitted steps at these `times`. `curves` gives some steps' unconstrained values."""
