@@ -19,7 +19,7 @@ from ..progress import progress
 from ..tables import check_level
 from . import blanks, holds, probabilities, resting, risk, tracking
 from .future import DRAWS, Future, states
-from .observations import fitted_end, names
+from .observations import fitted_end
 from .past import Past, recall
 from .portfolio import Portfolio
 
@@ -151,7 +151,7 @@ class Outlook:
         if covariates is not None:
             given = pd.DataFrame(simulation.covariates_of(model, covariates, count), columns=model.covariate_names)
             known.update(given.set_axis(known.index[-count:]))
-        ids, inputs = None if rows.ids is None else names(rows)[longer], known if rows.covariate_names else None
+        ids, inputs = None if rows.ids is None else np.full(len(longer), name), known if rows.covariate_names else None
         whole = model.steps(Trajectory(rows.index.append(index), values, ids, inputs, axis.unit, "calendar").on(axis))
         unseen = blanks.unseen(tracker, whole, np.array([whole.size - count]))
         whole, errors = whole._replace(observed=None), axis.errors(rows.index[-1:].append(index))

@@ -63,8 +63,11 @@ class Past(NamedTuple):
         """The next times of one series. A saved model has few rows, so the fitted times show the rhythm."""
         fitted, times = self.model.fitted, rows.index
         if fitted is not None and len(rows) < _FORGOTTEN and fitted.index.dtype.kind == times.dtype.kind:
-            own = fitted.series == fitted.ids.index(name) if fitted.ids and name in fitted.ids else fitted.ids is None
-            times = fitted.index[(fitted.t < rows.t[0]) & own].append(times)
+            own = slice(None if fitted.ids is None else 0)
+            if fitted.ids and name in fitted.ids:
+                code = np.int32(fitted.ids.index(name))
+                own = slice(*(np.searchsorted(fitted.codes, code, side) for side in ("left", "right")))
+            times = fitted.index[own][fitted.t[own] < rows.t[0]].append(times)
         return rows.axis.following(times, steps)
 
 
