@@ -71,7 +71,7 @@ def with_state(curves: Mapping[str, Curve], step: Steps, source: Source) -> Sour
         if name not in curves or not curves[name].follows_state:
             return value
         x = step.x[:, None] if step.x.shape.rank == 1 else step.x
-        shift = curves[name].state_shift(tf.reshape(step.t, [-1]), step.covariates, x)
+        shift = curves[name].state_shift(x.shape[1])(tf.reshape(step.t, [-1]), step.covariates, x)
         return curves[name].constraint.moved(value, shift)
 
     return at_state

@@ -1,5 +1,6 @@
 """What every curve has in common."""
 
+from collections.abc import Callable
 from typing import Any
 
 import keras
@@ -9,6 +10,9 @@ import tensorflow as tf
 from ..data.steps import Steps
 from ..parameters import Array, Constraint, Real, Tensor
 from .prior import LevelPrior
+
+# From times, covariates and states (steps, columns) to what those add to an unconstrained curve (steps, components).
+type Shift = Callable[[Tensor, Tensor, Tensor], Tensor]
 
 
 def view(layer: Any, **changes: Any) -> Any:
@@ -70,8 +74,8 @@ class Curve(keras.layers.Layer):
         """
         raise NotImplementedError
 
-    def state_shift(self, t: Tensor, covariates: Tensor, x: Tensor) -> Tensor:
-        """What the states `x` (steps, columns) add to the unconstrained curve, as (steps, components)."""
+    def state_shift(self, columns: int) -> Shift:
+        """How states of so many `columns` move the curve. What all states share is worked out once, here."""
         raise NotImplementedError
 
     def call(self, t: Tensor) -> Tensor:

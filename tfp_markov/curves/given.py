@@ -9,7 +9,7 @@ import tensorflow as tf
 from ..data.steps import Steps
 from ..errors import InputError
 from ..parameters import Array, Tensor, interpolate
-from .base import Curve
+from .base import Curve, Shift
 from .tabulation import Table, tabulate
 
 
@@ -123,8 +123,8 @@ class Held(Known, built_in=True):
     def value(self, t: Tensor, covariates: Tensor = None, series: Tensor = None, shift: Tensor = None) -> Tensor:
         return self.curve.value(t, covariates, series)
 
-    def state_shift(self, t: Tensor, covariates: Tensor, x: Tensor) -> Tensor:
-        return self.curve.state_shift(t, covariates, x)
+    def state_shift(self, columns: int) -> Shift:
+        return self.curve.state_shift(columns)
 
     def pieces(self, steps: Steps, coarse: bool = False) -> float:
         return 1.0

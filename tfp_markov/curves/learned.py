@@ -18,7 +18,7 @@ from ..distributions.description import describe
 from ..errors import InputError
 from ..parameters import Array, Constraint, Tensor
 from . import stacked, state
-from .base import Curve, view
+from .base import Curve, Shift, view
 from .changes import as_time
 from .component import ComponentFit
 from .estimate import Estimate
@@ -168,12 +168,12 @@ class Learned(Curve, built_in=True):
             table[:, one.column] = values if one.column == term.column else one.centre
         return (self.network_shift(t, None, table) if is_state else self.network_shift(t, table)).numpy()
 
-    def state_shift(self, t: Tensor, covariates: Tensor, x: Tensor) -> Tensor:
+    def state_shift(self, columns: int) -> Shift:
         if self.network_inputs:
-            return self.network_shift(t, covariates, x)
+            return self.network_shift
         if not (self._fits or self._estimates):  # a fit tries the equations before there are any weights
-            return tf.zeros([tf.shape(x)[0], len(self.labels)], tf.float64)
-        return state.read(self.state_tables(x.shape[1]), t, covariates, x)
+            return lambda _, __, x: tf.zeros([tf.shape(x)[0], len(self.labels)], tf.float64)
+        return partial(state.read, self.state_tables(columns))
 
     def state_tables(self, columns: int) -> Tensor:
         """The effects of a state of so many `columns`, as `state.read` takes them."""

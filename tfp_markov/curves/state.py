@@ -5,11 +5,14 @@ so whatever supplies the parameters, in a fit, a simulation or a forecast, they 
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from ..parameters import Array, Tensor, interpolate
+from .base import Curve, view
 from .terms import Term
 
 # Among the `inputs` of a curve, this stands for the model's own values.
@@ -74,3 +77,8 @@ def read(tables: Tensor, t: Tensor, covariates: Tensor, x: Tensor) -> Tensor:
     """The `state_shift` of a curve whose components are `tabulated` as (components, columns, 2, KNOTS)."""
     columns = range(tables.shape[1])
     return tf.add_n([interpolate(tables[0, k, 0], tf.transpose(tables[:, k, 1]), x[:, k]) for k in columns])
+
+
+def with_tables(curve: Curve, tables: Tensor) -> Any:
+    """A view of the curve that reads these `tables` in place of its own."""
+    return view(curve, state_shift=lambda _: partial(read, tables))

@@ -14,7 +14,7 @@ from ..curves.links import owner
 from ..data.steps import Steps
 from ..distributions.noise import is_noise
 from ..fitting.likelihood.traits import inspect
-from ..interface import Model, with_role
+from ..interface import EULER, Model, with_role
 from ..parameters import Array, Correlation, Positive, Tensor
 from .mixtures import Mixture
 from .probabilities import is_discrete
@@ -65,7 +65,8 @@ def of_noise(model: Model, steps: Steps) -> list[str]:
         return []
     if [owner(model.parameter_curves, name) for name in model.parameters].count(scales[0]) > 1:
         return []  # a shared curve moves more than the noise
-    if not is_noise(transitions.transition(model, few, transitions.from_curves(_at_last(model), few))):
+    plainest = schemes.pinned(model, EULER)  # substeps take long, and leave the kind of law as it is
+    if not is_noise(transitions.transition(plainest, few, transitions.from_curves(_at_last(model), few))):
         return []
     # The filter of correlations finds any change by itself, so it would count a known one, or a season, twice.
     plain = {name: curve for name, curve in curves.items() if not (curve.changes or curve.periods or curve.inputs)}

@@ -58,12 +58,10 @@ class Substeps:
         self.start, self.duration = tf.reshape(step.t, [-1]), tf.reshape(step.dt, [-1])
         self.span = self.duration if step.span is None else step.span
         self.mean = step.x[None] if self.is_flat else tf.transpose(step.x)
+        self._shifts = {name: c.state_shift(self.mean.shape[0]) for name, c in curves.items() if c.follows_state}
         # What the state at each step's start has added to the parameters that depend on it.
-        self._at_start = {
-            name: curve.state_shift(self.start, step.covariates, tf.transpose(self.mean))
-            for name, curve in curves.items()
-            if curve.follows_state
-        }
+        start = self.start, step.covariates, tf.transpose(self.mean)
+        self._at_start = {name: shift(*start) for name, shift in self._shifts.items()}
 
     @cached_property
     def averaged(self) -> Values:
@@ -152,7 +150,7 @@ class Substeps:
         for name, at_start in self._at_start.items():
             curve, rows, known = self.model.parameter_curves[name], tf.tile(steps, [points]), self.step.covariates
             start = tf.gather(self.start, rows), None if known is None else tf.gather(known, rows)
-            shift = curve.state_shift(*start, x[:, None] if self.is_flat else x) - tf.gather(at_start, rows)
+            shift = self._shifts[name](*start, x[:, None] if self.is_flat else x) - tf.gather(at_start, rows)
             values[name] = curve.constraint.moved(values[name], shift)
         step, zeros = Steps(t if self.is_flat else t[:, None], t, x=x), tf.zeros_like(x)
 

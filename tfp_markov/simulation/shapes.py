@@ -1,7 +1,6 @@
 """The curves that depend on the state, as a simulation takes them: tabulated once, and with an error for each path."""
 
 from collections.abc import Collection
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -21,7 +20,7 @@ def following(model: Model) -> dict[str, Learned]:
 def tabulated(model: Model) -> Model:
     """A view whose effects of the state are constants, so that a loop does not work them out at every substep."""
     curves = {
-        name: view(curve, state_shift=partial(state.read, curve.state_tables(len(model.columns))))
+        name: state.with_tables(curve, curve.state_tables(len(model.columns)))
         for name, curve in following(model).items()
         if not curve.network_inputs
     }

@@ -204,7 +204,7 @@ def _unrolled(
 def with_tables(model: Model, inputs: dict[str, Tensor]) -> Model:
     """A view of the model whose curves take the effects of the state from the tables among the `inputs`."""
     tabulated = {
-        name: view(curve, state_shift=partial(state.read, inputs["state:" + name]))
+        name: state.with_tables(curve, inputs["state:" + name])
         for name, curve in model.parameter_curves.items()
         if "state:" + name in inputs
     }

@@ -223,7 +223,7 @@ def _coarser(state: State) -> State:
     What a diffusion shows of its drift depends on how long it is watched, and hardly on how often.
     """
     data, size = state.data, state.data.source.size
-    if size <= _LONG or data.model._as_sde() is None or data.source.whole or not data.source.resident:
+    if size <= _LONG or data.model._as_sde() is None or not data.source.resident:
         return state
     steps, every = data.source.sample(size), size // _COARSE
     is_plain = all(part is None for part in (steps.series, steps.covariates, steps.weight, steps.observed))
@@ -232,7 +232,7 @@ def _coarser(state: State) -> State:
     starts = np.arange(0, size, every)
     dt, span = (None if part is None else np.add.reduceat(part, starts) for part in (steps.dt, steps.span))
     merged = steps.take(starts)._replace(dt=dt, span=span, y=steps.y[np.append(starts[1:], size) - 1])
-    data = replace(data.for_levels(state.point), source=Source(merged), _chunks={})
+    data = replace(data.for_levels(state.point), source=Source(merged, data.source.whole), _chunks={})
     try:
         point = levels.maximise(data, state.point, 1e-3, state.reml.sum(axis=1), levels.held_by_pull(state))[0]
     except FitError:
