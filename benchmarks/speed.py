@@ -11,24 +11,22 @@ import tempfile
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import operations
 import pandas as pd
 import paper
 import psutil
+import speed_hidden
 import speed_wide
 from peers import mgcv_seconds, published_recipe
+from speed_daily import daily_rows
 from speed_many import many_rows
 from timing import Cost, cost, faster, isolated, markdown, met, spell
 
 import tfp_markov as tm
-from tfp_markov.fitting.likelihood.data_pass import DataPass
-from tfp_markov.fitting.likelihood.source import Source
-from tfp_markov.fitting.scoring.estimator import estimate
 
-DOCS = Path(__file__).parents[1] / "docs"
+PAGE = Path(__file__).parents[1] / "docs" / "speed.md"
 BEGIN, END = "<!-- begin {} -->", "<!-- end {} -->"
 SMOOTH_SDE_SECONDS = 5.0
 MISSING = Cost(np.nan, np.nan, np.nan)
@@ -89,8 +87,8 @@ def growth_rows(scale: int) -> Iterator[list[str]]:
         job,
         spell(large.best),
         f"n = {n:,}: {spell(small.best)}",
-        f"{ratio:.1f} times the time",
-        "at most 12",
+        "",
+        "at most 12 times as long",
         met(ratio <= 12),
     ]
     yield [job + ", peak memory", f"{large.peak:.2f} GB", "", "", "under 3 GB", met(large.peak < 3)]
@@ -120,8 +118,6 @@ def constant_rows(scale: int) -> Iterator[list[str]]:
         with contextlib.redirect_stdout(None), warnings.catch_warnings(action="ignore"):
             reference = cost(theirs, patience=1).best
         job, measured = f"Constant CIR, {density}, n = {n:,}", cost(ours)
-        if n == 10**4:
-            yield [job + ", first call", spell(measured.first), "", "", "", ""]
         yield faster(job, measured.best, "pymle", reference, target)
 
 
@@ -142,40 +138,39 @@ def command_rows() -> Iterator[list[str]]:
         ours = seconds(command, "fit", f"{folder}/data.csv", "--model", "black-scholes", "--out", f"{folder}/out")
     bare, usage = seconds(sys.executable, "-c", "import tensorflow"), seconds(command, "--help")
     peer, extra = f"importing TensorFlow: {spell(bare)}", ours - bare
-    yield ["The command on 10,000 rows", spell(ours), peer, f"{spell(extra)} more", "at most 4 s", met(extra <= 4)]
+    yield ["The command on 10,000 rows", spell(ours), peer, "", "at most 4 s more", met(extra <= 4)]
     yield ["`--help`", spell(usage), "", "", "under 0.5 s", met(usage < 0.5)]
 
 
-def targets(scale: int, full: bool) -> str:
-    rows = [*varying_rows(scale, full), *growth_rows(scale), *constant_rows(scale), *simulation_rows()]
-    rows += [*many_rows(scale), *command_rows()]
-    note = "Times are those of later calls unless a row says otherwise. smoothSDE's is an earlier measurement."
-    return markdown(["Job", "tfp-markov", "Beside", "Ratio", "Target", "Met"], rows, note)
+def target_rows(scale: int, options: argparse.Namespace) -> Iterator[list[str]]:
+    yield from varying_rows(scale, options.full)
+    yield from growth_rows(scale)
+    yield from daily_rows(scale, options.hourly)
+    yield from many_rows(scale)
+    yield from speed_wide.wide_rows(scale)
+    if options.dynamax:
+        yield from speed_hidden.dynamax_rows(options.dynamax, scale, options.full)
+    if options.release:
+        yield from speed_wide.long_rows(scale, options.release)
+        yield from speed_hidden.release_rows(options.release, scale)
+    yield from constant_rows(scale)
+    yield from simulation_rows()
+    yield from command_rows()
 
 
-def data_pass(scale: int) -> str:
+def targets(scale: int, options: argparse.Namespace) -> str:
     rows = []
-    for n in (10**4, 4 * 10**6 // scale):
-        model = tm.BrownianMotion(0.0)
-        model._bind_data(tm.Trajectory(*path(n)))
-        steps = model.steps(model.data)
-        with mock.patch.object(DataPass, "run", autospec=True, side_effect=DataPass.run) as run:
-            estimate(model, Source(steps))
-        passes, last = run.call_count, run.call_args.args
-
-        def least(steps=steps) -> float:
-            return sum((np.log(part.dt) + np.exp(part.y - part.x) + part.t).sum() for part in steps.chunks(1 << 14))
-
-        ours, limit = cost(lambda last=last: DataPass.run(*last), 9).best, cost(least, 9).best
-        rows.append([f"{n:,}", passes, spell(ours), spell(limit), f"{ours / limit:.1f}"])
-    note = "The limit reads the steps once and takes one logarithm and one exponential of each, in NumPy on one core."
-    return markdown(["n", "Passes in a fit", "One pass", "Limit", "Pass / limit"], rows, note)
+    for row in target_rows(scale, options):
+        print(*row, sep=" | ", file=sys.stderr, flush=True)
+        rows.append(row)
+    note = "Times are those of later calls unless a row says otherwise. smoothSDE's is an earlier measurement."
+    return markdown(["Job", "Ours", "Beside", "Times faster", "Target", "Met"], rows, note)
 
 
 def machine() -> str:
     info = Path("/proc/cpuinfo")
     named = re.search(r"model name\s*: (.*)", info.read_text()) if info.exists() else None
-    packages = ("tfp-markov", "tensorflow", "keras", "tensorflow-probability", "numpy", "pymle-diffusion")
+    packages = ("tfp-markov", "tensorflow", "keras", "tensorflow-probability", "numpy", "pymle-diffusion", "arch")
     script = 'cat("R ", format(getRversion()), ", mgcv ", format(packageVersion("mgcv")), sep = "")'
     r = subprocess.run(["Rscript", "-e", script], capture_output=True, text=True, check=True).stdout
     return (
@@ -186,25 +181,26 @@ def machine() -> str:
 
 
 def write(name: str, text: str) -> None:
-    """Replaces a part of a page between its markers."""
-    page = DOCS / ("speed-by-model.md" if name == "operations" else "speed.md")
+    """Replaces a part of the page between its markers."""
     begin, end = BEGIN.format(name), END.format(name)
-    before, _, rest = page.read_text("utf-8").partition(begin)
-    page.write_text(f"{before}{begin}\n{text}\n{end}{rest.partition(end)[2]}", "utf-8")
+    before, _, rest = PAGE.read_text("utf-8").partition(begin)
+    PAGE.write_text(f"{before}{begin}\n{text}\n{end}{rest.partition(end)[2]}", "utf-8")
 
 
 if __name__ == "__main__":
     parts = {
         "machine": machine,
-        "targets": lambda: targets(scale, options.full),
-        "data-pass": lambda: data_pass(scale),
+        "targets": lambda: targets(scale, options),
         "dimension": lambda: speed_wide.dimension(scale),
         "operations": lambda: operations.table(options.quick),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts))
     parser.add_argument("--quick", action="store_true", help="small sizes, which are printed but not written")
-    parser.add_argument("--full", action="store_true", help="all 1000 epochs of the published recipe")
+    parser.add_argument("--full", action="store_true", help="runs slow peers in full, and scales no time up")
+    parser.add_argument("--hourly", metavar="FILE", help="hourly prices in whole days (default: a simulated load)")
+    parser.add_argument("--dynamax", metavar="PYTHON", help="an interpreter that has cd-dynamax, for its rows")
+    parser.add_argument("--release", metavar="FOLDER", help="a checkout of version 0.2.0, for its rows")
     options = parser.parse_args()
     scale = 100 if options.quick else 1
     for name in options.only:

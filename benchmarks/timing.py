@@ -111,7 +111,7 @@ def beside_release(job: str, release: str | Path, case: tuple, targets: tuple[fl
     """The rows of `fit_and_backtest` on a `case`, here and in a checkout of the `release`."""
     ours, theirs = (fit_and_backtest(checkout, *case) for checkout in (HERE, release))
     for name, own, other, target in zip(("fit", "backtest"), ours, theirs, targets):
-        yield faster(f"{job}: {name}", own, "the last release", other, target)
+        yield faster(f"{job}: {name}", own, "version 0.2.0", other, target)
 
 
 def fit_and_backtest(checkout: str | Path, model: str, t: Any, x: Any, n: int) -> list[float]:
