@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from tensorflow.python.eager import context
+from tensorflow_probability.python.distributions import gamma
+from tensorflow_probability.python.internal import implementation_selection
 
 from tfp_markov.graphs import Derivatives, lightly_optimised
 
@@ -64,3 +66,9 @@ def test_the_optimiser_is_left_as_it_was():
     with pytest.raises(ZeroDivisionError), lightly_optimised():
         _ = 1 / 0
     assert context.context().function_call_options is before
+
+
+def test_a_draw_takes_the_sampler_for_the_cpu():
+    function = tf.function(lambda shape: gamma.random_gamma_with_runtime([3], shape, seed=(1, 2))[1], autograph=False)
+    with tf.device("CPU"), lightly_optimised():
+        assert function(tf.constant(2.0)) == implementation_selection._RUNTIME_CPU

@@ -16,8 +16,9 @@ _ops = tf.raw_ops
 _NESTING = ("While", "If", "Case", "Call")
 # Operations that may do no more than give their first input another shape.
 _RESHAPING = ("Identity", "EnsureShape", "Reshape", "Squeeze", "ExpandDims", "Sum")
-# Of Grappler's passes, these alone make our graphs run faster. The others triple the time of a first call.
-_PASSES = ("function", "common_subgraph_elimination", "dependency")
+# These of Grappler's passes triple the time of a first call, and make our graphs no faster. A list of the others could
+# not name the one that picks TFP's samplers for the CPU. Without it, a draw with an infinite parameter never returns.
+_IDLE = "constant_folding shape_optimization remapping layout_optimizer arithmetic_optimization loop_optimization"
 
 
 @contextmanager
@@ -39,7 +40,10 @@ def lightly_optimised() -> Iterator[None]:
 def _light(executor: str | None, usual: bytes) -> Any:
     config = tf.compat.v1.ConfigProto.FromString(usual)
     rewriting = config.graph_options.rewrite_options
-    rewriting.meta_optimizer_iterations, rewriting.optimizers[:] = rewriting.ONE, _PASSES
+    rewriting.meta_optimizer_iterations, rewriting.memory_optimization = rewriting.ONE, rewriting.NO_MEM_OPT
+    rewriting.disable_model_pruning = True
+    for name in _IDLE.split():
+        setattr(rewriting, name, rewriting.OFF)
     return context.FunctionCallOptions(executor, config)
 
 

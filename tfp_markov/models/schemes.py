@@ -64,11 +64,16 @@ def in_range(support: tuple[float, float], x: Tensor, mean: Tensor, variance: Te
     # Approximate moments may be ones that nothing on the support has.
     mean = tf.maximum(mean, 1e-3 * x + 1e-150)
     if support[1] == np.inf:
-        shape = tf.maximum(tf.square(mean) / variance, 0.01)
+        shape = _concentration(tf.square(mean) / variance)
         return tfd.Gamma(shape, shape / mean)
     mean = tf.minimum(mean, 1 - 1e-3 * (1 - x) - 1e-15)
-    size = tf.maximum(mean * (1 - mean) / variance - 1, 0.01)
+    size = _concentration(mean * (1 - mean) / variance - 1)
     return tfd.Beta(size * mean, size * (1 - mean))
+
+
+def _concentration(value: Tensor) -> Tensor:
+    """NaN where a variance has underflowed: under XLA, TFP's sampler never returns from an infinite concentration."""
+    return tf.where(tf.math.is_inf(value), np.float64("nan"), tf.maximum(value, 0.01))
 
 
 def average_growth(rate: Tensor) -> Tensor:
