@@ -61,7 +61,7 @@ def lone_ticks(steps: Steps, until: float = np.inf, gauges: Sequence[Gauge] = ()
     """
     found = np.zeros((steps.size, steps.y.size // max(steps.size, 1)))
     past = np.flatnonzero(steps.time(1.0) <= until) if until < np.inf else None
-    for number, column in _columns(steps if past is None else steps.take(past)):
+    for number, column in _columns(steps if past is None else steps._replace(history=None).take(past)):
         into, sizes = _spikes(column)
         plain = sizes.min(axis=0) > _plain_size(column, sizes)
         rows = column.rows[[into[plain], into[plain] + 1]]

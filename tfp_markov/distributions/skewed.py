@@ -15,15 +15,19 @@ from . import tfb, tfd
 from .base import Mapped, Scalar, on_host
 from .multivariate import StudentVector
 
+_PLAIN = np.ndarray, np.generic, float
+
 
 def _library(*values: Tensor) -> Any:
-    return tf if any(map(tf.is_tensor, values)) else np
+    # For an array, `tf.is_tensor` takes as long as arithmetic on thousands of numbers.
+    return np if all(isinstance(value, _PLAIN) or not tf.is_tensor(value) for value in values) else tf
 
 
 def peak(df: Tensor) -> Tensor:
     """The density at 0 of the Student-t with variance 1."""
-    ratio = tf.exp(tf.math.lgamma((df + 1) / 2) - tf.math.lgamma(df / 2)) if tf.is_tensor(df) else poch(df / 2, 0.5)
-    return ratio / _library(df).sqrt(np.pi * (df - 2))
+    if _library(df) is np:
+        return poch(df / 2, 0.5) / np.sqrt(np.pi * (df - 2))
+    return tf.exp(tf.math.lgamma((df + 1) / 2) - tf.math.lgamma(df / 2)) / tf.sqrt(np.pi * (df - 2))
 
 
 def moments(df: Tensor, skewness: Tensor) -> tuple[Tensor, Tensor]:
@@ -49,7 +53,7 @@ def skewed(student: Tensor, uniform: Tensor, df: Tensor, skewness: Tensor) -> Te
 
 def log_density(values: Tensor, df: Tensor, skewness: Tensor) -> Tensor:
     student, ratio = unskewed(values, df, skewness)
-    functions = tf.math if tf.is_tensor(student) else np
+    functions = np if _library(student) is np else tf.math
     return functions.log(ratio * peak(df)) - (df + 1) / 2 * functions.log1p(student * student / (df - 2))
 
 

@@ -22,6 +22,8 @@ from .probabilities import is_discrete
 _STRIDES_PER_WEIGHT = 30
 # The least unit of a bounded track, with which its table reaches to a factor of 2.5.
 _NARROWEST = 0.2
+# Up to so many times, reading a curve costs mostly the operations' overhead.
+_FEW_TIMES = 1 << 13
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,10 +97,7 @@ def levelled(model: Model, tracks: list[Track], levels: dict[str, Array]) -> Any
     wanted = {name: dict(enumerate(values)) for name, values in levels.items()}
     for track in tracks:
         wanted.setdefault(track.name, {})[track.component] = track.level
-    curves: dict[str, Any] = {
-        name: _tabulated(curve) if isinstance(curve, Learned) and curve.is_flat else curve
-        for name, curve in model.parameter_curves.items()
-    }
+    curves: dict[str, Any] = dict(model.parameter_curves)
     for name, own in wanted.items():
         curve = curves[name]
         if name in levels and isinstance(curve.constraint, Correlation):
@@ -108,18 +107,32 @@ def levelled(model: Model, tracks: list[Track], levels: dict[str, Array]) -> Any
         else:
             parts = enumerate(curve.estimates)
             curves[name] = curve.at_estimates([_flat(part, own[k]) if k in own else part for k, part in parts])
-    return view(model, parameter_curves=curves) if wanted else model
+    return tabulated(view(model, parameter_curves=curves)) if wanted else model
 
 
-def _tabulated(constant: Learned) -> Learned:
-    """A view of a constant that takes one operation to read, where its weights take a dozen."""
-    plain = constant.at_estimates(estimates := constant.estimates)
-    if not estimates or any(estimate.terms or len(estimate.offsets) for estimate in estimates):
+def tabulated(model: Model) -> Any:
+    """A view of the model whose learned curves are tables in NumPy. Their weights take dozens of operations to read."""
+    curves = model.parameter_curves.items()
+    return view(model, parameter_curves={name: _tabulated(c) if isinstance(c, Learned) else c for name, c in curves})
+
+
+def _tabulated(curve: Learned) -> Learned:
+    plain = curve.at_estimates(estimates := curve.estimates)
+    vars(plain).pop("unconstrained", None)  # that of an earlier view has other estimates
+    if not estimates or curve.network is not None or curve.inputs or curve.follows_state:
         return plain
-    levels = np.array([estimate.values[0] for estimate in estimates])
 
-    def unconstrained(t: Tensor, *_: Any) -> Tensor:
-        return plain.unconstrained(t) if tf.is_symbolic_tensor(t) else tf.constant(np.tile(levels, (*np.shape(t), 1)))
+    def one(estimate: Estimate, t: Array, series: Tensor) -> Array:
+        value = np.interp(t, estimate.knots, estimate.values)
+        if estimate.terms:
+            value += (estimate._features(t.ravel(), None) @ estimate.weights).reshape(t.shape)
+        has_offsets = len(estimate.offsets) and series is not None
+        return value + np.append(estimate.offsets, 0.0)[np.asarray(series)] if has_offsets else value
+
+    def unconstrained(t: Tensor, covariates: Tensor = None, series: Tensor = None) -> Tensor:
+        if not tf.executing_eagerly() or (times := np.asarray(t)).size > _FEW_TIMES:
+            return plain.unconstrained(t, covariates, series)
+        return tf.constant(np.stack([one(estimate, times, series) for estimate in estimates], -1))
 
     return view(plain, unconstrained=unconstrained)
 

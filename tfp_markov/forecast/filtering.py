@@ -4,7 +4,7 @@ The number is the sum of a rough part (Matérn-1/2) and a smooth one (Matérn-3/
 the smooth part and its slope. A prior is four numbers: the standard deviation and the length of each part.
 """
 
-from math import exp, log, sqrt
+from math import exp, log, pi, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -106,9 +106,11 @@ def _scored(table: Array, gaps: Array, prior: Array, start: Belief | None = None
 def _update(row: list[float], value: float, variance: float) -> tuple[float, float, float]:
     """How far one step moves the mean of the number, the variance that it leaves, and its log-likelihood."""
     # A Newton step finds the posterior roughly. Quadrature around that gives its moments.
-    _, u, first, second, third = _look_up(row, value)
+    here, u, first, second, third = _look_up(row, value)
     rough = variance / (1 + variance * max(-(second + u * third) / _SPACING**2, 0.0))
     centre, sd = rough * (first + u * (second + u * third / 2)) / _SPACING, sqrt(rough)
+    if abs(third) < -1e-9 * second:  # for a parabola that step is exact
+        return centre, rough, here + (centre * centre / rough + log(2 * pi * rough / variance)) / 2
     logs = [_look_up(row, value + (at := centre + sd * x))[0] - at * at / (2 * variance) + w for x, w in _NODES]
     largest, total, mean, square = max(logs), 0.0, 0.0, 0.0
     for own, (x, _) in zip(logs, _NODES):

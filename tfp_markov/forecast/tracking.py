@@ -210,6 +210,7 @@ class _Pass:
         self.pieces = transitions.pieces_for(self.model, self.steps, ROWS, coarse=True)
         # The curves in the last batch. Most passes have only one, and read it several times.
         self.read: tuple[slice | None, dict[Any, Any]] = None, {}
+        self.latest: tuple[Array, Mixture] | None = None
         numbers = len(GRID) * bool(self.tracks) + 30 * len(self.tracks) + 4 * start.memory.shape[1]
         require_memory(len(self.times) * numbers, f"Filtering {len(self.times):,} steps", "Pass less data at a time.")
         # Each track's drift before and after each step, and the volatility's state before it.
@@ -252,8 +253,12 @@ class _Pass:
 
     def _mixture(self, rows: slice, moved: Array) -> Mixture:
         """The steps of a batch, with the tracks `moved`."""
-        self.read = self.read if self.read[0] == rows else (rows, {})
-        return Mixture(self.model, self.tracks, self.steps.take(rows), moved, None, self.pieces, self.read[1])
+        if self.read[0] != rows:
+            self.read, self.latest = (rows, {}), None
+        if self.latest is None or not np.array_equal(self.latest[0], moved):
+            mixture = Mixture(self.model, self.tracks, self.steps.take(rows), moved, None, self.pieces, self.read[1])
+            self.latest = moved.copy(), mixture
+        return self.latest[1]
 
     def _log_likelihoods(self, number: int) -> Array:
         """The log-likelihood (steps, grid) of each step at each value of one track."""
@@ -296,8 +301,13 @@ class _Pass:
         parts, usual, count = [], np.zeros(()), 1 + bool(self.tracks)
         for rows, kept in self._batches(count):
             steps = self.steps.take(rows)
-            law = self._mixture(rows, self.drifts[:, :count, rows]).own
-            errors, correlations = volatility.standardised(law, steps, count)
+            moved, shares = self.drifts[:, :count, rows], None
+            if len(self.tracks) == 1 and self.tracks[0].linear and not transitions.remembers(self.model, steps):
+                # The two laws that gave the track's table give the means at any drift.
+                size = self.tracks[0].size
+                moved, shares = np.broadcast_to([[0.0], [size]], moved.shape), moved[0] / size
+            law = self._mixture(rows, moved).own
+            errors, correlations = volatility.standardised(law, steps, count, shares)
             # Where a mean drifts, the geometric mean of the errors before and after its update has the noise's size.
             parts.append((np.sign(errors[0]) * np.abs(errors.prod(axis=0)) ** (1 / count))[kept])
             usual = usual + correlations
@@ -406,8 +416,9 @@ def track(model: Model, data: Trajectory, start: State | None = None) -> Tracker
     if start is None:
         start = _fitted_state(model, data)
         start = start if _goes_on(model, data) else start.at([])
+    plain = drifts.tabulated(model) if start.tracks or start.levels else model
     has_steps = not isinstance(data, Withheld) and len(data) > model.order * len(data.series_rows())
     if has_steps and (start.tracks or start.levels) and data.t.max() > start.time:
         reading = _read(model, data, start.time)
-        start = start.then(_Pass(model, start, reading).follow()) if len(reading.times) else start
-    return Tracker(carrying.followed(model), start)
+        start = start.then(_Pass(plain, start, reading).follow()) if len(reading.times) else start
+    return Tracker(carrying.followed(plain), start)

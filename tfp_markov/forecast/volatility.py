@@ -141,33 +141,40 @@ class Volatility:
         streams = list(zip(random.spawn(len(states)), df.ravel()))
         echoes = deque(self._echoes(states).T[..., None, None].astype(np.float32))
         for step, elapsed in enumerate(self._elapsed(gaps).T.astype(np.float32)):
-            z = random.standard_normal(shape) if normals is None else normals[:, step].reshape(shape)
-            student = z * np.sqrt((df - 2) / np.array([stream.chisquare(n, (paths, 1)) for stream, n in streams]))
-            z = skewed.skewed(student.astype(np.float32), random.random(shape), df, skewness)
-            z = np.einsum("...ij,...j->...i", self._factors(pairs), z).astype(np.float32)
+            if size == 1 and normals is None:  # by Bailey's (1994) polar method, in a fifth of the time
+                tail, turn = random.random((2, *shape), np.float32)
+                z = np.sqrt((df - 2) * (np.exp(np.log(1 - tail) * (-2 / df)) - 1)) * np.cos(2 * np.pi * turn)
+            else:
+                z = random.standard_normal(shape) if normals is None else normals[:, step].reshape(shape)
+                z = z * np.sqrt((df - 2) / np.array([stream.chisquare(n, (paths, 1)) for stream, n in streams]))
+            z = skewed.skewed(z.astype(np.float32, copy=False), random.random(shape, np.float32), df, skewness)
+            z = z if size == 1 else np.einsum("...ij,...j->...i", self._factors(pairs), z).astype(np.float32)
             scales = own.aged(scales, elapsed[:, None, None])
             errors = z * np.exp(own.log_scale(scales))
             if self.echo:
                 errors *= np.exp(now := echoes.popleft())
                 echoes.append(self.echo.following(now, z, own.usual_size))
-            drawn[step] = np.dot(errors.reshape(-1, size), whitening)
+            drawn[step] = errors.reshape(-1, 1) if size == 1 else np.dot(errors.reshape(-1, size), whitening)
             if step + 1 < len(drawn):
                 scales = own.updated(scales, errors)
                 pairs = self.correlations.updated(pairs, z) if self.correlations else pairs
         return drawn.swapaxes(0, 1)
 
 
-def standardised(distribution: Any, steps: Steps, count: int) -> tuple[Array, Array]:
+def standardised(distribution: Any, steps: Steps, count: int, shares: Array | None = None) -> tuple[Array, Array]:
     """The errors (count, steps, columns) of noise whose batch holds the steps `count` times.
 
-    Also the sum of its correlation matrices, in which steps after a missing value hardly count.
+    Also the sum of its correlation matrices, in which steps after a missing value hardly count. With `shares`
+    (2, steps), the means lie so far along the line from the first of two to the second.
     """
     size = steps.y[0].size
     mean, factor = (np.asarray(part) for part in noise.moments(distribution))
     factor = factor.reshape(count, steps.size, size, size)
     sd, outcomes = np.linalg.norm(factor, axis=-1), np.reshape(unwrap(distribution)[1](steps.y), (steps.size, size))
+    mean = mean.reshape(sd.shape)
+    mean = mean if shares is None else mean[0] + shares[..., None] * (mean[1] - mean[0])
     with np.errstate(divide="ignore", invalid="ignore"):
-        errors, unit = (outcomes - mean.reshape(sd.shape)) / sd, np.nan_to_num(factor[0] / sd[0, ..., None])
+        errors, unit = (outcomes - mean) / sd, np.nan_to_num(factor[0] / sd[0, ..., None])
     seen = np.isfinite(errors) if steps.observed is None else np.isfinite(errors) & steps.observed
     weights = np.ones(steps.size) if steps.known is None else steps.known.all(axis=1) + 1e-6
     return np.where(seen, errors, np.nan), np.tensordot(weights[:, None, None] * unit, unit, ([0, 2], [0, 2]))

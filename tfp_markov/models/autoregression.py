@@ -62,8 +62,8 @@ class Autoregression(DiscreteTime, MaybeLogarithmic, built_in=True):
         return super().options | {"order": self._recent} | ({"season": self.season} if self.season else {})
 
     def transition(self, step: Steps, p: Values) -> Any:
-        level, centre = (p.intercept, 0.0) if self.season else (p.mu, p.mu)
-        mean, sd = level + sum(p[name] * (x - centre) for name, x in self._past(step).items()), p.sigma
+        level, past = p.intercept if self.season else p.mu, self._past(step).items()
+        mean, sd = level + sum(p[name] * (x if self.season else x - level) for name, x in past), p.sigma
         if (hours := self.axis.hours) is not None:
             # Across a closure, the noise is that of as many steps as the closure counts for.
             closed = step.span >= self.axis.length("minute") * min(closure.minutes for closure in hours.weekly) * 0.99

@@ -145,8 +145,8 @@ def _independent(
 
     A model with lags is taken with their coefficients at zero.
     """
-    lags = model._lags()
-    for rows in _slices(steps.size // origins, max(_BLOCK // paths // len(model.columns) ** 2, 1)):
+    lags, zero = model._lags(), tf.zeros([1, 1], tf.float64)
+    for rows in _slices(steps.size // origins, max((_CHUNK if lags else _BLOCK) // paths // len(model.columns) ** 2, 1)):
         count, part = rows.stop - rows.start, _of_all(steps, rows, origins)
         step = part.map(lambda field: tf.constant(field.repeat(paths // origins, 0)))
         step = step._replace(x=np.ones(1), history=np.ones((1, model.order))) if lags else step
@@ -154,7 +154,7 @@ def _independent(
 
         def source(name: str, _: Any, part: Steps = part, moved: Any = moved, count: int = count) -> Any:
             if lags and name in lags.weights:
-                return tf.zeros([1, 1], tf.float64)
+                return zero
             (value,) = Reading([(name, None)], 0, False).values(model, part, moved, paths, origins)
             return tf.constant(np.broadcast_to(value, (count, paths, value.shape[-1])).reshape(count * paths, -1))
 

@@ -20,7 +20,8 @@ _OPERATIONS = 1e6
 
 def is_stationary(phi: Array) -> Array:
     """For coefficients (order, ...): whether all partial autocorrelations, by Levinson's recursion, lie within ±1."""
-    phi, inside, divisor = phi.copy(), np.ones(phi.shape[1:], bool), np.ones(phi.shape[1:])
+    # Single precision halves the time, and can misjudge only draws at the very edge.
+    phi, inside, divisor = phi.astype(np.float32), np.ones(phi.shape[1:], bool), np.ones(phi.shape[1:], np.float32)
     for order in reversed(range(len(phi))):
         inside &= np.abs(phi[order]) < divisor
         last, rest = np.where(inside, phi[order] / divisor, 0.0), phi[:order]
@@ -58,10 +59,10 @@ def restrained(
 
     drawn = np.concatenate([shifts[name][:, tested] for name in names], -1).swapaxes(0, 1)
     rows, anchor = np.arange(len(tested)), np.transpose([expected.get(n, np.zeros(steps.size))[tested] for n in names])
-    fine = passes(drawn.reshape(-1, len(names)), rows.repeat(draws)).reshape(-1, draws)
+    passed = passes(np.hstack([drawn, anchor[:, None]]).reshape(-1, len(names)), rows.repeat(draws + 1))
+    fine, is_central = passed.reshape(len(rows), -1)[:, :-1], passed[draws :: draws + 1]
     if fine.all():
         return shifts
-    is_central = passes(anchor, rows)
     anchor[~is_central] = (np.einsum("sd,sdn->sn", fine, drawn) / np.maximum(fine.sum(1), 1)[:, None])[~is_central]
     moving, kept = ~fine & (is_central | (fine.mean(axis=1) >= _FEWEST))[:, None], np.ones(fine.shape)
     rows = moving.nonzero()[0]
