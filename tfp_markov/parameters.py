@@ -363,7 +363,7 @@ class Values:
             raise AttributeError(name)
         value = self._source(name, self._fraction)
         if self._flat and value.shape[-1] == 1:
-            value = tf.squeeze(value, -1)
+            value = tf.raw_ops.Squeeze(input=value, axis=[-1])  # tf.squeeze takes twice as long
         setattr(self, name, value)
         return value
 

@@ -56,8 +56,9 @@ class Mapped(tfd.TransformedDistribution):
 
 
 def broadcast(*tensors: Tensor) -> list[Tensor]:
-    if all(tensor.shape.is_fully_defined() and tensor.shape == tensors[0].shape for tensor in tensors):
-        return [tf.convert_to_tensor(tensor) for tensor in tensors]
+    if all(tensor.shape.is_fully_defined() for tensor in tensors):
+        known = np.broadcast_shapes(*(tensor.shape.as_list() for tensor in tensors))
+        return [tf.convert_to_tensor(t) if t.shape == known else tf.broadcast_to(t, known) for t in tensors]
     shape = reduce(tf.broadcast_dynamic_shape, map(tf.shape, tensors))
     static = reduce(tf.broadcast_static_shape, (tensor.shape for tensor in tensors))
     return [tf.ensure_shape(tf.broadcast_to(tensor, shape), static) for tensor in tensors]

@@ -12,7 +12,7 @@ from scipy.special import poch, stdtr, stdtrit
 
 from ..parameters import Array, Tensor
 from . import tfb, tfd
-from .base import Mapped, Scalar, on_host
+from .base import Mapped, Scalar, broadcast, on_host
 from .multivariate import StudentVector
 
 _PLAIN = np.ndarray, np.generic, float
@@ -99,10 +99,10 @@ class SkewStudent(Scalar):
         return self.loc + self.scale * on_host(quantile, probability, self.df, self.skewness)
 
     def _mean(self) -> Tensor:
-        return tf.broadcast_to(self.loc, self.batch_shape_tensor())
+        return broadcast(self.loc, self.scale, self.df, self.skewness)[0]
 
     def _stddev(self) -> Tensor:
-        return tf.broadcast_to(self.scale, self.batch_shape_tensor())
+        return broadcast(self.loc, self.scale, self.df, self.skewness)[1]
 
     def _sample_n(self, n: Tensor, seed: Any = None) -> Tensor:
         shape = self._draws_shape(n)

@@ -43,8 +43,8 @@ class Mixture:
         self.steps = steps.take(rows)
         if steps.first is not None:
             self.steps.first[:: steps.size] = True
-        single = Steps(steps.t, steps.dt, steps.span, covariates=steps.covariates, series=steps.series)
-        single, known = single.map(tf.convert_to_tensor), {} if read is None else read
+        rest = [None if part is None else tf.constant(part) for part in (steps.covariates, steps.series)]
+        known = {} if read is None else read
 
         def source(name: str, fraction: Tensor) -> Tensor:
             if tuple(np.shape(fraction))[-1:] > (1,):
@@ -55,7 +55,7 @@ class Mixture:
             key = name, fraction.tobytes() if isinstance(fraction, np.ndarray) else fraction is None
             if key not in known or not isinstance(fraction, np.ndarray | None):
                 evaluate = curve.unconstrained if is_moved else curve.value
-                known[key] = np.asarray(evaluate(single.time(fraction), single.covariates, single.series))
+                known[key] = np.asarray(evaluate(tf.convert_to_tensor(steps.time(fraction)), *rest))
             if not is_moved:
                 return tf.constant(np.tile(known[key], (self.count, 1)))
             value = known[key][..., None, :, :]

@@ -1,6 +1,7 @@
 """Where outcomes fall in TFP distributions, and the quantiles of mixtures of them."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -53,6 +54,7 @@ def mean(distribution: Any) -> Array:
     return np.exp(np.asarray(transitions.centre(inner)) + np.nan_to_num(inner.stddev(), posinf=0.0) ** 2 / 2)
 
 
+@lru_cache(16)
 def even_normals(dimension: int, count: int) -> Array:
     """Standard Normal points (dimension, count) that are evenly spread, in opposite pairs, and of variance 1."""
     if not dimension:

@@ -1,6 +1,7 @@
 """Quantiles, value at risk and expected shortfall: from paths, or for one step of one column from its cdf."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from .portfolio import Portfolio
 _REACH = 3.0
 # A price with Student-t noise has no mean, so its upper tail ends at this share of the tail's probability.
 _RAREST = 1e-4
+_legendre = cache(np.polynomial.legendre.leggauss)
 
 
 def wanted(level: float, quantiles: Sequence[float] = ()) -> dict[str, float]:
@@ -64,7 +66,7 @@ def of_mixture(
         return probabilities.mixture_quantiles(distribution, weights, size, 1 - chances if short else chances, discrete)
 
     found, tail = dict(zip(asked, quantiles(np.array(list(asked.values()))))), asked["value_at_risk"]
-    roots, shares = np.polynomial.legendre.leggauss(nodes)
+    roots, shares = _legendre(nodes)
     roots, shares, base = (roots + 1) / 2, shares / 2, unwrap(distribution)[0]
     scale = (lambda x: x) if base is distribution else np.log
     edge, further, sign = scale(found["value_at_risk"]), scale(found["lower"]), 1 if short else -1

@@ -36,6 +36,7 @@ WINDOW = 1 << 14
 # Filtering takes time in proportion to the tracks, the steps and the square of the columns.
 _MOST_FILTERING = 1e6
 _MOST_NODES = 128
+_RULE, _FINE_RULE = map(np.polynomial.hermite_e.hermegauss, (5, 24))
 # In `model._derived`, this marks a model from a file that knew no `Volatility`. It keeps its forecasts until refitted.
 ONLY_TRACKS = "tracks"
 # However calm the fitted data, the track of a scale has a rough part of this size and of so many steps' length.
@@ -81,7 +82,7 @@ class State:
 def nodes(tracks: list[Track]) -> tuple[Array, Array]:
     """Points (tracks, nodes) and weights that integrate over one standard Normal number for each track."""
     # A mean may be less certain than the noise around it, and then takes more points.
-    rules = [np.polynomial.hermite_e.hermegauss(24 if track.linear else 5) for track in tracks]
+    rules = [_FINE_RULE if track.linear else _RULE for track in tracks]
     if np.prod([len(points) for points, _ in rules], dtype=float) <= _MOST_NODES:
         weights = np.prod(list(product(*[weights / weights.sum() for _, weights in rules])), axis=1)
         return np.array(list(product(*[points for points, _ in rules]))).T, weights / weights.sum()

@@ -142,12 +142,13 @@ class Volatility:
         echoes = deque(self._echoes(states).T[..., None, None].astype(np.float32))
         for step, elapsed in enumerate(self._elapsed(gaps).T.astype(np.float32)):
             if size == 1 and normals is None:  # by Bailey's (1994) polar method, in a fifth of the time
-                tail, turn = random.random((2, *shape), np.float32)
+                tail, turn, side = random.random((3, *shape), np.float32)
                 z = np.sqrt((df - 2) * (np.exp(np.log(1 - tail) * (-2 / df)) - 1)) * np.cos(2 * np.pi * turn)
             else:
                 z = random.standard_normal(shape) if normals is None else normals[:, step].reshape(shape)
                 z = z * np.sqrt((df - 2) / np.array([stream.chisquare(n, (paths, 1)) for stream, n in streams]))
-            z = skewed.skewed(z.astype(np.float32, copy=False), random.random(shape, np.float32), df, skewness)
+                side = random.random(shape)
+            z = skewed.skewed(z.astype(np.float32, copy=False), side, df, skewness)
             z = z if size == 1 else np.einsum("...ij,...j->...i", self._factors(pairs), z).astype(np.float32)
             scales = own.aged(scales, elapsed[:, None, None])
             errors = z * np.exp(own.log_scale(scales))

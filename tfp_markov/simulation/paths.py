@@ -146,7 +146,9 @@ def _independent(
     A model with lags is taken with their coefficients at zero.
     """
     lags, zero = model._lags(), tf.zeros([1, 1], tf.float64)
-    for rows in _slices(steps.size // origins, max((_CHUNK if lags else _BLOCK) // paths // len(model.columns) ** 2, 1)):
+    for rows in _slices(
+        steps.size // origins, max((_CHUNK if lags else _BLOCK) // paths // len(model.columns) ** 2, 1)
+    ):
         count, part = rows.stop - rows.start, _of_all(steps, rows, origins)
         step = part.map(lambda field: tf.constant(field.repeat(paths // origins, 0)))
         step = step._replace(x=np.ones(1), history=np.ones((1, model.order))) if lags else step

@@ -37,11 +37,11 @@ class Reading(NamedTuple):
 
         A trace takes them as inputs, so it holds no curve and serves every model of a built-in class.
         """
-        steps, values = steps.map(tf.constant), []
+        rest, values = _tensors(steps.covariates, steps.series), []
         for name, fraction in self.asked:
             curve: Any = model.parameter_curves[name]
             read = curve.unconstrained if name in shifts else curve.value
-            value = np.asarray(read(steps.time(fraction), steps.covariates, steps.series))
+            value = np.asarray(read(tf.convert_to_tensor(steps.time(fraction)), *rest))
             value = np.moveaxis(
                 value.reshape(*value.shape[:-2], steps.size // origins, origins, value.shape[-1]), -3, 0
             )
