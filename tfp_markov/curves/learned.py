@@ -427,4 +427,4 @@ def follow_state(curves: Iterable[Curve]) -> list[str]:
 
 def checksum(weights: Iterable[keras.Variable]) -> int:
     """A number that changes when any of the weights does."""
-    return zlib.crc32(b"".join(weight.numpy().tobytes() for weight in weights))
+    return zlib.crc32(b"".join(tf.convert_to_tensor(weight.value).numpy().tobytes() for weight in weights))

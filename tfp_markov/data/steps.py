@@ -115,13 +115,14 @@ def make_steps(data: Trajectory, order: int = 1) -> Steps:
         # Like a series' first value, a coordinate's first value is conditioned on and not scored.
         observed = present[targets] & seen[back(1)]
         known = np.all([present[back(lag)] for lag in range(1, order + 1)], axis=0)
+    windows = np.lib.stride_tricks.sliding_window_view(states, order, axis=0)
     return Steps(
         t,
         dt,
         span=data.t[targets] - t if data.clock != "calendar" else None,
         x=states[back(1)],
         y=data.x[targets],
-        history=np.stack([states[back(lag)] for lag in range(1, order + 1)], 1) if order > 1 else None,
+        history=np.moveaxis(windows[back(order), ..., ::-1], -1, 1).copy() if order > 1 else None,
         covariates=None if covariates is None else covariates[back(1)],
         series=series,
         first=first,

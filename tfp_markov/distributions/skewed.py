@@ -54,7 +54,10 @@ def skewed(student: Tensor, uniform: Tensor, df: Tensor, skewness: Tensor) -> Te
 def log_density(values: Tensor, df: Tensor, skewness: Tensor) -> Tensor:
     student, ratio = unskewed(values, df, skewness)
     functions = np if _library(student) is np else tf.math
-    return functions.log(ratio * peak(df)) - (df + 1) / 2 * functions.log1p(student * student / (df - 2))
+    square = student * student / (df - 2)
+    # For draws in single precision, NumPy's log is five times as fast as its log1p.
+    logs = np.log(1 + square) if functions is np and np.result_type(square) == np.float32 else functions.log1p(square)
+    return functions.log(ratio * peak(df)) - (df + 1) / 2 * logs
 
 
 def reweighted(probabilities: Array, skewness: Any) -> Array:

@@ -185,9 +185,10 @@ def _lagged(
             for k, row in enumerate(range(len(values) - len(block), len(values))):
                 old = given[rows.start + k :]
                 terms = weights[:, len(old) :] @ values[row + len(old) - order : row]
-                terms += weights[:, : len(old)] @ old - (read[-1][k, :, 0] if lags.centre else 0.0)
-                for coefficient, term in zip(read, terms):
-                    values[row] += coefficient[k, :, 0] * term
+                earlier = weights[:, : len(old)] @ old - (read[-1][k, :, 0] if lags.centre else 0.0)
+                for coefficient, term, rest in zip(read, terms, earlier):
+                    term += rest
+                    values[row] += np.multiply(term, coefficient[k, :, 0], term)
             states = outward(values[-len(block) :, :, None])
         yield states
 
