@@ -118,7 +118,7 @@ def tabulated(model: Model) -> Any:
 
 def _tabulated(curve: Learned) -> Learned:
     plain = curve.at_estimates(estimates := curve.estimates)
-    vars(plain).pop("unconstrained", None)  # that of an earlier view has other estimates
+    plain.__dict__.pop("unconstrained", None)  # that of an earlier view has other estimates
     if not estimates or curve.network is not None or curve.inputs or curve.follows_state:
         return plain
 

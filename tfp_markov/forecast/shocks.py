@@ -54,8 +54,6 @@ _ROUGHLY = 3e-3
 _EVIDENT, _STILL = 2.0, {1: -30.0, 2: -30.0, 3: 0.0, 4: 0.0}
 # The tuning ends when no more than this is left to gain in the log posterior.
 _NEGLIGIBLE, _MOST_ROUNDS = 0.05, 40
-# One round moves a parameter by at most so many of its prior's standard deviations.
-_FURTHEST = 2.0
 _NUDGE = 1e-6
 
 
@@ -280,7 +278,7 @@ def _mode(errors: Array, elapsed: Array, centre: Array, start: Array, held: dict
         if not gradient @ direction / 2 > _NEGLIGIBLE:
             break
         step = np.zeros(len(centre))
-        step[free] = sd[free] * direction / max(np.abs(direction).max() / _FURTHEST, 1.0)
+        step[free] = sd[free] * direction / max(np.abs(direction).max(), 1.0)
         for share in 0.4 ** np.arange(5):
             guess = best.components.sum(axis=0) + share * step @ best.sensitivities
             trial = _Trial(best.parameters + share * step, errors, elapsed, guess)
