@@ -126,3 +126,12 @@ def test_ljung_box_loses_a_degree_of_freedom_for_each_fitted_lag():
     for result, freedom in [(own, 5), (other, 10)]:
         statistic, p_value, _ = result.table.loc["autocorrelation"]
         assert p_value == pytest.approx(stats.chi2.sf(statistic, freedom), rel=0.1)
+
+
+def test_many_flat_correlations_do_not_fatten_the_tails():
+    t, random = T[:200], np.random.default_rng(0)
+    model = tm.Regression(tm.Constant(), tm.Constant())
+    model.fit(t, random.normal(size=(200, 1)) + random.normal(size=(200, 14)))
+    # The checks are made at these, and a fit leaves its own residuals with a variance of 1.
+    drawn = diagnostics._residuals_at_draws(model, model.steps(model.data), False) or [model.diagnose().residuals]
+    assert np.var(np.array(drawn)) == pytest.approx(1, abs=0.04)

@@ -1,6 +1,7 @@
 """The hidden state in the picture of a fit."""
 
 from contextlib import suppress
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,8 @@ from .thinning import thinned
 
 # A band is drawn through at most so many times.
 _MOST_TIMES = 3000
+# A gap is longer than so many usual steps, and than this share of the series, below which it would not show.
+_GAP_STEPS, _GAP_SHARE = 5, 0.01
 
 
 class StatePath(NamedTuple):
@@ -44,14 +47,22 @@ def state_paths(model: Model, data: Trajectory, level: float) -> dict[str, State
 def draw(model: Model, path: StatePath, panel: Any) -> list[tuple[Any, str]]:
     """A line and a band for each series. Returns the entries of a legend."""
     codes = np.unique(path.series)
-    for code in codes:
-        t, (estimate, lower, upper) = path.t[path.series == code], path.band[:, path.series == code]
-        colour, starts = COLOURS[code] if len(codes) > 1 else BLUE, np.arange(0, len(t), 1 + len(t) // _MOST_TIMES)
+    for rows in chain.from_iterable(_stretches(path, code) for code in codes):
+        t, (estimate, lower, upper) = path.t[rows], path.band[:, rows]
+        colour = COLOURS[path.series[rows[0]]] if len(codes) > 1 else BLUE
+        starts = np.arange(0, len(t), 1 + len(t) // _MOST_TIMES)
         limits = np.minimum.reduceat(lower, starts), np.maximum.reduceat(upper, starts)
         band = panel.fill_between(place(model, t[starts]), *limits, color=colour, alpha=0.25, linewidth=0, zorder=2.1)
         times, values = thinned(t, estimate)
         (line,) = panel.plot(place(model, times), values, color=colour, linewidth=1.0, zorder=2.3)
     return [(line, "hidden state"), (band, f"{100 * path.level:g}% band")]
+
+
+def _stretches(path: StatePath, code: int) -> list[Array]:
+    """The rows of one series between its gaps. A band drawn across a gap would be as narrow as at its two ends."""
+    steps = np.diff(path.t[rows := np.flatnonzero(path.series == code)])
+    longest = max(_GAP_STEPS * np.median(steps), _GAP_SHARE * steps.sum())
+    return np.split(rows, np.flatnonzero(steps > longest) + 1)
 
 
 def alone(model: Model, path: StatePath, count: int, panel: Any) -> None:

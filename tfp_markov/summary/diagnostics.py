@@ -11,6 +11,7 @@ from scipy.special import chdtrc, ndtri
 from .. import transitions
 from ..curves import Learned, Varying
 from ..curves.base import view
+from ..curves.estimate import shows_variation
 from ..data.rests import always_resting
 from ..data.steps import Steps, target_numbers
 from ..data.withheld import same_data
@@ -156,8 +157,13 @@ def _residuals_at_draws(model: Model, steps: Steps, discrete: bool) -> list[Arra
     }
     followed = view(model, parameter_curves={**model.parameter_curves, **curves})
     shifts = draw_shifts(followed, steps.time(0.5), 1, np.random.default_rng(0))
-    # Only a curve can follow noise. A constant that the data hardly bound would only add error.
-    shifts = {name: shift[0] for name, shift in shifts.items() if isinstance(model.parameter_curves[name], Varying)}
+    # Only a curve that moves can follow noise. The band of a flat one is wider than its posterior, and would add error.
+    moves = {
+        name: np.array([shows_variation(estimate.p_constant) for estimate in curve.estimates])
+        for name, curve in model.parameter_curves.items()
+        if isinstance(curve, Varying)
+    }
+    shifts = {name: shift[0] * moves[name] for name, shift in shifts.items() if np.any(moves.get(name))}
     for name in [name for name in shifts if model.parameters[name].bounded]:
         shifts[name] = shifts[name].clip(-_FURTHEST, _FURTHEST)
     pair = [shifts, {name: -shift for name, shift in shifts.items()}] if shifts else []

@@ -46,7 +46,8 @@ def rounds(model: Model, source: Source) -> Iterator[Round]:
     if on_features(model) and any(isinstance(curve, Varying) for curve in curves):
         return _on_features(model, source)
     pairs = [curve for curve in curves if isinstance(curve.constraint, Correlation) and curve.labels]
-    if len(pairs) != 1 or not any(isinstance(curve, Varying) for curve in curves if curve is not pairs[0]):
+    has_margins = len(pairs) == 1 and any(isinstance(curve, Learned) for curve in curves if curve is not pairs[0])
+    if not (has_margins and any(isinstance(curve, Varying) for curve in curves)):
         return _jointly(model, source)
     apart = partial(_margins_first, model, source, pairs[0])
     return apart() if len(pairs[0].labels) >= _FEWEST_PAIRS else _jointly(model, source, partial(apart, rough=True))
