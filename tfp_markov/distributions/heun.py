@@ -41,7 +41,7 @@ def stepped(system: System, states: Tensor, stretch: Stretch, normals: Tensor, s
             tf.transpose(tf.reshape(after, [size, -1, size]) - before, [2, 0, 1]) / tf.transpose(sizes)
             for after, before in ((drifts, drift), (_sd(loadings), sd))
         )
-        turns, spreading = moments.quickest_rate(slope) * dt, tf.reduce_max(moments.diagonal(spread) ** 2, 0) * dt
+        turns, spreading = moments.quickest_rate(slope) * dt, tf.reduce_max(tf.square(moments.diagonal(spread)), 0) * dt
         needed = tf.clip_by_value(tf.maximum(turns / _ACCURATE, spreading / _SPREADING), _FEWEST, _ENOUGH)
         return tf.where(tf.math.is_finite(turns + spreading), tf.maximum(needed, turns / _STABLE), np.float64(1))
 
@@ -77,4 +77,4 @@ def stepped(system: System, states: Tensor, stretch: Stretch, normals: Tensor, s
 
 
 def _sd(loading: Tensor) -> Tensor:
-    return tf.abs(loading) if loading.shape.rank == 2 else tf.sqrt(tf.reduce_sum(loading**2, 2))
+    return tf.abs(loading) if loading.shape.rank == 2 else tf.sqrt(tf.reduce_sum(tf.square(loading), 2))

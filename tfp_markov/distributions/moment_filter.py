@@ -103,6 +103,7 @@ class System:
     `support` (2, h) bounds the state, and `resets` (h,) marks what restarts from zero after an observation.
     `moves` (r, pieces + 1, k) are the directions in the values for which derivatives are wanted, and those that
     `sway` (r,) the state before it is observed are the ones that `terms` or `initial` read.
+    A system that only predicts has no moves, and is not `sloped` in its state either.
     """
 
     terms: Any
@@ -114,6 +115,7 @@ class System:
     resets: Array
     sway: Array
     moves: Array
+    sloped: bool = True
 
     @property
     def size(self) -> int:
@@ -142,7 +144,7 @@ class System:
     def _distinct(self) -> tuple[Array, Array]:
         """The copies of a row whose states may differ before the observation, and which of those each copy equals."""
         is_kept = np.append(~self.resets, np.outer(~self.resets, ~self.resets).flat[self._triangle[0]])
-        differs = np.concatenate([[True], is_kept, self.sway])
+        differs = np.concatenate([[True], is_kept[: self.entries * self.sloped], self.sway])
         return np.flatnonzero(differs), (np.cumsum(differs) - 1) * differs
 
     def packed(self, mean: Tensor, covariance: Tensor) -> Tensor:
@@ -165,23 +167,19 @@ class System:
         start, (slack, noise, quickest) = np.zeros(self.entries) if start is None else start, easing or Easing()
         most = rows.most * min(quickest / (_ACCURATE + _ROUGH * slack) / USUAL_SUBSTEPS, 1.0)
         clock = tf.stack([tf.cast(rows.opens, tf.float64), rows.t, rows.span, rows.dt, rows.restart, most], 1)
-        settings = np.append(slack, np.broadcast_to(noise, self.width))
-        inputs = start, settings, clock, rows.values, self.family.scaled(rows.y), increments
-        state, settings, *parts = (tf.convert_to_tensor(part, tf.float64) for part in inputs)
-        length = tf.shape(clock)[0]
-        parts = [tf.pad(part, [[0, -length % _BLOCK]] + [[0, 0]] * (part.shape.rank - 1)) for part in parts]
-        blocks = [tf.reshape(part, [-1, _BLOCK, *spec.shape[1:]]) for part, spec in zip(parts, self._specs[-4:])]
+        values = tf.reshape(rows.values, [-1, np.prod(self.moves.shape[1:])])
+        table, length = tf.concat([clock, values, self.family.scaled(rows.y), increments], 1), tf.shape(clock)[0]
+        blocks = tf.reshape(tf.pad(table, [[0, -length % _BLOCK], [0, 0]]), [-1, _BLOCK, sum(self._widths)])
+        settings = tf.constant(np.append(slack, np.broadcast_to(noise, self.width)))
 
         def advance(number: Tensor, state: Tensor, swayed: Tensor, results: Any) -> tuple[Any, ...]:
             size = tf.minimum(length - number * _BLOCK, _BLOCK)
-            state, swayed, found = self._compiled(
-                size, state, swayed, settings, *(tf.gather(b, number) for b in blocks)
-            )
+            state, swayed, found = self._compiled(size, state, swayed, settings, tf.gather(blocks, number))
             return number + 1, state, swayed, results.write(number, found)
 
         # Outside a graph this loop is Python's, so a long pass can be interrupted.
-        count = tf.shape(blocks[0])[0]
-        first = tf.constant(0), state, tf.zeros(self.size, tf.float64), tf.TensorArray(tf.float64, count)
+        count = tf.shape(blocks)[0]
+        first = tf.constant(0), tf.constant(start), tf.zeros(self.size, tf.float64), tf.TensorArray(tf.float64, count)
         results = tf.while_loop(lambda number, *_: number < count, advance, first)[-1].stack()
         results = tf.reshape(results, [-1, *results.shape[2:]])[:length]
         return results[..., 0], results[..., 1:]
@@ -279,19 +277,20 @@ class System:
         sizes = self.packed(spread + 0.01 * (tf.abs(mean) + swayed), spread[:, None] * spread)
         return INCREMENT * tf.where(tf.math.is_finite(sizes), sizes, np.float64(1))
 
-    def _block(self, count: Tensor, state: Tensor, swayed: Tensor, easing: Tensor, *block: Tensor) -> Any:
+    def _block(self, count: Tensor, state: Tensor, swayed: Tensor, easing: Tensor, block: Tensor) -> Any:
         """The state after the first `count` rows of a block, and each row's outputs followed by their derivatives."""
-        entries, copies = self.entries, 1 + self.entries + len(self.moves)
-        units = np.eye(copies)[1:]
-        moves = np.pad(self.moves, [(1 + entries, 0), (0, 0), (0, 0)]).swapaxes(0, 1)
+        entries, moved = self.entries, self.entries * self.sloped
+        copies = 1 + moved + len(self.moves)
+        moves = np.pad(self.moves, [(1 + moved, 0), (0, 0), (0, 0)]).swapaxes(0, 1)
 
         def advance(row: Tensor, state: Tensor, swayed: Tensor, results: Tensor) -> tuple[Tensor, ...]:
-            clock, values, y, increments = (tf.gather(part, row) for part in block)
-            sizes = tf.concat([np.ones(1), self._increments(state, swayed), increments], 0)
-            states = state[:, None] + units[:entries] * sizes
-            found = self._row(states, clock, values[:, None] + moves * sizes[:, None], y, easing)
-            changes = found - found[:, :1] * units.sum(axis=0)
-            swayed = tf.reduce_sum(tf.abs(changes[: self.size, 1 + entries :]), 1) / INCREMENT
+            clock, values, y, increments = tf.split(tf.gather(block, row), self._widths)
+            sizes = tf.concat([np.ones(1), self._increments(state, swayed)[:moved], increments], 0)
+            states = state[:, None] + np.eye(entries, copies, 1) * sizes
+            values = tf.reshape(values, [len(moves), 1, -1]) + moves * sizes[:, None]
+            found = self._row(states, clock, values, y, easing)
+            changes = found - found[:, :1] * np.sign(np.arange(copies))
+            swayed = tf.reduce_sum(tf.abs(changes[: self.size, 1 + moved :]), 1) / INCREMENT
             results = tf.tensor_scatter_nd_update(results, [[row]], [changes / sizes])
             return row + 1, tf.ensure_shape(found[:entries, 0], state.shape), tf.reshape(swayed, [self.size]), results
 
@@ -299,16 +298,16 @@ class System:
         return tf.while_loop(lambda row, *_: row < count, advance, (0, state, swayed, results))[1:]
 
     @cached_property
-    def _specs(self) -> list[tf.TensorSpec]:
-        """Of the arguments of `_block`."""
-        row = [6], self.moves.shape[1:], [self.width], [len(self.moves)]
-        shapes = [self.entries], [self.size], [1 + self.width], *([_BLOCK, *shape] for shape in row)
-        return [tf.TensorSpec([], tf.int32), *(tf.TensorSpec(shape, tf.float64) for shape in shapes)]
+    def _widths(self) -> list[int]:
+        """Of the clock, the values, the observation and the increments in a block's row."""
+        return [6, int(np.prod(self.moves.shape[1:])), self.width, len(self.moves)]
 
     @cached_property
     def _compiled(self) -> Callable[..., Any]:
+        shapes = [self.entries], [self.size], [1 + self.width], [_BLOCK, sum(self._widths)]
+        specs = tf.TensorSpec([], tf.int32), *(tf.TensorSpec(shape, tf.float64) for shape in shapes)
         with tf.init_scope():
-            return tf.function(self._block, autograph=False, jit_compile=True).get_concrete_function(*self._specs)
+            return tf.function(self._block, autograph=False, jit_compile=True).get_concrete_function(*specs)
 
     def differentiable(self, rows: Rows) -> tuple[Tensor, Tensor]:
         """Each row's mean (rows, d) and covariance of its observation, with gradients along the moves."""

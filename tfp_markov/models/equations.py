@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -254,7 +255,7 @@ class Equations:
         names = self.model.hidden if self.model._names_its_state else ()
         resets = np.isin(range(self.size), [names.index(name) for name in self.model.resets])
         facts = family_of(law)[0], self.width, self._support(), resets, *self._moves()
-        system = _shared(functions, *facts)
+        system = _shared(functions, *facts, sloped=not self.model._drifts)
         return Traced(system, self.columns, frozenset(self.during), frozenset(self.at), self._noises(*functions))
 
     def _moves(self) -> tuple[Array, Array]:
@@ -267,7 +268,7 @@ class Equations:
         places, units = np.arange(1 + (_PIECES if is_cut else 1)), np.eye(self.columns[SEEN].stop)
         read = [
             (at_end, name, unit)
-            for name in learned
+            for name in ([] if self.model._drifts else learned)  # such a view is never fitted
             for at_end, names in enumerate((self.during, self.at))
             for unit in (units[self.columns[name]] if name in names else ())
         ]
@@ -349,12 +350,12 @@ def _concrete(function: Callable[..., Any], *specs: tf.TensorSpec) -> Any:
     return tf.function(lambda *inputs: function(*inputs), autograph=False).get_concrete_function(*specs)
 
 
-def _shared(functions: list[Any], family: Family, width: int, *arrays: Array) -> System:
-    system = System(functions[0], functions[1], functions[2], family, width, *arrays)
+def _shared(functions: list[Any], family: Family, width: int, *arrays: Array, sloped: bool) -> System:
+    system = replace(System(functions[0], functions[1], functions[2], family, width, *arrays), sloped=sloped)
     if any(function.captured_inputs for function in functions):
         return system
     graphs = [function.graph.as_graph_def().SerializeToString(deterministic=True) for function in functions]
-    facts = repr([type(family), width, *(array.tolist() for array in arrays), arrays[-1].shape]).encode()
+    facts = repr([type(family), width, sloped, *(array.tolist() for array in arrays), arrays[-1].shape]).encode()
     key = hashlib.sha256(b"".join([*graphs, facts])).digest()
     _systems[key] = system = _systems.pop(key, system)
     for old in list(_systems)[:-_MOST_KEPT]:
