@@ -166,9 +166,10 @@ class System:
         """
         start, (slack, noise, quickest) = np.zeros(self.entries) if start is None else start, easing or Easing()
         most = rows.most * min(quickest / (_ACCURATE + _ROUGH * slack) / USUAL_SUBSTEPS, 1.0)
-        clock = tf.stack([tf.cast(rows.opens, tf.float64), rows.t, rows.span, rows.dt, rows.restart, most], 1)
-        values = tf.reshape(rows.values, [-1, np.prod(self.moves.shape[1:])])
-        table, length = tf.concat([clock, values, self.family.scaled(rows.y), increments], 1), tf.shape(clock)[0]
+        fields = rows.opens, rows.t, rows.span, rows.dt, rows.restart, most, rows.values, self.family.scaled(rows.y)
+        length, widths = tf.size(rows.t), [1] * 6 + self._widths[1:3]
+        table = [tf.reshape(tf.cast(field, tf.float64), [-1, width]) for field, width in zip(fields, widths)]
+        table = tf.concat([*table, increments], 1)
         blocks = tf.reshape(tf.pad(table, [[0, -length % _BLOCK], [0, 0]]), [-1, _BLOCK, sum(self._widths)])
         settings = tf.constant(np.append(slack, np.broadcast_to(noise, self.width)))
 
@@ -180,8 +181,7 @@ class System:
         # Outside a graph this loop is Python's, so a long pass can be interrupted.
         count = tf.shape(blocks)[0]
         first = tf.constant(0), tf.constant(start), tf.zeros(self.size, tf.float64), tf.TensorArray(tf.float64, count)
-        results = tf.while_loop(lambda number, *_: number < count, advance, first)[-1].stack()
-        results = tf.reshape(results, [-1, *results.shape[2:]])[:length]
+        results = tf.while_loop(lambda number, *_: number < count, advance, first)[-1].concat()[:length]
         return results[..., 0], results[..., 1:]
 
     def _carried(self, start: Moments, stretch: Stretch, most: Tensor, slack: Tensor) -> Moments:

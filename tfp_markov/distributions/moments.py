@@ -178,8 +178,8 @@ def _rates(averages: Averages, moments: Moments) -> Moments:
 
 def quickest_rate(slope: Tensor) -> Tensor:
     """About the largest eigenvalue in size of each `slope` (d, d, rows)."""
-    squared = product(tf.abs(slope), tf.abs(slope))
-    return tf.reduce_sum(diagonal(product(squared, squared)) + _TINY, 0) ** 0.25
+    squared = product(size := tf.abs(slope), size)
+    return tf.sqrt(tf.sqrt(tf.reduce_sum(squared * transposed(squared), [0, 1]) + _TINY))
 
 
 def _turns(averages: Averages, duration: Tensor) -> Tensor:

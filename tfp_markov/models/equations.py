@@ -342,8 +342,12 @@ def is_read_in_pieces(curve: Any) -> bool:
 
 def _with_diagonal(matrices: Tensor, diagonal: Tensor) -> Tensor:
     """Block diagonal matrices of `matrices` (n, rows, columns) and a `diagonal` (n, k)."""
-    after, before = [[0, 0], *[[0, diagonal.shape[1]]] * 2], [[0, 0], *([size, 0] for size in matrices.shape[1:])]
-    return tf.pad(matrices, after) + tf.pad(tf.linalg.diag(diagonal), before)
+    (rows, columns), count = matrices.shape[1:], diagonal.shape[1]
+    # A product with a constant places the entries several times as quickly as `tf.pad`.
+    places = np.eye((rows + count) * (columns + count)).reshape(rows + count, columns + count, -1)
+    places = np.vstack([*places[:rows, :columns], places[rows:, columns:].diagonal().T])
+    entries = tf.concat([tf.reshape(matrices, [-1, rows * columns]), diagonal], 1)
+    return tf.reshape(tf.matmul(entries, places), [-1, rows + count, columns + count])
 
 
 def _concrete(function: Callable[..., Any], *specs: tf.TensorSpec) -> Any:
