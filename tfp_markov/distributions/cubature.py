@@ -52,7 +52,8 @@ class Spread(NamedTuple):
     @classmethod
     def of(cls, equations: Callable[[Tensor], Any], support: Support, mean: Tensor, covariance: Tensor) -> Spread:
         """For a Normal law. The `equations` are called within `support` only."""
-        size, variance = mean.shape[0], tf.maximum(diagonal(covariance), 0.0)
+        # A trial stage may have a negative variance. Points that closed up there would weigh their rounding errors.
+        size, variance = mean.shape[0], tf.abs(diagonal(covariance))
         offsets, curvature = _stencil(size)
 
         def points(width: Tensor) -> Tensor:
@@ -63,9 +64,8 @@ class Spread(NamedTuple):
         if np.isfinite(support).any():
             room = tf.minimum(mean - support[0], support[1] - mean)
             width = tf.minimum(width, tf.maximum(_TOWARDS_BOUND * room, 1e-100))
-            # A trial stage may have a negative variance.
             kept = _MOST_EXTRAPOLATED * width
-            kept /= tf.maximum(tf.sqrt(tf.abs(diagonal(covariance)) + 1e-200), kept)
+            kept /= tf.maximum(tf.sqrt(variance + 1e-200), kept)
             covariance *= kept * tf.expand_dims(kept, 1)
         else:
             # Equations may have a range that they do not declare, as a square root has.
