@@ -8,6 +8,7 @@ import pytest
 import tensorflow as tf
 
 import tfp_markov as tm
+from tfp_markov.distributions.cubature import Spread
 
 STUDY = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "densities.py"))
 PREDATORS, OUTBREAK, THRESHOLD = STUDY["PROCESSES"].values()
@@ -66,3 +67,9 @@ def test_one_density_serves_the_fit_and_all_that_follows(tmp_path):
     assert loaded.forecast(1, paths=10)["mean"].iloc[0] == pytest.approx(float(model(*start).mean()[0]))
     law, paths = model([0, 0.5], [0.1, 0.0]), loaded.simulate([0, 0.5], 0.1, 4000, seed=0)[:, 1]
     assert [paths.mean(), paths.std()] == pytest.approx([float(law.mean()[0]), float(law.stddev()[0])], abs=0.02)
+
+
+def test_averages_stay_exact_at_the_negative_variance_of_a_trial_stage():
+    mean, variance = np.linspace(0.5, 2, 7)[None], np.full((1, 1, 7), -0.1)
+    around = Spread.of(lambda x: [x * x], (-np.inf, np.inf), tf.constant(mean), tf.constant(variance))
+    np.testing.assert_allclose(around.average(around.values[0]), mean**2 - 0.1, rtol=1e-12)
