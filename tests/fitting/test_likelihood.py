@@ -111,6 +111,6 @@ def test_a_subclass_has_the_likelihood_of_its_parent():
     class Mine(tm.CKLS):
         pass
 
-    x = tm.CKLS(0.1, 0.6, 0.03, 0.7).simulate(T, 0.6, seed=0)[0]
+    x = tm.CKLS(0.1, 0.6, 0.03, 0.7, density="euler").simulate(T, 0.6, seed=0)[0]
     reports = [estimate(model, source(model, x)).report for model in (tm.CKLS(), Mine())]
     assert reports[0] == reports[1]
