@@ -30,6 +30,7 @@ class DriftAndDiffusion(Protocol):
     """An SDE driven by Brownian motion, and the name of the density that it gives a step."""
 
     density: str
+    support: tuple[float, float]
 
     @property
     def _scheme(self) -> Scheme | None:

@@ -111,7 +111,7 @@ def _linearised(tracker: Tracker, steps: Steps, origins: Array) -> tuple[tuple[A
     moves = means[0] - link(steps.x), slopes, factors @ factors.swapaxes(1, 2), link(steps.y) - link(steps.x)
     # A law of another family, as of counts, may need states that are no less than zero.
     least = -np.inf if noise.is_noise(law) or last.min() < 0 else 0.0
-    support = getattr(tracker.model, "support", (least, np.inf))
+    support = (least, np.inf) if (sde := tracker.model._as_sde()) is None else sde.support
     return moves, (logarithmic, support, probabilities.is_discrete(law, steps.x))
 
 
