@@ -253,7 +253,10 @@ def _with_joint_errors(fit: Fit) -> Fit:
     moving = [slot for slot in state.curves if not state.is_timeless(slot) and state.sums.dense is None]
     for component in sorted({slots[slot].component for slot in moving}):
         own = [slot for slot in moving if slots[slot].component == component]
-        if len(tied := [slot for slot in own if len(own) > 1 and _is_mimicked(state, slot, own)]) > 1:
+        tied = [slot for slot in own if len(own) > 1 and _is_mimicked(state, slot, own)]
+        # The joint error is linear, so it would let a bounded curve that shows no change cross its bound at no cost.
+        tied = [slot for slot in tied if not (state.data.bounded[slot] and _passes_for_constant(fit, slot))]
+        if len(tied) > 1:
             fit = fit.with_estimates(dict(enumerate(with_joint_errors(state, fit.estimates, tied))))
     return fit
 
