@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -355,7 +354,8 @@ def _concrete(function: Callable[..., Any], *specs: tf.TensorSpec) -> Any:
 
 
 def _shared(functions: list[Any], family: Family, width: int, *arrays: Array, sloped: bool) -> System:
-    system = replace(System(functions[0], functions[1], functions[2], family, width, *arrays), sloped=sloped)
+    support, resets, sway, moves = arrays
+    system = System(functions[0], functions[1], functions[2], family, width, support, resets, sway, moves, sloped)
     if any(function.captured_inputs for function in functions):
         return system
     graphs = [function.graph.as_graph_def().SerializeToString(deterministic=True) for function in functions]
