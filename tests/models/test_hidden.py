@@ -1,6 +1,8 @@
 """Hidden states of any SDE. Each set of equations takes seconds to compile, so these tests share few."""
 
+import runpy
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -286,3 +288,12 @@ def test_covariates_act_in_rows_that_have_no_value():
     # As tensors, which the export takes too, such a row is a step that starts from NaN.
     batch = {"t": t[:-1], "dt": np.diff(t), "x": values[:11], "covariates": inputs["heater"][12:-1, None]}
     np.testing.assert_allclose(model(batch).mean(), truth[1:], rtol=1e-3)
+
+
+def test_one_rate_is_not_sunk_to_make_up_for_the_others():
+    study = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "hidden.py"))
+    data, truth = study["building"](np.random.default_rng(336))[1:]
+    model = study["Building"](leak=tm.Constant(), observation_noise=tm.Constant())
+    model.fit(data)
+    found = model.curves(data.t[:1]).xs("estimate", axis=1, level=1).iloc[0]
+    assert found[["inner", "heater"]].tolist() == pytest.approx([truth["inner"], truth["heater"]], rel=0.25)

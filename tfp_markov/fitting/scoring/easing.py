@@ -64,15 +64,21 @@ def start(data: DataPass, point: Point, guesses: Mapping[str, Any], stages: int)
     for number in real:
         trials = [0.0, -2 * _NOT_ZERO, *np.atleast_1d(np.nanmean(sample.y, axis=0))]
         point = _best(eased, [point.moved(number, change) for change in trials])
-    point = _searched(eased, point, bounded)
-    noises = data.noises
-    for stage, slack in enumerate(SLACKS[:stages]):
-        if stage:
-            eased = replace(eased, easing=Easing(slack, quickest=quickest * _MARGIN**stage if slack else np.inf))
-            point = with_noise_restored(eased, point)
-        with suppress(FitError):
-            held = kept | noises[1] & (not stage)
-            point = levels.maximise(tethered(eased, point), point, _TOLERANCE, held=held, most_steps=_MOST_STEPS)[0]
+    # A search of one level at a time may sink the first to make up for the others, so its own start is a rival.
+    searched, held = _searched(eased, point, bounded), kept | data.noises[1]
+    rival, point = None if searched is point else _climbed(eased, point, held), _climbed(eased, searched, held)
+    if rival and _value(eased, rival) > _value(eased, point) + _WORSE:
+        point = rival
+    for stage, slack in enumerate(SLACKS[1:stages], 1):
+        eased = replace(eased, easing=Easing(slack, quickest=quickest * _MARGIN**stage if slack else np.inf))
+        point = _climbed(eased, with_noise_restored(eased, point), kept)
+    return point
+
+
+def _climbed(data: DataPass, point: Point, held: Array) -> Point:
+    """The best levels near `point`, or that itself if they cannot be found."""
+    with suppress(FitError):
+        return levels.maximise(tethered(data, point), point, _TOLERANCE, held=held, most_steps=_MOST_STEPS)[0]
     return point
 
 
