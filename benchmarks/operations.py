@@ -211,7 +211,8 @@ def table(quick: bool) -> str:
     note = (
         f"Seconds, on {USUAL_ROWS:,} rows or one outbreak of 150 days. A forecast has 20 steps, a backtest the last "
         "tenth of the rows, and the SavedModel scores all rows. The command writes its report, and leaves out the "
-        f"import and the first fit's tracing. GB is the peak memory. Ctrl-C waited at most {found['wait'].max():.1f} s."
+        f"import and the first fit's tracing. GB is the peak memory. Apart from a fit, a call of over 2 s is not "
+        f"repeated, so its first time stands for later ones. Ctrl-C waited at most {found['wait'].max():.1f} s."
     )
     return markdown(["Model", *cells], cells.reset_index().to_numpy().tolist(), note)
 

@@ -140,7 +140,7 @@ def simulation_times(repeats: int) -> pd.DataFrame:
         reference = cost(lambda simulator=simulator: simulator.sim_path(1000), repeats, np.inf).later
         for density in ("exact", "euler"):
             model = ours(*parameters, density=density)
-            first, later, _ = cost(lambda model=model: model.simulate(t, 1.0, 1000, seed=0), repeats, np.inf)
+            first, later, *_ = cost(lambda model=model: model.simulate(t, 1.0, 1000, seed=0), repeats, np.inf)
             rows[f"{ours.__name__}, {density}"] = [first, later, reference, reference / later]
     columns = ["first call", "later calls", "pymle (Euler)", "times faster"]
     return pd.DataFrame(rows, columns).T
