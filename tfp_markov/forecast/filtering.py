@@ -24,7 +24,7 @@ _BLOCK = 4096
 # The tuning tries so many lengths. It follows up a second start if that is so close in log-likelihood.
 _RUNGS, _CLOSE = 7, 3.0
 # It ends when a round promises less than this, or after so many.
-_NEGLIGIBLE, _MOST_ROUNDS = 0.01, 4
+_NEGLIGIBLE, _MOST_ROUNDS = 0.05, 4
 
 
 class Belief(NamedTuple):
